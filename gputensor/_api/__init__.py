@@ -1,0 +1,1 @@
+"""The functions of the Array API standard, by its chapters. They check and promote, then call primitives."""

@@ -1,0 +1,128 @@
+"""`asarray`: from whatever users have to a tensor."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .. import _dlpack
+from .._core import dtypes, layout, shapes
+from .._core.backend import HostArray
+from .._core.context import default_device, device_or_default
+from .._core.device import Device, DeviceLike, cpu
+from .._core.dtypes import DType, DTypeLike
+from .._core.errors import CopyRequiredError
+from .._core.op import device_mismatch
+from .._core.quiet import quiet
+from .._core.tensor import READ_ONLY, SCALAR, Tensor, wrap
+from .._ops import basic, indexing, views
+
+_NUMBERS = frozenset((bool, int, float, complex))
+_HOST_TYPES = (np.ndarray, np.generic, int, float, complex, list, tuple, range)
+
+
+def converted(x: Tensor, dtype: DType) -> Tensor:
+    """`x` in this dtype, with NumPy's warning if that drops imaginary parts."""
+    if x._data.dtype == dtype:
+        return x
+    if x.dtype.kind == "c" and dtypes.KIND[dtype] not in "bc":
+        warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 3)
+    return basic.astype(x, dtype=dtype)
+
+
+def first_tensor(nested: Any, depth: int = 0) -> Tensor | None:
+    """The first tensor in nested lists and tuples."""
+    if isinstance(nested, Tensor):
+        return nested
+    if (
+        isinstance(nested, (list, tuple))
+        and depth <= shapes.MAX_DIMENSIONS
+        and not _NUMBERS.issuperset(map(type, nested))
+    ):
+        for item in nested:
+            if (found := first_tensor(item, depth + 1)) is not None:
+                return found
+    return None
+
+
+def _stacked(items: Any, dtype: DType | None, home: Device, device: Device | None) -> Tensor:
+    """A list with tensors in it is joined on their device, and keeps their gradients."""
+    pieces = []
+    for item in items:
+        if isinstance(item, Tensor) and device is None and item.device is not home:
+            raise device_mismatch("asarray", home, item.device)
+        pieces.append(
+            item if isinstance(item, Tensor) and item.device is home else asarray(item, dtype=dtype, device=home)
+        )
+    if len(found := {piece.shape for piece in pieces}) > 1:
+        raise ValueError(f"asarray: the items have different shapes, {sorted(found)}")
+    dtype = dtypes.result_type(piece.dtype for piece in pieces) if dtype is None else dtype
+    return indexing.concat(*[views.index.dispatch((converted(x, dtype),), {"key": (None,)}) for x in pieces], axis=0)
+
+
+def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None) -> Tensor:
+    if isinstance(obj, np.ma.MaskedArray) and np.ma.is_masked(obj):
+        raise TypeError("asarray: a tensor has no mask; fill the masked array first, with its filled() method")
+    if isinstance(obj, bytes):
+        obj = memoryview(obj)  # as a buffer, where NumPy would see a string
+    made_here = isinstance(obj, _HOST_TYPES) and not isinstance(obj, np.ndarray)
+    host: HostArray = quiet().run(np.asarray, obj, dtype if made_here else None)
+    if dtype is None and host.dtype.kind in "OUS":
+        raise TypeError(f"asarray: cannot make a tensor of numbers from this {type(obj).__name__} (dtype {host.dtype})")
+    dtype = dtypes.as_dtype(host.dtype) if dtype is None else dtype
+    if copy is False and (made_here or host.dtype != dtype or device is not cpu()):
+        raise CopyRequiredError(f"asarray: making {dtype} on {device} from this {type(obj).__name__} needs a copy")
+    if host.dtype != dtype:
+        host, made_here = quiet().run(host.astype, dtype, "C"), True
+    host = host.view(dtype)  # a view, so that nobody can change the shape under us
+    backend = device._backend
+    if made_here or device is not cpu():
+        return wrap(backend.adopt(host), device)
+    if copy:
+        return wrap(backend.copy(host), device)
+    writable = host.flags.writeable and not layout.may_overlap_itself(host.shape, host.strides, dtype.itemsize)
+    return wrap(host, device, 0 if writable else READ_ONLY)
+
+
+def _foreign(obj: Any, copy: bool | None) -> Tensor | None:
+    if hasattr(obj, "__dlpack__"):
+        return _dlpack.from_dlpack(obj, copy=False if copy is False else None)
+    return _dlpack.from_cuda_array(obj) if hasattr(obj, "__cuda_array_interface__") else None
+
+
+def asarray(
+    obj: Any, /, *, dtype: DTypeLike = None, device: DeviceLike | None = None, copy: bool | None = None
+) -> Tensor:
+    """A tensor from a tensor, another library's array, a buffer, a number, or nested sequences of those.
+
+    Args:
+        dtype: By default, NumPy's choice.
+        device: By default, a tensor or a GPU array stays where it is, and host data goes to the default device.
+        copy: True always copies, False never does, and None shares memory where it can.
+    """
+    dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    target = None if device is None else Device(device)
+    if isinstance(obj, Tensor):
+        x = obj
+    elif isinstance(obj, (list, tuple)) and (found := first_tensor(obj)) is not None:
+        if copy is False:
+            raise CopyRequiredError("asarray: joining a list of tensors needs a copy")
+        return _stacked(obj, dtype, target or found.device, target)
+    elif isinstance(obj, _HOST_TYPES) or (imported := _foreign(obj, copy)) is None:
+        return _from_host(obj, dtype, device_or_default(target), copy)
+    else:
+        x, target = imported, target or (default_device() if imported.device is cpu() else None)
+
+    moves, converts = target is not None and target is not x._device, dtype is not None and dtype != x.dtype
+    if copy is False and (moves or converts):
+        wanted = f"{dtype if converts else x.dtype} on {target or x.device}"
+        raise CopyRequiredError(f"asarray: making {wanted} from {x.dtype} on {x.device} needs a copy")
+    if not (moves or converts):
+        # As in NumPy, a scalar becomes an array of its own, which `+=` changes in place.
+        return basic.copy(x) if copy or (copy is None and x._is_scalar) else x
+    if moves:
+        x = basic.transfer(x, device=target, source=x._device)
+        x._flags &= ~SCALAR
+    return converted(x, dtype) if converts else x

@@ -1,0 +1,45 @@
+"""The inspection API."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._core import context, dtypes, shapes
+from .._core import device as device_module
+from .._core.device import Device, DeviceLike
+from .._core.dtypes import DType
+from .data_types import isdtype
+
+
+class Info:
+    """What this namespace supports. Every device supports the same."""
+
+    def capabilities(self) -> dict[str, Any]:
+        """The optional parts of the standard."""
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": shapes.MAX_DIMENSIONS}
+
+    def default_device(self) -> Device:
+        """Where new tensors go."""
+        return context.default_device()
+
+    def devices(self) -> tuple[Device, ...]:
+        """The devices that can be used."""
+        return tuple(device_module.devices())
+
+    def default_dtypes(self, *, device: DeviceLike | None = None) -> dict[str, DType]:
+        """The dtypes that Python numbers and indices take."""
+        Device(device or "cpu")
+        floats = {"real floating": dtypes.float64, "complex floating": dtypes.complex128}
+        return floats | {"integral": dtypes.int64, "indexing": dtypes.int64}
+
+    def dtypes(
+        self, *, device: DeviceLike | None = None, kind: str | tuple[str, ...] | None = None
+    ) -> dict[str, DType]:
+        """The standard's dtypes by name. float16 and bfloat16, which it does not list, work too."""
+        Device(device or "cpu")
+        return {dtype.name: dtype for dtype in dtypes.STANDARD if kind is None or isdtype(dtype, kind)}
+
+
+def __array_namespace_info__() -> Info:
+    """The standard's object for inspecting this namespace."""
+    return Info()

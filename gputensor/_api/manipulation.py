@@ -1,0 +1,187 @@
+"""Manipulation functions. Those that NumPy answers with a view do so here too."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import dtypes, shapes
+from .._core.errors import CopyRequiredError
+from .._core.shapes import Axes, Shape, ShapeLike
+from .._core.tensor import Tensor
+from .._ops import basic, folds, indexing, ordering, views
+from .operands import TensorLike, beside, device_of, tensor, together
+
+
+def flattened(x: Tensor) -> Tensor:
+    return views.reshaped(x, (x.size,))
+
+
+def broadcast_shapes(*shapes_: ShapeLike) -> Shape:
+    """The shape that these shapes broadcast to."""
+    return shapes.broadcast("broadcast_shapes", *[shapes.as_shape("broadcast_shapes", shape) for shape in shapes_])
+
+
+def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
+    """A read-only view that repeats the elements to fill a shape."""
+    return views.broadcast_to(tensor(x), shape=shapes.as_shape("broadcast_to", shape))
+
+
+def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
+    """The tensors in their common shape. Those that had to grow are read-only views."""
+    device = device_of(*arrays)
+    tensors = [beside("broadcast_arrays", x, device) for x in arrays]
+    shape = shapes.broadcast("broadcast_arrays", *[x.shape for x in tensors])
+    return tuple(views.spread(x, shape) for x in tensors)
+
+
+def _pieces(name: str, arrays: Any) -> list[Tensor]:
+    arrays = list(arrays)
+    if not arrays:
+        raise ValueError(f"{name}: at least one tensor is required")
+    if all(type(x) is Tensor and x._data.dtype is arrays[0].dtype for x in arrays):
+        return arrays  # type: ignore[no-any-return]
+    device = device_of(*arrays)
+    return together(name, [beside(name, x, device) for x in arrays])
+
+
+def concat(arrays: Sequence[TensorLike], /, *, axis: int | None = 0) -> Tensor:
+    """Tensors joined along an axis that they have. With `axis=None` they are flattened first."""
+    pieces = _pieces("concat", arrays)
+    if axis is None:
+        return indexing.concat(*map(flattened, pieces), axis=0)
+    if not pieces[0].ndim:
+        raise ValueError("concat: 0-d tensors have no axis to join along; use stack")
+    return indexing.concat(*pieces, axis=shapes.as_axis("concat", axis, pieces[0].ndim))
+
+
+def stack(arrays: Sequence[TensorLike], /, *, axis: int = 0) -> Tensor:
+    """Tensors of one shape, joined along a new axis."""
+    pieces = _pieces("stack", arrays)
+    if len(found := {piece.shape for piece in pieces}) > 1:
+        raise ValueError(f"stack: the tensors have different shapes, {sorted(found)}")
+    axis = shapes.as_axis("stack", axis, pieces[0].ndim + 1)
+    key = {"key": (*[slice(None)] * axis, None)}
+    return indexing.concat(*[views.index.dispatch((piece,), key) for piece in pieces], axis=axis)
+
+
+def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices along an axis."""
+    x = tensor(x)
+    return tuple(views.moved(x, shapes.as_axis("unstack", axis, x.ndim), 0))
+
+
+def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
+    """A view with axes of length 1 at these places of the result."""
+    x = tensor(x)
+    ndim = x.ndim + len(shapes.integers(axis))
+    axes = shapes.as_axes("expand_dims", axis, ndim)
+    sizes = iter(x.shape)
+    return views.reshape(
+        x, shape=shapes.as_shape("expand_dims", [1 if n in axes else next(sizes) for n in range(ndim)])
+    )
+
+
+def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
+    """A view without these axes, which must have length 1. By default, without all such axes."""
+    x = tensor(x)
+    axes = (
+        [n for n, size in enumerate(x.shape) if size == 1] if axis is None else shapes.as_axes("squeeze", axis, x.ndim)
+    )
+    if any(x.shape[each] != 1 for each in axes):
+        raise ValueError(f"squeeze: axis {axis} of shape {x.shape} does not have length 1")
+    return views.reshaped(x, shapes.without(x.shape, axes))
+
+
+def flip(x: TensorLike, /, *, axis: Axes = None) -> Tensor:
+    """A view with the order reversed along these axes, by default all of them."""
+    x = tensor(x)
+    axes = shapes.as_axes("flip", axis, x.ndim)
+    return views.index(x, key=tuple(slice(None, None, -1 if each in axes else None) for each in range(x.ndim)))
+
+
+def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
+    """A view with the axes in this order."""
+    x = tensor(x)
+    if len(shapes.integers(axes)) != x.ndim:
+        raise ValueError(f"permute_dims: {axes} is not an order of the {x.ndim} axes")
+    return views.permute_dims(x, axes=shapes.as_axes("permute_dims", axes, x.ndim))
+
+
+def moveaxis(x: TensorLike, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:
+    """A view with some axes moved to new places, and the others in their old order."""
+    x = tensor(x)
+    sources, destinations = (shapes.as_axes("moveaxis", axes, x.ndim) for axes in (source, destination))
+    if len(sources) != len(destinations):
+        raise ValueError(f"moveaxis: {source} and {destination} name different numbers of axes")
+    placed, others = dict(zip(destinations, sources)), iter(shapes.without(tuple(range(x.ndim)), sources))
+    return views.permute_dims(x, axes=tuple(placed[n] if n in placed else next(others) for n in range(x.ndim)))
+
+
+def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
+    """The same elements in another shape, of which one size may be -1. It is a view where the strides allow."""
+    x, sizes = tensor(x), shapes.integers(shape)
+    if -1 in sizes:
+        known = -math.prod(sizes)
+        if sizes.count(-1) > 1 or known <= 0 or x.size % known:
+            raise ValueError(f"reshape: a tensor of shape {x.shape} cannot take the shape {sizes}")
+        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
+    sizes = shapes.as_shape("reshape", sizes)
+    if not views.can_reshape(x, sizes) or copy:
+        if copy is False:
+            raise CopyRequiredError(f"reshape: with these strides, going from {x.shape} to {sizes} needs a copy")
+        x = basic.copy(x)
+    return views.reshape(x, shape=sizes)
+
+
+def _repeated(x: Tensor, own: Shape, wanted: Shape, result: Shape) -> Tensor:
+    return views.reshaped(basic.full(views.reshaped(x, own), shape=wanted), result)
+
+
+def repeat(x: TensorLike, repeats: TensorLike, /, *, axis: int | None = None) -> Tensor:
+    """Each element repeated along an axis: all as often, or each by its own count, which waits for the device."""
+    x = beside("repeat", x, device_of(x, repeats))
+    x, axis = (flattened(x), 0) if axis is None else (x, shapes.as_axis("repeat", axis, x.ndim))
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if not isinstance(repeats, (int, np.integer)):
+        counts = beside("repeat", repeats, x.device)
+        if counts.size and counts.dtype.kind not in "biu":
+            raise TypeError(f"repeat: counts must be integers, not {counts.dtype}")
+        if counts.size != 1 or counts.ndim > 1:
+            shapes.check_broadcast("repeat", counts.shape, (size,))
+            if size and folds.smallest(counts, axes=(0,), dtype=counts.dtype) < 0:
+                raise ValueError("repeat: counts cannot be negative")
+            ends = folds.running_total(counts, axis=0, dtype=dtypes.int64)
+            places = ordering.searchsorted(ends, basic.counting(int(ends[-1]) if size else 0, x.device), side="right")
+            return indexing.gather(x, places, axis=axis)
+        repeats = counts.item()
+    (count,) = shapes.as_shape("repeat", operator.index(repeats))  # type: ignore[arg-type]
+    return _repeated(x, (*before, size, 1, *after), (*before, size, count, *after), (*before, size * count, *after))
+
+
+def tile(x: TensorLike, repetitions: ShapeLike, /) -> Tensor:
+    """The whole tensor repeated along each axis."""
+    x, counts = tensor(x), shapes.as_shape("tile", repetitions)
+    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, (1,) * (len(counts) - x.ndim) + x.shape))
+    own = tuple(n for _, size in pairs for n in (1, size))
+    return _repeated(x, own, tuple(n for pair in pairs for n in pair), tuple(count * size for count, size in pairs))
+
+
+def roll(x: TensorLike, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tensor:
+    """The elements shifted along axes, with those that fall off the end coming back in front."""
+    x = tensor(x)
+    if axis is None:
+        return views.reshaped(roll(flattened(x), shift, axis=0), x.shape)
+    shifts, axes = shapes.integers(shift), shapes.integers(axis)
+    (count,) = shapes.broadcast("roll", (len(shifts),), (len(axes),))
+    result = x
+    for turn in range(count):
+        along = shapes.as_axis("roll", axes[turn % len(axes)], x.ndim)
+        cut = -shifts[turn % len(shifts)] % (x.shape[along] or 1)
+        halves = (views.along(result, along, part) for part in (slice(cut, None), slice(cut)))
+        result = indexing.concat(*halves, axis=along)
+    return basic.copy(x) if result is x else result

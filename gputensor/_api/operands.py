@@ -1,0 +1,99 @@
+"""Brings a function's operands to one device and one dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._core import dtypes
+from .._core.backend import HostArray
+from .._core.context import default_device
+from .._core.device import Device, cpu
+from .._core.dispatch import innermost
+from .._core.dtypes import ANY, KIND, Domain, DType, Number, Table
+from .._core.op import Elementwise, device_mismatch
+from .._core.tensor import Tensor, constant
+from .._ops import basic
+from .conversion import asarray, first_tensor
+
+TensorLike: TypeAlias = Tensor | Number | np.generic | HostArray | Sequence[Any]
+
+# The Python numbers that leave each dtype as it is.
+_ABSORBED: Table[DType, tuple[type, ...]] = Table(
+    lambda dtype: (bool, int, float, complex)[: {"b": 1, "f": 3, "c": 4}.get(KIND[dtype], 2)]
+)
+
+
+def tensor(x: Any) -> Tensor:
+    return x if type(x) is Tensor else asarray(x)
+
+
+def device_of(*operands: Any) -> Device:
+    """The device of the first tensor among these, or else the default one."""
+    found = first_tensor(operands)
+    return default_device() if found is None else found._device
+
+
+def beside(name: str, x: Any, device: Device, dtype: DType | None = None) -> Tensor:
+    """An operand that must be on this device. Host data adopts it."""
+    if type(x) is not Tensor:
+        on_gpu = first_tensor(x) is not None or hasattr(x, "__cuda_array_interface__")
+        # A tape cannot see NumPy write to its own array, so under one the values are copied.
+        shared = device is cpu() and isinstance(x, np.ndarray) and innermost.get() is not None
+        x = asarray(x, dtype=dtype, device=None if on_gpu else device, copy=shared or None)
+    if x._device is not device:
+        raise device_mismatch(name, device, x._device)
+    return x  # type: ignore[no-any-return]
+
+
+def weak_type(x: Any) -> type | None:
+    if isinstance(x, np.generic):  # NumPy's float64 is a Python float too
+        return None
+    return next((kind for kind in (bool, int, float, complex) if isinstance(x, kind)), None)
+
+
+def _is_host_number(x: Any) -> bool:
+    return isinstance(x, (np.generic, np.ndarray)) and not x.ndim
+
+
+def promoted(
+    name: str, operands: Sequence[Any], domain: Domain = ANY, device: Device | None = None
+) -> tuple[Tensor, ...]:
+    """Operands for an elementwise op. Numbers among them become constants, which no other op takes."""
+    device = device or device_of(*operands)
+    weak = [None if type(x) is Tensor else weak_type(x) for x in operands]
+    operands = [x if kind or _is_host_number(x) else beside(name, x, device) for x, kind in zip(operands, weak)]
+    common = dtypes.result_type([kind or dtypes.CANONICAL[x.dtype] for x, kind in zip(operands, weak)])
+    dtype = domain[common]
+    if dtype is None:
+        cure = "; use the logical or bitwise operators" if common == dtypes.bool_ else ""
+        raise TypeError(f"{name} is not defined for {common}{cure}")
+    return tuple([basic.cast(x, dtype) if type(x) is Tensor else constant(x, dtype, device) for x in operands])
+
+
+def together(name: str, operands: Sequence[Any], domain: Domain = ANY) -> list[Tensor]:
+    """Operands for any op: tensors on one device, in their common dtype."""
+    return [x if not x._is_constant else basic.full(x, shape=()) for x in promoted(name, operands, domain)]
+
+
+def unary(op: Elementwise, x: Any) -> Tensor:
+    if type(x) is Tensor and op.domain[x._data.dtype] is x._data.dtype:
+        return op.dispatch((x,))
+    return op.dispatch(promoted(op.name, (x,), op.domain))
+
+
+def matched(op: Elementwise, a: Any, b: Any) -> tuple[Tensor, ...]:
+    """`promoted` for two operands, with the common cases made cheap."""
+    if type(a) is Tensor:
+        dtype = a._data.dtype
+        if op.domain[dtype] is dtype:
+            if type(b) is Tensor:
+                if b._data.dtype is dtype:
+                    return a, b
+            elif type(b) in _ABSORBED[dtype]:
+                return a, constant(b, dtype, a._device)
+    elif type(b) is Tensor and op.domain[dtype := b._data.dtype] is dtype and type(a) in _ABSORBED[dtype]:
+        return constant(a, dtype, b._device), b
+    return promoted(op.name, (a, b), op.domain)

@@ -1,0 +1,214 @@
+"""`x[key]` and `x[key] = value`, by NumPy's rules."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core import dtypes, shapes
+from .._core.device import cpu
+from .._core.tensor import Tensor, constant
+from .._ops import basic, indexing, views
+from .._ops.views import Key
+from .conversion import converted, first_tensor
+from .operands import beside, weak_type
+from .updates import compute_into
+
+_ALL = slice(None)
+
+
+def _slice(part: slice) -> slice:
+    bounds = [
+        end if end is None or type(end) is int else operator.index(end) for end in (part.start, part.stop, part.step)
+    ]
+    if bounds[2] == 0:
+        raise ValueError("slice step cannot be zero")
+    return slice(*bounds)
+
+
+def _entry(x: Tensor, entry: Any) -> Any:
+    """An int, a slice, None, the ellipsis, or an array of integers or booleans: a tensor, or NumPy's on the host."""
+    if type(entry) is int or entry is None or entry is ...:
+        return entry
+    if type(entry) is slice:
+        return _slice(entry)
+    if not isinstance(entry, (Tensor, np.ndarray, bool, np.bool_)) and hasattr(type(entry), "__index__"):
+        if not getattr(entry, "ndim", 0):
+            return operator.index(entry)
+    if first_tensor(entry) is not None or hasattr(entry, "__cuda_array_interface__"):
+        array: Any = beside("index", entry, x._device)
+    else:
+        array = np.asarray(entry)
+        if not array.size and not isinstance(entry, np.ndarray):
+            array = array.astype(np.int64)
+    if array.dtype.kind not in "biu":
+        what = f"an array of {array.dtype}" if array.ndim else repr(entry)
+        raise IndexError(f"an index is an integer, a slice, None, ..., or an array of integers or booleans, not {what}")
+    return array
+
+
+def _is_array(entry: Any) -> bool:
+    return isinstance(entry, (Tensor, np.ndarray))
+
+
+def _axes_taken(entry: Any) -> int:
+    if entry is None or entry is ...:
+        return 0
+    return entry.ndim if _is_array(entry) and entry.dtype == dtypes.bool_ else 1
+
+
+class _Selection(NamedTuple):
+    """A view, and index tensors for its consecutive axes from `axis`."""
+
+    view: Tensor
+    indices: list[Tensor]
+    axis: int
+    unique: bool
+
+
+def _parse(x: Tensor, key: Any) -> tuple[list[Any], int]:
+    """The key's entries, and the number of axes that they leave to the ellipsis."""
+    entries = [_entry(x, entry) for entry in (key if isinstance(key, tuple) else (key,))]
+    if sum([entry is ... for entry in entries]) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    spare = x.ndim - sum(map(_axes_taken, entries))
+    if spare < 0:
+        raise IndexError(f"too many indices: the tensor has {x.ndim} dimensions, and {x.ndim - spare} were given")
+    return entries, spare
+
+
+def _basic_key(entries: list[Any], spare: int) -> Key:
+    return tuple([part for entry in entries for part in ([_ALL] * spare if entry is ... else [entry])])
+
+
+def _check_mask(mask: Any, shape: shapes.Shape) -> None:
+    if mask.size and mask.shape != shape:
+        raise IndexError(f"a boolean index of shape {mask.shape} does not match the dimensions {shape} that it indexes")
+
+
+def _true_places(x: Tensor, mask: Any) -> Tensor:
+    if isinstance(mask, Tensor):
+        return indexing.nonzero(views.reshaped(mask, (mask.size,)))
+    return beside("index", np.flatnonzero(mask), x._device)
+
+
+def unravel(places: Tensor, shape: shapes.Shape) -> list[Tensor]:
+    indices = []
+    for size in shape[:0:-1]:
+        indices.append(places % (size or 1))
+        places = places // (size or 1)
+    return [places, *reversed(indices)]
+
+
+def _select(x: Tensor, entries: list[Any], spare: int) -> _Selection:
+    key: list[Any] = []
+    arrays: list[tuple[Any, int, int]] = []  # each with its first axis in the view, and in x
+    made = taken = 0
+    for entry in entries:
+        parts = [_ALL] * spare if entry is ... else [entry]
+        if _is_array(entry):
+            arrays.append((entry, made, taken))
+            parts = [_ALL] * _axes_taken(entry) or [None]
+        key += parts
+        made += sum([type(part) is not int for part in parts])
+        taken += sum([part is not None for part in parts])
+    view = x if all(part is _ALL for part in key) else views.index.dispatch((x,), {"key": tuple(key)})
+
+    indices, axes = [], []
+    for array, axis, source in arrays:
+        if array.dtype != dtypes.bool_:
+            if isinstance(array, np.ndarray) and x._device is not cpu():  # on the host the error can be immediate
+                indexing.check_bounds(array.astype(np.int64, copy=False), source, view.shape[axis])
+            found = [basic.cast(beside("index", array, x._device), dtypes.int64)]
+        else:
+            covered = view.shape[axis : axis + max(array.ndim, 1)]
+            _check_mask(array, covered[: array.ndim])
+            merged = (*view.shape[:axis], math.prod(covered), *view.shape[axis + len(covered) :])
+            if len(arrays) == 1 and len(covered) > 1 and views.can_reshape(view, merged):
+                view, covered = views.reshape(view, shape=merged), merged[axis : axis + 1]
+            found = unravel(_true_places(x, array), covered)
+        indices += found
+        axes += range(axis, axis + len(found))
+
+    # If anything stands between the arrays and integers, their dimensions come first in the result.
+    picking = [place for place, entry in enumerate(entries) if _is_array(entry) or type(entry) is int]
+    unique = len(arrays) == 1 and arrays[0][0].dtype == dtypes.bool_
+    if picking[-1] - picking[0] < len(picking):
+        return _Selection(view, indices, axes[0], unique)
+    order = (*axes, *shapes.without(tuple(range(view.ndim)), axes))
+    return _Selection(views.permute_dims(view, axes=order), indices, 0, unique)
+
+
+def _is_scalar_index(entry: Any) -> bool:
+    return isinstance(entry, Tensor) and entry._is_scalar and entry.dtype.kind in "iu"
+
+
+def read(x: Tensor, key: Any) -> Tensor:
+    if type(key) is int:
+        key = (key,)
+    if type(key) is tuple and len(key) == x._data.ndim:
+        for entry in key:
+            if type(entry) is not int:
+                break
+        else:
+            return indexing.element.dispatch((x,), {"key": key})
+    entries, spare = _parse(x, key)
+    one_element = not spare and all(type(entry) is int or _is_scalar_index(entry) for entry in entries)
+    arrays = [entry for entry in entries if _is_array(entry)]
+    if arrays and not one_element and all(map(_is_scalar_index, arrays)):
+        # A NumPy scalar selects a view, and for that its value must be known.
+        entries, arrays = [int(entry) if _is_array(entry) else entry for entry in entries], []
+    if not arrays:
+        return (indexing.element if one_element else views.index)(x, key=_basic_key(entries, spare))
+    view, indices, axis, _ = _select(x, entries, spare)
+    return indexing.gather(view, *indices, axis=axis)
+
+
+def _value_for(x: Tensor, value: Any, ndim: int) -> Tensor:
+    if type(value) is not Tensor and (weak_type(value) or isinstance(value, np.generic)):
+        return constant(value, x._data.dtype, x._device)
+    value = beside("assign", value, x._device, x._data.dtype)
+    extra = value._data.ndim - ndim
+    if extra > 0 and value.shape[:extra] == (1,) * extra:
+        value = views.reshaped(value, value.shape[extra:])
+    return converted(value, x._data.dtype)
+
+
+def write(x: Tensor, key: Any, value: Any) -> None:
+    if type(key) is int:
+        key = (key,)
+    if type(key) is not tuple or not all([type(entry) is int for entry in key]):
+        entries, spare = _parse(x, key)
+        if any(map(_is_array, entries)):
+            return _write_at_arrays(x, entries, spare, value)
+        key = _basic_key(entries, spare)
+    target = x if all([entry == _ALL for entry in key]) else views.index.dispatch((x,), {"key": key})
+    return basic.assign.dispatch((target, _value_for(x, value, target._data.ndim)))
+
+
+def _write_at_arrays(x: Tensor, entries: list[Any], spare: int, value: Any) -> None:
+    mask = entries[0]
+    if len(entries) == 1 and mask.dtype == dtypes.bool_ and mask.shape == x.shape[: mask.ndim]:
+        value = _value_for(x, value, spare + 1)
+        if value.ndim <= spare:  # the same wherever the mask is true, so there is no need to count or to wait
+            shapes.check_broadcast("assign", value.shape, x.shape[mask.ndim :])
+            mask = views.reshaped(beside("index", mask, x._device), mask.shape + (1,) * spare)
+            return compute_into(basic.where, x, (mask, value, x))
+    return _scatter(x, _select(x, entries, spare), value, None)
+
+
+def _scatter(x: Tensor, selection: _Selection, value: Any, combine: str | None) -> None:
+    view, indices, axis, unique = selection
+    value = _value_for(x, value, len(indexing.gather.infer(view, *indices, axis=axis).shape))
+    indexing.scatter(view, value, *indices, axis=axis, combine=combine, unique=unique)
+
+
+def accumulate(x: Tensor, key: Any, value: Any, combine: str) -> None:
+    """`ufunc.at`: combines the value into `x[key]` with the op of this name, once for each time an index occurs."""
+    entries, spare = _parse(x, key)
+    if not any(map(_is_array, entries)):
+        entries.insert(0, np.array(True))
+    _scatter(x, _select(x, entries, spare), value, combine)

@@ -1,0 +1,214 @@
+"""What a tape records, and the backward pass over it. A node stands for one value at one moment."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from .._core import dtypes
+from .._core.dispatch import innermost
+from .._core.op import Attributes, Rule, View
+from .._core.tensor import CONSTANT, SCALAR, Tensor
+from .._ops import arithmetic, basic, folds, views
+from .._ops.views import Patch
+
+Step: TypeAlias = tuple[View, Attributes]
+Edge: TypeAlias = tuple["Node", Rule, Sequence[Any]]  # an input, its rule, and what was kept for the rule
+
+_clock = itertools.count()
+
+
+class Node:
+    """On its own, a value that is being differentiated with respect to."""
+
+    __slots__ = ("device", "dtype", "shape", "time")
+
+    def __init__(self, like: Tensor) -> None:
+        self.shape, self.dtype, self.device = like._data.shape, like._data.dtype, like._device
+        self.time = next(_clock)
+
+    def zeros(self) -> Tensor:
+        return basic.filled(0, self.shape, self.dtype, self.device)
+
+    def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
+        """Sends on the cotangents of the inputs. An `owned` cotangent is seen by nobody else."""
+        backward.results[self] = cotangent if owned else basic.copy(cotangent)
+
+    def release(self) -> None:
+        """Lets go of what was kept for the backward pass."""
+
+
+class Viewed(Node):
+    """Cotangents go straight through a view to its base, so one never waits here."""
+
+    __slots__ = ("base", "rule", "saved", "step")
+
+    def __init__(self, like: Tensor, base: Node, step: Step, rule: Rule, saved: Sequence[Any]) -> None:
+        super().__init__(like)
+        self.base, self.step, self.rule, self.saved = base, step, rule, saved
+
+
+class Computed(Node):
+    """The result of an op that has a rule for each input."""
+
+    __slots__ = ("edges",)
+
+    def __init__(self, like: Tensor, edges: list[Edge]) -> None:
+        super().__init__(like)
+        self.edges = edges
+
+    def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
+        passed_on = owned and len(self.edges) == 1
+        for parent, rule, saved in self.edges:
+            result = rule(cotangent, *saved)
+            backward.send(parent, result, passed_on if result is cotangent else is_fresh(result))
+
+    def release(self) -> None:
+        self.edges = []
+
+
+class Joint(Node):
+    """An op with one function for the cotangents of all its inputs, from those of all its results."""
+
+    __slots__ = ("parents", "pullback", "results")
+
+    def __init__(
+        self, results: Sequence[Tensor], parents: Sequence[Node | None], pullback: Callable[..., Iterable[Any]]
+    ) -> None:
+        super().__init__(results[0])
+        self.results, self.parents, self.pullback = len(results), parents, pullback
+
+    def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
+        for parent, result in zip(self.parents, self.pullback(*cotangent)):
+            if parent is not None:
+                backward.send(parent, result, False)
+
+    def release(self) -> None:
+        self.parents, self.pullback = (), lambda *_: ()
+
+
+class Output(Node):
+    """One result of a joint op. That op sees None as the cotangent of a result that nothing used."""
+
+    __slots__ = ("joint", "place")
+
+    def __init__(self, like: Tensor, joint: Joint, place: int) -> None:
+        super().__init__(like)
+        self.joint, self.place = joint, place
+
+    def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
+        entry = backward.pending.get(self.joint) or backward.enter(self.joint, [None] * self.joint.results, False)
+        entry[0][self.place] = cotangent
+
+
+class Written(Computed):
+    """A base after a write to the part at the end of `path`. `old` leads to what it held before."""
+
+    __slots__ = ("old", "path")
+
+    def __init__(self, like: Tensor, path: Sequence[Step], old: Edge | None, edges: list[Edge]) -> None:
+        super().__init__(like, edges)
+        self.path, self.old = path, old
+
+    def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
+        # One buffer serves a whole run of writes, so each costs only the part that it wrote.
+        total = cotangent if owned else basic.copy(cotangent)
+        results = []
+
+        def split(part: Tensor) -> None:
+            results.extend([rule(part, *saved) for _, rule, saved in self.edges])
+            if self.old is not None:
+                self.old[1](part, *self.old[2])
+
+        _edit(total, self.path, split)
+        if self.old is not None:
+            backward.send(self.old[0], total, True)
+        for (parent, _, _), result in zip(self.edges, results):
+            backward.send(parent, result, is_fresh(result))
+
+    def release(self) -> None:
+        self.edges, self.old = [], None
+
+
+def is_fresh(result: Any) -> bool:
+    """A tensor that was never viewed or saved has no storage record."""
+    return type(result) is Tensor and result._storage is None and not result._flags & CONSTANT
+
+
+def _edit(total: Tensor, path: Sequence[Step], action: Callable[[Tensor], None]) -> None:
+    for place, (op, attributes) in enumerate(path):
+        # The cotangent is in C order, which the value that had this view may not have been.
+        if op is views.reshape and not views.can_reshape(total, attributes["shape"]):
+            dense = basic.copy(total)
+            _edit(dense, path[place:], action)
+            basic.assign(total, dense)
+            return
+        total = op.dispatch((total,), attributes)
+    action(total)
+
+
+def _fitted(cotangent: Tensor, node: Node) -> Tensor:
+    """Undoes broadcasting and promotion."""
+    if cotangent._data.shape != node.shape:
+        cotangent = folds.summed_to(cotangent, node.shape)
+    return basic.cast(cotangent, node.dtype) if dtypes.is_inexact(node.dtype) else cotangent
+
+
+class Backward:
+    """One pass from the latest node to the earliest, with no recursion."""
+
+    def __init__(self) -> None:
+        self.pending: dict[Node, list[Any]] = {}  # the cotangent so far, and whether it is owned
+        self.results: dict[Node, Tensor] = {}
+        self._queue: list[tuple[int, Node]] = []
+
+    def enter(self, node: Node, cotangent: Any, owned: bool) -> list[Any]:
+        heapq.heappush(self._queue, (-node.time, node))
+        entry = self.pending[node] = [cotangent, owned]
+        return entry
+
+    def send(self, node: Node, cotangent: Tensor | Patch | None, owned: bool) -> None:
+        while cotangent is not None:
+            if type(cotangent) is Tensor and (cotangent._data.shape, cotangent._data.dtype) != (node.shape, node.dtype):
+                cotangent = _fitted(cotangent, node)
+                owned = owned or is_fresh(cotangent)
+            if type(node) is not Viewed:
+                return self._add(node, cotangent, owned)
+            if type(cotangent) is Patch and node.step[0] is views.broadcast_to:  # nothing can be added through that
+                patch, cotangent = cotangent, node.zeros()
+                _edit(cotangent, *patch)
+            if type(cotangent) is not Patch:
+                before, cotangent = cotangent, node.rule(cotangent, *node.saved)
+                owned = owned and cotangent is before
+            if type(cotangent) is Patch:
+                cotangent = Patch((node.step, *cotangent.path), cotangent.add_to)
+            node = node.base
+
+    def _add(self, node: Node, cotangent: Tensor | Patch, owned: bool) -> None:
+        entry = self.pending.get(node)
+        if isinstance(cotangent, Patch):
+            entry = entry or self.enter(node, node.zeros(), True)
+            if not entry[1]:
+                entry[:] = basic.copy(entry[0]), True
+            _edit(entry[0], *cotangent)
+        elif entry is None:
+            self.enter(node, cotangent, owned)
+        elif (entry[1] or owned) and innermost.get() is None:
+            total, other = (entry[0], cotangent) if entry[1] else (cotangent, entry[0])
+            arithmetic.add.execute_into(total, (total, other), {})
+            entry[:] = total, True
+        else:
+            entry[:] = arithmetic.add(entry[0], cotangent), True
+
+    def run(self, sources: Sequence[Node], *, release: bool) -> list[Tensor]:
+        while self._queue:
+            node = heapq.heappop(self._queue)[1]
+            node.pull(*self.pending.pop(node), self)
+            if release:
+                node.release()
+        gradients = [self.results[node] if node in self.results else node.zeros() for node in sources]
+        for gradient in gradients:
+            gradient._flags |= SCALAR
+        return gradients

@@ -1,0 +1,170 @@
+"""The transform that records ops for the backward pass."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._core.dispatch import Transform
+from .._core.dtypes import KIND
+from .._core.op import Attributes, Op, Rule, View, Write
+from .._core.shapes import Spec
+from .._core.storage import Storage
+from .._core.tensor import SCALAR, Tensor
+from .._ops import basic, views
+from .nodes import Computed, Edge, Joint, Node, Output, Step, Viewed, Written
+
+
+@functools.cache
+def _needs(op: Op, rule: Rule) -> tuple[tuple[str, Any], ...]:
+    """For each parameter of a rule after the cotangent, where its argument comes from."""
+    code = rule.__code__
+    found: list[tuple[str, Any]] = []
+    for name in code.co_varnames[1 : code.co_argcount]:
+        if name in op.inputs:
+            found.append(("input", op.inputs.index(name)))
+        elif f"*{name}" in op.inputs:
+            found.append(("inputs", len(op.inputs) - 1))
+        else:
+            found.append((name, None) if name in ("out", "like", "specs", "wanted") else ("attribute", name))
+    return tuple(found)
+
+
+def _refusal(op: Op) -> Callable[..., Any]:
+    def refuse(*_: object) -> Any:
+        raise TypeError(f"{op.name} has no gradient: {op.gradient}")
+
+    return refuse
+
+
+class Tape(Transform):
+    """A base's mark is the node of what it holds now. A view has no mark: its links lead to one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._arguments: dict[Storage | None, list[Tensor]] = {}
+
+    def watch(self, tensor: Tensor) -> tuple[Tensor, Node]:
+        """A tensor of its own over the same memory, so that other references to the argument stay constants."""
+        alias = views.alias.dispatch((tensor,))
+        alias._flags |= tensor._flags & SCALAR
+        node = Node(alias)
+        self.mark(alias, node)
+        self._arguments.setdefault(alias._storage, []).append(alias)
+        return alias, node
+
+    def follow(self, tensor: Tensor) -> Node | None:
+        chain = []
+        while not (tensor._marks and self in tensor._marks):
+            if tensor._link is None or tensor._link.op is views.stop_gradient:
+                return None
+            chain.append(tensor)
+            tensor = tensor._link.base
+        node: Node | None = tensor._marks[self]
+        while chain and node is not None:
+            view = chain.pop()
+            base, op, attributes, _ = view._link  # type: ignore[misc]
+            (rule,) = op.gradient  # type: ignore[misc]
+            node = Viewed(view, node, (op, attributes), rule, self._keep(op, rule, 0, (base,), attributes, None, {}))
+        return node
+
+    def _keep(
+        self, op: Op, rule: Rule, place: Any, operands: Sequence[Tensor], attributes: Attributes, out: Any, saved: Any
+    ) -> list[Any]:
+        """What a rule asks for. `place` is its input's, or for a joint rule, which inputs are wanted."""
+        arguments = []
+        for source, detail in _needs(op, rule):
+            if source == "attribute":
+                arguments.append(attributes[detail])
+            elif source == "input" or source == "out":
+                if detail not in saved:
+                    value = out if source == "out" else operands[detail]
+                    saved[detail] = tuple(map(self.save, value)) if type(value) is tuple else self.save(value)
+                arguments.append(saved[detail])
+            elif source == "inputs":
+                arguments.append(tuple(map(self.save, operands[detail:])))
+            elif source == "like":
+                arguments.append(Spec(operands[place].shape, operands[place].dtype))
+            else:
+                arguments.append(tuple(Spec(x.shape, x.dtype) for x in operands) if source == "specs" else place)
+        return arguments
+
+    def _edges(
+        self, op: Op, parents: Sequence[Node | None], operands: Sequence[Tensor], attributes: Attributes, out: Any
+    ) -> list[Edge]:
+        rules: Any = op.gradient
+        saved: dict[int | None, Tensor] = {}
+        return [
+            (parent, rule, self._keep(op, rule, place, operands, attributes, out, saved))
+            for place, parent in enumerate(parents)
+            if parent is not None and (rule := rules[min(place, len(rules) - 1)]) is not None
+        ]
+
+    def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
+        out = self.hand_on(op, operands, attributes)
+        if type(op) is View:
+            return out
+        parents = [self.follow(operand) for operand in operands]
+        if not any(parents):
+            return out
+        if type(op.gradient) is tuple:
+            if KIND[out._data.dtype] in "fc" and (edges := self._edges(op, parents, operands, attributes, out)):
+                self.mark(out, Computed(out, edges))
+            return out
+        pullback = _refusal(op)
+        if callable(rule := op.gradient):
+            wanted = tuple(parent is not None for parent in parents)
+            kept, several = self._keep(op, rule, wanted, operands, attributes, out, {}), type(out) is tuple
+            pullback = lambda *cotangents: rule(cotangents if several else cotangents[0], *kept)
+        self.join(out if type(out) is tuple else (out,), parents, pullback)
+        return out
+
+    def join(self, results: Sequence[Tensor], parents: Sequence[Node | None], pullback: Callable[..., Any]) -> None:
+        joint = Joint(results, parents, pullback)
+        for place, result in enumerate(results):
+            if KIND[result.dtype] in "fc":
+                self.mark(result, Output(result, joint, place))
+
+    def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
+        target = operands[0]
+        if KIND[target._data.dtype] not in "fc":
+            self.hand_on(op, operands, attributes)
+            return
+        bases = self._bases(target)
+        self._refuse_other_arguments(op, target, bases)
+        # Everything is looked up and saved before the memory changes.
+        parents = [None, *map(self.follow, operands[1:])]
+        edges = self._edges(op, parents, operands, attributes, None)
+        updates: list[tuple[Tensor, Node | None]] = []
+        for base, path in bases:
+            old = self.follow(base)
+            if op is basic.assign and not path and (not edges or operands[1].shape == base.shape):
+                if old is not None or edges:
+                    updates.append((base, parents[1]))
+            elif old is not None or edges:
+                to_old = self._edges(op, [old], operands, attributes, None)
+                updates.append((base, Written(base, path, to_old[0] if to_old else None, edges)))
+        self.hand_on(op, operands, attributes)
+        for base, node in updates:
+            self.mark(base, node)
+
+    def _bases(self, tensor: Tensor) -> list[tuple[Tensor, list[Step]]]:
+        """The tensors that hold marks for this one's memory, each with the views that lead down from it."""
+        found, path = [], []
+        while tensor._link is not None:
+            if tensor._marks and self in tensor._marks:
+                found.append((tensor, path[::-1]))
+            path.append((tensor._link.op, tensor._link.attributes))
+            tensor = tensor._link.base
+        return [*found, (tensor, path[::-1])]
+
+    def _refuse_other_arguments(self, op: Write, target: Tensor, bases: list[tuple[Tensor, list[Step]]]) -> None:
+        for argument in self._arguments.get(target._storage, ()) if self.active else ():
+            if all(argument is not base for base, _ in bases) and target._device._backend.overlap(
+                argument._data, target._data
+            ):
+                raise ValueError(
+                    f"{op.name}: this would change an argument that is being differentiated, through another "
+                    "reference to its memory. Write through the argument itself, or pass a copy"
+                )

@@ -1,0 +1,1 @@
+"""The devices, and the kernel pipeline that they share."""

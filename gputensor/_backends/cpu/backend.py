@@ -1,0 +1,210 @@
+"""Chooses, for each op, between NumPy and a compiled kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import platform
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._core import dtypes, layout
+from ..._core.backend import Backend, HostArray, Runner
+from ..._core.dtypes import DType, Table
+from ..._core.op import Attributes, Elementwise, Op, View, Write
+from ..._core.quiet import quiet
+from ..._core.shapes import Shape, Spec
+from ..._ops import basic, indexing
+from .. import kernel
+from . import launch
+from .memory import ALIGNMENT, LARGE, address, pool
+
+_SMALL = LARGE // 16  # so many elements of any dtype need no buffer from the pool
+_WORTH_A_KERNEL = 1 << 15  # below this a NumPy ufunc is done before our threads have started
+_LAZY_ZEROS = 32 << 20
+_FULL_WIDTH: Table[DType, bool] = Table(lambda dtype: not dtypes.is_half(dtype))
+
+
+class CpuBackend(Backend):
+    def __init__(self) -> None:
+        super().__init__()
+        self.description = f"{platform.machine()}, {launch.default_threads()} threads"
+
+    def lower(self, op: Op) -> Runner:
+        if isinstance(op, Elementwise):
+            return self._lower_elementwise(op)
+        if op is basic.empty:
+            return lambda sample, shape: pool.allocate(shape, sample.dtype)
+        if op is basic.assign:
+            return self._assign
+        if op is indexing.element:
+            return lambda x, key: np.array(x[key])
+        if op is indexing.concat:
+            return self._concat
+        if op.numpy is None:
+            raise NotImplementedError(f"{op.name} has no implementation on the CPU")
+        return op.numpy if isinstance(op, (View, Write)) else _through_numpy(op, op.numpy)
+
+    def _lower_elementwise(self, op: Elementwise) -> Runner:
+        function = op.numpy
+
+        def general(*arrays: HostArray, **attributes: Any) -> HostArray:
+            shape, dtype = op.infer(*arrays, **attributes)
+            size = math.prod(shape)
+            if size < _SMALL and function is not None:
+                return _conform(_call_numpy(op, function, arrays, attributes), dtype)
+            if op is basic.full and size * dtype.itemsize >= _LAZY_ZEROS and not any(arrays[0].tobytes()):
+                return pool.allocate(shape, dtype, zeroed=True)  # pages that are never written cost nothing
+            result = pool.allocate(shape, dtype)
+            self._compute(op, result, arrays, attributes, fresh=True)
+            return result
+
+        # For tiny tensors the cost of an op is this Python code, so the common cases skip the shape rule.
+        def unary(x: HostArray) -> HostArray:
+            if x.size < _SMALL and _FULL_WIDTH[x.dtype]:
+                result = quiet().run(function, x)  # type: ignore[arg-type]
+                return result if result.ndim == 1 else np.asarray(result, order="C")  # type: ignore[no-any-return]
+            return general(x)
+
+        def binary(a: HostArray, b: HostArray) -> HostArray:
+            if (0 < a.size * b.size < _SMALL or (a.size < _SMALL and a.shape == b.shape)) and _FULL_WIDTH[b.dtype]:
+                try:
+                    result = quiet().run(function, a, b)  # type: ignore[arg-type]
+                except ValueError:
+                    pass  # the general path words the error as every device does
+                else:
+                    return result if result.ndim == 1 else np.asarray(result, order="C")  # type: ignore[no-any-return]
+            return general(a, b)
+
+        takes_attributes = len(inspect.signature(op.form).parameters) > len(op.inputs)
+        if function is None or takes_attributes or len(op.inputs) > 2:
+            return general
+        return unary if len(op.inputs) == 1 else binary
+
+    def _compute(
+        self, op: Elementwise, target: HostArray, arrays: Sequence[HostArray], attributes: Attributes, *, fresh: bool
+    ) -> None:
+        function = op.numpy
+        direct = isinstance(function, np.ufunc) and _FULL_WIDTH[arrays[-1].dtype]
+        if function is None or target.size >= (_WORTH_A_KERNEL if direct else _SMALL):
+            program = kernel.elementwise(op, arrays, attributes)
+            if function is None or launch.is_fast(program):
+                launch.run(program, arrays if fresh else [self._apart(x, target) for x in arrays], [target], fresh)
+                return
+        assert function is not None
+        if direct:
+            quiet().run(function, *arrays, out=target)
+        else:
+            quiet().run(np.copyto, target, _call_numpy(op, function, arrays, attributes), "unsafe")
+
+    def _apart(self, array: HostArray, target: HostArray) -> HostArray:
+        return (
+            self.copy(array) if np.may_share_memory(array, target) and not self.same_elements(array, target) else array
+        )
+
+    def map_into(self, op: Elementwise, target: HostArray, arrays: Sequence[HostArray], attributes: Attributes) -> None:
+        self._compute(op, target, arrays, attributes, fresh=False)
+
+    def _assign(self, target: HostArray, value: HostArray) -> None:
+        if target.size >= _WORTH_A_KERNEL:
+            if not self.same_elements(target, value):
+                self._compute(basic.copy, target, [value], {}, fresh=False)
+        else:
+            # NumPy misses overlaps between vectors whose strides differ.
+            target[...] = value.copy() if value.ndim and np.may_share_memory(target, value) else value
+
+    def _concat(self, *pieces: HostArray, axis: int) -> HostArray:
+        return np.concatenate(pieces, axis, out=pool.allocate(*indexing.concat.infer(*pieces, axis=axis)))
+
+    def copy(self, array: HostArray) -> HostArray:
+        return self.runners[basic.copy](array)  # type: ignore[no-any-return]
+
+    def address(self, array: HostArray) -> int:
+        return address(array)
+
+    def from_host(self, host: HostArray) -> HostArray:
+        return host
+
+    def adopt(self, host: HostArray) -> HostArray:
+        return _conform(host, host.dtype)
+
+    def to_host(self, array: HostArray) -> HostArray:
+        return array
+
+    def receive(self, array: Any, source: Backend) -> HostArray:
+        return self.copy(array) if source is self else self.adopt(source.to_host(array))
+
+    def borrow(self, address: int, shape: Shape, strides: layout.Strides, dtype: DType, owner: object) -> HostArray:
+        return np.asarray(Borrowed(address, shape, strides, dtype.itemsize, owner)).view(dtype)
+
+    def lend(self, array: HostArray, stream: int | None) -> None:
+        if stream is not None:
+            raise ValueError(f"__dlpack__: the CPU has no streams, so stream must be None, not {stream!r}")
+
+    def dlpack_device(self) -> tuple[int, int]:
+        return 1, 0
+
+    def synchronize(self) -> None:
+        pass
+
+    def memory_stats(self) -> dict[str, int]:
+        return pool.stats()
+
+    def empty_cache(self) -> None:
+        pool.shrink(0)
+
+
+class Borrowed:
+    """Memory for NumPy to view, which keeps its owner alive."""
+
+    def __init__(self, address: int, shape: Shape, strides: layout.Strides, itemsize: int, owner: object) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": shape,
+            "strides": strides,
+            "typestr": f"|V{itemsize}",
+        }
+
+
+def _call_numpy(
+    op: Elementwise, function: Callable[..., Any], arrays: Sequence[HostArray], attributes: Attributes
+) -> Any:
+    if not op.exact:
+        arrays = [x if _FULL_WIDTH[x.dtype] else x.astype(dtypes.float32) for x in arrays]
+    return quiet().run(function, *arrays, **attributes)
+
+
+def _conform(result: Any, dtype: DType) -> HostArray:
+    """NumPy's result as ours must be: an array of the right dtype, C-contiguous, and aligned if it is large."""
+    array: HostArray = np.asarray(result)
+    large = array.size * dtype.itemsize >= LARGE
+    if array.dtype == dtype and array.flags.c_contiguous and not (large and address(array) % ALIGNMENT):
+        return array
+    conformed = pool.allocate(array.shape, dtype)
+    quiet().run(np.copyto, conformed, array, "unsafe")
+    return conformed
+
+
+@functools.cache
+def _takes_out(function: Callable[..., Any]) -> bool:
+    return "out" in inspect.signature(function).parameters
+
+
+def _through_numpy(op: Op, function: Callable[..., Any]) -> Runner:
+    """Runs the op's NumPy definition, which may offer to fill an `out` and may return a wider dtype."""
+
+    def run(*arrays: HostArray, **attributes: Any) -> Any:
+        spec = op.infer(*arrays, **attributes)
+        if not isinstance(spec, Spec):
+            results = quiet().run(function, *arrays, **attributes)
+            return tuple(_conform(result, each.dtype) for result, each in zip(results, spec))
+        if _takes_out(function):
+            attributes["out"] = pool.allocate(*spec)
+        return _conform(quiet().run(function, *arrays, **attributes), spec.dtype)
+
+    return run

@@ -1,0 +1,111 @@
+"""A bounded pool of 64-byte-aligned buffers for large results.
+
+Fresh memory costs a page fault per page, which takes longer than most kernels do.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ..._core.backend import HostArray, out_of_memory
+from ..._core.dtypes import DType
+from ..._core.shapes import Shape
+
+LARGE = 64 << 10
+ALIGNMENT = 64
+_DATA_FIELD = object.__basicsize__  # the first field of an array, in NumPy's stable ABI
+_read_pointer = ctypes.c_size_t.from_address
+
+
+def address(array: HostArray) -> int:
+    """`array.ctypes.data`, at a fraction of the cost."""
+    return _read_pointer(id(array) + _DATA_FIELD).value
+
+
+def _physical_memory() -> int | None:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError, OSError):
+        return None
+
+
+class Pool:
+    """It takes no lock: buffers come back from the garbage collector, at any moment and on any thread.
+
+    Each step that claims a buffer is one operation on a list or a dict.
+    """
+
+    def __init__(self) -> None:
+        self._total = _physical_memory()
+        self.limit = min(2 << 30, (self._total or 8 << 30) // 8)
+        self._idle: dict[int, list[Any]] = {}  # by size, with the size that was last returned at the end
+        self._leases: dict[int, tuple[weakref.ref[HostArray], Any]] = {}
+        self._in_use = self._peak = self._cached = 0
+
+    def allocate(self, shape: Shape, dtype: DType, *, zeroed: bool = False) -> HostArray:
+        needed = math.prod(shape) * dtype.itemsize
+        if needed < LARGE:
+            return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
+        grain = 1 << (needed.bit_length() - 4)  # eight sizes to a doubling
+        size = -(-needed // grain) * grain
+        buffer = None if zeroed else self._take(size)
+        if buffer is None:
+            buffer = self._fresh(size, zeroed)
+        if buffer is None:
+            raise out_of_memory("cpu", shape, dtype, needed, self.stats())
+        # The buffer is no array, so this array is the base of every view and export, and dies last.
+        array: HostArray = np.ndarray(shape, dtype, buffer)
+        lease = weakref.ref(array, self._give_back)
+        self._leases[id(lease)] = lease, buffer
+        self._in_use += size
+        self._peak = max(self._peak, self._in_use)
+        return array
+
+    def _take(self, size: int) -> Any:
+        try:
+            buffer = self._idle[size].pop()
+        except LookupError:
+            return None
+        self._cached -= size
+        return buffer
+
+    def _fresh(self, size: int, zeroed: bool) -> Any:
+        for _ in range(2):
+            try:
+                raw = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, np.uint8)
+            except (MemoryError, ValueError):
+                self.shrink(0)
+            else:
+                return (ctypes.c_char * size).from_buffer(raw, -address(raw) % ALIGNMENT)  # type: ignore[arg-type]
+        return None
+
+    def _give_back(self, lease: weakref.ref[HostArray]) -> None:
+        buffer = self._leases.pop(id(lease))[1]
+        size = len(buffer)
+        self._in_use -= size
+        if size <= self.limit:
+            stack = self._idle.pop(size, [])
+            stack.append(buffer)
+            if (other := self._idle.setdefault(size, stack)) is not stack:
+                other.extend(stack)
+            self._cached += size
+            if self._cached > self.limit:
+                self.shrink(self.limit)
+
+    def shrink(self, limit: int) -> None:
+        for size in list(self._idle):
+            while self._cached > limit and self._take(size) is not None:
+                pass
+
+    def stats(self) -> dict[str, int]:
+        stats = {"in_use": self._in_use, "peak": self._peak, "cached": self._cached}
+        return stats | ({"total": self._total} if self._total else {})
+
+
+pool = Pool()

@@ -1,0 +1,150 @@
+"""Renders a kernel as LLVM IR: `void kernel(i64 *loops, ptr *operands, i64 begin, i64 end)`.
+
+It computes the elements from `begin` to `end`, counted in C order. `loops` holds the number of loops,
+then for each, innermost first, its length and every operand's stride in bytes.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+from ..._core import dtypes
+from ..._core.dtypes import DType
+from ..kernel import Kernel
+from .instructions import Function, Lanes, register_type
+
+
+class Access(enum.Enum):
+    """How an operand's elements lie along the innermost loop."""
+
+    DENSE = enum.auto()
+    REPEATED = enum.auto()
+    STRIDED = enum.auto()
+    STREAMED = enum.auto()  # dense, aligned, and stored past the cache, which saves reading the old contents
+
+
+class _Operand(NamedTuple):
+    dtype: DType
+    access: Access
+    row: str  # the address of the current row
+    stride: str
+
+    @property
+    def element(self) -> str:
+        return "i8" if self.dtype == dtypes.bool_ else register_type(self.dtype)
+
+
+def render(kernel: Kernel, accesses: tuple[Access, ...], width: int) -> str:
+    function = Function()
+    let = function.let
+    types = [*kernel.inputs, *(result.dtype for result in kernel.results)]
+    per_loop = 1 + len(types)
+
+    def word(table: str, index: object, kind: str = "i64") -> str:
+        return let(f"load {kind}, ptr {let(f'getelementptr {kind}, ptr {table}, i64 {index}')}")
+
+    rank, length = word("%loops", 0), word("%loops", 1)
+    inner = [word("%loops", 2 + index) for index in range(len(types))]
+    bases = [word("%operands", index, "ptr") for index in range(len(types))]
+    first_row = let(f"udiv i64 %begin, {length}")
+    with function.loop("%end", let(f"mul i64 {first_row}, {length}"), first_row) as rows:
+        start, row = rows
+        # Each outer loop but the last takes its digit of the row's number. The last takes what is left.
+        with function.loop(let(f"sub i64 {rank}, 1"), "1", row, *["0"] * len(types)) as digits:
+            axis, rest, *offsets = digits
+            table = let(f"getelementptr i64, ptr %loops, i64 {let(f'mul i64 {axis}, {per_loop}')}")
+            size = word(table, 1)
+            digit = let(f"urem i64 {rest}, {size}")
+            steps = [let(f"mul i64 {digit}, {word(table, 2 + index)}") for index in range(len(types))]
+            digits[:2] = let(f"add i64 {axis}, 1"), let(f"udiv i64 {rest}, {size}")
+            digits[2:] = [let(f"add i64 {offset}, {step}") for offset, step in zip(offsets, steps)]
+        _, rest, *offsets = digits
+        last = let(f"mul i64 {let(f'sub i64 {rank}, 1')}, {per_loop}")
+        table = let(f"getelementptr i64, ptr %loops, i64 {last}")
+        operands = []
+        for index, (dtype, access) in enumerate(zip(types, accesses)):
+            offset = let(f"add i64 {offsets[index]}, {let(f'mul i64 {rest}, {word(table, 2 + index)}')}")
+            operands.append(
+                _Operand(dtype, access, let(f"getelementptr i8, ptr {bases[index]}, i64 {offset}"), inner[index])
+            )
+
+        column = function.call("i64", "llvm.smax.i64", ("i64", let(f"sub i64 %begin, {start}")), ("i64", "0"))
+        stop = function.call("i64", "llvm.smin.i64", ("i64", let(f"sub i64 %end, {start}")), ("i64", length))
+        for count in dict.fromkeys((width, 1)):
+            column = _sweep(Lanes(function, count), kernel, operands, start, column, stop)
+        rows[:] = let(f"add i64 {start}, {length}"), let(f"add i64 {row}, 1")
+    if Access.STREAMED in accesses:
+        function.do("fence seq_cst")  # streamed stores are not ordered by anything weaker
+    return "\n".join(
+        [
+            "define void @kernel(ptr noalias %loops, ptr noalias %operands, i64 %begin, i64 %end) nounwind {",
+            *function.lines,
+            "  ret void\n}\n!0 = !{i32 1}",
+            *sorted(function.declarations),
+        ]
+    )
+
+
+def _sweep(lanes: Lanes, kernel: Kernel, operands: list[_Operand], start: str, first: str, stop: str) -> str:
+    """Goes along a row for as long as whole vectors fit, and returns the column that it reached."""
+    let = lanes.function.let
+    inputs = [value for value in kernel.values if value.instruction == "input"]
+    for value in inputs:
+        if (operand := operands[value.detail[0]]).access is Access.REPEATED:
+            lanes.bind(value, _load(lanes, operand, "0"))
+    with lanes.function.loop(let(f"sub i64 {stop}, {lanes.width - 1}"), first) as columns:
+        (column,) = columns
+        for value in inputs:
+            if (operand := operands[value.detail[0]]).access is not Access.REPEATED:
+                lanes.bind(value, _load(lanes, operand, column))
+        for value in (value for value in kernel.values if value.instruction == "position"):
+            here = lanes.splat("i64", let(f"add i64 {start}, {column}"))
+            lanes.bind(value, let(f"add {lanes.type(value.dtype)} {here}, {lanes.constant('i64', range(lanes.width))}"))
+        results = [lanes.evaluate(result) for result in kernel.results]
+        for operand, result in zip(operands[len(kernel.inputs) :], results):
+            _store(lanes, operand, column, result)
+        columns[0] = let(f"add i64 {column}, {lanes.width}")
+    return columns[0]
+
+
+def _addresses(lanes: Lanes, operand: _Operand, column: str) -> list[str]:
+    """One address for a whole vector, or one for each lane."""
+    let = lanes.function.let
+    if operand.access is not Access.STRIDED:
+        return [let(f"getelementptr {operand.element}, ptr {operand.row}, i64 {column}")]
+    found = [let(f"getelementptr i8, ptr {operand.row}, i64 {let(f'mul i64 {column}, {operand.stride}')}")]
+    while len(found) < lanes.width:
+        found.append(let(f"getelementptr i8, ptr {found[-1]}, i64 {operand.stride}"))
+    return found
+
+
+def _load(lanes: Lanes, operand: _Operand, column: str) -> str:
+    let, element = lanes.function.let, operand.element
+    vector, addresses = f"<{lanes.width} x {element}>", _addresses(lanes, operand, column)
+    if operand.access is Access.DENSE:
+        result = let(f"load {vector}, ptr {addresses[0]}, align 1")
+    elif operand.access is Access.REPEATED:
+        result = lanes.splat(element, let(f"load {element}, ptr {addresses[0]}, align 1"))
+    else:
+        result = "poison"
+        for lane, address in enumerate(addresses):
+            one = let(f"load {element}, ptr {address}, align 1")
+            result = let(f"insertelement {vector} {result}, {element} {one}, i32 {lane}")
+    return let(f"icmp ne {vector} {result}, zeroinitializer") if operand.dtype == dtypes.bool_ else result
+
+
+def _store(lanes: Lanes, operand: _Operand, column: str, value: str) -> None:
+    function, element = lanes.function, operand.element
+    vector, addresses = f"<{lanes.width} x {element}>", _addresses(lanes, operand, column)
+    if operand.dtype == dtypes.bool_:
+        value = function.let(f"zext {lanes.type(operand.dtype)} {value} to {vector}")
+    if operand.access is Access.STRIDED:
+        for lane, address in enumerate(addresses):
+            one = function.let(f"extractelement {vector} {value}, i32 {lane}")
+            function.do(f"store {element} {one}, ptr {address}, align 1")
+    elif operand.access is Access.STREAMED and lanes.width > 1:
+        alignment = min(64, lanes.width * operand.dtype.itemsize)
+        function.do(f"store {vector} {value}, ptr {addresses[0]}, align {alignment}, !nontemporal !0")
+    else:
+        function.do(f"store {vector} {value}, ptr {addresses[0]}, align 1")

@@ -1,0 +1,193 @@
+"""The thread pool. Its hot path is machine code, because waking a Python thread takes longer than a small kernel.
+
+A job is a kernel and a range that is cut into chunks. The caller takes chunks from the front and the
+workers from the back, so nobody waits for a worker that is asleep, and with two threads each tends
+to get the half that it had last time. A worker spins for a moment after a job, then sleeps in Python.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+
+from . import compiler
+
+_CHUNKS_PER_THREAD = 8
+_SPINS = 4000  # of the processor's pause instruction: 0.1 to 0.2 ms
+
+# The shared state, in 8-byte words. Word 0 is all that an idle worker reads: the next chunk (bits 0 to 23), the
+# end of the unclaimed chunks (24 to 47) and how many workers may help (48 on). Whoever claims a chunk from it
+# may then read the job, which cannot change until that chunk is done.
+#   8: chunks done   16: owned by a caller   24 to 28: kernel, loops, operands, element count, chunk size
+_SOURCE = """
+define internal void @run_chunk(ptr %state, i64 %chunk) nounwind {
+  %at_job = getelementptr i64, ptr %state, i64 24
+  %job = load {ptr, ptr, ptr, i64, i64}, ptr %at_job
+  %kernel = extractvalue {ptr, ptr, ptr, i64, i64} %job, 0
+  %loops = extractvalue {ptr, ptr, ptr, i64, i64} %job, 1
+  %operands = extractvalue {ptr, ptr, ptr, i64, i64} %job, 2
+  %count = extractvalue {ptr, ptr, ptr, i64, i64} %job, 3
+  %size = extractvalue {ptr, ptr, ptr, i64, i64} %job, 4
+  %begin = mul i64 %chunk, %size
+  %next = add i64 %begin, %size
+  %end = call i64 @llvm.smin.i64(i64 %next, i64 %count)
+  call void %kernel(ptr %loops, ptr %operands, i64 %begin, i64 %end)
+  %at_done = getelementptr i64, ptr %state, i64 8
+  %before = atomicrmw add ptr %at_done, i64 1 acq_rel
+  ret void
+}
+
+; Runs one chunk if this thread may and there is one. The caller is worker -1.
+define internal i1 @step(ptr %state, i64 %worker) nounwind {
+entry:
+  br label %look
+look:
+  %word = load atomic i64, ptr %state acquire, align 8
+  %front = and i64 %word, 16777215
+  %upper = lshr i64 %word, 24
+  %back = and i64 %upper, 16777215
+  %helpers = lshr i64 %word, 48
+  %any = icmp ult i64 %front, %back
+  %invited = icmp slt i64 %worker, %helpers
+  %go = and i1 %any, %invited
+  br i1 %go, label %claim, label %idle
+claim:
+  %is_caller = icmp slt i64 %worker, 0
+  %change = select i1 %is_caller, i64 1, i64 -16777216
+  %claimed = add i64 %word, %change
+  %outcome = cmpxchg ptr %state, i64 %word, i64 %claimed acq_rel acquire
+  %won = extractvalue {i64, i1} %outcome, 1
+  br i1 %won, label %run, label %look
+run:
+  %last = sub i64 %back, 1
+  %chunk = select i1 %is_caller, i64 %front, i64 %last
+  call void @run_chunk(ptr %state, i64 %chunk)
+  ret i1 true
+idle:
+  ret i1 false
+}
+
+define void @serve(ptr %state, i64 %worker, i64 %spins) nounwind {
+entry:
+  br label %again
+again:
+  %left = phi i64 [%spins, %entry], [%spins, %again], [%fewer, %wait]
+  %worked = call i1 @step(ptr %state, i64 %worker)
+  br i1 %worked, label %again, label %wait
+wait:
+  PAUSE
+  %fewer = sub i64 %left, 1
+  %more = icmp sgt i64 %fewer, 0
+  br i1 %more, label %again, label %sleep
+sleep:
+  ret void
+}
+
+define void @launch(ptr %state, ptr %kernel, ptr %loops, ptr %operands, i64 %count, i64 %size, i64 %helpers) nounwind {
+entry:
+  %at_owned = getelementptr i64, ptr %state, i64 16
+  %solo = icmp eq i64 %helpers, 0
+  br i1 %solo, label %alone, label %acquire
+acquire:
+  %was_owned = atomicrmw xchg ptr %at_owned, i64 1 acquire
+  %busy = icmp ne i64 %was_owned, 0
+  br i1 %busy, label %alone, label %publish
+alone:
+  call void %kernel(ptr %loops, ptr %operands, i64 0, i64 %count)
+  ret void
+publish:
+  %job0 = insertvalue {ptr, ptr, ptr, i64, i64} poison, ptr %kernel, 0
+  %job1 = insertvalue {ptr, ptr, ptr, i64, i64} %job0, ptr %loops, 1
+  %job2 = insertvalue {ptr, ptr, ptr, i64, i64} %job1, ptr %operands, 2
+  %job3 = insertvalue {ptr, ptr, ptr, i64, i64} %job2, i64 %count, 3
+  %job = insertvalue {ptr, ptr, ptr, i64, i64} %job3, i64 %size, 4
+  %at_job = getelementptr i64, ptr %state, i64 24
+  store {ptr, ptr, ptr, i64, i64} %job, ptr %at_job
+  %at_done = getelementptr i64, ptr %state, i64 8
+  store atomic i64 0, ptr %at_done monotonic, align 8
+  %less = sub i64 %count, 1
+  %whole = udiv i64 %less, %size
+  %chunks = add i64 %whole, 1
+  %back = shl i64 %chunks, 24
+  %invited = shl i64 %helpers, 48
+  %word = or i64 %back, %invited
+  store atomic i64 %word, ptr %state release, align 8
+  br label %work
+work:
+  %worked = call i1 @step(ptr %state, i64 -1)
+  br i1 %worked, label %work, label %wait
+wait:
+  PAUSE
+  %done = load atomic i64, ptr %at_done acquire, align 8
+  %finished = icmp eq i64 %done, %chunks
+  br i1 %finished, label %release, label %wait
+release:
+  store atomic i64 0, ptr %at_owned release, align 8
+  ret void
+}
+
+declare i64 @llvm.smin.i64(i64, i64)
+"""
+
+
+@functools.cache
+def _native() -> list[int]:
+    if compiler.is_x86():
+        pause, declaration = "call void @llvm.x86.sse2.pause()", "declare void @llvm.x86.sse2.pause()"
+    else:
+        pause, declaration = "call void @llvm.aarch64.isb(i32 15)", "declare void @llvm.aarch64.isb(i32)"
+    return compiler.compile_functions(_SOURCE.replace("PAUSE", pause) + declaration, "serve", "launch")
+
+
+class Pool:
+    def __init__(self) -> None:
+        pointer, word = ctypes.c_void_p, ctypes.c_int64
+        serve, launch = _native()
+        self._serve = ctypes.CFUNCTYPE(None, pointer, word, word)(serve)
+        self._launch = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, pointer, word, word, word)(launch)
+        self._memory = (ctypes.c_int64 * 40)()
+        self._state = -(-ctypes.addressof(self._memory) // 64) * 64
+        self._asleep: dict[int, threading.Lock] = {}
+        self._workers = self._wanted = 0
+        self._hiring = threading.Lock()
+
+    def run(self, kernel: int, loops: bytes, operands: bytes, count: int, threads: int) -> None:
+        helpers = threads - 1
+        if helpers > self._workers:
+            self._hire(helpers)
+        self._wanted = helpers
+        if self._asleep:
+            for worker in range(helpers):
+                if (alarm := self._asleep.pop(worker, None)) is not None:
+                    alarm.release()
+        # Whole cache lines and whole vectors in every chunk.
+        size = (count // (threads * _CHUNKS_PER_THREAD) | 255) + 1
+        self._launch(self._state, kernel, loops, operands, count, size, helpers)
+        self._wanted = 0
+
+    def _hire(self, wanted: int) -> None:
+        with self._hiring:
+            while self._workers < wanted:
+                name = f"gputensor-{self._workers}"
+                try:
+                    threading.Thread(target=self._work, args=(self._workers,), name=name, daemon=True).start()
+                except RuntimeError:  # no more threads, or the interpreter is exiting: the caller does the work
+                    return
+                self._workers += 1
+
+    def _work(self, worker: int) -> None:
+        alarm = threading.Lock()
+        alarm.acquire()
+        while True:
+            self._serve(self._state, worker, _SPINS)
+            self._asleep[worker] = alarm
+            # A job may have started while this thread waited for the GIL, too early to wake it.
+            if worker >= self._wanted or self._asleep.pop(worker, None) is None:
+                alarm.acquire()
+
+
+pool = functools.cache(Pool)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=pool.cache_clear)

@@ -1,0 +1,94 @@
+"""NVIDIA GPUs, through CuPy and the kernels in `kernels/`. This module alone works without CuPy."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+from typing import Any
+
+from ..._core.backend import Backend
+from ..._core.device import Device
+from ..._core.errors import DeviceError
+
+
+def _driver() -> Any:
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+
+
+def driver_is_present() -> bool:
+    return _driver() is not None or os.path.exists("/proc/driver/nvidia/version")
+
+
+def _cure() -> str:
+    version = ctypes.c_int()
+    if (driver := _driver()) is not None:
+        driver.cuDriverGetVersion(ctypes.byref(version))
+    extra = "cuda13" if version.value >= 13000 else "cuda12"
+    return f"install gputensor with its [{extra}] extra, and keep only one CuPy package installed"
+
+
+@functools.cache
+def _survey() -> tuple[int, str]:
+    """The number of GPUs, and if that is 0, why."""
+    try:
+        import cupy
+    except ImportError as error:
+        if error.name == "cupy":
+            return 0, f"CuPy is not installed; {_cure()}"
+        return 0, f"CuPy does not load ({' '.join(str(error).split())[:300]}); {_cure()}"
+    if int(cupy.__version__.partition(".")[0]) < 14:
+        return 0, f"CuPy {cupy.__version__} is older than version 14; {_cure()}"
+    try:
+        if count := cupy.cuda.runtime.getDeviceCount():
+            return count, ""
+        problem = "no device is visible"
+    except Exception as error:  # what a missing or old driver raises differs between versions of CuPy
+        problem = str(error).strip()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    hint = f"CUDA_VISIBLE_DEVICES is {visible!r}" if visible is not None else "check that nvidia-smi lists one"
+    return 0, f"CUDA finds no GPU ({problem}); {hint}, and the driver must be new enough for CuPy's CUDA version"
+
+
+def device_count() -> int:
+    return _survey()[0]
+
+
+def _require(name: str) -> int:
+    count, reason = _survey()
+    if not count:
+        raise DeviceError(f"{name} cannot be used: {reason}")
+    return count
+
+
+def open_backend(index: int) -> Backend:
+    count = _require(f"cuda:{index}")
+    if index >= count:
+        raise DeviceError(f"cuda:{index} does not exist: this machine has {count} GPU{'s' * (count > 1)}")
+    from .backend import CudaBackend
+
+    try:
+        return CudaBackend(index)
+    except Exception as error:  # a missing NVRTC, a GPU that is too new for it, or one that is taken
+        reason = " ".join(str(error).split())[:300]
+        raise DeviceError(f"cuda:{index} cannot run a kernel ({type(error).__name__}: {reason}); {_cure()}") from error
+
+
+def adopt_stream(stream: Any, device: Device | None) -> tuple[str, Any]:
+    """The name of the stream's device, and the stream as CuPy's."""
+    _require("a CUDA stream")
+    from . import streams
+
+    return streams.adopt(stream, device)
+
+
+def locate(address: int) -> tuple[int, bool] | None:
+    """The GPU that can reach this address and whether the memory is managed, or None if it is not CUDA's."""
+    _require("CUDA memory")
+    from . import memory
+
+    return memory.locate(address)

@@ -1,0 +1,92 @@
+"""Ops that CuPy's libraries run. `@runs(op)` registers a function of a `Work`, the arrays and the attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import cupy
+import numpy as np
+
+from ..._core import dtypes, layout
+from ..._core.dtypes import DType
+from ..._core.op import Op
+from ..._ops import indexing, ordering, products
+from . import maps
+from .launch import Work
+from .memory import CudaArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+RUNNERS: dict[Op, Callable[..., Any]] = {}
+
+
+def runs(op: Op) -> Callable[[Function], Function]:
+    return lambda function: RUNNERS.setdefault(op, function)  # type: ignore[return-value]
+
+
+def to_cupy(work: Work, array: CudaArray, dtype: DType | None = None) -> Any:
+    """The array for CuPy to read, in C or Fortran order. Our kernels do any copying, since they take any strides."""
+    fortran = layout.is_contiguous(array.shape[::-1], array.strides[::-1], array.dtype.itemsize)
+    if not fortran or (dtype is not None and dtype != array.dtype):
+        array = maps.contiguous(work, array, dtype)
+    array.block.use(work.lane)
+    if not array.size:
+        return cupy.empty(array.shape, array.dtype)
+    return cupy.ndarray(array.shape, array.dtype, array.pointer(), order="C" if array.is_contiguous else "F")
+
+
+def from_cupy(work: Work, result: Any, dtype: DType) -> CudaArray:
+    """What CuPy has computed, as a C-contiguous array of this dtype."""
+    if isinstance(result.data.mem, cupy.cuda.UnownedMemory):  # CuPy has handed back a view of an operand
+        result = result.copy()
+    array = work.heap.adopt(work.lane, result.data, result.shape, dtypes.as_dtype(result.dtype))
+    return maps.contiguous(work, array.viewed(result.shape, result.strides), dtype)
+
+
+@runs(products.matmul)
+def _matmul(work: Work, a: CudaArray, b: CudaArray) -> CudaArray:
+    shape, dtype = products.matmul.infer(a, b)
+    if not a.size or not b.size:
+        return maps.fill(work, work.allocate(shape, dtype), np.zeros((), dtype))
+    # CuPy accumulates half precision in float32 only for a plain matrix product, and has no bfloat16 before Ampere.
+    plain = (
+        len(shape) == 2
+        and shape != (1, 1)
+        and (dtype == dtypes.float16 or int(cupy.cuda.Device().compute_capability) >= 80)
+    )
+    wide = dtypes.int64 if dtype == dtypes.bool_ else dtype if plain else dtypes.widened(dtype)
+    if len(shape) > 2 and b.ndim == 2:  # a stack of matrices times one is a single larger product
+        rows = (a.size // a.shape[-1], a.shape[-1])
+        a = maps.contiguous(work, a).viewed(rows, layout.contiguous_strides(rows, dtype.itemsize))
+        return _matmul(work, a, b).viewed(shape, layout.contiguous_strides(shape, dtype.itemsize))
+    return from_cupy(work, cupy.matmul(to_cupy(work, a, wide), to_cupy(work, b, wide)), dtype)
+
+
+@runs(indexing.nonzero)
+def _nonzero(work: Work, mask: CudaArray) -> CudaArray:
+    places = from_cupy(work, cupy.flatnonzero(to_cupy(work, mask)), dtypes.int64)
+    work.wait()
+    return places
+
+
+def _sortable(work: Work, x: CudaArray) -> Any:
+    return to_cupy(work, maps.contiguous(work, x, dtypes.uint8 if x.dtype == dtypes.bool_ else dtypes.widened(x.dtype)))
+
+
+@runs(ordering.sort)
+def _sort(work: Work, x: CudaArray) -> CudaArray:
+    return from_cupy(work, cupy.sort(_sortable(work, x)), x.dtype) if x.size else work.allocate(x.shape, x.dtype)
+
+
+@runs(ordering.argsort)
+def _argsort(work: Work, x: CudaArray) -> CudaArray:
+    if not x.size:
+        return work.allocate(x.shape, dtypes.int64)
+    return from_cupy(work, cupy.argsort(_sortable(work, x)), dtypes.int64)
+
+
+@runs(ordering.searchsorted)
+def _searchsorted(work: Work, ordered: CudaArray, values: CudaArray, side: str) -> CudaArray:
+    if not ordered.size or not values.size:
+        return maps.fill(work, work.allocate(values.shape, dtypes.int64), np.zeros((), np.int64))
+    return from_cupy(work, cupy.searchsorted(_sortable(work, ordered), _sortable(work, values), side), dtypes.int64)

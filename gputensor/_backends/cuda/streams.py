@@ -1,0 +1,103 @@
+"""Which stream an op runs on, and the order between streams."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import cupy
+
+from ..._core.context import default_device, settings
+from ..._core.device import Device
+
+runtime = cupy.cuda.runtime
+LEGACY, PER_THREAD = 1, 2  # CUDA's own handles for its default streams
+
+
+class Lane:
+    """A stream of one GPU. CuPy's objects for the default streams stand for another on each GPU, or in each thread."""
+
+    __slots__ = ("device", "handle", "key", "stream")
+
+    def __init__(self, device: int, stream: Any) -> None:
+        self.device, self.stream, self.handle = device, stream, stream.ptr or LEGACY
+        self.key = (device, self.handle, threading.get_ident() if self.handle == PER_THREAD else 0)
+
+    def record(self) -> Any:
+        """An event that follows all the work that this stream has been given."""
+        with cupy.cuda.Device(self.device):
+            event = cupy.cuda.Event(disable_timing=True)
+            # Another thread's default stream has no handle here, but the legacy stream waits for it.
+            event.record(cupy.cuda.Stream.null if self.handle == PER_THREAD else self.stream)
+        return event
+
+    def wait_for(self, other: Lane) -> None:
+        if other.key != self.key:
+            event = other.record()
+            with cupy.cuda.Device(self.device):
+                self.stream.wait_event(event)
+
+
+class _Handle:
+    """A raw stream handle in the CUDA stream protocol. It keeps the stream's owner alive."""
+
+    def __init__(self, handle: int, owner: object) -> None:
+        self.handle, self.owner = handle, owner
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def from_handle(handle: int, owner: object = None) -> Any:
+    if handle in (0, LEGACY):
+        return cupy.cuda.Stream.null
+    return cupy.cuda.Stream.ptds if handle == PER_THREAD else cupy.cuda.Stream.from_external(_Handle(handle, owner))
+
+
+def adopt(stream: Any, device: Device | None) -> tuple[str, Any]:
+    if isinstance(stream, cupy.cuda.Stream):
+        adopted, index = stream, stream.device_id
+    else:
+        if isinstance(stream, int) and not isinstance(stream, bool):
+            handle = stream
+        elif hasattr(stream, "cuda_stream"):  # PyTorch's
+            handle = stream.cuda_stream
+        elif hasattr(stream, "__cuda_stream__"):
+            handle = stream.__cuda_stream__()[1]
+        else:
+            raise TypeError(f"Context: {stream!r} is not a CUDA stream, an object with __cuda_stream__, or a handle")
+        if handle < 0:
+            raise ValueError(f"Context: {handle} is not a stream handle")
+        adopted, index = from_handle(handle, stream), getattr(stream, "device_index", -1)
+    if index < 0:  # the stream does not say
+        name = str(device or default_device())
+        return name if name != "cpu" else f"cuda:{runtime.getDevice()}", adopted
+    if device is not None and str(device) != f"cuda:{index}":
+        raise ValueError(f"Context: the stream belongs to cuda:{index}, not to {device}")
+    return f"cuda:{index}", adopted
+
+
+class Selected:
+    """Makes a GPU current, with the Context's stream if it has one for that GPU, and yields the lane."""
+
+    __slots__ = ("_entered", "_index", "_name", "_previous")
+
+    def __init__(self, index: int, name: str) -> None:
+        self._index, self._name = index, name
+
+    def __enter__(self) -> Lane:
+        self._previous = runtime.getDevice()
+        if self._previous != self._index:
+            runtime.setDevice(self._index)
+        stream = self._entered = settings.get().streams.get(self._name)
+        if stream is None:
+            stream = cupy.cuda.get_current_stream(self._index)
+        else:
+            stream.__enter__()
+        return Lane(self._index, stream)
+
+    def __exit__(self, *_: object) -> None:
+        if self._entered is not None:
+            self._entered.__exit__(None, None, None)
+        if self._previous != self._index:
+            runtime.setDevice(self._previous)

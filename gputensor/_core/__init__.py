@@ -1,0 +1,1 @@
+"""Dtypes, devices, tensors, the op record and the one dispatch point."""

@@ -1,0 +1,110 @@
+"""What a device must be able to do. Nothing above this interface knows which device it is using."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from . import layout
+from .dtypes import DType, Table
+from .shapes import Shape
+
+if TYPE_CHECKING:
+    from .op import Attributes, Elementwise, Op
+
+# A backend's own array, with NumPy's `shape`, `strides`, `dtype`, `ndim` and `size`. An operand of an
+# elementwise op or of a write may instead be a 0-d NumPy array, which is passed by value.
+Array: TypeAlias = Any
+HostArray: TypeAlias = np.ndarray[Any, Any]
+Runner: TypeAlias = Callable[..., Any]
+
+
+class Backend(abc.ABC):
+    description: str
+
+    def __init__(self) -> None:
+        self.runners: Table[Op, Runner] = Table(self.lower)
+
+    @abc.abstractmethod
+    def lower(self, op: Op) -> Runner:
+        """The function that runs this op on arrays and attributes. What it computes is C-contiguous."""
+
+    @abc.abstractmethod
+    def map_into(self, op: Elementwise, target: Array, arrays: Sequence[Array], attributes: Attributes) -> None:
+        """Runs an elementwise op into memory that exists. Operands are read before they are overwritten."""
+
+    @abc.abstractmethod
+    def copy(self, array: Array) -> Array:
+        """A C-contiguous copy."""
+
+    @abc.abstractmethod
+    def address(self, array: Array) -> int:
+        """Where the first element lies."""
+
+    @abc.abstractmethod
+    def from_host(self, host: HostArray) -> Array:
+        """These values on the device. Only the CPU shares the memory."""
+
+    def adopt(self, host: HostArray) -> Array:
+        """Like `from_host`, for an array that nobody else holds. The result is laid out as an op's would be."""
+        return self.from_host(host)
+
+    @abc.abstractmethod
+    def to_host(self, array: Array) -> HostArray:
+        """These values on the host, once they are ready. Only the CPU shares the memory."""
+
+    def receive(self, array: Array, source: Backend) -> Array:
+        """A copy of another device's array."""
+        return self.from_host(source.to_host(array))
+
+    @abc.abstractmethod
+    def borrow(self, address: int, shape: Shape, strides: layout.Strides, dtype: DType, owner: object) -> Array:
+        """An array over another library's memory, which stays valid for as long as `owner` lives."""
+
+    @abc.abstractmethod
+    def lend(self, array: Array, stream: int | None) -> None:
+        """Makes the array safe to use on a consumer's stream, numbered as in DLPack."""
+
+    @abc.abstractmethod
+    def dlpack_device(self) -> tuple[int, int]: ...
+
+    @abc.abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abc.abstractmethod
+    def memory_stats(self) -> dict[str, int]: ...
+
+    @abc.abstractmethod
+    def empty_cache(self) -> None: ...
+
+    def extent(self, array: Array) -> tuple[int, int]:
+        """The range of addresses that holds the array."""
+        low, high = layout.reach(array.shape, array.strides, array.dtype.itemsize)
+        start = self.address(array)
+        return start + low, start + high
+
+    def overlap(self, first: Array, second: Array) -> bool:
+        """Whether two arrays may share memory."""
+        (low, high), (other_low, other_high) = self.extent(first), self.extent(second)
+        return max(low, other_low) < min(high, other_high)
+
+    def same_elements(self, first: Array, second: Array) -> bool:
+        return first is second or (
+            self.address(first) == self.address(second)
+            and (first.shape, first.strides, first.dtype) == (second.shape, second.strides, second.dtype)
+        )
+
+
+def out_of_memory(device: str, shape: Shape, dtype: DType, size: int, stats: dict[str, int]) -> MemoryError:
+    state = ", ".join(f"{_bytes(stats[key])} {key.replace('_', ' ')}" for key in ("in_use", "total") if key in stats)
+    return MemoryError(
+        f"out of memory on {device}: a {dtype} tensor of shape {shape} needs {_bytes(size)} ({size} bytes); {state}"
+    )
+
+
+def _bytes(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 5)
+    return f"{count / 1024**power:.1f} {' KMGTP'[power]}iB" if power else f"{count} B"

@@ -1,0 +1,62 @@
+"""Nested tuples, lists, dicts and dataclasses. None is an empty container, and anything else is a leaf."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+
+def _children(tree: Any) -> dict[Any, Any] | None:
+    if isinstance(tree, (tuple, list)):
+        return dict(enumerate(tree))
+    if isinstance(tree, dict):
+        return tree
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    return {} if tree is None else None
+
+
+def _rebuilt(like: Any, children: dict[Any, Any]) -> Any:
+    if isinstance(like, (tuple, list)):
+        return like._make(children.values()) if hasattr(like, "_make") else type(like)(children.values())
+    result = copy.copy(like)  # keeps a subclass's extras, and runs no __post_init__ on a gradient
+    for key, child in children.items():
+        if isinstance(like, dict):
+            result[key] = child
+        else:
+            object.__setattr__(result, key, child)
+    return result
+
+
+def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, path: str = "") -> Any:
+    """A container like `tree`, of the function's results on the leaves that the trees have in each place."""
+    children = _children(tree)
+    if children is None:
+        return function(tree, *others)
+    matching = [_children(other) for other in others]
+    for other, theirs in zip(others, matching):
+        if theirs is None or theirs.keys() != children.keys():
+            raise ValueError(f"the containers differ{path and ' at '}{path}: {_outline(tree)} and {_outline(other)}")
+    results = {
+        key: map_leaves(function, child, *[each[key] for each in matching if each], path=f"{path}[{key!r}]")
+        for key, child in children.items()
+    }
+    return _rebuilt(tree, results)
+
+
+def _outline(tree: Any) -> str:
+    children = _children(tree)
+    return f"a {type(tree).__name__}" + (f" with the keys {list(children)}" if children else "")
+
+
+def leaves(tree: Any) -> list[Any]:
+    children = _children(tree)
+    return [tree] if children is None else [leaf for child in children.values() for leaf in leaves(child)]
+
+
+def refilled(like: Any, values: list[Any]) -> Any:
+    """A container like this one, with these leaves in order."""
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), like)

@@ -1,0 +1,83 @@
+"""The stack of transforms. A call goes to the innermost one that is active, or straight to the device."""
+
+from __future__ import annotations
+
+import abc
+import weakref
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from .op import Attributes, Op, Write
+    from .tensor import Tensor
+
+innermost: ContextVar[Transform | None] = ContextVar("gputensor.transform", default=None)
+
+
+class Transform(abc.ABC):
+    """Sees every op that its thread or task calls, and hands it on to the transform around it.
+
+    Tensors are not wrapped. A transform leaves its own mark on those that it follows, so a write
+    can bring any tensor under it, and nested transforms cannot mistake each other's.
+    """
+
+    def __init__(self) -> None:
+        self.outer: Transform | None = None
+        self.active = False
+        self._marked: list[weakref.ref[Tensor]] = []
+
+    def __enter__(self) -> Self:
+        self.outer, self.active = innermost.get(), True
+        self._token = innermost.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        innermost.reset(self._token)
+        # An asyncio task that was started inside may still hold this transform, which now only passes ops on.
+        self.active = False
+        for reference in self._marked:
+            if (tensor := reference()) is not None and tensor._marks:
+                tensor._marks.pop(self, None)
+        self._marked.clear()
+
+    def mark(self, tensor: Tensor, mark: Any) -> None:
+        if tensor._marks is None:
+            tensor._marks = {}
+        if self not in tensor._marks:
+            self._marked.append(weakref.ref(tensor))
+        tensor._marks[self] = mark
+
+    @abc.abstractmethod
+    def follow(self, tensor: Tensor) -> Any:
+        """The mark that stands for the tensor's present value, or None if this transform has no interest in it."""
+
+    @abc.abstractmethod
+    def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any: ...
+
+    @abc.abstractmethod
+    def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None: ...
+
+    def hand_on(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
+        return op.execute(operands, attributes) if self.outer is None else op.visit(self.outer, operands, attributes)
+
+    def save(self, tensor: Tensor) -> Tensor:
+        """The tensor's present value, safe from later writes, and still followed by the outer transforms."""
+        snapshot = tensor._snapshot()
+        outer = self.outer
+        while outer is not None and snapshot is not tensor:
+            if (mark := outer.follow(tensor)) is not None:
+                outer.mark(snapshot, mark)
+            outer = outer.outer
+        return snapshot
+
+
+def refuse_tracked(tensor: Tensor, action: str) -> None:
+    """Stops a value from leaving for another library while a transform is following it."""
+    transform = innermost.get()
+    while transform is not None:
+        if transform.follow(tensor) is not None:
+            raise TypeError(
+                f"{action}: this tensor is being differentiated, and its gradient would be lost. "
+                "Use gt.stop_gradient(x) or x.numpy() if a constant is what you want"
+            )
+        transform = transform.outer

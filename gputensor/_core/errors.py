@@ -1,0 +1,11 @@
+"""Exceptions, for the cases that have no counterpart in NumPy or the standard."""
+
+
+class DeviceError(RuntimeError):
+    """A device is missing or has failed, or the operands of an op are on different devices."""
+
+    __module__ = "gputensor"
+
+
+class CopyRequiredError(ValueError, BufferError):
+    """`copy=False` cannot be honoured. The standard asks for each of these types in different places."""

@@ -1,0 +1,296 @@
+"""The op record. Execution, gradients, kernels and tests all read it; none keeps its own list of ops.
+
+Ops are primitives. Their operands are tensors on one device that the public function has already
+checked and promoted, and their attributes are plain hashable values, passed by keyword.
+
+A gradient rule is a function whose first parameter is the cotangent of the result. Its other
+parameters say, by name, what the tape must keep for it:
+
+    an input's name   that input's value        out        the result's value
+    an attribute      that attribute            like       the shape and dtype of the rule's own input
+    specs             those of every input      wanted     for each input, whether its cotangent is needed
+
+The tape sums away broadcasting and casts back, so rules do neither. An op with several results has one
+rule for all its inputs, which is given a tuple of cotangents with None for the results that nothing used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from . import dtypes, scalar, shapes
+from .device import Device
+from .dispatch import Transform, innermost
+from .dtypes import Domain, DType
+from .errors import DeviceError
+from .layout import Strides
+from .scalar import Scalar
+from .shapes import Shaped, Spec
+from .tensor import INHERITED, READ_ONLY, SCALAR, Link, Tensor, wrap
+
+Attributes: TypeAlias = Mapping[str, Any]
+Rule: TypeAlias = Callable[..., Any]
+# A rule for each input (None where the slope is zero), one rule that returns every input's cotangent, or the
+# reason why there is no gradient. A last input named "*name" is any number of tensors, which share its rule.
+Gradient: TypeAlias = tuple[Rule | None, ...] | Rule | str
+Result = TypeVar("Result")
+
+NO_ATTRIBUTES: Attributes = {}
+OPS: dict[str, Op] = {}
+_new_tuple = tuple.__new__  # half the cost of calling a NamedTuple
+
+
+class Record(Generic[Result]):
+    """An op that computes new tensors.
+
+    Args:
+        inputs: Their names, separated by spaces.
+        infer: From the inputs' shapes and dtypes and the attributes, those of the result. Raises on a mismatch.
+        numpy: The op on NumPy arrays: its definition, and the CPU's way to run it where there is no kernel.
+        scalars: Whether a 0-d result acts as a NumPy scalar.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        inputs: str,
+        doc: str,
+        *,
+        infer: Callable[..., Any],
+        gradient: Gradient,
+        numpy: Callable[..., Any] | None,
+        scalars: bool = True,
+    ) -> None:
+        if name in OPS:
+            raise ValueError(f"there is already an op named {name!r}")
+        self.name, self.inputs, self.doc = name, tuple(inputs.split()), doc
+        self.infer, self.gradient, self.numpy = infer, gradient, numpy
+        self._flags = SCALAR if scalars else 0
+        OPS[name] = self
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __call__(self, *operands: Tensor, **attributes: Any) -> Result:
+        return self.dispatch(operands, attributes)
+
+    def dispatch(self, operands: tuple[Tensor, ...], attributes: Attributes = NO_ATTRIBUTES) -> Result:
+        """The one point that every op passes through."""
+        transform = innermost.get()
+        if transform is None:
+            return self.execute(operands, attributes)  # type: ignore[no-any-return]
+        return self.visit(transform, operands, attributes)  # type: ignore[no-any-return]
+
+    def visit(self, transform: Transform, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
+        return transform.apply(self, operands, attributes)
+
+    def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
+        """Runs the op on its operands' device."""
+        device = operands[0]._device
+        arrays = []
+        for operand in operands:
+            if operand._device is not device:
+                raise device_mismatch(self.name, device, operand._device)
+            arrays.append(operand._data)
+        run = device._runners[self]
+        data = run(*arrays, **attributes) if attributes else run(*arrays)
+        if type(data) is tuple:
+            return tuple(wrap(each, device, self._flags) for each in data)
+        return wrap(data, device, self._flags)
+
+
+Op: TypeAlias = Record[Any]
+
+
+def device_mismatch(name: str, first: Device, second: Device) -> DeviceError:
+    target = first if str(second) == "cpu" else second
+    return DeviceError(f'{name}: operands are on {first} and {second}; move one with .to_device("{target}")')
+
+
+def _arrays(name: str, device: Device, operands: tuple[Tensor, ...]) -> list[Any]:
+    for operand in operands:
+        if operand._device is not device:
+            raise device_mismatch(name, device, operand._device)
+    return [operand._data for operand in operands]
+
+
+def prepare_write(name: str, target: Tensor) -> None:
+    if target._flags & READ_ONLY:
+        raise ValueError(
+            f"{name}: this tensor is read-only (it is broadcast, or its memory's owner forbids writes); "
+            "write to a copy instead"
+        )
+    if target._storage is not None:
+        target._storage.prepare_write(target)
+
+
+class Elementwise(Record[Tensor]):
+    """An op that computes each element from the same element of its operands, which broadcast.
+
+    The attribute `shape`, if given, is the result's, and so is `dtype`.
+
+    Args:
+        form: The scalar form, which is given half-precision values as float32 unless the op is `exact`.
+        domain: The dtypes that the op takes, and what others are converted to.
+        result: The result's dtype, from that of the last operand.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        inputs: str,
+        doc: str,
+        *,
+        form: Callable[..., Scalar],
+        gradient: Gradient,
+        numpy: Callable[..., Any] | None,
+        domain: Domain = dtypes.ANY,
+        result: Callable[[DType], DType] = lambda dtype: dtype,
+        exact: bool = False,
+        scalars: bool = True,
+    ) -> None:
+        super().__init__(name, inputs, doc, infer=self._infer, gradient=gradient, numpy=numpy, scalars=scalars)
+        self.form, self.domain, self.result, self.exact = form, domain, result, exact
+
+    def _infer(self, *inputs: Shaped, **attributes: Any) -> Spec:
+        shape = shapes.broadcast(self.name, *[each.shape for each in inputs])
+        if "shape" in attributes:
+            shapes.check_broadcast(self.name, shape, attributes["shape"])
+            shape = attributes["shape"]
+        return Spec(shape, attributes["dtype"] if "dtype" in attributes else self.result(inputs[-1].dtype))
+
+    def expression(self, *inputs: Scalar, **attributes: Any) -> Scalar:
+        """The op on one element, rounded to the result's dtype."""
+        dtype = attributes["dtype"] if "dtype" in attributes else self.result(inputs[-1].dtype)
+        if not self.exact:
+            inputs = tuple(scalar.convert(each, dtypes.widened(each.dtype)) for each in inputs)
+        return scalar.convert(self.form(*inputs, **attributes), dtype)
+
+    def execute_into(self, target: Tensor, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
+        """Stores the result in the target with no temporary. Transforms do not see this."""
+        arrays = _arrays(self.name, target._device, operands)
+        for array in arrays:
+            shapes.check_broadcast(self.name, array.shape, target._data.shape)
+        prepare_write(self.name, target)
+        target._device._backend.map_into(self, target._data, arrays, attributes)
+
+
+class Fold(Record[Tensor]):
+    """An op that combines elements along axes, in any grouping. The attribute `dtype` is the result's.
+
+    Args:
+        start: The state, a tuple of scalars, that stands for one element (given in the dtype to accumulate in).
+        combine: The state that stands for two others.
+        finish: The result, from a state.
+        identity: The result for no elements, or None if that is an error.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        doc: str,
+        *,
+        combine: Callable[[tuple[Scalar, ...], tuple[Scalar, ...]], tuple[Scalar, ...]],
+        gradient: Gradient,
+        numpy: Callable[..., Any],
+        start: Callable[[Scalar, DType], tuple[Scalar, ...]] | None = None,
+        finish: Callable[[tuple[Scalar, ...]], Scalar] = lambda state: state[0],
+        identity: int | None = None,
+    ) -> None:
+        super().__init__(name, "x", doc, infer=self._infer, gradient=gradient, numpy=numpy)
+        self.start = start or (lambda x, dtype: (scalar.convert(x, dtypes.widened(dtype)),))
+        self.combine, self.finish, self.identity = combine, finish, identity
+
+    def _infer(self, x: Shaped, **attributes: Any) -> Spec:
+        raise NotImplementedError
+
+
+class Reduction(Fold):
+    """A fold that removes the sorted `axes`."""
+
+    def _infer(self, x: Shaped, **attributes: Any) -> Spec:
+        if self.identity is None and any(x.shape[axis] == 0 for axis in attributes["axes"]):
+            raise ValueError(f"{self.name}: no elements to reduce along axes {attributes['axes']} of shape {x.shape}")
+        return Spec(shapes.without(x.shape, attributes["axes"]), attributes["dtype"])
+
+
+class Scan(Fold):
+    """A fold that keeps its running result along `axis`."""
+
+    def _infer(self, x: Shaped, **attributes: Any) -> Spec:
+        return Spec(x.shape, attributes["dtype"])
+
+
+class View(Record[Tensor]):
+    """An op whose result shares its operand's memory, and remembers where it came from.
+
+    Args:
+        layout: From the operand's array and the attributes, the result's strides and its offset in bytes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        doc: str,
+        *,
+        infer: Callable[..., Spec],
+        layout: Callable[..., tuple[Strides, int]],
+        gradient: Gradient,
+        numpy: Callable[..., Any],
+        read_only: bool = False,
+    ) -> None:
+        super().__init__(name, "x", doc, infer=infer, gradient=gradient, numpy=numpy)
+        self.layout = layout
+        self._flags = READ_ONLY if read_only else 0
+
+    def __call__(self, *operands: Tensor, **attributes: Any) -> Tensor:
+        (x,) = operands
+        if x._flags & SCALAR and not x._data.ndim:
+            x = OPS["copy"](x)  # nothing may change a scalar through a view
+        return self.dispatch((x,), attributes)
+
+    def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Tensor:
+        (base,) = operands
+        data = base._device._runners[self](base._data, **attributes)
+        view = wrap(data, base._device, base._flags & INHERITED | self._flags)
+        view._storage = base._storage or base._share()
+        depth = base._link.depth + 1 if base._link else 1
+        view._link = _new_tuple(Link, (base, self, attributes, depth))
+        if depth >= 64 and depth.bit_count() == 1 and innermost.get() is None:
+            _shorten(view)
+        return view
+
+
+def _shorten(view: Tensor) -> None:
+    """Cuts a cycle out of a chain of views, so that a loop around `x = x.T` does not hoard memory."""
+    backend, link = view._device._backend, view._link
+    while link is not None and link.op.gradient != (None,):
+        ancestor, link = link.base, link.base._link
+        if link is not None and ancestor._flags == view._flags and backend.same_elements(ancestor._data, view._data):
+            view._link = link
+
+
+class Write(Record[None]):
+    """An op that changes its first operand in place, and has no result.
+
+    The first gradient rule turns the cotangent of the new contents into that of the old, in place.
+    """
+
+    def visit(self, transform: Transform, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
+        transform.write(self, operands, attributes)
+
+    def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
+        device = operands[0]._device
+        arrays = _arrays(self.name, device, operands)
+        self.infer(*arrays, **attributes)
+        prepare_write(self.name, operands[0])
+        device._runners[self](*arrays, **attributes)
+
+
+class Transfer(Record[Tensor]):
+    """The op whose result is on another device than its operand: the attribute `device`."""
+
+    def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Tensor:
+        (x,), device = operands, attributes["device"]
+        return wrap(device._backend.receive(x._data, x._device._backend), device, x._flags & SCALAR)

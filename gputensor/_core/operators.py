@@ -1,0 +1,92 @@
+"""Python's operators on tensors, each of which is a public function.
+
+Only the methods of `Tensor` look upward from the core, and they find the functions when they are called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+import gputensor as gt
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+Binary: TypeAlias = "Callable[[Any, Any], Tensor]"
+
+# Besides tensors. Anything else gets its own turn through Python's reflected operators.
+_OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
+_PUBLIC = vars(gt)
+
+
+def _forward(name: str) -> Binary:
+    def method(self: Any, other: Any) -> Any:
+        if type(other) is type(self) or isinstance(other, _OPERANDS):
+            return _PUBLIC[name](self, other)
+        return NotImplemented
+
+    return method
+
+
+def _forms(name: str) -> tuple[Binary, Binary, Binary]:
+    """The plain, the reflected and the in-place operator."""
+
+    def reflected(self: Any, other: Any) -> Any:
+        return _PUBLIC[name](other, self) if isinstance(other, (Operators, *_OPERANDS)) else NotImplemented
+
+    def in_place(self: Any, other: Any) -> Any:
+        if type(other) is not type(self) and not isinstance(other, _OPERANDS):
+            # Falling back on `x = x + other` would leave the memory unchanged without a word.
+            raise TypeError(f"{name}: cannot update a tensor with a {type(other).__name__}; use gputensor.asarray")
+        return _PUBLIC[name](self, other) if self._is_scalar else gt._updates.update(name, self, other)
+
+    return _forward(name), reflected, in_place
+
+
+class Operators:
+    __slots__ = ()
+
+    __add__, __radd__, __iadd__ = _forms("add")
+    __sub__, __rsub__, __isub__ = _forms("subtract")
+    __mul__, __rmul__, __imul__ = _forms("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _forms("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _forms("floor_divide")
+    __mod__, __rmod__, __imod__ = _forms("remainder")
+    __pow__, __rpow__, __ipow__ = _forms("pow")
+    __and__, __rand__, __iand__ = _forms("bitwise_and")
+    __or__, __ror__, __ior__ = _forms("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _forms("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _forms("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _forms("bitwise_right_shift")
+    __matmul__, __rmatmul__, __imatmul__ = _forms("matmul")
+    __lt__, __le__ = _forward("less"), _forward("less_equal")
+    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
+    __eq__: Any = _forward("equal")
+    __ne__: Any = _forward("not_equal")
+
+    def __divmod__(self: Any, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
+    def __neg__(self: Any) -> Tensor:
+        return gt.negative(self)
+
+    def __pos__(self: Any) -> Tensor:
+        return gt.positive(self)
+
+    def __abs__(self: Any) -> Tensor:
+        return gt.abs(self)
+
+    def __invert__(self: Any) -> Tensor:
+        return gt.bitwise_invert(self)
+
+    def __getitem__(self: Any, key: Any) -> Tensor:
+        return gt._subscripts.read(self, key)
+
+    def __setitem__(self: Any, key: Any, value: Any) -> None:
+        gt._subscripts.write(self, key, value)

@@ -1,0 +1,43 @@
+"""Tensors as text, following NumPy's print options."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from . import dtypes
+from .backend import HostArray
+from .dispatch import innermost
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+
+def _shown(tensor: Tensor) -> tuple[HostArray, int]:
+    """The elements that will be printed, which are all that leave the device, and the threshold to print them by."""
+    options = np.get_printoptions()
+    threshold, edge = options["threshold"], options["edgeitems"]
+    if tensor.size > threshold:
+        threshold, token = 0, innermost.set(None)
+        try:
+            for axis, size in enumerate(tensor.shape):
+                if size > 2 * edge + 1:  # one more than is shown, so that NumPy still prints the dots
+                    tensor = tensor[(slice(None),) * axis + ([*range(edge + 1), *range(size - edge, size)],)]
+        finally:
+            innermost.reset(token)
+    host = tensor.numpy()
+    return host.astype(dtypes.float32) if host.dtype.name == "bfloat16" else host, threshold
+
+
+def values(tensor: Tensor) -> str:
+    host, threshold = _shown(tensor)
+    return np.array2string(host, threshold=threshold) if host.ndim else str(host)
+
+
+def describe(tensor: Tensor) -> str:
+    host, threshold = _shown(tensor)
+    fields = [np.array2string(host, separator=", ", prefix="Tensor(", threshold=threshold)]
+    if not threshold or (not tensor.size and tensor.ndim > 1):
+        fields.append(f"shape={tensor.shape}")
+    return f"Tensor({', '.join(fields)}, dtype={tensor.dtype}, device='{tensor.device}')"

@@ -1,0 +1,185 @@
+"""Other libraries' arrays, and bare DLPack capsules, arrive as tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._core import dtypes
+from .._core.device import Device, DeviceLike, backend_package, cpu
+from .._core.errors import CopyRequiredError
+from .._core.shapes import MAX_DIMENSIONS
+from .._core.tensor import FROM_LEGACY_CAPSULE, READ_ONLY, Tensor
+from .._ops import basic, views
+from . import abi, foreign
+from .foreign import malformed
+
+_ONE_BYTE = np.zeros(1, np.uint8)
+_PLACEHOLDER = bytes(abi.Description(data=_ONE_BYTE.ctypes.data, device_type=abi.CPU, code=1, bits=8, lanes=1))
+_PER_THREAD_STREAM = 2
+
+
+class _Offer:
+    def __init__(self, capsule: Any) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **_: object) -> Any:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return abi.CPU, 0
+
+
+def _take_ownership(capsule: Any, managed: Any) -> object:
+    """An object whose death calls the deleter, from C. NumPy makes it, while the capsule shows it one host byte."""
+    description = (ctypes.c_char * len(_PLACEHOLDER)).from_address(ctypes.addressof(managed.tensor))
+    original, description.raw = description.raw, _PLACEHOLDER
+    try:
+        return np.from_dlpack(_Offer(capsule))
+    finally:
+        description.raw = original
+
+
+def _device(kind: int, index: int, address: int = 0) -> Device:
+    if kind in (abi.CPU, abi.PINNED):
+        return cpu()
+    if kind not in (abi.CUDA, abi.MANAGED):
+        raise malformed(f"its DLPack device type {int(kind)} is neither the CPU nor CUDA")
+    cuda = backend_package("cuda")
+    if index < 0 or 0 < cuda.device_count() <= index:
+        raise malformed(f"it is on cuda:{index}, which does not exist")
+    if kind == abi.MANAGED and 0 < address < 1 << 63 and (found := cuda.locate(address)):
+        index = found[0]  # DLPack gives all managed memory the id 0
+    return Device(f"cuda:{index}")
+
+
+def _numbers(field: str, address: int, count: int) -> tuple[int, ...]:
+    if count and not (foreign.is_mapped(address) and foreign.is_mapped(address + 8 * count - 1)):
+        raise malformed(f"its {field} pointer {address:#x} is not valid")
+    return tuple((ctypes.c_int64 * count).from_address(address)) if count else ()
+
+
+def _consume(capsule: Any, *, bare: bool, ordered_on: Device | None = None) -> tuple[Tensor, bool]:
+    """The tensor, and whether the producer copied. A capsule that is refused is left to free itself."""
+    name = abi.capsule_name(capsule) if abi.is_capsule(capsule) else None
+    if name not in abi.STRUCTURES:
+        if name and name.startswith(b"used_dltensor"):
+            raise ValueError("from_dlpack: this capsule has been used already, and each can be used only once")
+        raise TypeError(f"from_dlpack: expected a DLPack capsule, got {capsule!r}")
+    if not foreign.is_mapped(abi.capsule_pointer(capsule, name)):
+        raise malformed("its capsule points to no memory")
+    managed = abi.contents(capsule)
+    versioned = isinstance(managed, abi.Versioned)
+    if managed.deleter and not foreign.is_mapped(managed.deleter):
+        raise malformed(f"its deleter {managed.deleter:#x} is not valid")
+    if versioned and managed.major != abi.VERSION[0]:
+        problem = f"it has DLPack version {managed.major}.{managed.minor}, and only version 1 is understood"
+        abi.discard(capsule, managed)
+        raise malformed(problem)
+
+    described = managed.tensor
+    dtype = abi.dtype_of(described.code, described.bits)
+    if described.lanes != 1:
+        raise malformed(f"its elements are vectors of {described.lanes} lanes")
+    if dtype is None:
+        raise malformed(f"its dtype (DLPack code {described.code}, {described.bits} bits) is not supported")
+    if not 0 <= described.ndim <= MAX_DIMENSIONS:
+        raise malformed(f"it has {described.ndim} dimensions")
+    shape, strides = _numbers("shape", described.shape, described.ndim), None
+    if described.strides:
+        strides = tuple(step * dtype.itemsize for step in _numbers("strides", described.strides, described.ndim))
+    address = described.data and described.data + described.byte_offset
+    device = _device(described.device_type, described.device_id, address)
+    if described.device_type == abi.MANAGED and ordered_on is not None:
+        device = ordered_on  # any GPU can reach it, and this one's stream is the one that waits
+    strides = foreign.checked_strides(device, address, shape, strides, dtype)
+
+    copied = versioned and bool(managed.flags & abi.IS_COPIED)
+    if versioned:
+        flags = READ_ONLY * bool(managed.flags & abi.READ_ONLY)
+    else:  # it cannot say, and JAX's arrays, which come this way, must not change
+        flags = 0 if bare else READ_ONLY | FROM_LEGACY_CAPSULE
+    return foreign.share(device, address, shape, strides, dtype, _take_ownership(capsule, managed), flags), copied
+
+
+def _from_numpy(x: Any) -> tuple[Tensor, bool]:
+    """NumPy cannot export bfloat16, so it crosses as uint16 and the capsule is relabelled."""
+    capsule = x.view(np.uint16).__dlpack__(max_version=abi.VERSION)
+    abi.contents(capsule).tensor.code = abi.type_code(dtypes.bfloat16())
+    return _consume(capsule, bare=False)
+
+
+def _resolve_torch(x: Any, copy: bool | None) -> tuple[Any, bool]:
+    if x.requires_grad:
+        raise BufferError(
+            "from_dlpack: this PyTorch tensor requires grad, which cannot cross by DLPack. "
+            "Pass x.detach() for its values, or see gputensor.interop"
+        )
+    if not (x.is_neg() or x.is_conj()):
+        return x, False
+    # The sign or conjugation is only a flag on the tensor, and PyTorch would export the memory without it.
+    if copy is False:
+        raise CopyRequiredError("from_dlpack: this PyTorch tensor is lazily negated or conjugated, so it needs a copy")
+    return x.resolve_neg().resolve_conj(), True
+
+
+def _request(x: Any, copy: bool | None) -> tuple[Tensor, bool]:
+    if isinstance(x, np.ndarray) and x.dtype.name == "bfloat16":
+        return _from_numpy(x)
+    torch = sys.modules.get("torch")
+    is_torch, resolved = torch is not None and isinstance(x, torch.Tensor), False
+    if is_torch:
+        x, resolved = _resolve_torch(x, copy)
+    device = _device(*x.__dlpack_device__())
+    backend: Any = device._backend
+    # Always by name on a GPU, since PyTorch takes an omitted stream to mean no ordering; never on the host.
+    options: dict[str, Any] = {} if device is cpu() else {"stream": backend.stream_handle()}
+    detour = is_torch and options.get("stream") == _PER_THREAD_STREAM  # which PyTorch refuses
+    if detour:
+        options["stream"] = 1
+    with torch.cuda.device(x.device) if torch and is_torch and options else contextlib.nullcontext():
+        try:
+            # Copies are made here, because not every producer can make them.
+            capsule = x.__dlpack__(**options, max_version=abi.VERSION, copy=False if copy is False else None)
+        except TypeError:
+            capsule = x.__dlpack__(**options)
+    if detour:
+        backend.follow(1)
+    tensor, copied = _consume(capsule, bare=False, ordered_on=device)
+    if tensor.device is not device:
+        raise malformed(f"it says that it is on {device}, but its capsule is on {tensor.device}")
+    return tensor, copied or resolved
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor over another library's memory.
+
+    Args:
+        x: An array with `__dlpack__`, or a bare capsule, whose stream the caller must have ordered.
+        device: Where the result should be. By default, where `x` is.
+        copy: True always copies, False never does, and None copies only to change the device.
+    """
+    target = None if device is None else Device(device)
+    if isinstance(x, Tensor):
+        tensor, copied = views.alias.dispatch((x,)), False  # through our own storage, so that writes are tracked
+    elif abi.is_capsule(x):
+        tensor, copied = _consume(x, bare=True)
+    elif hasattr(x, "__dlpack__"):
+        tensor, copied = _request(x, copy)
+    else:
+        raise _NotExchangeableError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method; use asarray")
+    if target is not None and target is not tensor.device:
+        if copy is False:
+            raise CopyRequiredError(f"from_dlpack: moving from {tensor.device} to {target} needs a copy")
+        return basic.transfer(tensor, device=target, source=tensor.device)
+    if copied and copy is False:
+        raise CopyRequiredError("from_dlpack: the producer made a copy, although it was asked not to")
+    return basic.copy(tensor) if copy and (not copied or tensor._flags & READ_ONLY) else tensor
+
+
+class _NotExchangeableError(AttributeError, TypeError):
+    """The standard asks for AttributeError."""

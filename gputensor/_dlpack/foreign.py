@@ -1,0 +1,82 @@
+"""Checks another library's description of its memory, so that a malformed one is an error and not a crash."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import functools
+import math
+import mmap
+import os
+from typing import Any
+
+from .._core import layout
+from .._core.device import Device, backend_package, cpu
+from .._core.dtypes import DType
+from .._core.layout import Strides
+from .._core.shapes import Shape
+from .._core.tensor import READ_ONLY, Tensor, wrap
+from .._ops import basic
+
+_LIMIT = 1 << 63
+
+
+@functools.cache
+def _msync() -> Any:
+    if os.name != "posix":
+        return None
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, use_errno=True)
+    return prototype(("msync", ctypes.CDLL(None)))
+
+
+def is_mapped(address: int) -> bool:
+    """Whether the process has this page of host memory. An asynchronous msync does nothing but check that."""
+    if not mmap.PAGESIZE <= address < _LIMIT:
+        return False
+    probe, asynchronous = _msync(), 1
+    return not (
+        probe and probe(address - address % mmap.PAGESIZE, 1, asynchronous) and ctypes.get_errno() == errno.ENOMEM
+    )
+
+
+def malformed(problem: str) -> BufferError:
+    return BufferError(f"cannot import this array: {problem}")
+
+
+def checked_strides(device: Device, address: int, shape: Shape, strides: Strides | None, dtype: DType) -> Strides:
+    """The strides in bytes, once every element is known to lie in the device's memory as far as we can tell."""
+    size = dtype.itemsize
+    if any(length < 0 for length in shape):
+        raise malformed(f"its shape {shape} has a negative dimension")
+    if math.prod(length or 1 for length in shape) * size >= _LIMIT:
+        raise malformed(f"the size of its shape {shape} overflows")
+    plain = layout.contiguous_strides(shape, size)
+    if 0 in shape:
+        return plain
+    strides = tuple(given if length > 1 else usual for length, given, usual in zip(shape, strides or plain, plain))
+    low, high = layout.reach(shape, strides, size)
+    if not address:
+        raise malformed(f"its data pointer is null, but its shape is {shape}")
+    if address + low < 0 or address + high >= _LIMIT:
+        raise malformed(f"its offset and strides {strides} overflow")
+    for end in (address + low, address + high - 1):
+        if not (is_mapped(end) if device is cpu() else _on_gpu(end, device)):
+            raise malformed(f"its shape and strides reach the address {end:#x}, which is not memory of {device}")
+    if device is not cpu() and any(each % size for each in (address, *strides)):
+        raise malformed(f"its elements are not aligned to {size} bytes, which a GPU needs")
+    return strides
+
+
+def _on_gpu(address: int, device: Device) -> bool:
+    found = backend_package("cuda").locate(address)
+    return found is not None and (found[1] or str(device) == f"cuda:{found[0]}")
+
+
+def share(
+    device: Device, address: int, shape: Shape, strides: Strides, dtype: DType, owner: object, flags: int
+) -> Tensor:
+    if 0 in shape:  # there is nothing to share, and the pointer may be null
+        return wrap(basic.blank(shape, dtype, device)._data, device, flags)
+    if layout.may_overlap_itself(shape, strides, dtype.itemsize):
+        flags |= READ_ONLY
+    return wrap(device._backend.borrow(address, shape, strides, dtype, owner), device, flags)

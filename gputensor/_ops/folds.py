@@ -1,0 +1,171 @@
+"""Reductions and their running forms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core import dtypes, shapes
+from .._core.backend import HostArray
+from .._core.dtypes import DType
+from .._core.op import Reduction, Scan
+from .._core.scalar import Scalar, position, select
+from .._core.shapes import Shape, Spec
+from .._core.tensor import Tensor
+from . import basic, views
+from .arithmetic import larger, smaller
+from .comparison import is_nan
+
+State = tuple[Scalar, ...]
+_BLOCK = 512
+
+
+def summed_to(x: Tensor, shape: Shape) -> Tensor:
+    """Undoes broadcasting."""
+    extra = x.ndim - len(shape)
+    axes = tuple(axis for axis, size in enumerate(x.shape) if axis < extra or size != shape[axis - extra])
+    return views.reshaped(total(x, axes=axes, dtype=x.dtype), shape)
+
+
+def _numpy_sum(x: HostArray, axes: tuple[int, ...], dtype: DType) -> Any:
+    wide = dtypes.widened(dtype)
+    if x.dtype == dtypes.bool_ and dtype == dtypes.int64 and len(axes) == x.ndim:
+        return np.count_nonzero(x)
+    if x.size > _BLOCK and wide.kind in "fc":
+        # NumPy adds pairwise only along the axis that is fastest in memory. Along others its error
+        # grows with the length, so those go a block at a time.
+        fastest = min((abs(stride), axis) for axis, stride in enumerate(x.strides) if x.shape[axis] > 1)[1]
+        for axis in () if len(axes) == x.ndim and x.flags.forc else axes:
+            while axis != fastest and x.shape[axis] > _BLOCK:
+                count = x.shape[axis] // _BLOCK
+                whole, rest = np.split(x, [count * _BLOCK], axis)
+                # Each partial sum takes every count-th slice, which keeps NumPy's inner loop long.
+                whole = whole.reshape((*x.shape[:axis], _BLOCK, count, *x.shape[axis + 1 :]))
+                x = np.concatenate([np.add.reduce(whole, axis, wide), rest], axis, dtype=wide, casting="unsafe")
+    return np.add.reduce(x, axes, wide)
+
+
+def _numpy_extreme(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda x, axes, dtype: ufunc.reduce(x, axes, dtypes.widened(dtype))
+
+
+def _restored(x: Tensor, like: Spec | Tensor, axes: tuple[int, ...]) -> Tensor:
+    """A reduction's result, with the axes that it lost."""
+    return views.reshaped(x, shapes.kept(like.shape, axes))
+
+
+def _extreme_gradient(g: Tensor, x: Tensor, out: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """Ties share the slope equally."""
+    wins = (x == _restored(out, x, axes)) | (x != x)
+    count = total(wins, axes=axes, dtype=dtypes.widened(g.dtype))
+    return basic.masked(wins, _restored(g / count, x, axes))
+
+
+def _flipped(x: Tensor, axis: int) -> Tensor:
+    return views.along(x, axis, slice(None, None, -1))
+
+
+def _shifted(x: Tensor, axis: int, by: int, fill: int) -> Tensor:
+    """Moved `by` places along an axis, with `fill` in the places that this leaves."""
+    result = basic.filled(fill, x.shape, x.dtype, x.device)
+    head, tail = slice(None, -abs(by)), slice(abs(by), None)
+    basic.assign(views.along(result, axis, tail if by > 0 else head), views.along(x, axis, head if by > 0 else tail))
+    return result
+
+
+def _product_before(x: Tensor, axis: int) -> Tensor:
+    return running_product(_shifted(x, axis, 1, 1), axis=axis, dtype=x.dtype)
+
+
+def _product_gradient(g: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """The product of the others, with no division, so that zeros are right to every order."""
+    order = (*axes, *shapes.without(tuple(range(x.ndim)), axes))
+    front = views.permute_dims(basic.cast(x, dtypes.widened(g.dtype)), axes=order)
+    flat = views.reshaped(front, (math.prod(front.shape[: len(axes)]), *g.shape))
+    others = _product_before(flat, 0) * _flipped(_product_before(_flipped(flat, 0), 0), 0)
+    slope = views.reshaped(g * basic.conjugated(others), front.shape)
+    return views.permute_dims(slope, axes=tuple(map(order.index, range(x.ndim))))
+
+
+def _running_product_gradient(g: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Solves s[i] = g[i] + x[i + 1] * s[i + 1] by doubling, which needs no division."""
+    x = basic.conjugated(basic.cast(x, dtypes.widened(g.dtype)))
+    factor, reach = _shifted(x, axis, -1, 0), 1
+    while reach < x.shape[axis]:
+        g = g + factor * _shifted(g, axis, -reach, 0)
+        factor, reach = factor * _shifted(factor, axis, -reach, 0), 2 * reach
+    return g * _product_before(x, axis)
+
+
+def _widen(x: Scalar) -> Scalar:
+    return x.cast(dtypes.float32) if dtypes.is_half(x.dtype) else x
+
+
+def _locator(name: str, doc: str, beats: Callable[[Scalar, Scalar], Scalar], numpy: Callable[..., Any]) -> Reduction:
+    def combine(a: State, b: State) -> State:
+        nan_a, nan_b = is_nan(a[0]), is_nan(b[0])
+        tie = (a[0] == b[0]) | (nan_a & nan_b)
+        first = select(tie, a[1] < b[1], nan_a | (~nan_b & beats(a[0], b[0])))
+        return select(first, a[0], b[0]), select(first, a[1], b[1])
+
+    return Reduction(
+        name,
+        doc,
+        start=lambda x, dtype: (_widen(x), position()),
+        combine=combine,
+        finish=lambda state: state[1],
+        gradient=(None,),
+        numpy=lambda x, axes, dtype: numpy(x.astype(dtypes.widened(x.dtype), copy=False), *axes),
+    )
+
+
+total = Reduction(
+    "sum",
+    "The sum.",
+    combine=lambda a, b: (a[0] + b[0],),
+    identity=0,
+    gradient=(lambda g, like, axes: views.spread(_restored(g, like, axes), like.shape),),
+    numpy=_numpy_sum,
+)
+product = Reduction(
+    "prod",
+    "The product.",
+    combine=lambda a, b: (a[0] * b[0],),
+    identity=1,
+    gradient=(_product_gradient,),
+    numpy=lambda x, axes, dtype: np.multiply.reduce(x, axes, dtypes.widened(dtype)),
+)
+largest = Reduction(
+    "max",
+    "The largest element, or NaN if there is one.",
+    combine=lambda a, b: (larger(a[0], b[0]),),
+    gradient=(_extreme_gradient,),
+    numpy=_numpy_extreme(np.maximum),
+)
+smallest = Reduction(
+    "min",
+    "The smallest element, or NaN if there is one.",
+    combine=lambda a, b: (smaller(a[0], b[0]),),
+    gradient=(_extreme_gradient,),
+    numpy=_numpy_extreme(np.minimum),
+)
+argmax = _locator("argmax", "The first place of the largest element along one axis.", lambda a, b: b < a, np.argmax)
+argmin = _locator("argmin", "The first place of the smallest element along one axis.", lambda a, b: a < b, np.argmin)
+
+running_total: Scan = Scan(
+    "cumulative_sum",
+    "The running sum.",
+    combine=total.combine,
+    gradient=(lambda g, axis: _flipped(running_total(_flipped(g, axis), axis=axis, dtype=g.dtype), axis),),
+    numpy=lambda x, axis, dtype: np.add.accumulate(x, axis, dtypes.widened(dtype)),
+)
+running_product = Scan(
+    "cumulative_prod",
+    "The running product.",
+    combine=product.combine,
+    gradient=(_running_product_gradient,),
+    numpy=lambda x, axis, dtype: np.multiply.accumulate(x, axis, dtypes.widened(dtype)),
+)

@@ -1,0 +1,168 @@
+"""Reading and writing at int64 index tensors, and joining tensors.
+
+The k index tensors of an op broadcast together, and take the k consecutive axes from `axis`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import dtypes, shapes
+from .._core.backend import HostArray
+from .._core.op import OPS, Record, Write
+from .._core.quiet import quiet
+from .._core.scalar import Fault
+from .._core.shapes import Shape, Shaped, Spec, Symbol
+from .._core.tensor import Tensor
+from . import basic, views
+from .views import Key, Patch
+
+OUT_OF_BOUNDS = Fault(IndexError, "index {} is out of bounds for axis {} with size {}")
+
+
+def index_shape(indices: Sequence[Shaped]) -> Shape:
+    try:
+        return shapes.broadcast("index", *[index.shape for index in indices])
+    except ValueError as error:
+        raise IndexError(str(error)) from None
+
+
+def check_bounds(index: HostArray, axis: int, size: int) -> None:
+    for extreme in (index.min(), index.max()) if index.size else ():
+        if not -size <= extreme < size:
+            raise IndexError(OUT_OF_BOUNDS.message.format(extreme, axis, size))
+
+
+def _infer_gather(x: Shaped, *indices: Shaped, axis: int) -> Spec:
+    return Spec((*x.shape[:axis], *index_shape(indices), *x.shape[axis + len(indices) :]), x.dtype)
+
+
+def _infer_scatter(target: Shaped, value: Shaped, *indices: Shaped, axis: int, **_: object) -> None:
+    shapes.check_broadcast("assign", value.shape, _infer_gather(target, *indices, axis=axis).shape)
+
+
+def _numpy_key(x: HostArray, indices: Sequence[HostArray], axis: int) -> tuple[Any, ...]:
+    if not x.size and math.prod(index_shape(indices)):  # where NumPy may not look
+        for place, index in enumerate(indices, axis):
+            check_bounds(index, place, x.shape[place])
+    return (*[slice(None)] * axis, *indices)
+
+
+def _numpy_gather(x: HostArray, *indices: HostArray, axis: int) -> Any:
+    if len(indices) == 1 and x.size and x.flags.c_contiguous:
+        return x.take(indices[0], axis)
+    return x[_numpy_key(x, indices, axis)]
+
+
+def _numpy_scatter(
+    target: HostArray, value: HostArray, *indices: HostArray, axis: int, combine: str | None, unique: bool
+) -> None:
+    # NumPy visits the indices in the order of their memory, and reads them and the value as it goes.
+    value, *safe = (x.copy() if np.may_share_memory(x, target) else np.asarray(x, order="C") for x in (value, *indices))
+    key = _numpy_key(target, safe, axis)
+    if combine is None:
+        target[key] = value
+        return
+    ufunc: Any = OPS[combine].numpy
+    wide = target.astype(dtypes.widened(target.dtype), copy=False)
+    if unique:
+        wide[key] = quiet().run(ufunc, wide[key], value.astype(wide.dtype, copy=False))
+    else:
+        quiet().run(ufunc.at, wide, key, value.astype(wide.dtype, copy=False))
+    if wide is not target:
+        target[key] = wide[key]
+
+
+def _gather_gradient(g: Tensor, indices: tuple[Tensor, ...], axis: int) -> Patch:
+    return Patch((), lambda total: scatter(total, g, *indices, axis=axis, combine="add", unique=False))
+
+
+def _check_differentiable(combine: str | None) -> None:
+    if combine not in (None, "add"):
+        raise TypeError(f"scatter: there is no gradient for combining with {combine}")
+
+
+def _scatter_target_gradient(g: Tensor, indices: tuple[Tensor, ...], axis: int, combine: str, unique: bool) -> None:
+    _check_differentiable(combine)
+    if combine is None:
+        scatter(g, basic.number(0, g), *indices, axis=axis, combine=None, unique=unique)
+
+
+def _scatter_value_gradient(g: Tensor, indices: tuple[Tensor, ...], axis: int, combine: str, unique: bool) -> Tensor:
+    _check_differentiable(combine)
+    slope = gather(g, *indices, axis=axis)
+    if combine is not None or unique:
+        return slope
+    # Of the values that went to one place, only the last was kept. Writing their turns shows which.
+    shape = index_shape(indices)
+    turns = views.reshaped(basic.counting(math.prod(shape), g.device), shape)
+    last = basic.blank(g.shape[axis : axis + len(indices)], dtypes.int64, g.device)
+    scatter(last, turns, *indices, axis=0, combine=None, unique=False)
+    won = gather(last, *indices, axis=0) == turns
+    return basic.masked(views.reshaped(won, shape + (1,) * (g.ndim - axis - len(indices))), slope)
+
+
+def _infer_concat(*pieces: Shaped, axis: int) -> Spec:
+    first = pieces[0].shape
+    for shape in (piece.shape for piece in pieces):
+        if len(shape) != len(first) or shape[:axis] != first[:axis] or shape[axis + 1 :] != first[axis + 1 :]:
+            raise ValueError(f"concat: shapes {first} and {shape} differ along an axis other than {axis}")
+    return Spec((*first[:axis], sum(piece.shape[axis] for piece in pieces), *first[axis + 1 :]), pieces[0].dtype)
+
+
+def _concat_gradient(g: Tensor, specs: tuple[Spec, ...], axis: int) -> list[Tensor]:
+    slopes, start = [], 0
+    for spec in specs:
+        slopes.append(views.along(g, axis, slice(start, start := start + spec.shape[axis])))
+    return slopes
+
+
+def _element_gradient(g: Tensor, key: Key) -> Patch:
+    return Patch(((views.index, {"key": key}),), views.placed(g).add_to)
+
+
+element: Record[Tensor] = Record(
+    "element",
+    "x",
+    "A copy of the element at a tuple of integers.",
+    infer=views.index.infer,
+    gradient=(_element_gradient,),
+    numpy=lambda x, key: x[key],
+)
+gather: Record[Tensor] = Record(
+    "gather",
+    "x *indices",
+    "The slices of x at the indices.",
+    infer=_infer_gather,
+    gradient=(_gather_gradient, None),
+    numpy=_numpy_gather,
+)
+scatter: Write = Write(
+    "scatter",
+    "target value *indices",
+    "Writes at the indices in order, so the last wins; or, given the name of an op to `combine` with, accumulates."
+    " `unique` promises that the indices are in range and do not repeat.",
+    infer=_infer_scatter,
+    gradient=(_scatter_target_gradient, _scatter_value_gradient, None),
+    numpy=_numpy_scatter,
+)
+nonzero: Record[Tensor] = Record(
+    "nonzero",
+    "mask",
+    "The places where a boolean vector is true. The result's size depends on the values, so it waits for the device.",
+    infer=lambda mask: Spec((Symbol("count"),), dtypes.int64),  # type: ignore[arg-type]
+    gradient=(None,),
+    numpy=lambda mask: mask.nonzero()[0],
+)
+concat: Record[Tensor] = Record(
+    "concat",
+    "*pieces",
+    "Tensors joined along an axis.",
+    infer=_infer_concat,
+    gradient=_concat_gradient,
+    numpy=lambda *pieces, axis: np.concatenate(pieces, axis),
+)

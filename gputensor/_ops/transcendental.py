@@ -1,0 +1,171 @@
+"""relu, powers, logarithms and trigonometry."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core import dtypes
+from .._core.backend import HostArray
+from .._core.op import Elementwise, Rule
+from .._core.scalar import Fault, Scalar, Value, call, checked, select
+from .._core.tensor import Tensor
+from . import complex_forms
+from .arithmetic import larger
+from .basic import conjugated, number, where
+
+NEGATIVE_POWER = Fault(ValueError, "pow: integers to negative integer powers are not allowed")
+_REAL_FLOATS = dtypes.domain("f")
+
+
+def _function(name: str, doc: str, numpy: Callable[..., Any], rule: Rule) -> Elementwise:
+    """A function that C's math library and `complex_forms` both know by this name."""
+
+    def form(x: Scalar) -> Scalar:
+        return getattr(complex_forms, name)(x) if x.kind == "c" else call(name, x)
+
+    return Elementwise(name, "x", doc, form=form, gradient=(rule,), numpy=numpy, domain=dtypes.FLOATING)
+
+
+def _numpy_exp(x: HostArray) -> Any:
+    # NumPy's own float32 exp is off by up to 2.5 ulp.
+    return np.exp(x, dtype=np.float64).astype(np.float32) if x.dtype == dtypes.float32 else np.exp(x)
+
+
+def _power(a: Scalar, b: Scalar) -> Scalar:
+    if a.kind == "c":
+        return complex_forms.power(a, b)
+    return call("pow", a, checked(b, b < 0, NEGATIVE_POWER) if a.kind == "i" else b)
+
+
+def _numpy_power(a: HostArray, b: HostArray) -> Any:
+    result = np.power(a, b)
+    if a.dtype.kind == "f" and result.size and (b.size == 1 or 0 in b.strides) and (half := b == 0.5).any():
+        # For a repeated exponent NumPy takes the square root, which differs at -0 and -inf.
+        return np.where(half & ((a == 0) | (a == -np.inf)), np.abs(a), result)
+    return result
+
+
+def _without_zeros(x: Tensor) -> Tensor:
+    return where(x == 0, number(1, x), x)
+
+
+def _base_gradient(g: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    # 0 ** 0 is a constant, where b * a ** (b - 1) would be 0 * inf.
+    return g * conjugated(b * a ** where((b == 0) & (a == 0), number(1, b), b - 1))
+
+
+def _log_add_exp(a: Value, b: Value) -> Scalar:
+    return select(a == b, a + math.log(2), larger(a, b) + call("log1p", call("exp", -abs(a - b))))
+
+
+def _log_add_exp_gradient(g: Tensor, own: Tensor, other: Tensor) -> Tensor:
+    # Two equal infinities share the slope, like any other tie.
+    gap = where((own == other) & (abs(own) == math.inf), number(0, g), other - own)
+    return g * exp(-logaddexp(number(0, g), gap))
+
+
+def _over_squared_norm(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    norm = _without_zeros(hypot(a, b))
+    return x / norm / norm
+
+
+def _circle(x: Tensor) -> Tensor:
+    return conjugated(sqrt((1 - x) * (1 + x)))
+
+
+# On a GPU these four are the hand-written functions in kernels/relu.cuh and kernels/exp.cuh.
+relu = Elementwise(
+    "relu",
+    "x",
+    "x where it is positive or NaN, and 0 elsewhere. Its slope at 0 is 0.",
+    form=lambda x: call("relu", x),
+    gradient=(lambda g, out: relu_gradient(g, out),),
+    numpy=lambda x: np.maximum(x, 0) + 0,  # adding 0 turns -0 into 0
+    domain=dtypes.REAL_ARITHMETIC,
+)
+relu_gradient: Elementwise = Elementwise(
+    "relu_gradient",
+    "slope y",
+    "The cotangent of relu's input, from the cotangent and the value of its result.",
+    form=lambda slope, y: call("relu_gradient", slope, y),
+    gradient=(lambda g, y: relu_gradient(g, y), None),
+    numpy=lambda slope, y: np.where(y <= 0, 0, slope),
+    domain=_REAL_FLOATS,
+)
+exp = _function(
+    "exp",
+    "e to the power x.",
+    _numpy_exp,
+    lambda g, out: g * conjugated(out) if out.dtype.kind == "c" else exp_gradient(g, out),
+)
+exp_gradient = Elementwise(
+    "exp_gradient",
+    "slope y",
+    "The cotangent of exp's input, from the cotangent and the value of its result.",
+    form=lambda slope, y: call("exp_gradient", slope, y),
+    gradient=(lambda g, y: g * y, lambda g, slope: g * slope),
+    numpy=np.multiply,
+    domain=_REAL_FLOATS,
+)
+
+expm1 = _function("expm1", "exp(x) - 1, accurate near 0.", np.expm1, lambda g, x: g * conjugated(exp(x)))
+log = _function("log", "The natural logarithm.", np.log, lambda g, x: g / conjugated(x))
+log1p = _function("log1p", "log(1 + x), accurate near 0.", np.log1p, lambda g, x: g / conjugated(1 + x))
+log2 = _function("log2", "The logarithm to base 2.", np.log2, lambda g, x: g / conjugated(x * math.log(2)))
+log10 = _function("log10", "The logarithm to base 10.", np.log10, lambda g, x: g / conjugated(x * math.log(10)))
+sqrt = _function("sqrt", "The square root.", np.sqrt, lambda g, out: g / conjugated(out + out))
+power = Elementwise(
+    "pow",
+    "a b",
+    "a to the power b.",
+    form=_power,
+    gradient=(_base_gradient, lambda g, a, out: g * conjugated(out * log(_without_zeros(a)))),
+    numpy=_numpy_power,
+    domain=dtypes.ARITHMETIC,
+)
+logaddexp: Elementwise = Elementwise(
+    "logaddexp",
+    "a b",
+    "log(exp(a) + exp(b)), without overflow.",
+    form=_log_add_exp,
+    gradient=(lambda g, a, b: _log_add_exp_gradient(g, a, b), lambda g, a, b: _log_add_exp_gradient(g, b, a)),
+    numpy=np.logaddexp,
+    domain=dtypes.REAL_FLOATING,
+)
+
+sin = _function("sin", "The sine.", np.sin, lambda g, x: g * conjugated(cos(x)))
+cos = _function("cos", "The cosine.", np.cos, lambda g, x: -g * conjugated(sin(x)))
+tan = _function("tan", "The tangent.", np.tan, lambda g, out: g * conjugated(1 + out * out))
+sinh = _function("sinh", "The hyperbolic sine.", np.sinh, lambda g, x: g * conjugated(cosh(x)))
+cosh = _function("cosh", "The hyperbolic cosine.", np.cosh, lambda g, x: g * conjugated(sinh(x)))
+tanh = _function("tanh", "The hyperbolic tangent.", np.tanh, lambda g, out: g * conjugated(1 - out * out))
+asin = _function("asin", "The inverse sine.", np.arcsin, lambda g, x: g / _circle(x))
+acos = _function("acos", "The inverse cosine.", np.arccos, lambda g, x: -g / _circle(x))
+atan = _function("atan", "The inverse tangent.", np.arctan, lambda g, x: g / conjugated(1 + x * x))
+asinh = _function("asinh", "The inverse hyperbolic sine.", np.arcsinh, lambda g, out: g / conjugated(cosh(out)))
+acosh = _function("acosh", "The inverse hyperbolic cosine.", np.arccosh, lambda g, out: g / conjugated(sinh(out)))
+atanh = _function(
+    "atanh", "The inverse hyperbolic tangent.", np.arctanh, lambda g, x: g / conjugated((1 - x) * (1 + x))
+)
+atan2 = Elementwise(
+    "atan2",
+    "a b",
+    "The angle of the point (b, a).",
+    form=lambda a, b: call("atan2", a, b),
+    gradient=(lambda g, a, b: g * _over_squared_norm(b, a, b), lambda g, a, b: -g * _over_squared_norm(a, a, b)),
+    numpy=np.arctan2,
+    domain=dtypes.REAL_FLOATING,
+)
+hypot = Elementwise(
+    "hypot",
+    "a b",
+    "sqrt(a * a + b * b), without overflow.",
+    form=lambda a, b: call("hypot", a, b),
+    gradient=(lambda g, a, out: g * (a / _without_zeros(out)), lambda g, b, out: g * (b / _without_zeros(out))),
+    numpy=np.hypot,
+    domain=dtypes.REAL_FLOATING,
+)

@@ -1,0 +1,212 @@
+"""Ops whose result shares its operand's memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._core import dtypes, layout, shapes
+from .._core.backend import Array, HostArray
+from .._core.layout import Strides
+from .._core.op import Attributes, View
+from .._core.shapes import Shape, Shaped, Spec, Symbol
+from .._core.tensor import Tensor
+from . import basic
+
+Key: TypeAlias = tuple[int | slice | None, ...]
+
+
+class Patch(NamedTuple):
+    """A cotangent that is zero outside some part. It is added in place, at the cost of that part alone."""
+
+    path: tuple[tuple[View, Attributes], ...]  # the views that lead to the part
+    add_to: Callable[[Tensor], None]
+
+
+def placed(g: Tensor) -> Patch:
+    """The rule of a view that shows only a part of its base. The tape supplies the path."""
+
+    def add_to(part: Tensor) -> None:
+        part += g
+
+    return Patch((), add_to)
+
+
+def _span(part: slice, size: Any) -> tuple[Any, Any, int]:
+    """The start, length and step of a slice."""
+    if not isinstance(size, Symbol):
+        span = range(*part.indices(size))
+        return span.start, len(span), span.step
+    if part == slice(None, None, -1):
+        return size - 1, size, -1
+    if part.step not in (None, 1):
+        raise ValueError(f"index: a dimension of symbolic size {size} cannot be sliced with step {part.step}")
+    start, stop = (size + end if end < 0 else end for end in (part.start or 0, part.stop or 0))
+    return start, (size if part.stop is None else stop) + start * -1, 1
+
+
+def _walk(shape: Shape, key: Key) -> Iterator[tuple[int | None, Any, Any, int]]:
+    """For each entry of a key: the axis it takes (None for a new one), its start, length (None to drop) and step."""
+    missing = len(shape) - sum(entry is not None for entry in key)
+    if missing < 0:
+        raise IndexError(
+            f"too many indices: the tensor has {len(shape)} dimensions, and {len(shape) - missing} were given"
+        )
+    axis = 0
+    for entry in (*key, *[slice(None)] * missing):
+        if entry is None:
+            yield None, 0, 1, 0
+            continue
+        size: Any = shape[axis]
+        if isinstance(entry, slice):
+            yield axis, *_span(entry, size)
+        elif isinstance(size, Symbol) or -size <= entry < size:
+            yield axis, size + entry if entry < 0 else entry, None, 0
+        else:
+            raise IndexError(f"index {entry} is out of bounds for axis {axis} with size {size}")
+        axis += 1
+
+
+def _infer_index(x: Shaped, key: Key) -> Spec:
+    return Spec(tuple(length for _, _, length, _ in _walk(x.shape, key) if length is not None), x.dtype)
+
+
+def _index_layout(x: Array, key: Key) -> tuple[Strides, int]:
+    strides, offset = [], 0
+    for axis, start, length, step in _walk(x.shape, key):
+        stride = 0 if axis is None or length == 0 else x.strides[axis]
+        offset += start * stride
+        if length is not None:
+            strides.append(stride * step if length > 1 else stride)
+    return tuple(strides), offset
+
+
+def _infer_reshape(x: Shaped, shape: Shape) -> Spec:
+    if math.prod(shape) != math.prod(x.shape):
+        raise ValueError(f"reshape: a tensor of shape {x.shape} cannot take the shape {shape}")
+    return Spec(shape, x.dtype)
+
+
+def _infer_broadcast(x: Shaped, shape: Shape) -> Spec:
+    shapes.check_broadcast("broadcast_to", x.shape, shape)
+    return Spec(shape, x.dtype)
+
+
+def _infer_diagonal(x: Shaped) -> Spec:
+    rows, columns = x.shape[-2:]
+    return Spec((*x.shape[:-2], rows if rows == columns else min(rows, columns)), x.dtype)
+
+
+def _numpy_diagonal(x: HostArray) -> HostArray:
+    # numpy.diagonal's own view is read-only.
+    return np.lib.stride_tricks.as_strided(x, _infer_diagonal(x).shape, (*x.strides[:-2], sum(x.strides[-2:])))
+
+
+def _strides_for(x: Array, shape: Shape) -> Strides | None:
+    return layout.reshaped_strides(x.shape, x.strides, x.dtype.itemsize, shape)
+
+
+def can_reshape(x: Tensor, shape: Shape) -> bool:
+    _infer_reshape(x._data, shape)
+    return _strides_for(x._data, shape) is not None
+
+
+def reshaped(x: Tensor, shape: Shape) -> Tensor:
+    """`x` itself if it has the shape, else a view if its strides allow one, else a view of a copy."""
+    if x._data.shape == shape:
+        return x
+    return reshape(x if can_reshape(x, shape) else basic.copy(x), shape=shape)
+
+
+def spread(x: Tensor, shape: Shape) -> Tensor:
+    """`x` itself if it has the shape, else a broadcast view."""
+    return x if x._data.shape == shape else broadcast_to(x, shape=shape)
+
+
+def along(x: Tensor, axis: int, part: int | slice) -> Tensor:
+    return index(x, key=(*[slice(None)] * axis, part))
+
+
+def moved(x: Tensor, source: int, destination: int) -> Tensor:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    order.insert(destination, source)
+    return x if source == destination else permute_dims(x, axes=tuple(order))
+
+
+def transposed(x: Tensor) -> Tensor:
+    return moved(x, x.ndim - 1, x.ndim - 2)
+
+
+def _unchanged(x: Shaped) -> Spec:
+    return Spec(x.shape, x.dtype)
+
+
+alias = View(
+    "alias",
+    "The same elements, as a tensor of its own.",
+    infer=_unchanged,
+    layout=lambda x: (x.strides, 0),
+    gradient=(lambda g: g,),
+    numpy=lambda x: x,
+)
+stop_gradient = View(
+    "stop_gradient",
+    "The same elements, as a constant.",
+    infer=_unchanged,
+    layout=lambda x: (x.strides, 0),
+    gradient=(None,),
+    numpy=lambda x: x,
+    read_only=True,
+)
+index = View(
+    "index",
+    "Basic indexing: an integer, a slice or None (a new axis) for each leading axis.",
+    infer=_infer_index,
+    layout=_index_layout,
+    gradient=(placed,),
+    numpy=lambda x, key: x[(*key, ...)],
+)
+permute_dims: View = View(
+    "permute_dims",
+    "The axes in another order.",
+    infer=lambda x, axes: Spec(tuple(x.shape[axis] for axis in axes), x.dtype),
+    layout=lambda x, axes: (tuple(x.strides[axis] for axis in axes), 0),
+    gradient=(lambda g, axes: permute_dims(g, axes=tuple(map(axes.index, range(len(axes))))),),
+    numpy=lambda x, axes: x.transpose(axes),
+)
+reshape = View(
+    "reshape",
+    "The same elements in another shape, which the strides must allow.",
+    infer=_infer_reshape,
+    layout=lambda x, shape: (_strides_for(x, shape) or (), 0),
+    gradient=(lambda g, like: reshaped(g, like.shape),),
+    numpy=lambda x, shape: x.reshape(shape),
+)
+broadcast_to = View(
+    "broadcast_to",
+    "The elements repeated along new axes and axes of length 1. It is read-only.",
+    infer=_infer_broadcast,
+    layout=lambda x, shape: (layout.broadcast_strides(x.shape, x.strides, shape), 0),
+    gradient=(lambda g: g,),
+    numpy=lambda x, shape: np.broadcast_to(x, _infer_broadcast(x, shape).shape),
+    read_only=True,
+)
+diagonal = View(
+    "diagonal",
+    "The diagonal of the last two axes.",
+    infer=_infer_diagonal,
+    layout=lambda x: ((*x.strides[:-2], sum(x.strides[-2:])), 0),
+    gradient=(placed,),
+    numpy=_numpy_diagonal,
+)
+part = View(
+    "part",
+    "The real parts of a complex tensor, or the imaginary ones.",
+    infer=lambda x, imaginary: Spec(x.shape, dtypes.real_of(x.dtype)),
+    layout=lambda x, imaginary: (x.strides, imaginary * x.dtype.itemsize // 2),
+    gradient=(placed,),
+    numpy=lambda x, imaginary: x.imag if imaginary else x.real,
+)

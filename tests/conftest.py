@@ -1,0 +1,88 @@
+"""Fixtures. Every test is written once, for real hardware; `ci/test` supplies a simulator where there is none."""
+
+import os
+
+import pytest
+
+import gputensor as gt
+
+# JAX would otherwise take most of a real GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+SIMULATED = bool(os.environ.get("CUDASIM"))
+_CUDA_FIXTURES = {"cuda", "two_gpus", "simulator"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="also run the long sweeps")
+
+
+def pytest_report_header():
+    try:
+        gpu = gt.Device("cuda:0")
+    except gt.DeviceError as error:
+        return f"CUDA tests are SKIPPED: {error}"
+    return f"CUDA tests run on {'the simulator' if SIMULATED else gpu._backend.description}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if _CUDA_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.cuda)
+        if "simulator" in item.fixturenames:
+            item.add_marker(pytest.mark.simulator)
+    if not config.getoption("--exhaustive"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("exhaustive")])
+        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
+
+
+def _need(name):
+    try:
+        return gt.Device(name)
+    except gt.DeviceError as error:
+        pytest.skip(str(error))
+
+
+def _as_default(device):
+    with gt.Context(device):
+        yield device
+    gt.synchronize(device)  # so that a fault fails the test that caused it
+
+
+@pytest.fixture(autouse=True)
+def _cpu_unless_asked():
+    with gt.Context("cpu"):
+        yield
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
+def device(request):
+    """Each device in turn, as the default."""
+    yield from _as_default(_need(request.param))
+
+
+@pytest.fixture
+def cuda():
+    """The first GPU, as the default."""
+    yield from _as_default(_need("cuda:0"))
+
+
+@pytest.fixture
+def two_gpus(cuda):
+    return cuda, _need("cuda:1")
+
+
+@pytest.fixture
+def simulator(cuda):
+    """The `cudasim` module, for its counters."""
+    if not SIMULATED:
+        pytest.skip("only the simulator counts launches and bytes")
+    import cudasim
+
+    return cudasim
+
+
+@pytest.fixture
+def exhaustive(request):
+    return request.config.getoption("--exhaustive")
