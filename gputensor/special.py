@@ -1,0 +1,5 @@
+"""Special functions, under SciPy's names. With `SCIPY_ARRAY_API=1`, `scipy.special` hands tensors to these."""
+
+from ._api.special import digamma, entr, erf, erfc, expit, gammaln, logit, ndtr, xlogy
+
+__all__ = ["erf", "erfc", "ndtr", "expit", "logit", "gammaln", "digamma", "xlogy", "entr"]
