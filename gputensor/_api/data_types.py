@@ -61,7 +61,7 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Dev
 def can_cast(from_: Any, to: DTypeLike, /) -> bool:
     """Whether promoting the first dtype with the second gives the second."""
     to = dtypes.as_dtype(to)
-    return dtypes.promote(_dtype_of(from_), to) == to
+    return dtypes.promote(_dtype_of(from_), to) is to
 
 
 def finfo(type: Any, /) -> FloatInfo:

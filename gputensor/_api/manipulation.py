@@ -159,7 +159,7 @@ def repeat(x: TensorLike, repeats: TensorLike, /, *, axis: int | None = None) ->
             places = ordering.searchsorted(ends, basic.counting(int(ends[-1]) if size else 0, x.device), side="right")
             return indexing.gather(x, places, axis=axis)
         repeats = counts.item()
-    (count,) = shapes.as_shape("repeat", operator.index(repeats))  # type: ignore[arg-type]
+    (count,) = shapes.as_shape("repeat", operator.index(repeats))
     return _repeated(x, (*before, size, 1, *after), (*before, size, count, *after), (*before, size * count, *after))
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .._core import dtypes, shapes
 from .._core.tensor import Tensor
 from .._ops import basic, folds, indexing, ordering, views
+from .elementwise import equal, not_equal
 from .manipulation import flattened
 from .operands import TensorLike, beside, device_of, tensor, together
 
@@ -104,4 +105,4 @@ def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
         values, known = together("isin", (x1, x2))
         known = ordering.sort(known)
     nearest = indexing.gather(known, ordering.searchsorted(known[:-1], values, side="left"), axis=0)
-    return nearest != x1 if invert else nearest == x1
+    return (not_equal if invert else equal)(nearest, x1)

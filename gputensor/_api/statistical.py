@@ -27,8 +27,9 @@ def finished(result: Tensor, dtype: DType, x: Tensor, axes: tuple[int, ...], kee
 
 
 def reduce(name: str, op: Reduction, x: Tensor, axis: Axes, dtype: DType, keepdims: bool) -> Tensor:
-    axes = tuple(sorted(shapes.as_axes(name, axis, x.ndim)))
-    return finished(op(x, axes=axes, dtype=dtype), dtype, x, axes, keepdims)
+    axes = tuple(range(x._data.ndim) if axis is None else sorted(shapes.as_axes(name, axis, x._data.ndim)))
+    result = op.dispatch((x,), {"axes": axes, "dtype": dtype})
+    return finished(result, dtype, x, axes, True) if keepdims else result
 
 
 def _accumulation(x: TensorLike, dtype: DTypeLike) -> tuple[Tensor, DType]:

@@ -14,10 +14,11 @@ from .._core.tensor import Tensor, constant
 from .._ops import basic, indexing, views
 from .._ops.views import Key
 from .conversion import converted, first_tensor
-from .operands import beside, weak_type
+from .operands import beside
 from .updates import compute_into
 
 _ALL = slice(None)
+_BOUNDS = (int, type(None))
 
 
 def _slice(part: slice) -> slice:
@@ -35,9 +36,8 @@ def _entry(x: Tensor, entry: Any) -> Any:
         return entry
     if type(entry) is slice:
         return _slice(entry)
-    if not isinstance(entry, (Tensor, np.ndarray, bool, np.bool_)) and hasattr(type(entry), "__index__"):
-        if not getattr(entry, "ndim", 0):
-            return operator.index(entry)
+    if isinstance(entry, np.integer) or (hasattr(entry, "__index__") and not hasattr(entry, "ndim")):
+        return np.asarray(entry) if type(entry) is bool else operator.index(entry)
     if first_tensor(entry) is not None or hasattr(entry, "__cuda_array_interface__"):
         array: Any = beside("index", entry, x._device)
     else:
@@ -117,7 +117,8 @@ def _select(x: Tensor, entries: list[Any], spare: int) -> _Selection:
         taken += sum([part is not None for part in parts])
     view = x if all(part is _ALL for part in key) else views.index.dispatch((x,), {"key": tuple(key)})
 
-    indices, axes = [], []
+    indices: list[Tensor] = []
+    axes: list[int] = []
     for array, axis, source in arrays:
         if array.dtype != dtypes.bool_:
             if isinstance(array, np.ndarray) and x._device is not cpu():  # on the host the error can be immediate
@@ -146,15 +147,27 @@ def _is_scalar_index(entry: Any) -> bool:
     return isinstance(entry, Tensor) and entry._is_scalar and entry.dtype.kind in "iu"
 
 
+def _plain(key: Any) -> tuple[Any, bool]:
+    """The key as the `index` op takes it, if it needs no parsing, and whether it holds only integers."""
+    integers = True
+    for entry in (key := key if type(key) is tuple else (key,)):
+        if type(entry) is not int:
+            integers = False
+            if (
+                type(entry) is not slice
+                or entry.step is not None
+                or not (type(entry.start) in _BOUNDS and type(entry.stop) in _BOUNDS)
+            ):
+                return None, False
+    return key, integers
+
+
 def read(x: Tensor, key: Any) -> Tensor:
-    if type(key) is int:
-        key = (key,)
-    if type(key) is tuple and len(key) == x._data.ndim:
-        for entry in key:
-            if type(entry) is not int:
-                break
-        else:
-            return indexing.element.dispatch((x,), {"key": key})
+    plain, integers = ((key,), True) if type(key) is int else _plain(key)
+    if plain is not None:
+        if integers and len(plain) == x._data.ndim:
+            return indexing.element.dispatch((x,), {"key": plain})
+        return views.index.dispatch((x,), {"key": plain})
     entries, spare = _parse(x, key)
     one_element = not spare and all(type(entry) is int or _is_scalar_index(entry) for entry in entries)
     arrays = [entry for entry in entries if _is_array(entry)]
@@ -168,7 +181,10 @@ def read(x: Tensor, key: Any) -> Tensor:
 
 
 def _value_for(x: Tensor, value: Any, ndim: int) -> Tensor:
-    if type(value) is not Tensor and (weak_type(value) or isinstance(value, np.generic)):
+    if type(value) is Tensor:
+        if value._data.dtype is x._data.dtype and value._data.ndim <= ndim:
+            return value
+    elif isinstance(value, (float, int, complex, np.generic)):
         return constant(value, x._data.dtype, x._device)
     value = beside("assign", value, x._device, x._data.dtype)
     extra = value._data.ndim - ndim
@@ -178,14 +194,16 @@ def _value_for(x: Tensor, value: Any, ndim: int) -> Tensor:
 
 
 def write(x: Tensor, key: Any, value: Any) -> None:
-    if type(key) is int:
-        key = (key,)
-    if type(key) is not tuple or not all([type(entry) is int for entry in key]):
+    plain, integers = ((key,), True) if type(key) is int else _plain(key)
+    if integers and len(plain) == x._data.ndim and not (value := _value_for(x, value, 0))._data.ndim:
+        return indexing.set_element.dispatch((x, value), {"key": plain})
+    if plain is None:
         entries, spare = _parse(x, key)
         if any(map(_is_array, entries)):
             return _write_at_arrays(x, entries, spare, value)
-        key = _basic_key(entries, spare)
-    target = x if all([entry == _ALL for entry in key]) else views.index.dispatch((x,), {"key": key})
+        plain = _basic_key(entries, spare)
+    whole = plain.count(_ALL) == len(plain) <= x._data.ndim
+    target = x if whole else views.index.dispatch((x,), {"key": plain})
     return basic.assign.dispatch((target, _value_for(x, value, target._data.ndim)))
 
 

@@ -205,7 +205,9 @@ class Backward:
     def run(self, sources: Sequence[Node], *, release: bool) -> list[Tensor]:
         while self._queue:
             node = heapq.heappop(self._queue)[1]
-            node.pull(*self.pending.pop(node), self)
+            cotangent, owned = self.pending.pop(node)
+            node.pull(cotangent, owned, self)
+            del cotangent
             if release:
                 node.release()
         gradients = [self.results[node] if node in self.results else node.zeros() for node in sources]

@@ -65,7 +65,7 @@ class Tape(Transform):
         while chain and node is not None:
             view = chain.pop()
             base, op, attributes, _ = view._link  # type: ignore[misc]
-            (rule,) = op.gradient  # type: ignore[misc]
+            rule: Any = op.gradient[0]  # type: ignore[index]
             node = Viewed(view, node, (op, attributes), rule, self._keep(op, rule, 0, (base,), attributes, None, {}))
         return node
 
@@ -151,7 +151,8 @@ class Tape(Transform):
 
     def _bases(self, tensor: Tensor) -> list[tuple[Tensor, list[Step]]]:
         """The tensors that hold marks for this one's memory, each with the views that lead down from it."""
-        found, path = [], []
+        found = []
+        path: list[Step] = []
         while tensor._link is not None:
             if tensor._marks and self in tensor._marks:
                 found.append((tensor, path[::-1]))

@@ -54,7 +54,8 @@ class _Recording:
             value = f(*arguments, **keywords)
             if has_aux and not (isinstance(value, (tuple, list)) and len(value) == 2):
                 raise TypeError(f"{name}: with has_aux=True the function must return a pair of its value and the rest")
-            value, self.aux = value if has_aux else (value, None)
+            self.aux: Any = value[1] if has_aux else None
+            value = value[0] if has_aux else value
             self.value = containers.map_leaves(functools.partial(_tensor, name, "the function's results"), value)
             self._results = [tape.follow(leaf) for leaf in containers.leaves(self.value)]
 

@@ -50,7 +50,8 @@ def bfloat16() -> DType:
     """Loaded on first use, since importing ml_dtypes can take a second."""
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def _canonical(dtype: DType) -> DType:

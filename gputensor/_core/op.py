@@ -87,14 +87,16 @@ class Record(Generic[Result]):
 
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
         """Runs the op on its operands' device."""
-        device = operands[0]._device
-        arrays = []
-        for operand in operands:
-            if operand._device is not device:
-                raise device_mismatch(self.name, device, operand._device)
-            arrays.append(operand._data)
+        first = operands[0]
+        device = first._device
         run = device._runners[self]
-        data = run(*arrays, **attributes) if attributes else run(*arrays)
+        # Spelled out for one operand and for two, where building a list would cost as much as a tiny op.
+        if len(operands) == 1:
+            data = run(first._data, **attributes) if attributes else run(first._data)
+        elif len(operands) == 2 and operands[1]._device is device and not attributes:
+            data = run(first._data, operands[1]._data)
+        else:
+            data = run(*_arrays(self.name, device, operands), **attributes)
         if type(data) is tuple:
             return tuple(wrap(each, device, self._flags) for each in data)
         return wrap(data, device, self._flags)
@@ -109,10 +111,12 @@ def device_mismatch(name: str, first: Device, second: Device) -> DeviceError:
 
 
 def _arrays(name: str, device: Device, operands: tuple[Tensor, ...]) -> list[Any]:
+    arrays = []
     for operand in operands:
         if operand._device is not device:
             raise device_mismatch(name, device, operand._device)
-    return [operand._data for operand in operands]
+        arrays.append(operand._data)
+    return arrays
 
 
 def prepare_write(name: str, target: Tensor) -> None:
@@ -281,11 +285,12 @@ class Write(Record[None]):
         transform.write(self, operands, attributes)
 
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
-        device = operands[0]._device
-        arrays = _arrays(self.name, device, operands)
+        target = operands[0]
+        arrays = _arrays(self.name, target._device, operands)
         self.infer(*arrays, **attributes)
-        prepare_write(self.name, operands[0])
-        device._runners[self](*arrays, **attributes)
+        if target._flags & READ_ONLY or target._storage is not None:
+            prepare_write(self.name, target)
+        target._device._runners[self](*arrays, **attributes)
 
 
 class Transfer(Record[Tensor]):

@@ -152,12 +152,12 @@ class Complex:
         return ~(self == other)
 
     # NumPy orders complex numbers by the real part, then by the imaginary part.
-    def __lt__(self, other: Any) -> Value:
+    def __lt__(self, other: Any) -> Any:
         other = self._lift(other)
         ordered = (self.imag == self.imag) & (other.imag == other.imag)
         return ((self.real < other.real) & ordered) | ((self.real == other.real) & (self.imag < other.imag))
 
-    def __le__(self, other: Any) -> Value:
+    def __le__(self, other: Any) -> Any:
         return (self < other) | (self == other)
 
     __hash__ = object.__hash__

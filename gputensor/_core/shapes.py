@@ -82,7 +82,7 @@ class Symbol:
 
 def integers(values: ShapeLike) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
-    if isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0):
+    if isinstance(values, (tuple, list, range)) or getattr(values, "shape", ()) != ():
         return tuple(map(operator.index, values))  # type: ignore[arg-type]
     return (operator.index(values),)  # type: ignore[arg-type]
 
@@ -134,8 +134,8 @@ def check_broadcast(name: str, shape: Shape, target: Shape) -> None:
 
 def kept(shape: Shape, axes: Sequence[int]) -> Shape:
     """The shape that a reduction leaves with `keepdims=True`."""
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
 
 
 def without(shape: Shape, axes: Sequence[int]) -> Shape:
-    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+    return tuple([size for axis, size in enumerate(shape) if axis not in axes])

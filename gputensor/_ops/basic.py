@@ -122,7 +122,7 @@ astype = Elementwise(
     exact=True,
     scalars=False,
 )
-where = Elementwise(
+where: Elementwise = Elementwise(
     "where",
     "condition a b",
     "a where the condition holds, and b elsewhere.",

@@ -46,7 +46,7 @@ def _infer_scatter(target: Shaped, value: Shaped, *indices: Shaped, axis: int, *
 
 
 def _numpy_key(x: HostArray, indices: Sequence[HostArray], axis: int) -> tuple[Any, ...]:
-    if not x.size and math.prod(index_shape(indices)):  # where NumPy may not look
+    if not x.size and 0 not in index_shape(indices):  # where NumPy may not look
         for place, index in enumerate(indices, axis):
             check_bounds(index, place, x.shape[place])
     return (*[slice(None)] * axis, *indices)
@@ -121,6 +121,10 @@ def _concat_gradient(g: Tensor, specs: tuple[Spec, ...], axis: int) -> list[Tens
     return slopes
 
 
+def _numpy_set_element(target: HostArray, value: HostArray, key: Key) -> None:
+    target[key] = value
+
+
 def _element_gradient(g: Tensor, key: Key) -> Patch:
     return Patch(((views.index, {"key": key}),), views.placed(g).add_to)
 
@@ -132,6 +136,14 @@ element: Record[Tensor] = Record(
     infer=views.index.infer,
     gradient=(_element_gradient,),
     numpy=lambda x, key: x[key],
+)
+set_element: Write = Write(
+    "set_element",
+    "target value",
+    "Overwrites the element at a tuple of integers with a 0-d value.",
+    infer=lambda target, value, key: None,
+    gradient=(lambda g, key: set_element(g, basic.number(0, g), key=key), lambda g, key: element(g, key=key)),
+    numpy=_numpy_set_element,
 )
 gather: Record[Tensor] = Record(
     "gather",

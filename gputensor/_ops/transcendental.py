@@ -102,7 +102,7 @@ exp = _function(
     _numpy_exp,
     lambda g, out: g * conjugated(out) if out.dtype.kind == "c" else exp_gradient(g, out),
 )
-exp_gradient = Elementwise(
+exp_gradient: Elementwise = Elementwise(
     "exp_gradient",
     "slope y",
     "The cotangent of exp's input, from the cotangent and the value of its result.",
@@ -138,10 +138,10 @@ logaddexp: Elementwise = Elementwise(
 )
 
 sin = _function("sin", "The sine.", np.sin, lambda g, x: g * conjugated(cos(x)))
-cos = _function("cos", "The cosine.", np.cos, lambda g, x: -g * conjugated(sin(x)))
+cos: Elementwise = _function("cos", "The cosine.", np.cos, lambda g, x: -g * conjugated(sin(x)))
 tan = _function("tan", "The tangent.", np.tan, lambda g, out: g * conjugated(1 + out * out))
 sinh = _function("sinh", "The hyperbolic sine.", np.sinh, lambda g, x: g * conjugated(cosh(x)))
-cosh = _function("cosh", "The hyperbolic cosine.", np.cosh, lambda g, x: g * conjugated(sinh(x)))
+cosh: Elementwise = _function("cosh", "The hyperbolic cosine.", np.cosh, lambda g, x: g * conjugated(sinh(x)))
 tanh = _function("tanh", "The hyperbolic tangent.", np.tanh, lambda g, out: g * conjugated(1 - out * out))
 asin = _function("asin", "The inverse sine.", np.arcsin, lambda g, x: g / _circle(x))
 acos = _function("acos", "The inverse cosine.", np.arccos, lambda g, x: -g / _circle(x))

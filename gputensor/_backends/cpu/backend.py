@@ -25,6 +25,7 @@ from .memory import ALIGNMENT, LARGE, address, pool
 _SMALL = LARGE // 16  # so many elements of any dtype need no buffer from the pool
 _WORTH_A_KERNEL = 1 << 15  # below this a NumPy ufunc is done before our threads have started
 _LAZY_ZEROS = 32 << 20
+_as_array = np.asarray
 _FULL_WIDTH: Table[DType, bool] = Table(lambda dtype: not dtypes.is_half(dtype))
 
 
@@ -41,7 +42,7 @@ class CpuBackend(Backend):
         if op is basic.assign:
             return self._assign
         if op is indexing.element:
-            return lambda x, key: np.array(x[key])
+            return lambda x, key: _as_array(x[key])
         if op is indexing.concat:
             return self._concat
         if op.numpy is None:
@@ -49,34 +50,36 @@ class CpuBackend(Backend):
         return op.numpy if isinstance(op, (View, Write)) else _through_numpy(op, op.numpy)
 
     def _lower_elementwise(self, op: Elementwise) -> Runner:
-        function = op.numpy
+        function: Any = op.numpy
 
         def general(*arrays: HostArray, **attributes: Any) -> HostArray:
-            shape, dtype = op.infer(*arrays, **attributes)
-            size = math.prod(shape)
-            if size < _SMALL and function is not None:
-                return _conform(_call_numpy(op, function, arrays, attributes), dtype)
+            layouts = tuple([(x.shape, x.strides, x.dtype) for x in arrays])
+            shape, dtype, size, plan = _route(op, layouts, tuple(attributes.items()) if attributes else (), None)
             if op is basic.full and size * dtype.itemsize >= _LAZY_ZEROS and not any(arrays[0].tobytes()):
                 return pool.allocate(shape, dtype, zeroed=True)  # pages that are never written cost nothing
-            result = pool.allocate(shape, dtype)
-            self._compute(op, result, arrays, attributes, fresh=True)
+            if plan is not None:
+                plan.run(*arrays, result := pool.allocate(shape, dtype))
+            elif size < _SMALL and function is not None:
+                result = _conform(_call_numpy(op, arrays, attributes), dtype)
+            else:
+                _numpy_into(op, result := pool.allocate(shape, dtype), arrays, attributes)
             return result
 
         # For tiny tensors the cost of an op is this Python code, so the common cases skip the shape rule.
         def unary(x: HostArray) -> HostArray:
             if x.size < _SMALL and _FULL_WIDTH[x.dtype]:
-                result = quiet().run(function, x)  # type: ignore[arg-type]
-                return result if result.ndim == 1 else np.asarray(result, order="C")  # type: ignore[no-any-return]
+                result: HostArray = quiet().run(function, x)
+                return result if result.ndim == 1 else _as_array(result, None, "C")
             return general(x)
 
         def binary(a: HostArray, b: HostArray) -> HostArray:
             if (0 < a.size * b.size < _SMALL or (a.size < _SMALL and a.shape == b.shape)) and _FULL_WIDTH[b.dtype]:
                 try:
-                    result = quiet().run(function, a, b)  # type: ignore[arg-type]
+                    result: HostArray = quiet().run(function, a, b)
                 except ValueError:
                     pass  # the general path words the error as every device does
                 else:
-                    return result if result.ndim == 1 else np.asarray(result, order="C")  # type: ignore[no-any-return]
+                    return result if result.ndim == 1 else _as_array(result, None, "C")
             return general(a, b)
 
         takes_attributes = len(inspect.signature(op.form).parameters) > len(op.inputs)
@@ -84,34 +87,23 @@ class CpuBackend(Backend):
             return general
         return unary if len(op.inputs) == 1 else binary
 
-    def _compute(
-        self, op: Elementwise, target: HostArray, arrays: Sequence[HostArray], attributes: Attributes, *, fresh: bool
-    ) -> None:
-        function = op.numpy
-        direct = isinstance(function, np.ufunc) and _FULL_WIDTH[arrays[-1].dtype]
-        if function is None or target.size >= (_WORTH_A_KERNEL if direct else _SMALL):
-            program = kernel.elementwise(op, arrays, attributes)
-            if function is None or launch.is_fast(program):
-                launch.run(program, arrays if fresh else [self._apart(x, target) for x in arrays], [target], fresh)
-                return
-        assert function is not None
-        if direct:
-            quiet().run(function, *arrays, out=target)
-        else:
-            quiet().run(np.copyto, target, _call_numpy(op, function, arrays, attributes), "unsafe")
-
     def _apart(self, array: HostArray, target: HostArray) -> HostArray:
         return (
             self.copy(array) if np.may_share_memory(array, target) and not self.same_elements(array, target) else array
         )
 
     def map_into(self, op: Elementwise, target: HostArray, arrays: Sequence[HostArray], attributes: Attributes) -> None:
-        self._compute(op, target, arrays, attributes, fresh=False)
+        if target.size >= _SMALL or op.numpy is None:
+            arrays = [self._apart(x, target) for x in arrays]
+            layouts = tuple([(x.shape, x.strides, x.dtype) for x in (*arrays, target)])
+            if plan := _route(op, layouts[:-1], tuple(attributes.items()), layouts[-1])[3]:
+                return plan.run(*arrays, target)
+        return _numpy_into(op, target, arrays, attributes)
 
     def _assign(self, target: HostArray, value: HostArray) -> None:
         if target.size >= _WORTH_A_KERNEL:
             if not self.same_elements(target, value):
-                self._compute(basic.copy, target, [value], {}, fresh=False)
+                self.map_into(basic.copy, target, [value], {})
         else:
             # NumPy misses overlaps between vectors whose strides differ.
             target[...] = value.copy() if value.ndim and np.may_share_memory(target, value) else value
@@ -171,12 +163,40 @@ class Borrowed:
         }
 
 
-def _call_numpy(
-    op: Elementwise, function: Callable[..., Any], arrays: Sequence[HostArray], attributes: Attributes
-) -> Any:
+def _is_ufunc(op: Elementwise, dtype: DType) -> bool:
+    return isinstance(op.numpy, np.ufunc) and _FULL_WIDTH[dtype]
+
+
+@functools.lru_cache(maxsize=4096)
+def _route(
+    op: Elementwise, layouts: tuple[launch.Layout, ...], attributes: tuple[Any, ...], target: launch.Layout | None
+) -> tuple[Shape, DType, int, launch.Plan | None]:
+    """The result's shape, dtype and size, and the launch that computes it, or None if NumPy should."""
+    specs, named = [Spec(shape, dtype) for shape, _, dtype in layouts], dict(attributes)
+    shape, dtype = op.infer(*specs, **named) if target is None else (target[0], target[2])
+    size = math.prod(shape)
+    least = 1 if op.numpy is None else _WORTH_A_KERNEL if _is_ufunc(op, specs[-1].dtype) else _SMALL
+    if size < least:
+        return shape, dtype, size, None
+    program = kernel.elementwise(op, specs, named)
+    if op.numpy is not None and not launch.is_fast(program):
+        return shape, dtype, size, None
+    output = target or (shape, layout.contiguous_strides(shape, dtype.itemsize), dtype)
+    return shape, dtype, size, launch.Plan(program, (*layouts, output), fresh=target is None)
+
+
+def _call_numpy(op: Elementwise, arrays: Sequence[HostArray], attributes: Attributes) -> Any:
+    assert op.numpy is not None
     if not op.exact:
         arrays = [x if _FULL_WIDTH[x.dtype] else x.astype(dtypes.float32) for x in arrays]
-    return quiet().run(function, *arrays, **attributes)
+    return quiet().run(op.numpy, *arrays, **attributes)
+
+
+def _numpy_into(op: Elementwise, target: HostArray, arrays: Sequence[HostArray], attributes: Attributes) -> None:
+    if isinstance(op.numpy, np.ufunc) and _is_ufunc(op, arrays[-1].dtype):
+        quiet().run(op.numpy, *arrays, out=target)
+    elif target.size:
+        quiet().run(np.copyto, target, _call_numpy(op, arrays, attributes), "unsafe")
 
 
 def _conform(result: Any, dtype: DType) -> HostArray:
@@ -190,20 +210,16 @@ def _conform(result: Any, dtype: DType) -> HostArray:
     return conformed
 
 
-@functools.cache
-def _takes_out(function: Callable[..., Any]) -> bool:
-    return "out" in inspect.signature(function).parameters
-
-
 def _through_numpy(op: Op, function: Callable[..., Any]) -> Runner:
     """Runs the op's NumPy definition, which may offer to fill an `out` and may return a wider dtype."""
+    takes_out = "out" in inspect.signature(function).parameters
 
     def run(*arrays: HostArray, **attributes: Any) -> Any:
         spec = op.infer(*arrays, **attributes)
         if not isinstance(spec, Spec):
             results = quiet().run(function, *arrays, **attributes)
             return tuple(_conform(result, each.dtype) for result, each in zip(results, spec))
-        if _takes_out(function):
+        if takes_out:
             attributes["out"] = pool.allocate(*spec)
         return _conform(quiet().run(function, *arrays, **attributes), spec.dtype)
 

@@ -31,6 +31,11 @@ def features() -> frozenset[str]:
         return frozenset()
 
 
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL("ucrtbase" if os.name == "nt" else None)  # Python itself is linked to the math library
+
+
 def is_x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
 
@@ -53,6 +58,10 @@ def compile_functions(source: str, *names: str) -> list[int]:
         module = llvm.parse_assembly(source)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
+        for function in module.functions:
+            if function.is_declaration and not function.name.startswith("llvm."):
+                # LLVM would link a function that it cannot find to address 0.
+                llvm.add_symbol(function.name, ctypes.cast(getattr(_c_library(), function.name), ctypes.c_void_p).value)
         engine = llvm.create_mcjit_compiler(module, machine)
         engine.finalize_object()
         # The code is never freed: a worker may still be running it while the interpreter exits.

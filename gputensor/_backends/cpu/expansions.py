@@ -63,6 +63,32 @@ def from_bfloat16(x: Value) -> Value:
     return (x.bitcast(dtypes.uint16).cast(dtypes.uint32) << 16).bitcast(dtypes.float32)
 
 
+def to_float16(x: Value) -> Value:
+    bits, size = x.bitcast(dtypes.uint32), abs(x)
+    magnitude = size.bitcast(dtypes.uint32)
+    normal = (magnitude - (112 << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13
+    subnormal = (size + 0.5).bitcast(dtypes.uint32) - 0x3F000000  # the sum's last place is a float16's least
+    finite = select(size < 2.0**-14, subnormal, select(size < 65520.0, normal, 0x7C00))
+    result: Value = select(x != x, 0x7E00, finite) | ((bits >> 16) & 0x8000)
+    return result.cast(dtypes.uint16).bitcast(dtypes.float16)
+
+
+def from_float16(x: Value) -> Value:
+    bits = x.bitcast(dtypes.uint16).cast(dtypes.uint32)
+    moved = (bits & 0x7FFF) << 13
+    finite = (moved.bitcast(dtypes.float32) * 2.0**112).bitcast(dtypes.uint32)
+    result: Value = select(moved < 0x7C00 << 13, finite, moved | 0x7F800000) | ((bits & 0x8000) << 16)
+    return result.bitcast(dtypes.float32)
+
+
+def rounded_to_odd(x: Value) -> Value:
+    """A float32 that rounds to the same float16 as this float64 does."""
+    nearest = x.cast(dtypes.float32)
+    back, bits = nearest.cast(x.dtype), nearest.bitcast(dtypes.uint32)
+    result: Value = select(abs(back) > abs(x), bits - 1, bits) | (back != x).cast(dtypes.uint32)
+    return result.bitcast(dtypes.float32)
+
+
 def _multiply_high(a: Value, b: Value) -> Value:
     return ((a.cast(dtypes.uint64) * b.cast(dtypes.uint64)) >> 32).cast(a.dtype)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from ..._core import dtypes, scalar
 from ..._core.dtypes import KIND, DType
 from ..._core.scalar import Value
-from . import expansions
+from . import compiler, expansions
 
 # For floats, signed integers, and unsigned integers or booleans.
 _BINARY = {
@@ -168,6 +168,13 @@ class Lanes:
             return self.evaluate(expansions.to_bfloat16(source))
         if dtypes.is_half(source.dtype) and source.dtype != dtypes.float16:
             return self.evaluate(expansions.from_bfloat16(source))
+        # Where the processor has no instruction LLVM would call a runtime library, which is not loaded.
+        if dtype == dtypes.float16 and source.dtype == dtypes.float64:
+            return self.evaluate(expansions.rounded_to_odd(source).cast(dtype))
+        if dtypes.float16 in (source.dtype, dtype) and not compiler.converts_float16():
+            return self.evaluate(
+                (expansions.to_float16 if dtype == dtypes.float16 else expansions.from_float16)(source)
+            )
         let, name, half = self.function.let, self._known[source], f"<{self.width} x half>"
         before, after = self.type(source.dtype), self.type(dtype)
         if source.dtype == dtypes.float16:

@@ -7,17 +7,18 @@ import math
 import os
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TypeAlias
 
-from ..._core import dtypes
 from ..._core.backend import HostArray
 from ..._core.context import settings
+from ..._core.dtypes import DType
 from ..._core.layout import Strides
 from ..._core.shapes import Shape
 from ..kernel import Kernel, broadcast_space
 from . import compiler, instructions, threads
-from .memory import address
 from .render import Access, render
+
+Layout: TypeAlias = tuple[Shape, Strides, DType]
 
 _WORK_PER_THREAD = 1 << 17  # in bytes moved, where an instruction on an element counts as one more
 _PAST_THE_CACHE = 16 << 20
@@ -34,15 +35,8 @@ def default_threads() -> int:
 @functools.lru_cache(maxsize=4096)
 def is_fast(kernel: Kernel) -> bool:
     """Whether all of it runs on vectors. If not, NumPy's own loops do as well."""
-    if any(each.kind == "c" for each in (*kernel.inputs, *kernel.results)):
-        return False
-    for value in kernel.values:
-        if not instructions.is_vectorised(value):
-            return False
-        if value.instruction == "cast" and dtypes.float16 in (ends := (value.dtype, value.arguments[0].dtype)):
-            if dtypes.float64 in ends or not compiler.converts_float16():
-                return False
-    return True
+    real = all(each.kind != "c" for each in (*kernel.inputs, *kernel.results))
+    return real and all(map(instructions.is_vectorised, kernel.values))
 
 
 @functools.cache
@@ -54,47 +48,32 @@ def _compiled(kernel: Kernel, accesses: tuple[Access, ...]) -> int:
     return compiler.compile_functions(render(kernel, accesses, width), "kernel")[0]
 
 
-class _Plan(NamedTuple):
-    function: int
-    loops: bytes
-    pointers: struct.Struct
-    count: int  # type: ignore[assignment]
-    useful_threads: int
+class Plan:
+    """A kernel compiled for operands of these layouts, outputs last. `fresh` outputs come from the pool."""
 
+    def __init__(self, kernel: Kernel, layouts: Sequence[Layout], *, fresh: bool) -> None:
+        space = broadcast_space(layouts[-1][0], [(shape, strides) for shape, strides, _ in layouts])
+        self._count = math.prod(space.shape)
+        sizes = [dtype.itemsize for _, _, dtype in layouts]
+        accesses = []
+        for index, (strides, size) in enumerate(zip(space.strides, sizes)):
+            if index < len(kernel.inputs):
+                accesses.append({size: Access.DENSE, 0: Access.REPEATED}.get(strides[-1], Access.STRIDED))
+            elif strides[-1] not in (size, 0):
+                accesses.append(Access.STRIDED)
+            else:
+                whole_lines = len(space.shape) == 1 or space.shape[-1] % 256 == 0
+                streamed = fresh and whole_lines and self._count * size >= _PAST_THE_CACHE
+                accesses.append(Access.STREAMED if streamed else Access.DENSE)
+        words = [len(space.shape)]
+        for axis in reversed(range(len(space.shape))):
+            words += [space.shape[axis], *(strides[axis] for strides in space.strides)]
+        self._function = _compiled(kernel, tuple(accesses))
+        self._loops = struct.pack(f"{len(words)}q", *words)
+        self._pack = struct.Struct(f"{len(sizes)}Q").pack
+        work = self._count * (sum(sizes) + len(kernel.values))
+        self._useful_threads = max(1, min(work // _WORK_PER_THREAD, 1024))
 
-@functools.lru_cache(maxsize=4096)
-def _plan(kernel: Kernel, layouts: tuple[tuple[Shape, Strides], ...], fresh: bool) -> _Plan:
-    space = broadcast_space(layouts[-1][0], layouts)
-    count = math.prod(space.shape)
-    sizes = [dtype.itemsize for dtype in (*kernel.inputs, *(result.dtype for result in kernel.results))]
-    accesses = []
-    for index, (strides, size) in enumerate(zip(space.strides, sizes)):
-        if index < len(kernel.inputs):
-            accesses.append({size: Access.DENSE, 0: Access.REPEATED}.get(strides[-1], Access.STRIDED))
-        elif strides[-1] not in (size, 0):
-            accesses.append(Access.STRIDED)
-        else:
-            whole_lines = len(space.shape) == 1 or space.shape[-1] % 256 == 0
-            streamed = fresh and whole_lines and count * size >= _PAST_THE_CACHE
-            accesses.append(Access.STREAMED if streamed else Access.DENSE)
-    words = [len(space.shape)]
-    for axis in reversed(range(len(space.shape))):
-        words += [space.shape[axis], *(strides[axis] for strides in space.strides)]
-    work = count * (sum(sizes) + len(kernel.values))
-    return _Plan(
-        _compiled(kernel, tuple(accesses)),
-        struct.pack(f"{len(words)}q", *words),
-        struct.Struct(f"{len(sizes)}Q"),
-        count,
-        max(1, min(work // _WORK_PER_THREAD, 1024)),
-    )
-
-
-def run(kernel: Kernel, inputs: Sequence[HostArray], outputs: Sequence[HostArray], fresh: bool) -> None:
-    """`fresh` says that the outputs have just come from the pool."""
-    if not outputs[0].size:
-        return
-    arrays = (*inputs, *outputs)
-    function, loops, pointers, count, useful = _plan(kernel, tuple([(x.shape, x.strides) for x in arrays]), fresh)
-    allowed = settings.get().threads or default_threads()
-    threads.pool().run(function, loops, pointers.pack(*map(address, arrays)), count, min(useful, allowed))
+    def run(self, *arrays: HostArray) -> None:
+        count = min(self._useful_threads, settings.get().threads or default_threads())
+        threads.pool().run(self._function, self._loops, self._pack(*map(id, arrays)), self._count, count)

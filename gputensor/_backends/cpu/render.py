@@ -1,7 +1,8 @@
 """Renders a kernel as LLVM IR: `void kernel(i64 *loops, ptr *operands, i64 begin, i64 end)`.
 
 It computes the elements from `begin` to `end`, counted in C order. `loops` holds the number of loops,
-then for each, innermost first, its length and every operand's stride in bytes.
+then for each, innermost first, its length and every operand's stride in bytes. `operands` holds the NumPy
+array objects themselves, since Python is slow to ask an array for its address.
 """
 
 from __future__ import annotations
@@ -13,6 +14,8 @@ from ..._core import dtypes
 from ..._core.dtypes import DType
 from ..kernel import Kernel
 from .instructions import Function, Lanes, register_type
+
+_DATA_FIELD = object.__basicsize__ // 8  # the first field of an array, in NumPy's stable ABI
 
 
 class Access(enum.Enum):
@@ -46,7 +49,7 @@ def render(kernel: Kernel, accesses: tuple[Access, ...], width: int) -> str:
 
     rank, length = word("%loops", 0), word("%loops", 1)
     inner = [word("%loops", 2 + index) for index in range(len(types))]
-    bases = [word("%operands", index, "ptr") for index in range(len(types))]
+    bases = [word(word("%operands", index, "ptr"), _DATA_FIELD, "ptr") for index in range(len(types))]
     first_row = let(f"udiv i64 %begin, {length}")
     with function.loop("%end", let(f"mul i64 {first_row}, {length}"), first_row) as rows:
         start, row = rows

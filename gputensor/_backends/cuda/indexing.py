@@ -12,10 +12,11 @@ from ..._core import dtypes, layout, scalar
 from ..._core.backend import Array
 from ..._core.dtypes import DType
 from ..._core.op import OPS, Elementwise
-from ..._ops import indexing
+from ..._ops import indexing, views
 from ..kernel import Folding, Kernel, Space, sources, space
 from . import launch, maps, render
 from .launch import Work
+from .library import runs
 from .memory import CudaArray
 
 _NOWHERE = -(1 << 63)
@@ -65,6 +66,11 @@ def gather(work: Work, x: CudaArray, *indices: CudaArray, axis: int) -> CudaArra
         )
         work.launch(kernel, launch.blocks_for(result.size), [x, places, result], [result], launch.describe(loops, rank))
     return result
+
+
+@runs(indexing.set_element)
+def set_element(work: Work, target: CudaArray, value: Array, key: views.Key) -> None:
+    maps.fill(work, target.viewed((), *views.index.layout(target, key=key)), value)
 
 
 def _sorted(work: Work, places: CudaArray) -> tuple[CudaArray, CudaArray | None]:

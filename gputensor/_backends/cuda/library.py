@@ -1,4 +1,4 @@
-"""Ops that CuPy's libraries run. `@runs(op)` registers a function of a `Work`, the arrays and the attributes."""
+"""Ops that CuPy's libraries run. `@runs(op)` registers any function of a `Work`, the arrays and the attributes."""
 
 from __future__ import annotations
 
