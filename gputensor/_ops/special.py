@@ -57,7 +57,7 @@ def _ndtr(x: Value) -> Scalar:
     # In the left tail erfc magnifies the rounding of t by 2 t**2, so that is put back along its slope.
     lost = call("fma", x, -head, -t) - x * tail
     half = call("erfc", t) * 0.5
-    return select((t > 0) & (t < 30), half - half * ((t + call("sqrt", t * t + 1.5)) * lost), half)
+    return select((t > 0) & (t < 30), call("fma", -half, (t + call("sqrt", t * t + 1.5)) * lost, half), half)
 
 
 def _gammaln(x: Value) -> Scalar:
@@ -112,14 +112,14 @@ def _cotangent_derivative(x: Value, order: int) -> Scalar:
 
 
 def _polygamma(x: Value, order: int) -> Scalar:
-    x = x.cast(dtypes.float64)  # the reflection cancels too much for float32
+    dtype, x = x.dtype, x.cast(dtypes.float64)  # the reflection cancels too much for float32
     negative = x < 0
     mirrored = select(negative, 1 - x, x)
     positive = _positive_polygamma(mirrored, order) if order else _positive_digamma(mirrored)
     reflected = positive * (-1) ** order - _cotangent_derivative(x, order)
     if order % 2 == 0:  # the two sides of a pole have opposite signs
         reflected = select(x == call("rint", x), math.nan, reflected)
-    return select(negative, reflected, positive)
+    return select(negative, reflected, positive).cast(dtype)
 
 
 def _xlogy(x: Scalar, y: Scalar) -> Scalar:
