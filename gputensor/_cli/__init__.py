@@ -1,0 +1,26 @@
+"""The `gputensor` command."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from .._version import __version__
+from .check import check
+from .info import info
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status."""
+    parser = argparse.ArgumentParser(prog="gputensor", description="Describes and checks this installation.")
+    parser.add_argument("--version", action="version", version=f"gputensor {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands.add_parser("info", help="show devices and versions, and why CUDA is not in use").set_defaults(run=info)
+    checking = commands.add_parser("check", help="verify kernels, gradients and DLPack exchange on this machine")
+    checking.add_argument(
+        "--device", action="append", dest="names", metavar="DEVICE", help="check only this one; may be repeated"
+    )
+    checking.set_defaults(run=check)
+    options = vars(parser.parse_args(arguments))
+    status: int = options.pop("run")(**options)
+    return status
