@@ -1,0 +1,134 @@
+"""Compiles the kernels that ops really launch to machine code for each generation of GPU, and looks for spills."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+
+import gputensor as gt
+
+from .support import FLOATS
+
+ARCHITECTURES = [75, 80, 90, 120]
+DTYPES = [dtype.name for dtype in FLOATS]
+
+
+def compile_to_cubin(source, options, architecture):
+    """What ptxas reports for each function: bytes of stack frame, of spill stores and of spill loads."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    if architecture not in nvrtc.getSupportedArchs():
+        pytest.skip(f"NVRTC {nvrtc.getVersion()} does not know sm_{architecture}")
+    # CuPy adds -ftz to every kernel. A hit in NVRTC's own cache would skip ptxas, and so its report.
+    options = [*options, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+    options += ["--no-cache"] * (nvrtc.getVersion() >= (12, 9))
+    program = nvrtc.createProgram(source, "kernel.cu", [], [])
+    try:
+        try:
+            nvrtc.compileProgram(program, options)
+        except nvrtc.NVRTCError:
+            pytest.fail(nvrtc.getProgramLog(program))
+        log, cubin = nvrtc.getProgramLog(program), nvrtc.getCUBIN(program)
+    finally:
+        nvrtc.destroyProgram(program)
+    assert cubin.startswith(b"\x7fELF")
+    reports = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads", log)
+    assert reports and f"sm_{architecture}" in log, log
+    return [tuple(map(int, report)) for report in reports]
+
+
+def assert_fits_in_registers(source, options, architecture):
+    for stack, stores, loads in compile_to_cubin(source, options, architecture):
+        assert (stores, loads) == (0, 0), f"registers spill on sm_{architecture}"
+        assert stack == 0, f"an array lives in local memory on sm_{architecture}"
+
+
+@pytest.fixture
+def kernel_of(cuda, monkeypatch):
+    """Finds the kernel that a function launches to make a given call. Nothing runs."""
+    from gputensor._backends.cuda import launch, maps
+
+    def find(function, name, call, index):
+        launched = set()
+        with monkeypatch.context() as patch:
+            patch.setattr(launch.Work, "launch", lambda work, kernel, *_: launched.add(kernel))
+            patch.setattr(launch, "index_type", lambda *_: index)  # as if the tensors were that large
+            patch.setattr(maps, "plan", maps.plan.__wrapped__)  # which must not be remembered
+            function()
+        [kernel] = [each for each in launched if each.name == f"gt_{name}"]
+        assert re.search(rf"\b{call}\(arguments", kernel.code), kernel.code[-300:]
+        return kernel
+
+    return find
+
+
+def gradient_of(function):
+    return lambda x: gt.vjp(function, x)[1](x)
+
+
+def assign(x, rows):
+    x[rows] = x[0]
+
+
+MAPS = {"relu": gt.relu, "exp": gt.exp, "relu_gradient": gradient_of(gt.relu), "exp_gradient": gradient_of(gt.exp)}
+FOLDS = {"sum": gt.sum, "max": gt.max, "argmax": gt.argmax}
+ROWS = np.array([3, 1, 3])
+PACKED = "[248]"
+
+# The form's name -> the kernel's name, what launches it given a matrix, its call, and the type of its indices.
+FORMS = {}
+for name, f in MAPS.items():
+    FORMS[f"{name}-contiguous"] = name, f, rf"map_contiguous<Body, {PACKED}, \d>", "i32"
+for index in ("i32", "i64"):
+    for name, f in MAPS.items():
+        FORMS[f"{name}-strided-{index}"] = name, lambda x, f=f: f(x.T), f"map_strided<Body, 1, {index}>", index
+        FORMS[f"{name}-rows-{index}"] = name, lambda x, f=f: f(x[::2]), f"map_strided<Body, {PACKED}, {index}>", index
+    for name, f in FOLDS.items():
+        FORMS[f"{name}-packed-{index}"] = name, f, f"reduce<Body, {PACKED}, {index}>", index
+        FORMS[f"{name}-strided-{index}"] = name, lambda x, f=f: f(x, axis=0), f"reduce<Body, 1, {index}>", index
+    FORMS[f"scan-{index}"] = "cumulative_sum", lambda x: gt.cumulative_sum(x, axis=0), f"scan<Body, {index}>", index
+FORMS["indices"] = "check_indices", lambda x: x[ROWS], "map_strided<.*>", "i32"
+FORMS["gather"] = "gather", lambda x: x[ROWS], r"gather<\d>", "i32"
+FORMS["merge"] = "merge", lambda x: assign(x, ROWS), r"merge<\d>", "i32"
+FORMS["scatter"] = "scatter", lambda x: assign(x, ROWS), "scatter<Body>", "i32"
+FORMS["scatter-add"] = "scatter", gradient_of(lambda x: x[np.arange(128) // 2]), "scatter<Body>", "i32"
+
+
+def cases():
+    """By default each form once, with the dtypes and architectures in turn so that every pair of those is met."""
+    pairs = list(itertools.product(DTYPES, ARCHITECTURES))
+    for turn, form in enumerate(FORMS):
+        for pair in pairs:
+            quick = pair == pairs[turn * 5 % len(pairs)]
+            yield pytest.param(form, *pair, marks=() if quick else pytest.mark.exhaustive)
+
+
+@pytest.mark.parametrize(("form", "dtype", "architecture"), list(cases()))
+def test_kernel_fits_in_registers(kernel_of, form, dtype, architecture):
+    name, function, call, index = FORMS[form]
+    kernel = kernel_of(lambda: function(gt.empty((128, 128), dtype=getattr(gt, dtype))), name, call, index)
+    assert_fits_in_registers(kernel.code, kernel.options, architecture)
+
+
+def test_a_spill_is_noticed(cuda):
+    # Two blocks of 1024 threads leave each 32 registers, and 64 values are live at once.
+    source = """extern "C" __global__ void __launch_bounds__(1024, 2) crowded(volatile float *x) {
+        float held[64];
+        #pragma unroll
+        for (int i = 0; i < 64; ++i) held[i] = x[i];
+        #pragma unroll
+        for (int i = 0; i < 64; ++i) x[i] = held[63 - i];
+    }"""
+    with pytest.raises(AssertionError, match="registers spill on sm_80"):
+        assert_fits_in_registers(source, (), 80)
+
+
+def test_an_array_in_local_memory_is_noticed(cuda):
+    source = """extern "C" __global__ void indexed(int *x) {
+        int table[64];
+        for (int i = 0; i < 64; ++i) table[x[i]] = i;
+        x[0] = table[x[64]];
+    }"""
+    with pytest.raises(AssertionError, match="local memory on sm_90"):
+        assert_fits_in_registers(source, (), 90)
