@@ -1,0 +1,167 @@
+"""Polynomials, as vectors of coefficients with the highest power first."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from typing import Any
+
+import numpy as np
+
+import gputensor as gt
+
+from .._api.manipulation import flattened
+from .._api.operands import TensorLike, tensor
+from .._core.tensor import Tensor
+from .._ops import basic
+from ._numerical import convolve
+from ._statistics import cast, inexact, scalar_if_0d, tensors
+
+__all__ = ["polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval", "roots", "vander"]
+
+
+def _coefficients(name: str, p: Tensor) -> Tensor:
+    if p.ndim > 1:
+        raise ValueError(f"{name}: the coefficients must be a vector, got shape {p.shape}")
+    return flattened(p)
+
+
+def _order(name: str, m: int) -> int:
+    if int(m) < 0:
+        raise ValueError(f"{name}: the order cannot be negative, got {m}")
+    return int(m)
+
+
+def polyval(p: TensorLike, x: TensorLike) -> Tensor:
+    """The polynomial's values at `x`, by Horner's rule."""
+    coefficients, points = tensors("polyval", p, x)
+    result = gt.zeros_like(points)
+    for coefficient in coefficients:
+        result = result * points + coefficient
+    return scalar_if_0d(result)
+
+
+def polyder(p: TensorLike, m: int = 1) -> Tensor:
+    """The `m`th derivative."""
+    result = _coefficients("polyder", tensor(p))
+    for _ in range(_order("polyder", m)):
+        result = result[:-1] * gt.arange(result.size - 1, 0, -1, device=result.device)
+    return result
+
+
+def polyint(p: TensorLike, m: int = 1, k: TensorLike | None = None) -> Tensor:
+    """The `m`th integral. `k` is the constant of each integration in turn, or one for all; by default 0."""
+    result, constants = (_coefficients("polyint", x) for x in tensors("polyint", p, 0.0 if k is None else k))
+    if constants.size != 1 and constants.size < _order("polyint", m):
+        raise ValueError(f"polyint: got {constants.size} constants for {m} integrations")
+    for turn in range(_order("polyint", m)):
+        raised = result / gt.arange(result.size, 0, -1, device=result.device)
+        result = gt.concat([raised, constants[turn % constants.size, None]])
+    return result
+
+
+def _aligned(name: str, a1: TensorLike, a2: TensorLike) -> list[Tensor]:
+    pair = [_coefficients(name, x) for x in tensors(name, a1, a2)]
+    size = max(map(len, pair))
+    return [gt.concat([gt.zeros(size - x.size, dtype=x.dtype, device=x.device), x]) for x in pair]
+
+
+def polyadd(a1: TensorLike, a2: TensorLike) -> Tensor:
+    """The sum of two polynomials."""
+    return gt.add(*_aligned("polyadd", a1, a2))
+
+
+def polysub(a1: TensorLike, a2: TensorLike) -> Tensor:
+    """The difference of two polynomials."""
+    return gt.subtract(*_aligned("polysub", a1, a2))
+
+
+def _nonzero_places(p: Tensor) -> list[int]:
+    places: list[int] = gt.nonzero(p)[0].tolist()
+    return places
+
+
+def polymul(a1: TensorLike, a2: TensorLike) -> Tensor:
+    """The product of two polynomials. Their leading zeros are dropped, so it waits for the device."""
+    pair = (_coefficients("polymul", x) for x in tensors("polymul", a1, a2))
+    a, b = (x[min(_nonzero_places(x), default=-1) :] for x in pair)
+    return convolve(a, b)
+
+
+def vander(x: TensorLike, N: int | None = None, increasing: bool = False) -> Tensor:
+    """The matrix whose `N` columns are powers of a vector: down to the 0th, or `increasing` from it."""
+    x = tensor(x)
+    if x.ndim != 1:
+        raise ValueError(f"vander: expected a vector, got shape {x.shape}")
+    count = x.size if N is None else operator.index(N)
+    if count < 0:
+        raise ValueError(f"vander: the number of columns cannot be negative, got {N}")
+    factors = gt.where(gt.arange(count, device=x.device) == 0, 1, cast(x, gt.result_type(x, gt.int64))[:, None])
+    powers = gt.cumulative_prod(factors, axis=1)
+    return powers if increasing else powers[:, ::-1].copy()
+
+
+def polyfit(
+    x: TensorLike,
+    y: TensorLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: TensorLike | None = None,
+    cov: bool | str = False,
+) -> Any:
+    """The polynomial of a degree that fits the points best, by least squares. It waits for the device.
+
+    A matrix `y` gives a fit for each column, and `w` multiplies the residuals. `full` adds the sums of their
+    squares, the rank, the singular values and `rcond`; `cov` adds the covariance, which may be "unscaled".
+    """
+    points, values, weights = tensors("polyfit", x, y, w)
+    count = _order("polyfit", deg) + 1
+    if points.ndim != 1 or not points.size or values.ndim not in (1, 2) or len(values) != points.size:
+        raise TypeError(
+            f"polyfit: x must be a vector with a row of y for each point, got {points.shape}, {values.shape}"
+        )
+    if weights is not None and weights.shape != points.shape:
+        raise TypeError(f"polyfit: weights of shape {weights.shape} do not match points of shape {points.shape}")
+    rcond = points.size * gt.finfo(inexact(points)).eps if rcond is None else rcond
+    design = vander(inexact(points), count)
+    columns = cast(values if values.ndim == 2 else values[:, None], gt.result_type(values, design))
+    design = cast(design, columns.dtype)
+    if weights is not None:
+        design, columns = design * weights[:, None], columns * weights[:, None]
+    # Columns of one length make a better conditioned problem. The fit does not depend on their scale.
+    scale = gt.stop_gradient(gt.linalg.vector_norm(design, axis=0))
+    design = design / scale
+    singular = gt.linalg.svdvals(design)
+    rank = int(gt.sum(singular > rcond * singular[0]))
+    inverse = gt.linalg.pinv(design, rtol=rcond)
+    solution = inverse @ columns
+    fit = gt.reshape(solution / scale[:, None], (count, *values.shape[1:]))
+    if rank < count and not full:
+        warnings.warn(f"polyfit: the points settle only {rank} of {count} coefficients", np.exceptions.RankWarning, 2)
+    if not full and not cov:
+        return fit
+    misses = design @ solution - columns
+    squares = gt.sum(gt.real(misses * basic.conjugated(misses)), axis=0)
+    if full:
+        return fit, squares if rank == count < points.size else squares[:0], rank, singular, rcond
+    if cov != "unscaled" and points.size <= count:
+        raise ValueError(f"polyfit: scaling the covariance needs more than {count} points, got {points.size}")
+    spread = gt.linalg.inv(design.T @ design) / (scale[:, None] * scale)
+    spread = spread[..., None] * (1 if cov == "unscaled" else squares / (points.size - count))
+    return fit, spread if values.ndim == 2 else spread[..., 0]
+
+
+def roots(p: TensorLike) -> Tensor:
+    """The polynomial's roots: real if they all are, and complex if not. It waits for the device."""
+    p = _coefficients("roots", tensor(p))
+    places = _nonzero_places(p)
+    found = gt.zeros(0, device=p.device)
+    if len(places) > 1:
+        kept = inexact(p[places[0] : places[-1] + 1])
+        shift = gt.eye(kept.size - 2, kept.size - 1, dtype=kept.dtype, device=p.device)
+        found = gt.linalg.eigvals(gt.concat([(-kept[1:] / kept[0])[None], shift]))
+        if p.dtype.kind != "c" and not gt.any(gt.imag(found)):
+            found = gt.real(found)
+    at_zero = p.size - 1 - places[-1] if places else 0
+    return gt.concat([found, gt.zeros(at_zero, dtype=found.dtype, device=p.device)])

@@ -1,0 +1,271 @@
+"""Counting values into bins. Only `bincount`, and a rule that chooses the number of bins, wait for the device."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gputensor as gt
+
+from .._api.manipulation import flattened
+from .._api.operands import TensorLike, beside, device_of
+from .._api.subscripts import accumulate
+from .._core import dtypes
+from .._core.dtypes import DType
+from .._core.tensor import Tensor
+from ._statistics import cast, inexact, required, scalar_if_0d, tensors
+from ._statistics_quantiles import quantile
+
+__all__ = ["bincount", "digitize", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
+
+_RUN = 256
+
+
+def _tally(index: Tensor, size: int, weights: Tensor | None) -> Tensor:
+    """How many of the indices, or how much of their weight, each of `size` bins gets."""
+    if weights is None:
+        return gt.diff(gt.searchsorted(gt.sort(index), gt.arange(size + 1, device=index.device)))
+    # A GPU adds to one place serially, so the weights are dealt out over rows that are then summed. Differences
+    # of a running sum would be parallel too, but would let one large weight ruin every later bin.
+    rows = max(index.size // max(size, _RUN), 1)
+    totals = gt.zeros(rows * size, dtype=gt.result_type(weights, gt.float64), device=index.device)
+    accumulate(totals, gt.arange(index.size, device=index.device) % rows * size + index, weights, "add")
+    return gt.sum(gt.reshape(totals, (rows, size)), axis=0)
+
+
+def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights. It waits for the device."""
+    index, w = tensors("bincount", x, weights)
+    if index.ndim != 1:
+        raise ValueError(f"bincount: expected a vector, got shape {index.shape}")
+    if index.size and index.dtype.kind not in "biu":
+        raise TypeError(f"bincount: expected integers, not {index.dtype}")
+    if operator.index(minlength) < 0:
+        raise ValueError(f"bincount: minlength cannot be negative, got {minlength}")
+    if w is not None and w.shape != index.shape:
+        raise ValueError(f"bincount: weights of shape {w.shape} do not match values of shape {index.shape}")
+    if w is not None and w.dtype.kind == "c":
+        raise TypeError(f"bincount: weights must be real, not {w.dtype}")
+    index = cast(index, gt.int64)
+    least, most = gt.stack([gt.min(index), gt.max(index)]).tolist() if index.size else (0, -1)
+    if least < 0:
+        raise ValueError(f"bincount: values cannot be negative, got {least}")
+    return _tally(index, max(most + 1, operator.index(minlength)), w)
+
+
+def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
+    """The bin of each value, among edges that rise or fall. With `right`, a bin includes its larger edge."""
+    values, edges = tensors("digitize", x, bins)
+    if "c" in (values.dtype.kind, edges.dtype.kind):
+        raise TypeError("digitize is not defined for complex numbers")
+    if edges.ndim != 1:
+        raise ValueError(f"digitize: bins must be a vector, got shape {edges.shape}")
+    falling = gt.any(edges[:1] > edges[-1:])
+    edges = gt.where(falling, edges[::-1], edges)
+    edges = required(~(edges[:-1] > edges[1:]), edges, ValueError, "digitize: bins must only rise or only fall")
+    place = gt.searchsorted(edges, values, side="left" if right else "right")
+    return scalar_if_0d(gt.where(falling, edges.size - place, place))
+
+
+def _limits(name: str, x: Tensor, given: Any) -> tuple[Any, Any]:
+    """The outer edges: numbers as they were given, or else tensors."""
+    if given is None and not x.size:
+        return 0, 1
+    low, high = (gt.min(x), gt.max(x)) if given is None else given
+    message = f"{name}: the range must be finite, and its end not below its start"
+    if not isinstance(low, Tensor) and not isinstance(high, Tensor):
+        if not -math.inf < low <= high < math.inf:
+            raise ValueError(f"{message}, got {given}")
+        return (low - 0.5, high + 0.5) if low == high else (low, high)
+    dtype = gt.result_type(low, high, 1.0)
+    low, high = (cast(beside(name, end, x.device), dtype) for end in (low, high))
+    low = required(gt.isfinite(low) & gt.isfinite(high) & (low <= high), low, ValueError, message)
+    margin = cast(low == high, dtype) / 2
+    return low - margin, high + margin
+
+
+def _span(x: Tensor) -> float:
+    return float(gt.max(x) - gt.min(x))
+
+
+def _freedman_diaconis(x: Tensor) -> float:
+    low, high = quantile(x, [0.25, 0.75]).tolist()
+    return float(2.0 * (high - low) * x.size ** (-1 / 3))
+
+
+def _doane(x: Tensor) -> float:
+    n, deviation = x.size, float(gt.std(x))
+    if n <= 2 or not deviation:
+        return 0.0
+    skew = float(gt.mean(((x - gt.mean(x)) / deviation) ** 3))
+    return _span(x) / (1 + math.log2(n) + math.log2(1 + abs(skew) / math.sqrt(6 * (n - 2) / ((n + 1) * (n + 3)))))
+
+
+def _stone(x: Tensor, limits: tuple[Any, Any]) -> float:
+    """The width with the least error under leave-one-out cross-validation."""
+    n, span = x.size, _span(x)
+    if not span:
+        return 0.0
+    risks = []
+    for count in range(1, max(100, math.isqrt(n)) + 1):
+        shares = histogram(x, count, limits)[0] / n
+        risks.append((2 - (n + 1) * gt.sum(shares * shares)) / (span / count))
+    return span / (int(gt.argmin(gt.stack(risks))) + 1)
+
+
+# From the data and the outer edges, the width of a bin.
+_RULES: dict[str, Callable[[Tensor, Any], float]] = {
+    "sqrt": lambda x, _: _span(x) / math.sqrt(x.size),
+    "sturges": lambda x, _: _span(x) / (math.log2(x.size) + 1),
+    "rice": lambda x, _: _span(x) / (2 * x.size ** (1 / 3)),
+    "scott": lambda x, _: (24 * math.sqrt(math.pi) / x.size) ** (1 / 3) * float(gt.std(x)),
+    "fd": lambda x, _: _freedman_diaconis(x),
+    "auto": lambda x, _: min(max(_freedman_diaconis(x), _RULES["sqrt"](x, _) / 2), _RULES["sturges"](x, _)),
+    "doane": lambda x, _: _doane(x),
+    "stone": _stone,
+}
+
+
+def _chosen_count(name: str, rule: str, x: Tensor, low: Any, high: Any) -> int:
+    if rule not in _RULES:
+        raise ValueError(f"{name}: unknown rule {rule!r} for the bins; use one of {list(_RULES)}")
+    inside = inexact(x[(x >= low) & (x <= high)])
+    width = _RULES[rule](inside, (low, high)) if inside.size else 0
+    if not width:
+        return 1
+    return math.ceil((high - low) / (width if dtypes.is_inexact(x.dtype) else max(width, 1)))
+
+
+def _is_count(bins: Any) -> bool:
+    return not isinstance(bins, Sequence) and not getattr(bins, "ndim", 0)
+
+
+def _even_edges(name: str, x: Tensor, count: Any, limits: tuple[Any, Any], dtype: DType | None) -> Tensor:
+    if not hasattr(count, "__index__"):
+        raise TypeError(f"{name}: bins must be an integer or a vector of edges, not {count!r}")
+    if operator.index(count) < 1:
+        raise ValueError(f"{name}: the number of bins must be positive, got {count}")
+    return gt.linspace(*limits, operator.index(count) + 1, dtype=dtype, device=x.device)
+
+
+def _given_edges(name: str, x: Tensor, bins: Any) -> Tensor:
+    edges = beside(name, bins, x.device)
+    if edges.ndim != 1:
+        raise ValueError(f"{name}: the edges must be a vector, got shape {edges.shape}")
+    return required(~(edges[:-1] > edges[1:]), edges, ValueError, f"{name}: the edges must not decrease")
+
+
+def _prepared(name: str, a: Any, bins: Any, limits: Any, weights: Any) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The values, the edges and the weights, as vectors."""
+    device = device_of(a, bins, weights)
+    x = beside(name, a, device)
+    if weights is not None:
+        weights = beside(name, weights, device)
+        if weights.shape != x.shape:
+            raise ValueError(f"{name}: weights of shape {weights.shape} do not match values of shape {x.shape}")
+        weights = flattened(weights)
+    x = flattened(cast(x, gt.uint8) if x.dtype == gt.bool else x)
+    if not isinstance(bins, str) and not _is_count(bins):
+        return x, _given_edges(name, x, bins), weights
+    limits = _limits(name, x, limits)
+    if isinstance(bins, str):
+        if weights is not None:
+            raise TypeError(f"{name}: no rule chooses the number of bins for weighted data")
+        bins = _chosen_count(name, bins, x, *limits)
+    dtype = gt.result_type(x, *limits, 1.0)
+    edges = _even_edges(name, x, bins, limits, dtype)
+    crowded = f"{name}: the range is too narrow for so many bins in this dtype"
+    return x, required(~(edges[:-1] >= edges[1:]), edges, ValueError, crowded), weights
+
+
+def _binned(columns: Sequence[Tensor], edges: Sequence[Tensor], weights: Tensor | None) -> Tensor:
+    """The count or weight in each cell. The last bin of an axis includes its right edge."""
+    index: Any = 0
+    for column, bounds in zip(columns, edges):
+        place = gt.searchsorted(bounds, column, side="right")
+        index = index * (bounds.size + 1) + (gt.where(column == bounds[-1], place - 1, place) if bounds.size else place)
+    shape = [bounds.size + 1 for bounds in edges]  # with a bin at each end for what falls outside
+    return gt.reshape(_tally(index, math.prod(shape), weights), shape)[(slice(1, -1),) * len(shape)].copy()
+
+
+def histogram_bin_edges(
+    a: TensorLike, bins: TensorLike | str = 10, range: Any = None, weights: TensorLike | None = None
+) -> Tensor:
+    """The edges that `histogram` uses."""
+    return _prepared("histogram_bin_edges", a, bins, range, weights)[1]
+
+
+def histogram(
+    a: TensorLike,
+    bins: TensorLike | str = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: TensorLike | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The count, weight or density in each bin, and the edges.
+
+    `bins` is the edges, a number of equal bins over `range`, or the name of a rule for that number, such as "auto".
+    """
+    x, edges, w = _prepared("histogram", a, bins, range, weights)
+    counts = _binned([x], [edges], w)
+    if w is not None:
+        counts = cast(counts, w.dtype)
+    return counts / cast(gt.diff(edges), gt.float64) / gt.sum(counts) if density else counts, edges
+
+
+def _histogram_of_columns(
+    name: str, columns: Sequence[Any], bins: Any, limits: Any, density: bool | None, weights: Any
+) -> tuple[Tensor, list[Tensor]]:
+    *columns, weights = tensors(name, *columns, weights)
+    found = {x.shape for x in (*columns, weights) if x is not None}
+    if not columns or len(found) > 1 or columns[0].ndim != 1:
+        raise ValueError(f"{name}: coordinates and weights must be vectors of one length, got shapes {sorted(found)}")
+    dtype = gt.result_type(*columns)
+    columns = [cast(column, dtype) for column in columns]
+    bins = [bins] * len(columns) if _is_count(bins) else bins
+    limits = [None] * len(columns) if limits is None else limits
+    if len(bins) != len(columns) or len(limits) != len(columns):
+        raise ValueError(f"{name}: bins and range need one entry for each of the {len(columns)} dimensions")
+    edges = [
+        _even_edges(name, x, each, _limits(name, x, ends), None) if _is_count(each) else _given_edges(name, x, each)
+        for x, each, ends in zip(columns, bins, limits)
+    ]
+    counts = cast(_binned(columns, edges, weights), gt.float64)
+    if density:
+        total = gt.sum(counts)
+        for axis, bounds in enumerate(edges):
+            counts = counts / gt.diff(bounds)[(..., *[None] * (len(edges) - 1 - axis))]
+        counts = counts / total
+    return counts, edges
+
+
+def histogramdd(
+    sample: TensorLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: TensorLike | None = None,
+) -> tuple[Tensor, list[Tensor]]:
+    """The histogram of points, and each axis's edges. The points are a matrix's rows, or a list of coordinates."""
+    points = tensors("histogramdd", sample, weights)[0]
+    if points.ndim > 2:
+        raise ValueError(f"histogramdd: expected a vector or a matrix, got shape {points.shape}")
+    columns = [flattened(points)] if points.ndim < 2 else gt.unstack(points, axis=int(hasattr(sample, "shape")))
+    return _histogram_of_columns("histogramdd", columns, bins, range, density, weights)
+
+
+def histogram2d(
+    x: TensorLike,
+    y: TensorLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: TensorLike | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The histogram of points in a plane, with `x` along its first axis, and the edges along `x` and `y`."""
+    if not _is_count(bins) and len(bins) > 2:
+        bins = [bins, bins]
+    counts, edges = _histogram_of_columns("histogram2d", (x, y), bins, range, density, weights)
+    return counts, edges[0], edges[1]

@@ -1,0 +1,240 @@
+"""Reductions that skip NaN. None warns of a slice with nothing left, since finding out would wait for the device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import gputensor as gt
+
+from .._api.operands import TensorLike, beside
+from .._core import dtypes, shapes
+from .._core.dtypes import DType, DTypeLike
+from .._core.shapes import Axes
+from .._core.tensor import Tensor
+from .._ops import basic
+from ._common import deliver
+from ._statistics import cast, inexact, required, scalar_if_0d, tensors
+
+# fmt: off
+__all__ = [
+    "nansum", "nanprod", "nancumsum", "nancumprod", "nanmin", "nanmax", "nanargmin", "nanargmax", "nanmean", "nanvar",
+    "nanstd",
+]
+# fmt: on
+
+Fold = Callable[..., Tensor]
+
+
+def _counted(name: str, a: TensorLike, where: Any = True) -> tuple[Tensor, Tensor]:
+    """The tensor, and which of its elements count."""
+    x, mask = tensors(name, a, None if where is True else where)
+    if mask is None:
+        return x, x == x
+    if mask.dtype != gt.bool:
+        raise TypeError(f"{name}: where must be boolean, not {mask.dtype}")
+    shapes.check_broadcast(name, mask.shape, x.shape)
+    return x, (x == x) & mask
+
+
+def _filled(x: Tensor, counts: Tensor, value: float) -> Tensor:
+    return basic.where(counts, x, basic.number(value, x))
+
+
+def _asked(dtype: DTypeLike, out: Tensor | None) -> DTypeLike:
+    return getattr(out, "dtype", None) if dtype is None else dtype
+
+
+def nansum(
+    a: TensorLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """The sum over axes, with NaN counted as 0."""
+    total = gt.sum(_filled(*_counted("nansum", a, where), 0), axis=axis, dtype=_asked(dtype, out), keepdims=keepdims)
+    return deliver("nansum", total if initial is None else total + _start("nansum", initial, total), out)
+
+
+def nanprod(
+    a: TensorLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """The product over axes, with NaN counted as 1."""
+    total = gt.prod(_filled(*_counted("nanprod", a, where), 1), axis=axis, dtype=_asked(dtype, out), keepdims=keepdims)
+    return deliver("nanprod", total if initial is None else total * _start("nanprod", initial, total), out)
+
+
+def _start(name: str, initial: TensorLike, like: Tensor) -> Tensor:
+    return cast(beside(name, initial, like.device, like.dtype), like.dtype)
+
+
+def _running(name: str, scan: Fold, fill: int, a: TensorLike, axis: int | None, dtype: DTypeLike, out: Any) -> Tensor:
+    x = _filled(*_counted(name, a), fill)
+    return deliver(
+        name, scan(gt.reshape(x, (x.size,)) if axis is None else x, axis=axis, dtype=_asked(dtype, out)), out
+    )
+
+
+def nancumsum(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Tensor | None = None) -> Tensor:
+    """The running sum along an axis or of the flattened tensor, with NaN counted as 0."""
+    return _running("nancumsum", gt.cumulative_sum, 0, a, axis, dtype, out)
+
+
+def nancumprod(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Tensor | None = None) -> Tensor:
+    """The running product along an axis or of the flattened tensor, with NaN counted as 1."""
+    return _running("nancumprod", gt.cumulative_prod, 1, a, axis, dtype, out)
+
+
+def _loser(dtype: DType, largest: bool) -> float:
+    """The value that no other loses to."""
+    if dtypes.is_inexact(dtype):
+        return -gt.inf if largest else gt.inf
+    if dtype == gt.bool:
+        return not largest
+    return gt.iinfo(dtype).min if largest else gt.iinfo(dtype).max
+
+
+def _extreme(name: str, a: TensorLike, axis: Axes, keepdims: bool, initial: Any, where: Any) -> Tensor:
+    largest = name == "nanmax"
+    fold, pair = (gt.max, gt.maximum) if largest else (gt.min, gt.minimum)
+    x, counts = _counted(name, a, where)
+    if initial is None and where is not True:
+        raise ValueError(f"{name}: with where, an initial value is needed")
+    found = gt.any(counts, axis=axis, keepdims=keepdims)
+    if initial is not None and not x.size:
+        return scalar_if_0d(gt.full(found.shape, _start(name, initial, x)))
+    best = fold(_filled(x, counts, _loser(x.dtype, largest)), axis=axis, keepdims=keepdims)
+    if initial is None:
+        return scalar_if_0d(gt.where(found, best, gt.nan)) if dtypes.is_inexact(x.dtype) else best
+    start = _start(name, initial, x)
+    return scalar_if_0d(gt.where(found, gt.where(start == start, pair(best, start), best), start))
+
+
+def nanmin(
+    a: TensorLike,
+    axis: Axes = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """The smallest element over axes that is not NaN, or NaN if all are."""
+    return deliver("nanmin", _extreme("nanmin", a, axis, keepdims, initial, where), out)
+
+
+def nanmax(
+    a: TensorLike,
+    axis: Axes = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """The largest element over axes that is not NaN, or NaN if all are."""
+    return deliver("nanmax", _extreme("nanmax", a, axis, keepdims, initial, where), out)
+
+
+def _locate(name: str, fold: Fold, a: TensorLike, axis: int | None, out: Tensor | None, keepdims: bool) -> Tensor:
+    x, counts = _counted(name, a)
+    place = fold(_filled(x, counts, _loser(x.dtype, fold is gt.argmax)), axis=axis, keepdims=keepdims)
+    return deliver(name, required(gt.any(counts, axis=axis), place, ValueError, f"{name}: a slice is all NaN"), out)
+
+
+def nanargmin(a: TensorLike, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False) -> Tensor:
+    """The first place of the smallest element that is not NaN. If all are, that is a `ValueError`."""
+    return _locate("nanargmin", gt.argmin, a, axis, out, keepdims)
+
+
+def nanargmax(a: TensorLike, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False) -> Tensor:
+    """The first place of the largest element that is not NaN. If all are, that is a `ValueError`."""
+    return _locate("nanargmax", gt.argmax, a, axis, out, keepdims)
+
+
+def _moment(name: str, a: TensorLike, dtype: DTypeLike, where: Any) -> tuple[Tensor, Tensor, DType]:
+    """The tensor in the dtype to compute in, which elements count, and the result's dtype."""
+    x, counts = _counted(name, a, where)
+    dtype = inexact(x).dtype if dtype is None else dtypes.as_dtype(dtype)
+    if dtypes.is_inexact(x.dtype) and not dtypes.is_inexact(dtype):
+        raise TypeError(f"{name}: for {x.dtype} data the dtype must be floating-point, not {dtype}")
+    return cast(x, dtypes.widened(gt.result_type(inexact(x), dtype))), counts, dtype
+
+
+def _mean(x: Tensor, counts: Tensor, axis: Axes, keepdims: bool, ddof: float = 0) -> Tensor:
+    freedom = cast(gt.sum(counts, axis=axis, keepdims=keepdims) - ddof, dtypes.real_of(x.dtype))
+    return gt.sum(_filled(x, counts, 0), axis=axis, keepdims=keepdims) / gt.where(freedom > 0, freedom, gt.nan)
+
+
+def nanmean(
+    a: TensorLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+) -> Tensor:
+    """The mean over axes of the elements that are not NaN."""
+    x, counts, dtype = _moment("nanmean", a, dtype, where)
+    return deliver("nanmean", cast(_mean(x, counts, axis, keepdims), dtype), out)
+
+
+def _spread(
+    name: str,
+    a: TensorLike,
+    axis: Axes,
+    dtype: DTypeLike,
+    ddof: float,
+    keepdims: bool,
+    where: Any,
+    mean: Any,
+    correction: float | None,
+) -> Tensor:
+    if correction is not None and ddof:
+        raise ValueError(f"{name}: ddof and correction mean the same; give only one")
+    x, counts, result = _moment(name, a, dtype, where)
+    gap = _filled(x - (_mean(x, counts, axis, True) if mean is None else mean), counts, 0)
+    variance = _mean(gt.real(gap * basic.conjugated(gap)), counts, axis, keepdims, correction or ddof)
+    return cast(
+        gt.sqrt(variance) if name == "nanstd" else variance, dtypes.real_of(result) if dtype is None else result
+    )
+
+
+def nanvar(
+    a: TensorLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: Tensor | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+    mean: TensorLike | None = None,
+    correction: float | None = None,
+) -> Tensor:
+    """The variance over axes of the elements that are not NaN, whose number less `ddof` is the divisor."""
+    return deliver("nanvar", _spread("nanvar", a, axis, dtype, ddof, keepdims, where, mean, correction), out)
+
+
+def nanstd(
+    a: TensorLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: Tensor | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+    mean: TensorLike | None = None,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `nanvar`."""
+    return deliver("nanstd", _spread("nanstd", a, axis, dtype, ddof, keepdims, where, mean, correction), out)
