@@ -1,0 +1,58 @@
+"""Fourier transforms, by cuFFT."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from ..._core import dtypes
+from ..._core.shapes import Spec
+from ..._ops import basic, fft
+from . import maps
+from .launch import Work
+from .library import from_cupy, runs, to_cupy
+from .memory import CudaArray
+
+_latest = threading.local()  # for each GPU, the stream of this thread's last transform and an event after it
+
+
+def _transform(work: Work, function: Callable[..., Any], x: CudaArray, result: Spec, **options: Any) -> CudaArray:
+    if not x.size:
+        return work.allocate(*result)
+    # cuFFT wants even real input aligned as complex numbers are.
+    if not x.is_contiguous or x.address % dtypes.complex_of(x.dtype).itemsize:
+        x = maps.compute(work, basic.copy, [x])
+    # CuPy keeps a plan, and its scratch memory, for each thread and GPU: two streams must not use one at once.
+    latest = vars(_latest)
+    key, event = latest.get(str(work.lane.device), (work.lane.key, None))
+    if key != work.lane.key:
+        work.lane.stream.wait_event(event)
+    transformed = function(to_cupy(work, x), **options)
+    latest[str(work.lane.device)] = work.lane.key, work.lane.record()
+    return from_cupy(work, transformed, result.dtype)
+
+
+@runs(fft.fft)
+def _fft(work: Work, x: CudaArray, axes: tuple[int, ...], inverse: bool, norm: str) -> CudaArray:
+    function = cupy.fft.ifftn if inverse else cupy.fft.fftn
+    return _transform(work, function, x, Spec(x.shape, x.dtype), axes=axes, norm=norm)
+
+
+@runs(fft.rfft)
+def _rfft(work: Work, x: CudaArray, axis: int, norm: str) -> CudaArray:
+    return _transform(work, cupy.fft.rfft, x, fft.rfft.infer(x, axis, norm), axis=axis, norm=norm)
+
+
+@runs(fft.irfft)
+def _irfft(work: Work, x: CudaArray, size: int, axis: int, norm: str) -> CudaArray:
+    result = fft.irfft.infer(x, size, axis, norm)
+    # cuFFT's result is undefined unless the terms that are their own conjugates are real.
+    x, real = maps.compute(work, basic.copy, [x]), result.dtype
+    for place in (0,) if size % 2 else (0, size // 2):
+        shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        maps.fill(work, x.viewed(shape, x.strides, place * x.strides[axis] + real.itemsize, real), np.zeros((), real))
+    return _transform(work, cupy.fft.irfft, x, result, n=size, axis=axis, norm=norm)

@@ -1,0 +1,113 @@
+"""Factorisations, by cuSOLVER and cuBLAS. Those that can fail wait for the GPU, so `except LinAlgError` works."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from ..._core.shapes import Spec
+from ..._ops import basic, linalg, linalg_determinants, linalg_spectra
+from . import maps
+from .launch import Work
+from .library import from_cupy, runs, to_cupy
+from .memory import CudaArray
+
+Arrays = tuple[CudaArray, ...]
+_LARGEST_BATCHED = 32  # cuSOLVER's batched Jacobi methods are for small matrices
+
+
+@contextlib.contextmanager
+def _checked(work: Work, message: str) -> Iterator[None]:
+    """Makes CuPy look at the library's status, in this thread and for this call alone."""
+    try:
+        with cupyx.errstate(linalg="raise"):
+            yield
+    except LinAlgError:
+        work.wait()  # an earlier fault may be the cause
+        raise LinAlgError(message) from None
+    work.wait()
+
+
+def _adopted(work: Work, results: Any, specs: Sequence[Spec]) -> Arrays:
+    results = results if len(specs) > 1 else (results,)
+    return tuple(from_cupy(work, result, spec.dtype) for result, spec in zip(results, specs))
+
+
+def _decomposed(
+    work: Work, name: str, function: Callable[[Any], Any], a: CudaArray, specs: Sequence[Spec], *, batched: bool = True
+) -> Arrays:
+    """An iterative decomposition. A stack that is too large for Jacobi's method, or defeats it, goes one at a time."""
+    stack, axes = to_cupy(work, a), a.ndim - 2
+    with _checked(work, f"{name} did not converge"):
+        if not axes or not a.size:
+            return _adopted(work, function(stack), specs)
+        if batched and max(a.shape[-2:]) <= _LARGEST_BATCHED:
+            with contextlib.suppress(LinAlgError):
+                return _adopted(work, function(stack), specs)
+        wholes = tuple(work.allocate(*spec) for spec in specs)
+        for place in np.ndindex(a.shape[:-2]):
+            for whole, part in zip(wholes, _adopted(work, function(stack[place]), specs)):
+                offset = sum(index * stride for index, stride in zip(place, whole.strides))
+                maps.fill(work, whole.viewed(part.shape, whole.strides[axes:], offset), part)
+        return wholes
+
+
+@runs(linalg.solve)
+def _solve(work: Work, a: CudaArray, b: CudaArray) -> CudaArray:
+    spec = linalg.solve.infer(a, b)
+    if not b.size:
+        return work.allocate(*spec)
+    with _checked(work, linalg.SINGULAR):
+        return from_cupy(work, cupy.linalg.solve(to_cupy(work, a), to_cupy(work, b)), spec.dtype)
+
+
+@runs(linalg.cholesky)
+def _cholesky(work: Work, a: CudaArray) -> CudaArray:
+    with _checked(work, linalg.INDEFINITE):
+        return from_cupy(work, cupy.linalg.cholesky(to_cupy(work, a)), a.dtype)
+
+
+@runs(linalg.qr)
+def _qr(work: Work, a: CudaArray, mode: str) -> Arrays:
+    return _adopted(work, cupy.linalg.qr(to_cupy(work, a), mode), linalg.qr.infer(a, mode))
+
+
+@runs(linalg_determinants.det)
+def _det(work: Work, a: CudaArray) -> CudaArray:
+    return from_cupy(work, cupy.linalg.det(to_cupy(work, a)), a.dtype)
+
+
+@runs(linalg_determinants.slogdet)
+def _slogdet(work: Work, a: CudaArray) -> Arrays:
+    return _adopted(work, cupy.linalg.slogdet(to_cupy(work, a)), linalg_determinants.slogdet.infer(a))
+
+
+@runs(linalg_spectra.eigh)
+def _eigh(work: Work, a: CudaArray, vectors: bool) -> Arrays:
+    function = cupy.linalg.eigh if vectors else cupy.linalg.eigvalsh
+    return _decomposed(work, "eigh", function, a, linalg_spectra.eigh.infer(a, vectors))
+
+
+@runs(linalg_spectra.eig)
+def _eig(work: Work, a: CudaArray, vectors: bool) -> Arrays:
+    # Given a stack, CuPy would check the status of the last matrix alone.
+    function = cupy.linalg.eig if vectors else cupy.linalg.eigvals
+    return _decomposed(work, "eig", function, a, linalg_spectra.eig.infer(a, vectors), batched=False)
+
+
+@runs(linalg_spectra.svd)
+def _svd(work: Work, a: CudaArray, vectors: bool, full: bool) -> Arrays:
+    specs = linalg_spectra.svd.infer(a, vectors, full)
+    return _decomposed(work, "svd", lambda x: cupy.linalg.svd(x, full, vectors), a, specs)
+
+
+@runs(linalg_determinants.cofactors)
+@runs(linalg_spectra.pinv)
+def _known(work: Work, a: CudaArray, value: CudaArray) -> CudaArray:
+    return maps.compute(work, basic.copy, [value])

@@ -1,0 +1,68 @@
+"""Discrete Fourier transforms, in single or double precision. Each takes NumPy's `norm`, and pads nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._core import dtypes
+from .._core.backend import HostArray
+from .._core.op import Record
+from .._core.shapes import Shaped, Spec
+from .._core.tensor import Tensor
+from . import basic, views
+
+# The norm under which the opposite direction has the same scale.
+OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+def _resized(x: Shaped, axis: int, size: int, dtype: dtypes.DType) -> Spec:
+    return Spec((*x.shape[:axis], size, *x.shape[axis + 1 :]), dtype)
+
+
+def _multiplicities(half: Tensor, size: int, axis: int) -> Tensor:
+    """How many terms of the whole spectrum each term of its first half stands for."""
+    places = basic.counting(half.shape[axis], half.device)
+    counts = basic.cast((places > 0) & (places * 2 < size), dtypes.real_of(half.dtype)) + 1
+    return views.reshaped(counts, counts.shape + (1,) * (half.ndim - 1 - axis))
+
+
+def _rfft_gradient(g: Tensor, like: Spec, axis: int, norm: str) -> Tensor:
+    size = like.shape[axis]
+    return irfft(g / _multiplicities(g, size, axis), size=size, axis=axis, norm=OPPOSITE[norm])
+
+
+def _irfft_gradient(g: Tensor, size: int, axis: int, norm: str) -> Tensor:
+    half = rfft(g, axis=axis, norm=OPPOSITE[norm])
+    return half * _multiplicities(half, size, axis)
+
+
+def _numpy_fft(x: HostArray, axes: tuple[int, ...], inverse: bool, norm: Any) -> Any:
+    return (np.fft.ifftn if inverse else np.fft.fftn)(x, axes=axes, norm=norm)
+
+
+fft: Record[Tensor] = Record(
+    "fft.fft",
+    "x",
+    "The transform of complex values over distinct `axes`, or its `inverse`.",
+    infer=lambda x, axes, inverse, norm: Spec(x.shape, x.dtype),
+    gradient=(lambda g, axes, inverse, norm: fft(g, axes=axes, inverse=not inverse, norm=OPPOSITE[norm]),),
+    numpy=_numpy_fft,
+)
+rfft: Record[Tensor] = Record(
+    "fft.rfft",
+    "x",
+    "The first half of the transform of real values along an `axis`.",
+    infer=lambda x, axis, norm: _resized(x, axis, x.shape[axis] // 2 + 1, dtypes.complex_of(x.dtype)),
+    gradient=(_rfft_gradient,),
+    numpy=lambda x, axis, norm: np.fft.rfft(x, None, axis, norm),
+)
+irfft: Record[Tensor] = Record(
+    "fft.irfft",
+    "x",
+    "The `size` real values whose transform starts with x. Imaginary parts that they cannot have are ignored.",
+    infer=lambda x, size, axis, norm: _resized(x, axis, size, dtypes.real_of(x.dtype)),
+    gradient=(_irfft_gradient,),
+    numpy=lambda x, size, axis, norm: np.fft.irfft(x, size, axis, norm),
+)
