@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .._api.conversion import converted
-from .._core import dtypes
+from .._api.operands import beside, device_of
+from .._core import dtypes, layout
 from .._core.dispatch import refuse_tracked
 from .._core.dtypes import DType
 from .._core.op import device_mismatch
@@ -49,3 +52,48 @@ def deliver(name: str, result: Tensor, out: Any, casting: str = "same_kind") -> 
     else:
         basic.assign(out, converted(result, dtype))
     return out  # type: ignore[return-value]
+
+
+def tensors(name: str, *operands: Any) -> list[Tensor]:
+    """The operands on one device, each in its own dtype."""
+    device = device_of(*operands)
+    return [beside(name, x, device) for x in operands]
+
+
+@contextlib.contextmanager
+def writing(name: str, target: Any, *others: Any) -> Iterator[Tensor]:
+    """The tensor to change for a function that works in place. A NumPy array gets its new values afterwards."""
+    if not isinstance(target, (Tensor, np.ndarray)) or (isinstance(target, Tensor) and target._is_scalar):
+        raise TypeError(f"{name}: only an array can be changed in place, not a scalar or a sequence")
+    x = beside(name, target, device_of(target, *others))
+    yield x
+    if x is not target:
+        deliver(name, x, target)
+
+
+def as_scalar(x: Tensor) -> Tensor:
+    """A computed result that acts as a NumPy scalar if it has no axes."""
+    return x if x.ndim or x._is_scalar else x[()]
+
+
+def is_contiguous(x: Tensor, order: str = "C") -> bool:
+    step = -1 if order == "F" else 1
+    return layout.is_contiguous(x.shape[::step], x._data.strides[::step], x.dtype.itemsize)
+
+
+def as_order(name: str, order: str | None, x: Tensor | None = None) -> str:
+    """One of "C", "F" and "K". "A" is settled by the layout of `x`, and like "K" is not allowed without one."""
+    letter = ("C" if x is None else "K") if order is None else str(order).upper()
+    if letter not in (("C", "F") if x is None else ("C", "F", "A", "K")):
+        allowed = "'C' or 'F'" if x is None else "'C', 'F', 'A' or 'K'"
+        raise ValueError(f"{name}: order must be {allowed}, not {order!r}")
+    if letter == "A" and x is not None:
+        return "F" if is_contiguous(x, "F") and not is_contiguous(x) else "C"
+    return letter
+
+
+def laid_out(x: Tensor, order: str) -> Tensor:
+    """`x` if its memory is in this order or the order is "K", and otherwise a copy that is."""
+    if order == "K" or is_contiguous(x, order):
+        return x
+    return basic.copy(x.T).T if order == "F" else basic.copy(x)

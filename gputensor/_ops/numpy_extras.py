@@ -1,0 +1,123 @@
+"""What NumPy has beyond the standard, where composing it from other ops would lose accuracy or copy."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .._core import dtypes, layout
+from .._core.backend import Array, HostArray
+from .._core.dtypes import DType
+from .._core.layout import Strides
+from .._core.op import Elementwise, View
+from .._core.scalar import Scalar, Value, call, select
+from .._core.shapes import Shaped, Spec
+from .._core.tensor import Tensor
+from . import arithmetic, basic, indexing, views
+
+
+def _fmod(a: Value, b: Value) -> Scalar:
+    if a.kind == "f":
+        return call("rem", a, b)
+    # Dividing by 0, or the least integer by -1, would trap. Dividing by 1 leaves the 0 that both should give.
+    return call("rem", a, select((b == 0) | (b == -1) if a.kind == "i" else b == 0, 1, b))
+
+
+def _gcd(a: Value, b: Value) -> Value:
+    x, y = (abs(each).cast(dtypes.integer_of(a.dtype, signed=False)) for each in (a, b))
+    # Euclid is slowest on Fibonacci numbers, which grow by 0.69 bits a step.
+    for _ in range(12 * a.dtype.itemsize + 2):
+        x, y = select(y == 0, x, y), _fmod(x, y)
+    return x.cast(a.dtype)
+
+
+fmod: Elementwise = Elementwise(
+    "fmod",
+    "a b",
+    "The remainder of a / b that has the sign of a.",
+    form=_fmod,
+    gradient=(lambda g: g, lambda g, a, b, out: g * arithmetic.rint((out - a) / b)),
+    numpy=np.fmod,
+    domain=dtypes.REAL_ARITHMETIC,
+)
+gcd = Elementwise(
+    "gcd",
+    "a b",
+    "The greatest common divisor.",
+    form=_gcd,
+    gradient=(None, None),
+    numpy=np.gcd,
+    domain=dtypes.domain("iu"),
+)
+cbrt = Elementwise(
+    "cbrt",
+    "x",
+    "The real cube root.",
+    form=lambda x: call("cbrt", x),
+    gradient=(lambda g, out: g / (3 * out * out),),
+    numpy=np.cbrt,
+    domain=dtypes.REAL_FLOATING,
+)
+exp2 = Elementwise(
+    "exp2",
+    "x",
+    "2 to the power x.",
+    form=lambda x: call("exp2", x),
+    gradient=(lambda g, out: g * out * math.log(2),),
+    numpy=np.exp2,
+    domain=dtypes.REAL_FLOATING,
+)
+
+
+def _infer_windows(x: Shaped, axis: int, size: int) -> Spec:
+    return Spec((*x.shape[:axis], x.shape[axis] - size + 1, *x.shape[axis + 1 :], size), x.dtype)
+
+
+def _windows_gradient(g: Tensor, like: Spec, axis: int, size: int) -> Tensor:
+    total = basic.filled(0, like.shape, g.dtype, g.device)
+    places = basic.counting(g.shape[axis], g.device)[:, None] + basic.counting(size, g.device)
+    indexing.scatter(total, views.moved(g, g.ndim - 1, axis + 1), places, axis=axis, combine="add", unique=False)
+    return total
+
+
+windows = View(
+    "windows",
+    "Every run of `size` neighbours along an axis, in a new last axis. It is read-only.",
+    infer=_infer_windows,
+    layout=lambda x, axis, size: ((*x.strides, x.strides[axis]), 0),
+    gradient=(_windows_gradient,),
+    numpy=lambda x, axis, size: np.lib.stride_tricks.sliding_window_view(x, size, axis),
+    read_only=True,
+)
+
+
+def _infer_reinterpret(x: Shaped, dtype: DType) -> Spec:
+    if dtype.itemsize == x.dtype.itemsize:
+        return Spec(x.shape, dtype)
+    if not x.shape or x.shape[-1] * x.dtype.itemsize % dtype.itemsize:
+        raise ValueError(f"view: the last axis of {x.dtype} in shape {x.shape} does not divide into {dtype}")
+    return Spec((*x.shape[:-1], x.shape[-1] * x.dtype.itemsize // dtype.itemsize), dtype)
+
+
+def reinterpreted_strides(x: Array, dtype: DType) -> Strides:
+    if dtype.itemsize == x.dtype.itemsize:
+        return x.strides  # type: ignore[no-any-return]
+    if x.size and not layout.is_contiguous(x.shape[-1:], x.strides[-1:], x.dtype.itemsize):
+        raise ValueError("view: to change the size of the elements, the last axis must be contiguous")
+    return (*x.strides[:-1], dtype.itemsize)
+
+
+def _numpy_reinterpret(x: HostArray, dtype: DType) -> HostArray:
+    return x.view(dtype)
+
+
+reinterpret = View(
+    "reinterpret",
+    "The bytes of a constant as another dtype. It is read-only, since a tape could not follow a write to them.",
+    infer=_infer_reinterpret,
+    layout=lambda x, dtype: (reinterpreted_strides(x, dtype), 0),
+    gradient=(None,),
+    numpy=_numpy_reinterpret,
+    read_only=True,
+)

@@ -1,0 +1,144 @@
+"""What is the host's work by nature: files, text, and handing values to NumPy. Writing values waits for the device."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import ModuleType
+from typing import Any, Self
+
+import numpy as np
+
+import gputensor as gt
+
+from .._api.conversion import asarray, first_tensor
+from .._core.backend import HostArray
+from .._core.dtypes import DTypeLike
+from .._core.tensor import Tensor
+
+
+def on_host(value: Any) -> Any:
+    """The same nested lists, tuples and dicts, with NumPy's arrays and scalars in place of tensors."""
+    if isinstance(value, Tensor):
+        return value.numpy()[()] if value._is_scalar else value.numpy()
+    if isinstance(value, dict):
+        return {key: on_host(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return (list if isinstance(value, list) else tuple)(map(on_host, value))
+    return value
+
+
+def through_host(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's own function, given NumPy's arrays in place of tensors."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return function(*on_host(args), **on_host(kwargs))
+
+    call.__name__ = call.__qualname__ = function.__name__
+    call.__doc__ = f"NumPy's `{function.__name__}`, for tensors on any device."
+    call.__wrapped__ = function  # type: ignore[attr-defined]
+    return call
+
+
+def asnumpy(a: Any, stream: Any = None, order: Any = "C", out: HostArray | None = None) -> HostArray:
+    """The values as a NumPy array of their own, as CuPy's function of this name gives. Host data is not copied."""
+    if not hasattr(a, "__cuda_array_interface__") and first_tensor(a) is None:
+        return np.asarray(a, order=order)
+    x = asarray(a)
+    with gt.Context(x.device, stream=None if x.device == "cpu" else stream):
+        host = x.numpy()
+    if out is None:
+        return np.array(host, order=order, copy=x.device == "cpu" or None)
+    if (out.shape, out.dtype) != (x.shape, x.dtype):
+        raise ValueError(f"asnumpy: out must be {x.dtype} of shape {x.shape}, not {out.dtype} of shape {out.shape}")
+    out[...] = host
+    return out
+
+
+def get_array_module(*args: Any) -> ModuleType:
+    """`gputensor.numpy` if any argument is a tensor, and otherwise `numpy`."""
+    return gt.numpy if any(isinstance(x, Tensor) for x in args) else np
+
+
+save = through_host(np.save)
+savez = through_host(np.savez)
+savez_compressed = through_host(np.savez_compressed)
+savetxt = through_host(np.savetxt)
+array2string = through_host(np.array2string)
+array_str = through_host(np.array_str)
+array_repr = through_host(np.array_repr)
+
+
+class _Archive(Mapping[str, Tensor]):
+    """An open `.npz` file, whose members are read when they are asked for."""
+
+    def __init__(self, archive: Any) -> None:
+        self._archive, self.files, self.close = archive, archive.files, archive.close
+
+    def __getitem__(self, name: str) -> Tensor:
+        return asarray(self._archive[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._archive
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.files)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def load(file: Any, *args: Any, **kwargs: Any) -> Any:
+    """The tensor in a `.npy` file, or a mapping of those in a `.npz` file. It takes the options of `numpy.load`."""
+    found = np.load(file, *args, **kwargs)
+    return _Archive(found) if isinstance(found, np.lib.npyio.NpzFile) else asarray(found)
+
+
+def loadtxt(fname: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """The numbers in a text file. It takes the options of `numpy.loadtxt`."""
+    return asarray(np.loadtxt(fname, *args, **kwargs))
+
+
+def genfromtxt(fname: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """The numbers in a text file that may have gaps. It takes the options of `numpy.genfromtxt`."""
+    return asarray(np.genfromtxt(fname, *args, **kwargs))
+
+
+def fromfile(file: Any, dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0) -> Tensor:
+    """The numbers in a raw binary file, or with `sep` in a text file."""
+    return asarray(np.fromfile(file, dtype, count, sep, offset))
+
+
+def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Tensor:
+    """The numbers in a buffer of bytes, which is shared on the CPU and copied to a GPU."""
+    return asarray(np.frombuffer(buffer, dtype, count, offset))
+
+
+def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Tensor:
+    """A vector of what an iterable yields."""
+    return asarray(np.fromiter(map(on_host, iter), dtype, count))
+
+
+def _warn_of_traps(settings: Iterable[Any]) -> None:
+    if any(how in ("raise", "call") for how in settings):
+        message = "tensors never report floating-point errors: these settings apply to NumPy's own arrays alone"
+        warnings.warn(message, stacklevel=3)
+
+
+def errstate(**kwargs: Any) -> Any:
+    """`numpy.errstate`. Tensors always act as with "ignore", so asking for an exception gives a warning."""
+    _warn_of_traps(kwargs.values())
+    return np.errstate(**kwargs)
+
+
+def seterr(all: Any = None, divide: Any = None, over: Any = None, under: Any = None, invalid: Any = None) -> Any:
+    """`numpy.seterr`. Tensors always act as with "ignore", so asking for an exception gives a warning."""
+    _warn_of_traps((all, divide, over, under, invalid))
+    return np.seterr(all, divide, over, under, invalid)

@@ -1,0 +1,202 @@
+"""NumPy's classes, which here make and recognise tensors, and the functions that ask about dtypes."""
+
+from __future__ import annotations
+
+import builtins
+import types
+from typing import Any
+
+import numpy as np
+
+from .._api import data_types
+from .._api.conversion import asarray, first_tensor
+from .._api.operands import TensorLike, weak_type
+from .._core import dtypes
+from .._core.dtypes import KIND, DType, DTypeLike
+from .._core.shapes import Shape, ShapeLike
+from .._core.tensor import Tensor
+from ._common import as_scalar, can_convert
+from ._creation import empty
+
+
+class _ScalarType(type):
+    """Stands for the NumPy class that it derives from, so it is a dtype wherever that is."""
+
+    def __call__(cls, value: Any = 0, *imag: Any) -> Tensor:
+        original = cls.__base__
+        if not issubclass(original, _CONCRETE):  # type: ignore[arg-type]
+            raise TypeError(f"{cls.__name__} is abstract: use a type such as float64")
+        if imag or isinstance(value, str):
+            value = original(value, *imag)  # type: ignore[misc]
+        return as_scalar(asarray(value, dtype=original))
+
+    def __instancecheck__(cls, instance: Any) -> builtins.bool:
+        if isinstance(instance, Tensor):
+            return instance._is_scalar and issubclass(instance.dtype.type, cls)
+        return issubclass(type(instance), cls)
+
+    def __subclasscheck__(cls, subclass: type) -> builtins.bool:
+        # NumPy does not count bfloat16 among its floats.
+        return issubclass(np.floating if subclass.__name__ == "bfloat16" else subclass, cls.__base__)  # type: ignore[arg-type]
+
+    def __eq__(cls, other: object) -> Any:
+        return True if other is cls or other is cls.__base__ else NotImplemented
+
+    def __hash__(cls) -> int:
+        return hash(cls.__base__)
+
+
+_CONCRETE = tuple(dtype.type for dtype in (*dtypes.STANDARD, dtypes.float16))
+
+
+def _standing_for(original: type) -> Any:
+    return _ScalarType(original.__name__, (original,), {"__module__": "gputensor.numpy", "__slots__": ()})
+
+
+generic = _standing_for(np.generic)
+number = _standing_for(np.number)
+integer = _standing_for(np.integer)
+signedinteger = _standing_for(np.signedinteger)
+unsignedinteger = _standing_for(np.unsignedinteger)
+inexact = _standing_for(np.inexact)
+floating = _standing_for(np.floating)
+complexfloating = _standing_for(np.complexfloating)
+
+bool = bool_ = _standing_for(np.bool_)
+int8 = byte = _standing_for(np.int8)
+int16 = short = _standing_for(np.int16)
+int32 = intc = _standing_for(np.int32)
+int64 = int_ = intp = long = longlong = _standing_for(np.int64)
+uint8 = ubyte = _standing_for(np.uint8)
+uint16 = ushort = _standing_for(np.uint16)
+uint32 = uintc = _standing_for(np.uint32)
+uint64 = uint = uintp = ulong = ulonglong = _standing_for(np.uint64)
+float16 = half = _standing_for(np.float16)
+float32 = single = _standing_for(np.float32)
+float64 = double = _standing_for(np.float64)
+complex64 = csingle = _standing_for(np.complex64)
+complex128 = cdouble = _standing_for(np.complex128)
+
+
+class _ArrayType(type):
+    def __instancecheck__(cls, instance: Any) -> builtins.bool:
+        return not instance._is_scalar if isinstance(instance, Tensor) else isinstance(instance, np.ndarray)
+
+    def __subclasscheck__(cls, subclass: type) -> builtins.bool:
+        return issubclass(subclass, (Tensor, np.ndarray))
+
+    def __eq__(cls, other: object) -> builtins.bool:
+        return other is cls or other is Tensor
+
+    def __hash__(cls) -> int:
+        return hash(Tensor)
+
+
+class ndarray(Tensor, metaclass=_ArrayType):
+    """Calling it makes an uninitialised tensor. Its instances are tensors, but for scalars, and NumPy's own arrays."""
+
+    __module__ = "gputensor.numpy"
+    __slots__ = ()
+    __class_getitem__: Any = classmethod(types.GenericAlias)
+
+    def __new__(
+        cls,
+        shape: ShapeLike,
+        dtype: DTypeLike = None,
+        buffer: Any = None,
+        offset: int = 0,
+        strides: Any = None,
+        order: Any = None,
+    ) -> Any:
+        if buffer is None and strides is None:
+            return empty(shape, dtype, order)
+        if isinstance(buffer, Tensor):
+            raise TypeError("ndarray: a tensor cannot be the buffer; use its view() and reshape() methods")
+        return asarray(np.ndarray(shape, dtype, buffer, offset, strides, order))
+
+    def __init_subclass__(cls) -> None:
+        raise TypeError("gputensor.numpy.ndarray cannot be subclassed: keep a tensor in an attribute instead")
+
+
+def _is_array(x: Any) -> builtins.bool:
+    return isinstance(x, Tensor) or hasattr(x, "__cuda_array_interface__")
+
+
+def _described(x: Any) -> Any:
+    """Something with the shape and dtype that `x` would have as a tensor. Host data stays where it is."""
+    return x if _is_array(x) else np.asarray(x) if first_tensor(x) is None else asarray(x)
+
+
+def shape(a: TensorLike) -> Shape:
+    """The size of each dimension."""
+    return tuple(_described(a).shape)
+
+
+def ndim(a: TensorLike) -> int:
+    """The number of dimensions."""
+    return len(shape(a))
+
+
+def size(a: TensorLike, axis: Any = None) -> int:
+    """The number of elements, in all or along axes."""
+    return np.size(np.broadcast_to(0, shape(a)), axis)
+
+
+def isscalar(element: Any) -> builtins.bool:
+    """Whether this is a number, a string, or a tensor that acts as a scalar, such as `x[0]` or `x.sum()`."""
+    return element._is_scalar if isinstance(element, Tensor) else np.isscalar(element)
+
+
+def iscomplexobj(x: Any) -> builtins.bool:
+    """Whether the dtype is complex."""
+    return builtins.bool(_described(x).dtype.kind == "c")
+
+
+def isrealobj(x: Any) -> builtins.bool:
+    """Whether the dtype is not complex."""
+    return not iscomplexobj(x)
+
+
+def _scalar_class(x: Any) -> type:
+    if isinstance(x, str) and x == "bfloat16":
+        x = dtypes.bfloat16()
+    return x if isinstance(x, type) and issubclass(x, np.generic) else np.dtype(x).type
+
+
+def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> builtins.bool:
+    """Whether the first type is the second, or lies below it in NumPy's hierarchy."""
+    first, second = _scalar_class(arg1), _scalar_class(arg2)
+    return issubclass(first, second) or (first.__name__ == "bfloat16" and issubclass(np.floating, second))
+
+
+def finfo(dtype: Any) -> Any:
+    """The limits of a floating-point dtype, as NumPy's own object."""
+    dtype = dtypes.as_dtype(type(dtype) if weak_type(dtype) else dtype.dtype if _is_array(dtype) else dtype)
+    if dtype.name != "bfloat16":
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
+
+
+def iinfo(int_type: Any) -> Any:
+    """The limits of an integer dtype, as NumPy's own object."""
+    return np.iinfo(int_type.dtype if _is_array(int_type) else int_type)
+
+
+def can_cast(from_: Any, to: DTypeLike, casting: str = "safe") -> builtins.bool:
+    """Whether a dtype, or that of a tensor, may become another by NumPy's rule of this name."""
+    if weak_type(from_):
+        raise TypeError("can_cast: a Python number has no dtype")
+    return can_convert(data_types.result_type(from_), dtypes.as_dtype(to), casting)
+
+
+def promote_types(type1: DTypeLike, type2: DTypeLike, /) -> DType:
+    """The smallest dtype that holds both."""
+    return dtypes.promote(dtypes.as_dtype(type1), dtypes.as_dtype(type2))
+
+
+def common_type(*arrays: Any) -> Any:
+    """The inexact scalar type that holds all these tensors, with float64 for integers."""
+    inexact_ = [x.dtype if KIND[x.dtype] in "fc" else dtypes.float64 for x in arrays]
+    return globals()[dtypes.result_type([dtypes.float16, *inexact_]).name]

@@ -1,0 +1,31 @@
+"""NumPy's assertions, for tensors on any device. They read the values on the host."""
+
+import numpy.testing as _testing
+from numpy.testing import assert_, assert_raises, assert_raises_regex
+
+from ._host import through_host as _through_host
+
+assert_allclose = _through_host(_testing.assert_allclose)
+assert_almost_equal = _through_host(_testing.assert_almost_equal)
+assert_approx_equal = _through_host(_testing.assert_approx_equal)
+assert_array_almost_equal = _through_host(_testing.assert_array_almost_equal)
+assert_array_almost_equal_nulp = _through_host(_testing.assert_array_almost_equal_nulp)
+assert_array_equal = _through_host(_testing.assert_array_equal)
+assert_array_less = _through_host(_testing.assert_array_less)
+assert_array_max_ulp = _through_host(_testing.assert_array_max_ulp)
+assert_equal = _through_host(_testing.assert_equal)
+
+__all__ = [
+    "assert_",
+    "assert_allclose",
+    "assert_almost_equal",
+    "assert_approx_equal",
+    "assert_array_almost_equal",
+    "assert_array_almost_equal_nulp",
+    "assert_array_equal",
+    "assert_array_less",
+    "assert_array_max_ulp",
+    "assert_equal",
+    "assert_raises",
+    "assert_raises_regex",
+]

@@ -1,0 +1,37 @@
+import numpy as np
+
+import gputensor as gt
+import gputensor.numpy as gnp
+
+from . import Record
+from .elementwise import ONE, TWO
+
+windows, numpy_windows = gnp.lib.stride_tricks.sliding_window_view, np.lib.stride_tricks.sliding_window_view
+
+
+def bits(x):
+    return x.view(f"u{x.dtype.itemsize}")
+
+
+RECORDS = [
+    Record("fmod", gnp.fmod, np.fmod, TWO, kinds="biuhf", bad=[(lambda: gnp.fmod(1j, 1), TypeError)]),
+    Record("gcd", gnp.gcd, np.gcd, TWO, kinds="iu", between=(-60, 60), bad=[(lambda: gnp.gcd(1.0, 2), TypeError)]),
+    Record("cbrt", gnp.cbrt, np.cbrt, ONE, kinds="biuhf", bad=[(lambda: gnp.cbrt(1j), TypeError)]),
+    Record("exp2", gnp.exp2, np.exp2, ONE, ulps=8, scale=1),
+    Record(
+        "sliding_window_view",
+        lambda x: windows(x, (2, 3)),
+        lambda x: numpy_windows(x, (2, 3)),
+        [[(3, 5)], [(2, 3)]],
+        bad=[(lambda: windows(gt.ones(2), 3), ValueError), (lambda: windows(gt.ones(3), 2).fill(0), ValueError)],
+    ),
+    Record(
+        "view",
+        bits,
+        bits,
+        ONE,
+        kinds="bif",
+        differentiable=False,
+        bad=[(lambda: gt.ones(3).view(gt.complex128), ValueError), (lambda: bits(gt.ones(3)).fill(0), ValueError)],
+    ),
+]
