@@ -2,4 +2,6 @@
 
 from ._api.special import digamma, entr, erf, erfc, expit, gammaln, logit, ndtr, xlogy
 
-__all__ = ["erf", "erfc", "ndtr", "expit", "logit", "gammaln", "digamma", "xlogy", "entr"]
+psi = digamma  # the name under which SciPy looks for it
+
+__all__ = ["erf", "erfc", "ndtr", "expit", "logit", "gammaln", "digamma", "psi", "xlogy", "entr"]

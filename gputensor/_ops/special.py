@@ -76,7 +76,7 @@ def _positive_digamma(x: Value) -> Scalar:
     u = 1 / (x + _SHIFT)
     total = gap * u * float(u0) * _polynomial(u, divided)
     for k in reversed(range(_SHIFT)):
-        total = total + gap / (x + k) * float(1 / (_DIGAMMA_ROOT + k))
+        total = total + gap / (x + k if k else x) * float(1 / (_DIGAMMA_ROOT + k))  # -0 keeps its sign
     return select(x == math.inf, x, total + call("log1p", gap * float(u0)))
 
 
@@ -94,7 +94,7 @@ def _positive_polygamma(x: Value, order: int) -> Scalar:
     series = [b * math.comb(2 * k + order - 1, order) / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]
     total = _power(u, order) * (1 / order + u * (0.5 + u * _polynomial(u * u, series)))
     for k in reversed(range(shift)):
-        total = total + _power(1 / (x + k), order + 1)
+        total = total + _power(1 / (x + k if k else x), order + 1)
     return total * float((-1) ** (order + 1) * math.factorial(order))
 
 
