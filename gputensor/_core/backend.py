@@ -98,11 +98,9 @@ class Backend(abc.ABC):
         )
 
 
-def out_of_memory(device: str, shape: Shape, dtype: DType, size: int, stats: dict[str, int]) -> MemoryError:
+def out_of_memory(device: str, wanted: str, size: int, stats: dict[str, int]) -> MemoryError:
     state = ", ".join(f"{_bytes(stats[key])} {key.replace('_', ' ')}" for key in ("in_use", "total") if key in stats)
-    return MemoryError(
-        f"out of memory on {device}: a {dtype} tensor of shape {shape} needs {_bytes(size)} ({size} bytes); {state}"
-    )
+    return MemoryError(f"out of memory on {device}: {wanted} needs {_bytes(size)} ({size} bytes); {state}")
 
 
 def _bytes(count: int) -> str:

@@ -34,6 +34,8 @@ class Context:
 
     def __init__(self, device: DeviceLike | None = None, *, stream: Any = None, threads: int | None = None) -> None:
         self._device = None if device is None else Device(device)
+        if threads is not None and not hasattr(threads, "__index__"):
+            raise TypeError(f"Context: threads must be an integer, not {threads!r}")
         self._threads = None if threads is None else operator.index(threads)
         if self._threads is not None and self._threads < 1:
             raise ValueError(f"Context: threads must be at least 1, got {threads}")

@@ -63,7 +63,7 @@ def _python_function(name: str, result: Any, *arguments: Any) -> Any:
 capsule_name = _python_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)
 capsule_pointer = _python_function("PyCapsule_GetPointer", ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
 _rename = _python_function("PyCapsule_SetName", ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
-_USED = b"used_dltensor_versioned"
+_USED = {name: b"used_" + name for name in STRUCTURES}
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_USED))  # a capsule keeps only a pointer to its name
 
 
@@ -76,9 +76,14 @@ def contents(capsule: Any) -> Any:
     return STRUCTURES[name].from_address(capsule_pointer(capsule, name))
 
 
+def abandon(capsule: Any) -> None:
+    """Marks a capsule as used, so that its destructor does not follow its pointers."""
+    _rename(capsule, _USED[capsule_name(capsule)])
+
+
 def discard(capsule: Any, managed: Versioned) -> None:
     """Consumes a capsule of a version that we cannot read. Its deleter's place is the same in all of them."""
-    _rename(capsule, _USED)
+    abandon(capsule)
     if managed.deleter:
         ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(managed.deleter)(ctypes.addressof(managed))
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.device import Device, DeviceLike, backend_package, cpu
-from .._core.errors import CopyRequiredError
-from .._core.shapes import MAX_DIMENSIONS
+from .._core.errors import CopyRequiredError, DeviceError
+from .._core.layout import Strides
+from .._core.shapes import MAX_DIMENSIONS, Shape
 from .._core.tensor import FROM_LEGACY_CAPSULE, READ_ONLY, Tensor
 from .._ops import basic, views
 from . import abi, foreign
@@ -20,7 +21,7 @@ from .foreign import malformed
 
 _ONE_BYTE = np.zeros(1, np.uint8)
 _PLACEHOLDER = bytes(abi.Description(data=_ONE_BYTE.ctypes.data, device_type=abi.CPU, code=1, bits=8, lanes=1))
-_PER_THREAD_STREAM = 2
+_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 
 
 class _Offer:
@@ -57,41 +58,56 @@ def _device(kind: int, index: int, address: int = 0) -> Device:
     return Device(f"cuda:{index}")
 
 
-def _numbers(field: str, address: int, count: int) -> tuple[int, ...]:
-    if count and not (foreign.is_mapped(address) and foreign.is_mapped(address + 8 * count - 1)):
-        raise malformed(f"its {field} pointer {address:#x} is not valid")
-    return tuple((ctypes.c_int64 * count).from_address(address)) if count else ()
+def _geometry(described: abi.Description, itemsize: int) -> tuple[Shape, Strides | None]:
+    """The shape, and the strides in bytes if there are any."""
+    if not 0 <= described.ndim <= MAX_DIMENSIONS:
+        raise malformed(f"it has {described.ndim} dimensions")
+    if not described.ndim:
+        return (), None
+    numbers = ctypes.c_int64 * described.ndim
+    starts = (described.shape, described.strides or described.shape)
+    if not foreign.is_readable(*starts, *(start + ctypes.sizeof(numbers) - 1 for start in starts)):
+        raise malformed(f"its shape pointer {described.shape:#x} or strides pointer {described.strides:#x} is bad")
+    shape = tuple(numbers.from_address(described.shape))
+    if not described.strides:
+        return shape, None
+    # CuPy divides a negative stride by the item size as if it were unsigned.
+    strides = [step * itemsize for step in numbers.from_address(described.strides)]
+    return shape, tuple(stride - (1 << 64) if stride >> 63 == 1 else stride for stride in strides)
 
 
-def _consume(capsule: Any, *, bare: bool, ordered_on: Device | None = None) -> tuple[Tensor, bool]:
-    """The tensor, and whether the producer copied. A capsule that is refused is left to free itself."""
+def _open(capsule: Any) -> Any:
+    """The structure inside a capsule, once it is safe to read and to delete."""
     name = abi.capsule_name(capsule) if abi.is_capsule(capsule) else None
     if name not in abi.STRUCTURES:
         if name and name.startswith(b"used_dltensor"):
             raise ValueError("from_dlpack: this capsule has been used already, and each can be used only once")
         raise TypeError(f"from_dlpack: expected a DLPack capsule, got {capsule!r}")
-    if not foreign.is_mapped(abi.capsule_pointer(capsule, name)):
+    if not foreign.is_readable(abi.capsule_pointer(capsule, name)):
+        abi.abandon(capsule)
         raise malformed("its capsule points to no memory")
     managed = abi.contents(capsule)
-    versioned = isinstance(managed, abi.Versioned)
-    if managed.deleter and not foreign.is_mapped(managed.deleter):
+    if managed.deleter and not foreign.is_readable(managed.deleter):
+        abi.abandon(capsule)
         raise malformed(f"its deleter {managed.deleter:#x} is not valid")
-    if versioned and managed.major != abi.VERSION[0]:
+    if isinstance(managed, abi.Versioned) and managed.major != abi.VERSION[0]:
         problem = f"it has DLPack version {managed.major}.{managed.minor}, and only version 1 is understood"
         abi.discard(capsule, managed)
         raise malformed(problem)
+    return managed
 
+
+def _consume(capsule: Any, *, bare: bool, ordered_on: Device | None = None) -> tuple[Tensor, bool]:
+    """The tensor, and whether the producer copied. A capsule that is refused is left to free itself."""
+    managed = _open(capsule)
+    versioned = isinstance(managed, abi.Versioned)
     described = managed.tensor
     dtype = abi.dtype_of(described.code, described.bits)
     if described.lanes != 1:
         raise malformed(f"its elements are vectors of {described.lanes} lanes")
     if dtype is None:
         raise malformed(f"its dtype (DLPack code {described.code}, {described.bits} bits) is not supported")
-    if not 0 <= described.ndim <= MAX_DIMENSIONS:
-        raise malformed(f"it has {described.ndim} dimensions")
-    shape, strides = _numbers("shape", described.shape, described.ndim), None
-    if described.strides:
-        strides = tuple(step * dtype.itemsize for step in _numbers("strides", described.strides, described.ndim))
+    shape, strides = _geometry(described, dtype.itemsize)
     address = described.data and described.data + described.byte_offset
     device = _device(described.device_type, described.device_id, address)
     if described.device_type == abi.MANAGED and ordered_on is not None:
@@ -106,9 +122,9 @@ def _consume(capsule: Any, *, bare: bool, ordered_on: Device | None = None) -> t
     return foreign.share(device, address, shape, strides, dtype, _take_ownership(capsule, managed), flags), copied
 
 
-def _from_numpy(x: Any) -> tuple[Tensor, bool]:
+def _from_numpy_bfloat16(x: Any, copy: bool | None) -> tuple[Tensor, bool]:
     """NumPy cannot export bfloat16, so it crosses as uint16 and the capsule is relabelled."""
-    capsule = x.view(np.uint16).__dlpack__(max_version=abi.VERSION)
+    capsule = _ask(x.view(np.uint16), copy)
     abi.contents(capsule).tensor.code = abi.type_code(dtypes.bfloat16())
     return _consume(capsule, bare=False)
 
@@ -127,28 +143,47 @@ def _resolve_torch(x: Any, copy: bool | None) -> tuple[Any, bool]:
     return x.resolve_neg().resolve_conj(), True
 
 
-def _request(x: Any, copy: bool | None) -> tuple[Tensor, bool]:
+def _ask(x: Any, copy: bool | None, **options: Any) -> Any:
+    """The producer's capsule. Not every producer can copy, so one is asked to only when it cannot share."""
+    try:
+        return x.__dlpack__(**options, max_version=abi.VERSION, copy=False if copy is False else None)
+    except TypeError:
+        return x.__dlpack__(**options)
+    except BufferError:
+        if copy is not False:
+            with contextlib.suppress(BufferError):
+                return x.__dlpack__(**options, max_version=abi.VERSION, copy=True)
+        raise
+
+
+def _ask_on_gpu(x: Any, copy: bool | None, backend: Any, torch: Any) -> Any:
+    # Always by name, since PyTorch takes an omitted stream to mean no ordering.
+    stream = backend.stream_handle()
+    detour = torch is not None and stream == _PER_THREAD_STREAM  # which PyTorch refuses
+    # Producers look for their own stream, and for the default streams, on whichever GPU is current.
+    with backend.made_current(), torch.cuda.device(x.device) if torch else contextlib.nullcontext():
+        capsule = _ask(x, copy, stream=_LEGACY_STREAM if detour else stream)
+    if detour:
+        backend.follow(_LEGACY_STREAM)
+    return capsule
+
+
+def _request(x: Any, target: Device | None, copy: bool | None) -> tuple[Tensor, bool]:
     if isinstance(x, np.ndarray) and x.dtype.name == "bfloat16":
-        return _from_numpy(x)
+        return _from_numpy_bfloat16(x, copy)
     torch = sys.modules.get("torch")
-    is_torch, resolved = torch is not None and isinstance(x, torch.Tensor), False
-    if is_torch:
-        x, resolved = _resolve_torch(x, copy)
-    device = _device(*x.__dlpack_device__())
-    backend: Any = device._backend
-    # Always by name on a GPU, since PyTorch takes an omitted stream to mean no ordering; never on the host.
-    options: dict[str, Any] = {} if device is cpu() else {"stream": backend.stream_handle()}
-    detour = is_torch and options.get("stream") == _PER_THREAD_STREAM  # which PyTorch refuses
-    if detour:
-        options["stream"] = 1
-    with torch.cuda.device(x.device) if torch and is_torch and options else contextlib.nullcontext():
-        try:
-            # Copies are made here, because not every producer can make them.
-            capsule = x.__dlpack__(**options, max_version=abi.VERSION, copy=False if copy is False else None)
-        except TypeError:
-            capsule = x.__dlpack__(**options)
-    if detour:
-        backend.follow(1)
+    if torch is not None and not isinstance(x, torch.Tensor):
+        torch = None
+    x, resolved = _resolve_torch(x, copy) if torch else (x, False)
+    try:
+        device = _device(*x.__dlpack_device__())
+    except (BufferError, DeviceError):
+        if target is not cpu():
+            raise
+        # We cannot reach the producer's device, but the producer can.
+        device, capsule = target, x.__dlpack__(max_version=abi.VERSION, dl_device=(abi.CPU, 0), copy=copy)
+    else:
+        capsule = _ask(x, copy) if device is cpu() else _ask_on_gpu(x, copy, device._backend, torch)
     tensor, copied = _consume(capsule, bare=False, ordered_on=device)
     if tensor.device is not device:
         raise malformed(f"it says that it is on {device}, but its capsule is on {tensor.device}")
@@ -161,7 +196,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
     Args:
         x: An array with `__dlpack__`, or a bare capsule, whose stream the caller must have ordered.
         device: Where the result should be. By default, where `x` is.
-        copy: True always copies, False never does, and None copies only to change the device.
+        copy: True always copies, False never does, and None copies only what cannot be shared.
     """
     target = None if device is None else Device(device)
     if isinstance(x, Tensor):
@@ -169,7 +204,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
     elif abi.is_capsule(x):
         tensor, copied = _consume(x, bare=True)
     elif hasattr(x, "__dlpack__"):
-        tensor, copied = _request(x, copy)
+        tensor, copied = _request(x, target, copy)
     else:
         raise _NotExchangeableError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method; use asarray")
     if target is not None and target is not tensor.device:

@@ -3,40 +3,39 @@
 from __future__ import annotations
 
 import ctypes
-import errno
-import functools
 import math
 import mmap
 import os
-from typing import Any
 
 from .._core import layout
 from .._core.device import Device, backend_package, cpu
 from .._core.dtypes import DType
 from .._core.layout import Strides
-from .._core.shapes import Shape
+from .._core.shapes import MAX_DIMENSIONS, Shape
 from .._core.tensor import READ_ONLY, Tensor, wrap
 from .._ops import basic
 
 _LIMIT = 1 << 63
+_BYTE = ctypes.c_char * 1
 
 
-@functools.cache
-def _msync() -> Any:
-    if os.name != "posix":
-        return None
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, use_errno=True)
-    return prototype(("msync", ctypes.CDLL(None)))
+def is_readable(*addresses: int) -> bool:
+    """Whether the host can read these bytes. The system tries for us, and gives an error where we would crash.
 
-
-def is_mapped(address: int) -> bool:
-    """Whether the process has this page of host memory. An asynchronous msync does nothing but check that."""
-    if not mmap.PAGESIZE <= address < _LIMIT:
+    To ask only whether they are mapped would not do, because a GPU's addresses are mapped without access.
+    """
+    if not all(mmap.PAGESIZE <= address < _LIMIT for address in addresses):
         return False
-    probe, asynchronous = _msync(), 1
-    return not (
-        probe and probe(address - address % mmap.PAGESIZE, 1, asynchronous) and ctypes.get_errno() == errno.ENOMEM
-    )
+    if os.name != "posix" or not addresses:
+        return True
+    reader, writer = os.pipe()
+    try:
+        return os.writev(writer, [_BYTE.from_address(address) for address in addresses]) == len(addresses)
+    except OSError:
+        return False
+    finally:
+        os.close(reader)
+        os.close(writer)
 
 
 def malformed(problem: str) -> BufferError:
@@ -46,6 +45,8 @@ def malformed(problem: str) -> BufferError:
 def checked_strides(device: Device, address: int, shape: Shape, strides: Strides | None, dtype: DType) -> Strides:
     """The strides in bytes, once every element is known to lie in the device's memory as far as we can tell."""
     size = dtype.itemsize
+    if len(shape) > MAX_DIMENSIONS:
+        raise malformed(f"it has {len(shape)} dimensions")
     if any(length < 0 for length in shape):
         raise malformed(f"its shape {shape} has a negative dimension")
     if math.prod(length or 1 for length in shape) * size >= _LIMIT:
@@ -59,9 +60,9 @@ def checked_strides(device: Device, address: int, shape: Shape, strides: Strides
         raise malformed(f"its data pointer is null, but its shape is {shape}")
     if address + low < 0 or address + high >= _LIMIT:
         raise malformed(f"its offset and strides {strides} overflow")
-    for end in (address + low, address + high - 1):
-        if not (is_mapped(end) if device is cpu() else _on_gpu(end, device)):
-            raise malformed(f"its shape and strides reach the address {end:#x}, which is not memory of {device}")
+    first, last = address + low, address + high - 1
+    if not (is_readable(first, last) if device is cpu() else _on_gpu(first, device) and _on_gpu(last, device)):
+        raise malformed(f"its shape and strides span {first:#x} to {last:#x}, which is not all memory of {device}")
     if device is not cpu() and any(each % size for each in (address, *strides)):
         raise malformed(f"its elements are not aligned to {size} bytes, which a GPU needs")
     return strides

@@ -5,7 +5,7 @@ from typing import Any
 from .._core import layout
 from .._core.device import cpu
 from .._core.dispatch import refuse_tracked
-from .._core.errors import CopyRequiredError
+from .._core.errors import CopyRequiredError, DeviceError
 from .._core.tensor import FROM_LEGACY_CAPSULE, READ_ONLY, Tensor
 from .._dlpack.producer import obstacle_to_sharing
 from .._ops import basic
@@ -25,6 +25,13 @@ def _must_copy(name: str, obstacle: str | None, copy: bool | None) -> bool:
     return bool(obstacle or copy)
 
 
+def _cannot_see(name: str, library: str, x: Tensor) -> DeviceError:
+    return DeviceError(
+        f"{name}: this tensor is on {x.device}, but {library} sees no GPU; "
+        'install its CUDA build, or use .to_device("cpu")'
+    )
+
+
 def to_torch(x: Tensor, copy: bool | None = None) -> Any:
     """A PyTorch tensor that shares this one's memory.
 
@@ -34,6 +41,8 @@ def to_torch(x: Tensor, copy: bool | None = None) -> Any:
     import torch
 
     _check("to_torch", x)
+    if x.device is not cpu() and not torch.cuda.is_available():
+        raise _cannot_see("to_torch", "PyTorch", x)
     obstacle = "it is read-only, which PyTorch ignores" if x._flags & READ_ONLY else obstacle_to_sharing(x, True)
     if x.size and x.device._backend.address(x._data) % x.dtype.itemsize:
         obstacle = "its elements are not aligned"
@@ -63,6 +72,11 @@ def to_jax(x: Tensor, copy: bool | None = None) -> Any:
     import jax
 
     _check("to_jax", x)
+    if x.device is not cpu():
+        try:
+            jax.devices("cuda")
+        except RuntimeError as error:
+            raise _cannot_see("to_jax", "JAX", x) from error
     if (narrowed := jax.dtypes.canonicalize_dtype(x.dtype)) != x.dtype:
         raise TypeError(
             f"to_jax: JAX would narrow {x.dtype} to {narrowed}. Convert with astype first, "

@@ -58,7 +58,7 @@ class Pool:
         if buffer is None:
             buffer = self._fresh(size, zeroed)
         if buffer is None:
-            raise out_of_memory("cpu", shape, dtype, needed, self.stats())
+            raise out_of_memory("cpu", f"a {dtype} tensor of shape {shape}", needed, self.stats())
         # The buffer is no array, so this array is the base of every view and export, and dies last.
         array: HostArray = np.ndarray(shape, dtype, buffer)
         lease = weakref.ref(array, self._give_back)

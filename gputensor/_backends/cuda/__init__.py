@@ -24,7 +24,16 @@ def driver_is_present() -> bool:
     return _driver() is not None or os.path.exists("/proc/driver/nvidia/version")
 
 
-def _cure() -> str:
+def _summary(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
+def _cure(problem: str = "") -> str:
+    words = problem.lower().replace("_", "")
+    if "initializationerror" in words or "notinitialized" in words:
+        return "CUDA cannot be used after fork, so start processes with the 'spawn' method"
+    if "out of memory" in words or "unavailable" in words:
+        return "see with nvidia-smi whether another process is using this GPU"
     version = ctypes.c_int()
     if (driver := _driver()) is not None:
         driver.cuDriverGetVersion(ctypes.byref(version))
@@ -37,10 +46,10 @@ def _survey() -> tuple[int, str]:
     """The number of GPUs, and if that is 0, why."""
     try:
         import cupy
-    except ImportError as error:
-        if error.name == "cupy":
+    except Exception as error:  # a broken installation raises all sorts
+        if isinstance(error, ImportError) and error.name == "cupy":
             return 0, f"CuPy is not installed; {_cure()}"
-        return 0, f"CuPy does not load ({' '.join(str(error).split())[:300]}); {_cure()}"
+        return 0, f"CuPy does not load ({_summary(error)}); {_cure()}"
     if int(cupy.__version__.partition(".")[0]) < 14:
         return 0, f"CuPy {cupy.__version__} is older than version 14; {_cure()}"
     try:
@@ -49,6 +58,8 @@ def _survey() -> tuple[int, str]:
         problem = "no device is visible"
     except Exception as error:  # what a missing or old driver raises differs between versions of CuPy
         problem = str(error).strip()
+    if "InitializationError" in problem:
+        return 0, f"CUDA does not start ({problem}); {_cure(problem)}"
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     hint = f"CUDA_VISIBLE_DEVICES is {visible!r}" if visible is not None else "check that nvidia-smi lists one"
     return 0, f"CUDA finds no GPU ({problem}); {hint}, and the driver must be new enough for CuPy's CUDA version"
@@ -74,8 +85,8 @@ def open_backend(index: int) -> Backend:
     try:
         return CudaBackend(index)
     except Exception as error:  # a missing NVRTC, a GPU that is too new for it, or one that is taken
-        reason = " ".join(str(error).split())[:300]
-        raise DeviceError(f"cuda:{index} cannot run a kernel ({type(error).__name__}: {reason}); {_cure()}") from error
+        problem = _summary(error)
+        raise DeviceError(f"cuda:{index} cannot run a kernel ({problem}); {_cure(problem)}") from error
 
 
 def adopt_stream(stream: Any, device: Device | None) -> tuple[str, Any]:

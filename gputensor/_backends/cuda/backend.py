@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ import cupy
 import numpy as np
 
 from ..._core import dtypes, layout
-from ..._core.backend import Array, Backend, HostArray, Runner
+from ..._core.backend import Array, Backend, HostArray, Runner, out_of_memory
 from ..._core.dtypes import DType
 from ..._core.errors import DeviceError
 from ..._core.op import Attributes, Elementwise, Op, Reduction, Scan, View
@@ -21,7 +22,7 @@ from ..._ops import indexing as indexing_ops
 from ..kernel import elementwise
 from . import folds, indexing, library, maps, streams
 from .launch import Faults, Work
-from .memory import Block, CudaArray, Heap
+from .memory import Block, CudaArray, Heap, is_exhaustion
 from .streams import Lane, Selected, runtime
 
 _CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
@@ -47,7 +48,7 @@ class CudaBackend(Backend):
             with Selected(self.index, self.name) as lane:
                 return function(Work(self._heap, self._faults, lane), *arguments, **attributes)
         except _CUDA_ERRORS as error:
-            raise DeviceError(f"{self.name}: {error}") from error
+            raise (MemoryError if is_exhaustion(error) else DeviceError)(f"{self.name}: {error}") from error
 
     def lower(self, op: Op) -> Runner:
         if isinstance(op, View):
@@ -74,9 +75,9 @@ class CudaBackend(Backend):
         # An op named "family.name" is run by this package's module for that family.
         if "." in op.name:
             importlib.import_module(f"{__package__}.{op.name.partition('.')[0]}")
-        if (function := own.get(op) or library.RUNNERS.get(op)) is None:
+        if op not in own and op not in library.RUNNERS:
             raise DeviceError(f"{op.name} has no implementation on {self.name}")
-        return function
+        return own.get(op) or functools.partial(_in_library, op)
 
     def _apart(self, work: Work, array: Array, target: CudaArray) -> Array:
         """The array, or a copy if writing to the target could change it."""
@@ -120,6 +121,10 @@ class CudaBackend(Backend):
         """The stream that ops would run on now, numbered as in DLPack."""
         return self._on_device(lambda work: work.lane.handle)  # type: ignore[no-any-return]
 
+    def made_current(self) -> Any:
+        """A context in which other libraries see this GPU as the current one, each with its own stream."""
+        return cupy.cuda.Device(self.index)
+
     def follow(self, handle: int) -> None:
         """Orders the current stream after another library's."""
         self._on_device(lambda work: work.lane.wait_for(Lane(self.index, streams.from_handle(handle))))
@@ -152,7 +157,19 @@ class CudaBackend(Backend):
 
     def empty_cache(self) -> None:
         if os.getpid() == self._process:
-            self._on_device(lambda work: (self._heap.synchronize(), cupy.get_default_memory_pool().free_all_blocks()))
+            self._on_device(lambda work: self._heap.empty_cache())
+
+
+def _in_library(op: Op, work: Work, /, *arrays: Array, **attributes: Any) -> Any:
+    """CuPy allocates for itself, and knows nothing of the memory that we hold back for queued work."""
+    for _ in range(2):
+        try:
+            return library.RUNNERS[op](work, *arrays, **attributes)
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            size = error._size
+        work.heap.synchronize()
+    shapes = " and ".join(str(array.shape) for array in arrays)
+    raise out_of_memory(f"cuda:{work.heap.index}", f"{op.name} of {shapes}", size, work.heap.stats())
 
 
 def _view(op: View, x: CudaArray, attributes: Attributes) -> CudaArray:
@@ -207,7 +224,5 @@ def _copy_from_peer(work: Work, source: CudaArray) -> CudaArray:
 
 
 def _lend(work: Work, array: CudaArray, handle: int) -> None:
-    if handle == work.lane.handle:
-        array.block.use(work.lane, writing=True)  # for all we know
-    else:
-        array.block.lend(Lane(work.heap.index, streams.from_handle(handle)))
+    ours = handle == work.lane.handle
+    array.block.lend(work.lane if ours else Lane(work.heap.index, streams.from_handle(handle)), ours=ours)

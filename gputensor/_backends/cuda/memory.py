@@ -18,7 +18,13 @@ from ..._core.shapes import Shape
 from .streams import LEGACY, Lane, runtime
 
 _MANAGED, _DEVICE = 3, 2  # cudaMemoryType
+_NO_MEMORY = 2  # cudaError_t and CUresult
 _MOST_LENT = 1 << 30
+
+
+def is_exhaustion(error: Exception) -> bool:
+    """Whether this is CUDA's own error for a failed allocation, which only CuPy's pool turns into a MemoryError."""
+    return getattr(error, "status", None) == _NO_MEMORY
 
 
 def locate(address: int) -> tuple[int, bool] | None:
@@ -32,12 +38,13 @@ def locate(address: int) -> tuple[int, bool] | None:
 class Block:
     """One allocation. A read waits for the last write, and a write for every use since then."""
 
-    __slots__ = ("heap", "home", "lent", "owner", "size", "users", "writer")
+    __slots__ = ("borrowers", "heap", "home", "lent", "owner", "size", "users", "writer")
 
     def __init__(self, heap: Heap, owner: Any, size: int, lane: Lane, *, pooled: bool) -> None:
         self.heap, self.owner, self.size = heap, owner, size
         self.home = lane.key if pooled else None  # the pool reuses memory on the stream that asked for it
         self.writer, self.users = lane, {lane.key: lane} if pooled else {}
+        self.borrowers: tuple[Lane, ...] = ()  # consumers' streams, which may use it for as long as it lives
         self.lent = False  # to a stream that we cannot hold on to
 
     def use(self, lane: Lane, *, writing: bool = False) -> None:
@@ -52,19 +59,22 @@ class Block:
                 self.users = {lane.key: lane}
             self.writer = lane
 
-    def lend(self, consumer: Lane) -> None:
-        """The consumer may read or write. It owns its stream and may destroy it, so that is not remembered."""
-        for user in [self.writer, *self.users.values()]:
-            consumer.wait_for(user)
-        if consumer.handle == LEGACY:
-            self.users[consumer.key] = consumer
-        elif consumer.key not in self.users:
+    def lend(self, consumer: Lane, *, ours: bool) -> None:
+        """The consumer may read or write. Unless its stream is `ours` too, it may destroy that at any time."""
+        if ours or consumer.handle == LEGACY or consumer.key in self.users:
+            consumer = self.users.get(consumer.key, consumer)
+            self.use(consumer, writing=True)  # for all we know
+            if consumer.key != self.home and all(consumer.key != each.key for each in self.borrowers):
+                self.borrowers += (consumer,)
+        else:
+            for user in [self.writer, *self.users.values()]:
+                consumer.wait_for(user)
             self.lent = True
 
     def __del__(self) -> None:
         if self.home is not None:
             self.heap.in_use -= self.size
-            if len(self.users) == 1 and self.home in self.users and not self.lent:
+            if len(self.users) == 1 and self.home in self.users and not (self.lent or self.borrowers):
                 return
         self.heap.retire(self)
 
@@ -113,14 +123,16 @@ class Heap:
             self.synchronize()
             pointer = self._request(size)
         if pointer is None:
-            raise out_of_memory(f"cuda:{self.index}", shape, dtype, size, self.stats())
+            raise out_of_memory(f"cuda:{self.index}", f"a {dtype} tensor of shape {shape}", size, self.stats())
         return self.adopt(lane, pointer, shape, dtype)
 
     def _request(self, size: int) -> Any:
         try:
             return cupy.cuda.alloc(size) if size < 1 << 62 else None
-        except MemoryError:
-            return None
+        except (MemoryError, runtime.CUDARuntimeError) as error:
+            if isinstance(error, MemoryError) or is_exhaustion(error):
+                return None
+            raise
 
     def adopt(self, lane: Lane, pointer: Any, shape: Shape, dtype: DType) -> CudaArray:
         """A contiguous array in memory that CuPy's pool has just handed out on this lane."""
@@ -132,11 +144,14 @@ class Heap:
     def retire(self, block: Block, finalizing: Any = sys.is_finalizing, process: Any = os.getpid) -> None:
         if finalizing() or process() != self._process:  # the defaults outlive this module's globals
             return
+        lanes = {lane.key: lane for lane in (*block.users.values(), *block.borrowers)}.values()
+        # What is lent is kept until this whole GPU is idle, which leaves only other GPUs' streams to wait for.
+        events = [lane.record() for lane in lanes if not block.lent or lane.device != self.index]
+        if pending := [event for event in events if not event.done]:
+            self.hold(block.owner, pending)
         if block.lent:
             self._lent.append(block.owner)
             self._lent_bytes += max(block.size, 1 << 16)
-        elif pending := [event for lane in block.users.values() if not (event := lane.record()).done]:
-            self.hold(block.owner, pending)
 
     def hold(self, owner: Any, events: list[Any]) -> None:
         self._draining.append((owner, events))
@@ -155,7 +170,15 @@ class Heap:
         lent, self._lent, self._lent_bytes = self._lent, [], 0
         cupy.cuda.Device(self.index).synchronize()
         lent.clear()
+        for event in [event for _, events in self._draining.copy() for event in events]:
+            event.synchronize()  # it may be another GPU's
         self.release_finished()
+
+    def empty_cache(self) -> None:
+        """The GPU must be current."""
+        self.synchronize()
+        cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def stats(self) -> dict[str, int]:
         with cupy.cuda.Device(self.index):

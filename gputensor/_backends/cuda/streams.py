@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from typing import Any
 
@@ -13,6 +14,18 @@ from ..._core.device import Device
 runtime = cupy.cuda.runtime
 LEGACY, PER_THREAD = 1, 2  # CUDA's own handles for its default streams
 
+_thread_numbers = itertools.count(1)
+
+
+class _Thread(threading.local):
+    """A number for each thread. A new thread may get a dead one's identifier while that one's work is still queued."""
+
+    def __init__(self) -> None:
+        self.number = next(_thread_numbers)
+
+
+_thread = _Thread()
+
 
 class Lane:
     """A stream of one GPU. CuPy's objects for the default streams stand for another on each GPU, or in each thread."""
@@ -21,7 +34,7 @@ class Lane:
 
     def __init__(self, device: int, stream: Any) -> None:
         self.device, self.stream, self.handle = device, stream, stream.ptr or LEGACY
-        self.key = (device, self.handle, threading.get_ident() if self.handle == PER_THREAD else 0)
+        self.key = (device, self.handle, _thread.number if self.handle == PER_THREAD else 0)
 
     def record(self) -> Any:
         """An event that follows all the work that this stream has been given."""
@@ -80,7 +93,7 @@ def adopt(stream: Any, device: Device | None) -> tuple[str, Any]:
 class Selected:
     """Makes a GPU current, with the Context's stream if it has one for that GPU, and yields the lane."""
 
-    __slots__ = ("_entered", "_index", "_name", "_previous")
+    __slots__ = ("_displaced", "_index", "_name", "_previous")
 
     def __init__(self, index: int, name: str) -> None:
         self._index, self._name = index, name
@@ -89,15 +102,17 @@ class Selected:
         self._previous = runtime.getDevice()
         if self._previous != self._index:
             runtime.setDevice(self._index)
-        stream = self._entered = settings.get().streams.get(self._name)
-        if stream is None:
-            stream = cupy.cuda.get_current_stream(self._index)
-        else:
-            stream.__enter__()
+        current = cupy.cuda.get_current_stream(self._index)
+        stream = settings.get().streams.get(self._name, current)
+        self._displaced = None
+        if stream is not current:
+            # Not `with stream`, which on leaving forgets a stream that the user chose by `use()`.
+            self._displaced = current
+            stream.use()
         return Lane(self._index, stream)
 
     def __exit__(self, *_: object) -> None:
-        if self._entered is not None:
-            self._entered.__exit__(None, None, None)
+        if self._displaced is not None:
+            self._displaced.use()
         if self._previous != self._index:
             runtime.setDevice(self._previous)
