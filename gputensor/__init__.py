@@ -117,6 +117,9 @@ from ._api.manipulation import (
 from ._api.searching import argmax, argmin, count_nonzero, nonzero, searchsorted, take, take_along_axis, where
 from ._api.sorting import argsort, isin, sort, unique_all, unique_counts, unique_inverse, unique_values
 from ._api.statistical import all, any, cumulative_prod, cumulative_sum, diff, max, mean, min, prod, std, sum, var
+from ._autodiff.custom import custom_gradient
+from ._autodiff.derived import hessian, jacobian, jvp
+from ._autodiff.gradient_tape import GradientTape
 from ._autodiff.transforms import grad, stop_gradient, value_and_grad, vjp
 from ._core import dtypes as _dtypes
 from ._core.context import Context, default_device, empty_cache, memory_stats, synchronize
@@ -146,9 +149,9 @@ __array_api_version__ = "2025.12"
 newaxis = None
 
 # These load on first use, which keeps the import quick.
-_SUBMODULES = ("fft", "interop", "linalg", "nn", "numpy", "random", "special", "testing")
+_SUBMODULES = ("fft", "interop", "linalg", "nn", "numpy", "optim", "random", "special", "testing", "tree")
 if _typing.TYPE_CHECKING:
-    from . import fft, interop, linalg, nn, random, special, testing
+    from . import fft, interop, linalg, nn, optim, random, special, testing, tree
     from ._api.einsum import einsum
 
     bfloat16: _dtypes.DType
@@ -175,12 +178,13 @@ __all__ = [
     # Exchange
     "from_dlpack", "to_dlpack", "interop",
     # Gradients
-    "grad", "value_and_grad", "vjp", "stop_gradient",
+    "grad", "value_and_grad", "vjp", "stop_gradient", "jvp", "jacobian", "hessian", "custom_gradient",
+    "GradientTape",
     # Dtypes and constants
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32",
     "float64", "complex64", "complex128", "bfloat16", "e", "inf", "nan", "newaxis", "pi",
     # Namespaces
-    "linalg", "fft", "special", "nn", "random", "einsum", "testing",
+    "linalg", "fft", "special", "nn", "random", "einsum", "testing", "tree", "optim",
     # Creation
     "empty", "zeros", "ones", "full", "empty_like", "zeros_like", "ones_like", "full_like", "arange", "linspace",
     "eye", "meshgrid", "tril", "triu",

@@ -131,7 +131,8 @@ def test_every_half_precision_value(device, dtype):
 
 @pytest.mark.parametrize("in_hardware", [True, False])
 def test_float16_conversions_round_once_on_any_processor(monkeypatch, in_hardware):
-    monkeypatch.setattr(compiler, "converts_float16", lambda real=compiler.converts_float16(): real and in_hardware)
+    if not in_hardware:
+        monkeypatch.setattr(compiler, "converts_float16", lambda: False)
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     finite = np.sort(halves[np.isfinite(halves)]).astype(np.float64)
     ties = np.concatenate([(finite[1:] + finite[:-1]) / 2, [65520, 1e300, np.inf, np.nan]])
@@ -153,33 +154,9 @@ def edge_values(dtype):
     return np.array([np.nan, -np.inf, -7.5, -2.5, -1, -0.0, 0, 0.5, 1, 2.5, 7, 1e4, np.inf]).astype(dtype)
 
 
-EXACT = [
-    "add",
-    "subtract",
-    "multiply",
-    "divide",
-    "floor_divide",
-    "remainder",
-    "maximum",
-    "minimum",
-    "copysign",
-    "nextafter",
-    "less",
-    "equal",
-]
-EXACT += [
-    "bitwise_xor",
-    "bitwise_left_shift",
-    "bitwise_right_shift",
-    "abs",
-    "negative",
-    "sign",
-    "round",
-    "floor",
-    "isinf",
-    "signbit",
-    "sqrt",
-]
+EXACT = ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "maximum", "minimum", "copysign"]
+EXACT += ["nextafter", "less", "equal", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift", "abs"]
+EXACT += ["negative", "sign", "round", "floor", "isinf", "signbit", "sqrt", "reciprocal"]
 
 
 def check_kernel_against_numpy_path(name, dtype, device):
@@ -212,6 +189,14 @@ def test_conversions(device, exhaustive):
     for source, target in pairs if exhaustive else pairs[:: 3 if device == "cpu" else 19]:
         host = np.tile(np.array([0, 1, 2.5, 3.5, 100.7, 127]).astype(source), 1000 if device == "cpu" else 1)
         assert_same(gt.astype(gt.asarray(host), target), host.astype(target))
+
+
+def test_complex_arithmetic_in_kernels(device):
+    a, b = (normal(LARGE, gt.float64, seed) + 1j * normal(LARGE, gt.float64, seed + 1) for seed in (0, 2))
+    x, y = gt.asarray(a, copy=True), gt.asarray(b)
+    assert_same(x * y[::-1] / (2 - 1j), a * b[::-1] / (2 - 1j), ulps=8)
+    x[::2] += y[::2]
+    assert_same(x[::2], a[::2] + b[::2])
 
 
 def test_booleans_of_any_nonzero_byte_are_true(device):

@@ -132,6 +132,9 @@ def test_the_records_reach_every_primitive():
         for record in RECORDS:
             for dtype in dtypes_of(record)[-3:]:
                 record.call(*map(gt.asarray, sample(record, record.shapes[0], dtype)))
+            if record.differentiable and "f" in record.kinds:  # some primitives serve only gradient rules
+                value, pullback = gt.vjp(record.call, *sample(record, record.shapes[0], gt.float64))
+                pullback(value)
     assert set(built_in_ops()) - spy.seen == {"transfer"}  # which needs two devices: see test_devices.py
 
 

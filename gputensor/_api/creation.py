@@ -15,7 +15,7 @@ from .._core.dtypes import DType, DTypeLike
 from .._core.shapes import ShapeLike
 from .._core.tensor import Tensor, constant
 from .._ops import basic, views
-from .conversion import asarray, converted
+from .conversion import asarray, converted, first_tensor
 from .operands import TensorLike, beside, device_of, tensor, weak_type
 
 
@@ -96,6 +96,9 @@ def arange(
     if steps != steps or steps >= 1 << 63:
         raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
     shape = (math.ceil(max(steps, int(steps == 0 and (stop - start) * math.copysign(1, step) > 0))),)
+    if dtypes.is_inexact(dtype) and first_tensor(given) is not None:  # so that gradients reach them
+        first, gap = (asarray(x, dtype=dtypes.widened(dtype), device=place) for x in given[::2])
+        return basic.cast(basic.arange(first, gap, shape=shape), dtype)
     if dtypes.is_inexact(dtype):
         first, second = (constant(x, dtypes.widened(dtype), place) for x in (start, start + step * (shape[0] > 1)))
         gap = constant(second.item() - first.item(), first.dtype, place)

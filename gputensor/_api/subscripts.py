@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core import dtypes, shapes
 from .._core.device import cpu
-from .._core.tensor import Tensor, constant
+from .._core.tensor import SCALAR, Tensor, constant
 from .._ops import basic, indexing, views
 from .._ops.views import Key
 from .conversion import converted, first_tensor
@@ -177,7 +177,9 @@ def read(x: Tensor, key: Any) -> Tensor:
     if not arrays:
         return (indexing.element if one_element else views.index)(x, key=_basic_key(entries, spare))
     view, indices, axis, _ = _select(x, entries, spare)
-    return indexing.gather(view, *indices, axis=axis)
+    result = indexing.gather(view, *indices, axis=axis)
+    result._flags &= ~SCALAR if any(entry is ... for entry in entries) else -1
+    return result
 
 
 def _value_for(x: Tensor, value: Any, ndim: int) -> Tensor:

@@ -29,12 +29,18 @@ class Node:
         self.shape, self.dtype, self.device = like._data.shape, like._data.dtype, like._device
         self.time = next(_clock)
 
+    @staticmethod
+    def now() -> int:
+        return next(_clock)
+
     def zeros(self) -> Tensor:
         return basic.filled(0, self.shape, self.dtype, self.device)
 
     def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
         """Sends on the cotangents of the inputs. An `owned` cotangent is seen by nobody else."""
-        backward.results[self] = cotangent if owned else basic.copy(cotangent)
+
+    def inputs(self) -> Iterable[Node | None]:
+        return ()
 
     def release(self) -> None:
         """Lets go of what was kept for the backward pass."""
@@ -48,6 +54,9 @@ class Viewed(Node):
     def __init__(self, like: Tensor, base: Node, step: Step, rule: Rule, saved: Sequence[Any]) -> None:
         super().__init__(like)
         self.base, self.step, self.rule, self.saved = base, step, rule, saved
+
+    def inputs(self) -> Iterable[Node | None]:
+        return (self.base,)
 
 
 class Computed(Node):
@@ -64,6 +73,9 @@ class Computed(Node):
         for parent, rule, saved in self.edges:
             result = rule(cotangent, *saved)
             backward.send(parent, result, passed_on if result is cotangent else is_fresh(result))
+
+    def inputs(self) -> Iterable[Node | None]:
+        return [edge[0] for edge in self.edges]
 
     def release(self) -> None:
         self.edges = []
@@ -85,6 +97,9 @@ class Joint(Node):
             if parent is not None:
                 backward.send(parent, result, False)
 
+    def inputs(self) -> Iterable[Node | None]:
+        return self.parents
+
     def release(self) -> None:
         self.parents, self.pullback = (), lambda *_: ()
 
@@ -101,6 +116,9 @@ class Output(Node):
     def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
         entry = backward.pending.get(self.joint) or backward.enter(self.joint, [None] * self.joint.results, False)
         entry[0][self.place] = cotangent
+
+    def inputs(self) -> Iterable[Node | None]:
+        return (self.joint,)
 
 
 class Written(Computed):
@@ -127,6 +145,9 @@ class Written(Computed):
             backward.send(self.old[0], total, True)
         for (parent, _, _), result in zip(self.edges, results):
             backward.send(parent, result, is_fresh(result))
+
+    def inputs(self) -> Iterable[Node | None]:
+        return [*super().inputs(), self.old[0] if self.old else None]
 
     def release(self) -> None:
         self.edges, self.old = [], None
@@ -161,7 +182,6 @@ class Backward:
 
     def __init__(self) -> None:
         self.pending: dict[Node, list[Any]] = {}  # the cotangent so far, and whether it is owned
-        self.results: dict[Node, Tensor] = {}
         self._queue: list[tuple[int, Node]] = []
 
     def enter(self, node: Node, cotangent: Any, owned: bool) -> list[Any]:
@@ -176,7 +196,7 @@ class Backward:
                 owned = owned or is_fresh(cotangent)
             if type(node) is not Viewed:
                 return self._add(node, cotangent, owned)
-            if type(cotangent) is Patch and node.step[0] is views.broadcast_to:  # nothing can be added through that
+            if type(cotangent) is Patch and node.step[0].read_only:  # nothing can be added through that
                 patch, cotangent = cotangent, node.zeros()
                 _edit(cotangent, *patch)
             if type(cotangent) is not Patch:
@@ -203,14 +223,22 @@ class Backward:
             entry[:] = arithmetic.add(entry[0], cotangent), True
 
     def run(self, sources: Sequence[Node], *, release: bool) -> list[Tensor]:
+        """The cotangents of the sources, each in memory of its own."""
+        wanted, found = set(sources), {}
         while self._queue:
             node = heapq.heappop(self._queue)[1]
             cotangent, owned = self.pending.pop(node)
+            if node in wanted:
+                found[node] = cotangent if owned and type(node) is Node else basic.copy(cotangent)
             node.pull(cotangent, owned, self)
             del cotangent
             if release:
                 node.release()
-        gradients = [self.results[node] if node in self.results else node.zeros() for node in sources]
-        for gradient in gradients:
-            gradient._flags |= SCALAR
+        gradients = []
+        for node in sources:
+            gradients.append(
+                node.zeros() if node not in found else found[node] if node in wanted else basic.copy(found[node])
+            )
+            gradients[-1]._flags |= SCALAR
+            wanted.discard(node)
         return gradients

@@ -11,7 +11,7 @@ from .._core.dtypes import KIND
 from .._core.op import Attributes, Op, Rule, View, Write
 from .._core.shapes import Spec
 from .._core.storage import Storage
-from .._core.tensor import SCALAR, Tensor
+from .._core.tensor import Tensor
 from .._ops import basic, views
 from .nodes import Computed, Edge, Joint, Node, Output, Step, Viewed, Written
 
@@ -45,14 +45,16 @@ class Tape(Transform):
         super().__init__()
         self._arguments: dict[Storage | None, list[Tensor]] = {}
 
-    def watch(self, tensor: Tensor) -> tuple[Tensor, Node]:
-        """A tensor of its own over the same memory, so that other references to the argument stay constants."""
-        alias = views.alias.dispatch((tensor,))
-        alias._flags |= tensor._flags & SCALAR
-        node = Node(alias)
-        self.mark(alias, node)
-        self._arguments.setdefault(alias._storage, []).append(alias)
-        return alias, node
+    def watch(self, tensor: Tensor) -> Node:
+        node = Node(tensor)
+        self.mark(tensor, node)
+        if tensor._link is not None:
+            self._arguments.setdefault(tensor._storage, []).append(tensor)
+        return node
+
+    def forget(self) -> None:
+        super().forget()
+        self._arguments.clear()
 
     def follow(self, tensor: Tensor) -> Node | None:
         chain = []
@@ -103,7 +105,7 @@ class Tape(Transform):
 
     def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
         out = self.hand_on(op, operands, attributes)
-        if type(op) is View:
+        if type(op) is View or not self.active:
             return out
         parents = [self.follow(operand) for operand in operands]
         if not any(parents):
@@ -128,7 +130,7 @@ class Tape(Transform):
 
     def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
         target = operands[0]
-        if KIND[target._data.dtype] not in "fc":
+        if KIND[target._data.dtype] not in "fc" or not self.active:
             self.hand_on(op, operands, attributes)
             return
         bases = self._bases(target)
@@ -161,7 +163,7 @@ class Tape(Transform):
         return [*found, (tensor, path[::-1])]
 
     def _refuse_other_arguments(self, op: Write, target: Tensor, bases: list[tuple[Tensor, list[Step]]]) -> None:
-        for argument in self._arguments.get(target._storage, ()) if self.active else ():
+        for argument in self._arguments.get(target._storage, ()):
             if all(argument is not base for base, _ in bases) and target._device._backend.overlap(
                 argument._data, target._data
             ):

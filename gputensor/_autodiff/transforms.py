@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from .._api.conversion import asarray
+from .._api.operands import beside
 from .._core import containers, dtypes, shapes
-from .._core.op import device_mismatch
 from .._core.tensor import SCALAR, Tensor
 from .._ops import basic, views
 from .nodes import Backward, Node
 from .tape import Tape
 
 
-def _tensor(name: str, role: str, leaf: Any) -> Tensor:
+def as_tensor(name: str, role: str, leaf: Any) -> Tensor:
     if isinstance(leaf, Tensor):
         return leaf
     if not isinstance(leaf, (np.ndarray, np.generic, int, float, complex)):
@@ -25,6 +25,34 @@ def _tensor(name: str, role: str, leaf: Any) -> Tensor:
     tensor = asarray(leaf)
     tensor._flags |= 0 if isinstance(leaf, np.ndarray) else SCALAR
     return tensor
+
+
+def check_inexact(name: str, tensor: Tensor) -> None:
+    if not dtypes.is_inexact(tensor.dtype):
+        raise TypeError(
+            f"{name}: cannot differentiate with respect to {tensor.dtype} values; "
+            "convert them to floats, or leave that argument out"
+        )
+
+
+def fitted(name: str, like: Node, given: Any) -> Tensor:
+    """A cotangent or tangent that the user supplied for a value like this. None stands for zeros."""
+    if given is None:
+        return like.zeros()
+    tensor = beside(name, given, like.device)
+    if tensor.shape != like.shape:
+        raise ValueError(f"{name}: got shape {tensor.shape} for a value of shape {like.shape}")
+    return basic.cast(tensor, like.dtype)
+
+
+def chosen_places(name: str, argnums: Any, count: int) -> list[int]:
+    wanted = shapes.integers(argnums)
+    if not all(-count <= place < count for place in wanted):
+        raise TypeError(f"{name}: argnums is {argnums}, but the function got {count} positional arguments")
+    places = [place % count for place in wanted]
+    if len(set(places)) < len(places):
+        raise ValueError(f"{name}: argnums {argnums} names an argument twice")
+    return places
 
 
 def _with_tensors(argument: Any) -> Any:
@@ -44,30 +72,33 @@ class _Recording:
     def __init__(
         self, name: str, f: Callable[..., Any], args: Sequence[Any], kwargs: Any, places: Sequence[int], has_aux: bool
     ) -> None:
-        self._name, self._chosen = name, tuple(args[place] for place in places)
+        self._name = name
+        self._chosen = containers.map_leaves(lambda _: 0, tuple(args[place] for place in places))
         self._sources: list[Node] = []
         arguments = [each if place in places else _with_tensors(each) for place, each in enumerate(args)]
         keywords = {key: _with_tensors(value) for key, value in kwargs.items()}
-        with Tape() as tape:
-            for place in places:
-                arguments[place] = containers.map_leaves(functools.partial(self._watch, tape), args[place])
-            value = f(*arguments, **keywords)
-            if has_aux and not (isinstance(value, (tuple, list)) and len(value) == 2):
-                raise TypeError(f"{name}: with has_aux=True the function must return a pair of its value and the rest")
-            self.aux: Any = value[1] if has_aux else None
-            value = value[0] if has_aux else value
-            self.value = containers.map_leaves(functools.partial(_tensor, name, "the function's results"), value)
-            self._results = [tape.follow(leaf) for leaf in containers.leaves(self.value)]
+        tape = Tape()
+        try:
+            with tape:
+                for place in places:
+                    arguments[place] = containers.map_leaves(functools.partial(self._watch, tape), args[place])
+                value = f(*arguments, **keywords)
+                if has_aux and not (isinstance(value, (tuple, list)) and len(value) == 2):
+                    raise TypeError(f"{name}: with has_aux=True the function must return a pair, (value, aux)")
+                self.aux: Any = value[1] if has_aux else None
+                as_result = functools.partial(as_tensor, name, "the function's results")
+                self.value = containers.map_leaves(as_result, value[0] if has_aux else value)
+                self._results = [tape.follow(leaf) for leaf in containers.leaves(self.value)]
+        finally:
+            tape.forget()
 
     def _watch(self, tape: Tape, leaf: Any) -> Tensor:
-        tensor = _tensor(self._name, "the arguments to differentiate", leaf)
-        if not dtypes.is_inexact(tensor.dtype):
-            raise TypeError(
-                f"{self._name}: cannot differentiate with respect to {tensor.dtype} values; "
-                "convert them to floats, or leave that argument out"
-            )
-        alias, node = tape.watch(tensor)
-        self._sources.append(node)
+        tensor = as_tensor(self._name, "the arguments to differentiate", leaf)
+        check_inexact(self._name, tensor)
+        # A tensor of its own over the same memory, so that other references to the argument stay constants.
+        alias = views.alias.dispatch((tensor,))
+        alias._flags |= tensor._flags & SCALAR
+        self._sources.append(tape.watch(alias))
         return alias
 
     def pull(self, cotangents: Sequence[Tensor], *, last_use: bool) -> tuple[Any, ...]:
@@ -84,39 +115,31 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
     The pullback takes cotangents in a container like the value, and returns a tuple with the
     cotangent of each argument. It can be called any number of times.
     """
-    recording = _Recording("vjp", f, args, {}, range(len(args)), False)
+    return linearised("vjp", f, args, {}, range(len(args)), False)[:2]
+
+
+def linearised(
+    name: str, f: Callable[..., Any], args: Sequence[Any], kwargs: Any, places: Sequence[int], has_aux: bool
+) -> tuple[Any, Callable[[Any], tuple[Any, ...]], Any]:
+    """The value, its pullback to the chosen arguments, and the function's other results."""
+    recording = _Recording(name, f, args, kwargs, places, has_aux)
     # The pullback keeps no result alive, and is safe from what the caller does to the container.
-    value, recording.value = recording.value, None
+    value, aux, recording.value, recording.aux = recording.value, recording.aux, None, None
     outline = containers.map_leaves(Node, value)
 
-    def fit(like: Node, given: Any) -> Tensor:
-        if given is None:
-            return like.zeros()
-        cotangent = given if isinstance(given, Tensor) else asarray(given, device=like.device)
-        if cotangent.shape != like.shape:
-            raise ValueError(f"vjp: a result of shape {like.shape} was given a cotangent of shape {cotangent.shape}")
-        if cotangent.device is not like.device:
-            raise device_mismatch("vjp", like.device, cotangent.device)
-        return basic.cast(cotangent, like.dtype)
-
     def pullback(cotangents: Any) -> tuple[Any, ...]:
-        return recording.pull(containers.leaves(containers.map_leaves(fit, outline, cotangents)), last_use=False)
+        given = containers.map_leaves(functools.partial(fitted, name), outline, cotangents)
+        return recording.pull(containers.leaves(given), last_use=False)
 
-    return value, pullback
+    return value, pullback, aux
 
 
 def _differentiated(name: str, f: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., tuple[Any, Any]]:
     if not callable(f):
         raise TypeError(f"{name}: expected a function, got {type(f).__name__}")
-    wanted = shapes.integers(argnums)
 
     def call(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        if not all(-len(args) <= place < len(args) for place in wanted):
-            raise TypeError(f"{name}: argnums is {argnums}, but the function got {len(args)} positional arguments")
-        places = [place % len(args) for place in wanted]
-        if len(set(places)) < len(places):
-            raise ValueError(f"{name}: argnums {argnums} names an argument twice")
-        recording = _Recording(name, f, args, kwargs, places, has_aux)
+        recording = _Recording(name, f, args, kwargs, chosen_places(name, argnums, len(args)), has_aux)
         value = recording.value
         if not isinstance(value, Tensor) or value.shape or dtypes.KIND[value.dtype] != "f":
             got = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else f"a {type(value).__name__}"

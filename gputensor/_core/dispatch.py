@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import weakref
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
@@ -35,6 +36,9 @@ class Transform(abc.ABC):
         innermost.reset(self._token)
         # An asyncio task that was started inside may still hold this transform, which now only passes ops on.
         self.active = False
+
+    def forget(self) -> None:
+        """Takes its marks off, so that no tensor keeps what it recorded alive."""
         for reference in self._marked:
             if (tensor := reference()) is not None and tensor._marks:
                 tensor._marks.pop(self, None)
@@ -71,13 +75,20 @@ class Transform(abc.ABC):
         return snapshot
 
 
-def refuse_tracked(tensor: Tensor, action: str) -> None:
-    """Stops a value from leaving for another library while a transform is following it."""
+def active_transforms() -> Iterator[Transform]:
+    """From the innermost outward."""
     transform = innermost.get()
     while transform is not None:
+        if transform.active:
+            yield transform
+        transform = transform.outer
+
+
+def refuse_tracked(tensor: Tensor, action: str) -> None:
+    """Stops a value from leaving for another library while a transform is following it."""
+    for transform in active_transforms():
         if transform.follow(tensor) is not None:
             raise TypeError(
                 f"{action}: this tensor is being differentiated, and its gradient would be lost. "
                 "Use gt.stop_gradient(x) or x.numpy() if a constant is what you want"
             )
-        transform = transform.outer

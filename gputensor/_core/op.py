@@ -119,12 +119,16 @@ def _arrays(name: str, device: Device, operands: tuple[Tensor, ...]) -> list[Any
     return arrays
 
 
-def prepare_write(name: str, target: Tensor) -> None:
+def _check_writable(name: str, target: Tensor) -> None:
     if target._flags & READ_ONLY:
         raise ValueError(
             f"{name}: this tensor is read-only (it is broadcast, or its memory's owner forbids writes); "
             "write to a copy instead"
         )
+
+
+def prepare_write(name: str, target: Tensor) -> None:
+    _check_writable(name, target)
     if target._storage is not None:
         target._storage.prepare_write(target)
 
@@ -138,6 +142,7 @@ class Elementwise(Record[Tensor]):
         form: The scalar form, which is given half-precision values as float32 unless the op is `exact`.
         domain: The dtypes that the op takes, and what others are converted to.
         result: The result's dtype, from that of the last operand.
+        mended: For kinds of dtype where `numpy` departs from the op's definition, the function to use instead.
     """
 
     def __init__(
@@ -152,10 +157,15 @@ class Elementwise(Record[Tensor]):
         domain: Domain = dtypes.ANY,
         result: Callable[[DType], DType] = lambda dtype: dtype,
         exact: bool = False,
+        mended: Mapping[str, Callable[..., Any]] = NO_ATTRIBUTES,
         scalars: bool = True,
     ) -> None:
         super().__init__(name, inputs, doc, infer=self._infer, gradient=gradient, numpy=numpy, scalars=scalars)
         self.form, self.domain, self.result, self.exact = form, domain, result, exact
+        self._mended = mended
+
+    def numpy_for(self, dtype: DType) -> Callable[..., Any] | None:
+        return self._mended.get(dtypes.KIND[dtype], self.numpy)
 
     def _infer(self, *inputs: Shaped, **attributes: Any) -> Spec:
         shape = shapes.broadcast(self.name, *[each.shape for each in inputs])
@@ -231,6 +241,7 @@ class View(Record[Tensor]):
 
     Args:
         layout: From the operand's array and the attributes, the result's strides and its offset in bytes.
+        read_only: Whether writes are refused, as they must be where an element may be shown twice.
     """
 
     def __init__(
@@ -246,6 +257,7 @@ class View(Record[Tensor]):
     ) -> None:
         super().__init__(name, "x", doc, infer=infer, gradient=gradient, numpy=numpy)
         self.layout = layout
+        self.read_only = read_only
         self._flags = READ_ONLY if read_only else 0
 
     def __call__(self, *operands: Tensor, **attributes: Any) -> Tensor:
@@ -282,6 +294,7 @@ class Write(Record[None]):
     """
 
     def visit(self, transform: Transform, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
+        _check_writable(self.name, operands[0])
         transform.write(self, operands, attributes)
 
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
+import operator
 import weakref
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-_NOWHERE = (1 << 64, 0)
+_start = operator.itemgetter(0)
 
 
 class Storage:
@@ -18,60 +20,60 @@ class Storage:
     is about to reach it, and only then moves to a copy.
     """
 
-    __slots__ = ("_hull", "_limit", "_located", "_snapshots", "version")
+    __slots__ = ("_count", "_limit", "_located", "_new", "version")
 
     def __init__(self) -> None:
         self.version = 0
-        self._snapshots: list[weakref.ref[Tensor]] = []
-        self._limit = 64
-        # The snapshots that a write has looked at, and one range of addresses that covers them all.
-        self._located: list[tuple[int, int, weakref.ref[Tensor]]] | None = None
-        self._hull = _NOWHERE
+        self._new: list[weakref.ref[Tensor]] = []
+        # The snapshots that a write has looked at, with their addresses. Each list holds those of about
+        # one length, in order, so a write finds its neighbours by bisection however many there are.
+        self._located: dict[int, list[tuple[int, int, weakref.ref[Tensor]]]] | None = None
+        self._count, self._limit = 0, 64
 
     def keep(self, snapshot: Tensor) -> None:
-        snapshots = self._snapshots
-        snapshots.append(weakref.ref(snapshot))
-        if len(snapshots) > self._limit:
-            # In place and one at a time, since other threads may be saving the same weights.
-            live = self._take_new()
-            snapshots.extend(map(weakref.ref, live))
-            self._limit = 64 + 2 * len(live)
+        self._new.append(weakref.ref(snapshot))
+        self._count += 1
+        if self._count > self._limit:
+            self._forget_the_dead()
+
+    def _forget_the_dead(self) -> None:
+        self._new.extend(map(weakref.ref, self._take_new()))
+        for entries in list((self._located or {}).values()):
+            entries[:] = [entry for entry in entries if entry[2]() is not None]
+        self._count = len(self._new) + sum(map(len, (self._located or {}).values()))
+        self._limit = 64 + 2 * self._count
 
     def _take_new(self) -> list[Tensor]:
         live = []
         try:
-            while True:
-                if (snapshot := self._snapshots.pop()()) is not None:
+            while True:  # one at a time, since other threads may be saving the same weights
+                if (snapshot := self._new.pop()()) is not None:
                     live.append(snapshot)
         except IndexError:
             return live
 
     def prepare_write(self, target: Tensor) -> None:
         self.version += 1
-        if not (self._snapshots or self._located):
+        if not (self._new or self._located):
             return
         backend = target._device._backend
-        located = self._located or []
-        hull_low, hull_high = self._hull
+        located = self._located = self._located or {}
         for snapshot in self._take_new():
             low, high = backend.extent(snapshot._data)
-            located.append((low, high, weakref.ref(snapshot)))
-            hull_low, hull_high = min(hull_low, low), max(hull_high, high)
-        self._located, self._hull = located, (hull_low, hull_high)
+            bisect.insort(
+                located.setdefault((high - low).bit_length(), []), (low, high, weakref.ref(snapshot)), key=_start
+            )
         start, stop = backend.extent(target._data)
-        # Filling an array row by row stays outside the hull, and the search has its own bound.
-        if max(start, hull_low) < min(stop, hull_high) or len(located) > self._limit:
-            self._move_out(target, start, stop)
-
-    def _move_out(self, target: Tensor, start: int, stop: int) -> None:
-        staying = []
-        for entry in self._located or ():
-            low, high, reference = entry
-            if (snapshot := reference()) is None or snapshot._storage is not self:
-                continue
-            if max(start, low) < min(stop, high):
-                snapshot._data, snapshot._storage = target._device._backend.copy(snapshot._data), Storage()
-            else:
-                staying.append(entry)
-        self._located, self._limit = staying, 64 + 2 * len(staying)
-        self._hull = (min(e[0] for e in staying), max(e[1] for e in staying)) if staying else _NOWHERE
+        for bits, entries in list(located.items()):
+            near = slice(*(bisect.bisect_left(entries, end, key=_start) for end in (start - (1 << bits), stop)))
+            staying = []
+            for low, high, reference in entries[near]:
+                if (kept := reference()) is None or kept._storage is not self:
+                    continue
+                if max(start, low) < min(stop, high):
+                    kept._data, kept._storage = backend.copy(kept._data), Storage()
+                else:
+                    staying.append((low, high, reference))
+            entries[near] = staying
+            if not entries:
+                del located[bits]

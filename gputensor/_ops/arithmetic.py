@@ -13,6 +13,7 @@ from .._core.backend import HostArray
 from .._core.op import Elementwise
 from .._core.scalar import Complex, Scalar, Value, call, select
 from .._core.tensor import Tensor
+from . import complex_forms
 from .basic import cast, conjugated, masked, number, where
 from .comparison import is_infinite, is_nan, sign_bit, signbit
 
@@ -42,21 +43,20 @@ def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
     return quotient, select(rest == 0, call("copysign", 0.0, b), select(over, rest + b, rest))
 
 
-def _numpy_floor_divide(a: HostArray, b: HostArray) -> Any:
-    quotient = np.floor_divide(a, b)
-    if a.dtype.kind == "f" and (infinite := np.isinf(a) | np.isinf(b)).any():
-        return np.where(infinite, a / b, quotient)
-    return quotient
+def _numpy_floor_divide(a: HostArray, b: HostArray, out: HostArray | None = None) -> Any:
+    infinite = np.isinf(a) | np.isinf(b)
+    return mended_where(infinite, np.divide, np.floor_divide, a, b, out)
+
+
+def mended_where(wrong: Any, right: Callable[..., Any], ufunc: np.ufunc, a: HostArray, b: HostArray, out: Any) -> Any:
+    """A ufunc's result, with another function's in the rare places where it is wrong. `out` may be an operand."""
+    if not wrong.any():
+        return ufunc(a, b, out=out)
+    return np.positive(np.where(wrong, right(a, b), ufunc(a, b)), out=out)
 
 
 def _sign(x: Scalar) -> Scalar:
-    if isinstance(x, Complex):
-        # Beside an infinite part the other counts for nothing.
-        real, imag = (select(is_infinite(x), select(is_infinite(p), _sign(p), p * 0), p) for p in (x.real, x.imag))
-        size = call("hypot", real, imag)
-        both = is_infinite(x.real) & is_infinite(x.imag)
-        return select(x == 0, 0, select(both, complex("nan+nanj"), Complex(real / size, imag / size)))
-    return select(x > 0, 1, select(x < 0, -1, select(x == 0, 0, x)))
+    return complex_forms.sign(x) if x.kind == "c" else select(x > 0, 1, select(x < 0, -1, select(x == 0, 0, x)))
 
 
 def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor | None:
@@ -68,10 +68,6 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor | None:
 
 def _reciprocal(x: Scalar) -> Scalar:
     return 1 / x if x.kind in "fc" else select(abs(x) == 1, x, 0)
-
-
-def _numpy_reciprocal(x: HostArray) -> Any:
-    return np.reciprocal(x) if x.dtype.kind in "fc" else x * (np.abs(x) == 1)
 
 
 def larger(a: Scalar, b: Scalar) -> Scalar:
@@ -140,7 +136,8 @@ floor_divide = Elementwise(
     "a // b. An integer divided by zero is 0.",
     form=lambda a, b: _divmod(a, b)[0],
     gradient=(None, None),
-    numpy=_numpy_floor_divide,
+    numpy=np.floor_divide,
+    mended={"f": _numpy_floor_divide},
     domain=dtypes.REAL_ARITHMETIC,
 )
 remainder = Elementwise(
@@ -173,7 +170,8 @@ reciprocal = Elementwise(
     "1 / x, rounded toward zero for integers.",
     form=_reciprocal,
     gradient=(lambda g, out: -g * conjugated(out * out),),
-    numpy=_numpy_reciprocal,
+    numpy=np.reciprocal,
+    mended={"c": lambda x, out=None: np.divide(1, x, out=out)} | dict.fromkeys("iu", lambda x: x * (abs(x) == 1)),
     domain=dtypes.ARITHMETIC,
 )
 sign = Elementwise(
@@ -183,6 +181,7 @@ sign = Elementwise(
     form=_sign,
     gradient=(_sign_gradient,),
     numpy=np.sign,
+    mended={"c": complex_forms.numpy_sign},
     domain=dtypes.NUMERIC,
 )
 absolute: Elementwise = Elementwise(
@@ -237,7 +236,7 @@ nextafter = Elementwise(
     "The next number after a in the direction of b.",
     form=_next_after,
     gradient=(lambda g: g, None),
-    numpy=lambda a, b: np.where(a == b, b, np.nextafter(a, b)),
+    numpy=lambda a, b: np.where(a == b, b, np.nextafter(a, b)),  # NumPy's float16 keeps the wrong zero
     domain=dtypes.REAL_FLOATING,
     exact=True,
 )

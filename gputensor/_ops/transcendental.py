@@ -14,25 +14,25 @@ from .._core.op import Elementwise, Rule
 from .._core.scalar import Fault, Scalar, Value, call, checked, select
 from .._core.tensor import Tensor
 from . import complex_forms
-from .arithmetic import larger
+from .arithmetic import larger, mended_where
 from .basic import conjugated, number, where
 
 NEGATIVE_POWER = Fault(ValueError, "pow: integers to negative integer powers are not allowed")
 _REAL_FLOATS = dtypes.domain("f")
 
 
-def _function(name: str, doc: str, numpy: Callable[..., Any], rule: Rule) -> Elementwise:
+def _function(name: str, doc: str, numpy: Callable[..., Any], rule: Rule, **mended: Callable[..., Any]) -> Elementwise:
     """A function that C's math library and `complex_forms` both know by this name."""
 
     def form(x: Scalar) -> Scalar:
         return getattr(complex_forms, name)(x) if x.kind == "c" else call(name, x)
 
-    return Elementwise(name, "x", doc, form=form, gradient=(rule,), numpy=numpy, domain=dtypes.FLOATING)
+    return Elementwise(name, "x", doc, form=form, gradient=(rule,), numpy=numpy, mended=mended, domain=dtypes.FLOATING)
 
 
 def _numpy_exp(x: HostArray) -> Any:
     # NumPy's own float32 exp is off by up to 2.5 ulp.
-    return np.exp(x, dtype=np.float64).astype(np.float32) if x.dtype == dtypes.float32 else np.exp(x)
+    return np.exp(x, dtype=np.float64).astype(x.dtype, copy=False)
 
 
 def _power(a: Scalar, b: Scalar) -> Scalar:
@@ -41,12 +41,12 @@ def _power(a: Scalar, b: Scalar) -> Scalar:
     return call("pow", a, checked(b, b < 0, NEGATIVE_POWER) if a.kind == "i" else b)
 
 
-def _numpy_power(a: HostArray, b: HostArray) -> Any:
-    result = np.power(a, b)
-    if a.dtype.kind == "f" and result.size and (b.size == 1 or 0 in b.strides) and (half := b == 0.5).any():
-        # For a repeated exponent NumPy takes the square root, which differs at -0 and -inf.
-        return np.where(half & ((a == 0) | (a == -np.inf)), np.abs(a), result)
-    return result
+def _numpy_power(a: HostArray, b: HostArray, out: HostArray | None = None) -> Any:
+    # For a repeated exponent of 0.5 NumPy takes the square root, which differs at -0 and -inf.
+    wrong = b == 0.5
+    if wrong.any() and not (a.size and a.min() > 0):
+        return mended_where(wrong & np.signbit(a) & ((a == 0) | np.isinf(a)), lambda a, b: -a, np.power, a, b, out)
+    return np.power(a, b, out=out)
 
 
 def _without_zeros(x: Tensor) -> Tensor:
@@ -99,8 +99,9 @@ relu_gradient: Elementwise = Elementwise(
 exp = _function(
     "exp",
     "e to the power x.",
-    _numpy_exp,
+    np.exp,
     lambda g, out: g * conjugated(out) if out.dtype.kind == "c" else exp_gradient(g, out),
+    f=_numpy_exp,
 )
 exp_gradient: Elementwise = Elementwise(
     "exp_gradient",
@@ -112,9 +113,13 @@ exp_gradient: Elementwise = Elementwise(
     domain=_REAL_FLOATS,
 )
 
-expm1 = _function("expm1", "exp(x) - 1, accurate near 0.", np.expm1, lambda g, x: g * conjugated(exp(x)))
+expm1 = _function(
+    "expm1", "exp(x) - 1, accurate near 0.", np.expm1, lambda g, x: g * conjugated(exp(x)), c=complex_forms.numpy_expm1
+)
 log = _function("log", "The natural logarithm.", np.log, lambda g, x: g / conjugated(x))
-log1p = _function("log1p", "log(1 + x), accurate near 0.", np.log1p, lambda g, x: g / conjugated(1 + x))
+log1p = _function(
+    "log1p", "log(1 + x), accurate near 0.", np.log1p, lambda g, x: g / conjugated(1 + x), c=complex_forms.numpy_log1p
+)
 log2 = _function("log2", "The logarithm to base 2.", np.log2, lambda g, x: g / conjugated(x * math.log(2)))
 log10 = _function("log10", "The logarithm to base 10.", np.log10, lambda g, x: g / conjugated(x * math.log(10)))
 sqrt = _function("sqrt", "The square root.", np.sqrt, lambda g, out: g / conjugated(out + out))
@@ -124,7 +129,8 @@ power = Elementwise(
     "a to the power b.",
     form=_power,
     gradient=(_base_gradient, lambda g, a, out: g * conjugated(out * log(_without_zeros(a)))),
-    numpy=_numpy_power,
+    numpy=np.power,
+    mended={"f": _numpy_power},
     domain=dtypes.ARITHMETIC,
 )
 logaddexp: Elementwise = Elementwise(

@@ -1,6 +1,7 @@
 import numpy as np
 
 import gputensor as gt
+from gputensor._ops import basic
 
 from . import Record
 
@@ -60,5 +61,6 @@ RECORDS = [
     Record("astype", lambda x: gt.astype(x, gt.complex128), lambda x: x.astype(np.complex128), ONE),
     Record("relu_gradient", gt.grad(lambda x: gt.sum(gt.relu(x))), lambda x: (x > 0).astype(x.dtype), ONE, kinds="hf"),
     Record("exp_gradient", gt.grad(lambda x: gt.sum(gt.exp(x))), np.exp, ONE, kinds="hf"),
+    Record("complex", basic.make_complex, lambda a, b: a + 1j * b, TWO, kinds="f"),
     Record("stop_gradient", gt.stop_gradient, lambda x: x, ONE, **FLAT),
 ]

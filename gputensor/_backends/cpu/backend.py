@@ -26,7 +26,6 @@ _SMALL = LARGE // 16  # so many elements of any dtype need no buffer from the po
 _WORTH_A_KERNEL = 1 << 15  # below this a NumPy ufunc is done before our threads have started
 _LAZY_ZEROS = 32 << 20
 _as_array = np.asarray
-_FULL_WIDTH: Table[DType, bool] = Table(lambda dtype: not dtypes.is_half(dtype))
 
 
 class CpuBackend(Backend):
@@ -50,8 +49,6 @@ class CpuBackend(Backend):
         return op.numpy if isinstance(op, (View, Write)) else _through_numpy(op, op.numpy)
 
     def _lower_elementwise(self, op: Elementwise) -> Runner:
-        function: Any = op.numpy
-
         def general(*arrays: HostArray, **attributes: Any) -> HostArray:
             layouts = tuple([(x.shape, x.strides, x.dtype) for x in arrays])
             shape, dtype, size, plan = _route(op, layouts, tuple(attributes.items()) if attributes else (), None)
@@ -59,21 +56,25 @@ class CpuBackend(Backend):
                 return pool.allocate(shape, dtype, zeroed=True)  # pages that are never written cost nothing
             if plan is not None:
                 plan.run(*arrays, result := pool.allocate(shape, dtype))
-            elif size < _SMALL and function is not None:
+            elif size < _SMALL and op.numpy is not None:
                 result = _conform(_call_numpy(op, arrays, attributes), dtype)
             else:
                 _numpy_into(op, result := pool.allocate(shape, dtype), arrays, attributes)
             return result
 
         # For tiny tensors the cost of an op is this Python code, so the common cases skip the shape rule.
+        direct: Table[DType, Any] = Table(lambda dtype: None if dtypes.is_half(dtype) else op.numpy_for(dtype))
+
         def unary(x: HostArray) -> HostArray:
-            if x.size < _SMALL and _FULL_WIDTH[x.dtype]:
+            if x.size < _SMALL and (function := direct[x.dtype]):
                 result: HostArray = quiet().run(function, x)
                 return result if result.ndim == 1 else _as_array(result, None, "C")
             return general(x)
 
         def binary(a: HostArray, b: HostArray) -> HostArray:
-            if (0 < a.size * b.size < _SMALL or (a.size < _SMALL and a.shape == b.shape)) and _FULL_WIDTH[b.dtype]:
+            if (0 < a.size * b.size < _SMALL or (a.size < _SMALL and a.shape == b.shape)) and (
+                function := direct[b.dtype]
+            ):
                 try:
                     result: HostArray = quiet().run(function, a, b)
                 except ValueError:
@@ -83,9 +84,7 @@ class CpuBackend(Backend):
             return general(a, b)
 
         takes_attributes = len(inspect.signature(op.form).parameters) > len(op.inputs)
-        if function is None or takes_attributes or len(op.inputs) > 2:
-            return general
-        return unary if len(op.inputs) == 1 else binary
+        return general if takes_attributes else {1: unary, 2: binary}.get(len(op.inputs), general)  # type: ignore[return-value]
 
     def _apart(self, array: HostArray, target: HostArray) -> HostArray:
         return (
@@ -163,8 +162,15 @@ class Borrowed:
         }
 
 
-def _is_ufunc(op: Elementwise, dtype: DType) -> bool:
-    return isinstance(op.numpy, np.ufunc) and _FULL_WIDTH[dtype]
+@functools.cache
+def _fills_out(op: Elementwise, dtype: DType) -> bool:
+    """Whether NumPy can compute the op straight into the result."""
+    function = op.numpy_for(dtype)
+    if function is None or dtypes.is_half(dtype):
+        return False
+    return isinstance(function, np.ufunc) or (
+        inspect.isfunction(function) and "out" in inspect.signature(function).parameters
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -175,7 +181,7 @@ def _route(
     specs, named = [Spec(shape, dtype) for shape, _, dtype in layouts], dict(attributes)
     shape, dtype = op.infer(*specs, **named) if target is None else (target[0], target[2])
     size = math.prod(shape)
-    least = 1 if op.numpy is None else _WORTH_A_KERNEL if _is_ufunc(op, specs[-1].dtype) else _SMALL
+    least = 1 if op.numpy is None else _WORTH_A_KERNEL if _fills_out(op, specs[-1].dtype) else _SMALL
     if size < least:
         return shape, dtype, size, None
     program = kernel.elementwise(op, specs, named)
@@ -186,15 +192,15 @@ def _route(
 
 
 def _call_numpy(op: Elementwise, arrays: Sequence[HostArray], attributes: Attributes) -> Any:
-    assert op.numpy is not None
-    if not op.exact:
-        arrays = [x if _FULL_WIDTH[x.dtype] else x.astype(dtypes.float32) for x in arrays]
-    return quiet().run(op.numpy, *arrays, **attributes)
+    function: Any = op.numpy_for(arrays[-1].dtype)
+    if not op.exact and dtypes.is_half(arrays[-1].dtype):
+        arrays = [x.astype(dtypes.widened(x.dtype), copy=False) for x in arrays]
+    return quiet().run(function, *arrays, **attributes)
 
 
 def _numpy_into(op: Elementwise, target: HostArray, arrays: Sequence[HostArray], attributes: Attributes) -> None:
-    if isinstance(op.numpy, np.ufunc) and _is_ufunc(op, arrays[-1].dtype):
-        quiet().run(op.numpy, *arrays, out=target)
+    if _fills_out(op, arrays[-1].dtype):
+        _call_numpy(op, arrays, {**attributes, "out": target})
     elif target.size:
         quiet().run(np.copyto, target, _call_numpy(op, arrays, attributes), "unsafe")
 

@@ -35,8 +35,7 @@ def default_threads() -> int:
 @functools.lru_cache(maxsize=4096)
 def is_fast(kernel: Kernel) -> bool:
     """Whether all of it runs on vectors. If not, NumPy's own loops do as well."""
-    real = all(each.kind != "c" for each in (*kernel.inputs, *kernel.results))
-    return real and all(map(instructions.is_vectorised, kernel.values))
+    return all(map(instructions.is_vectorised, kernel.values))
 
 
 @functools.cache

@@ -8,9 +8,10 @@ array objects themselves, since Python is slow to ask an array for its address.
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..._core import dtypes
+from ..._core import dtypes, scalar
 from ..._core.dtypes import DType
 from ..kernel import Kernel
 from .instructions import Function, Lanes, register_type
@@ -35,7 +36,11 @@ class _Operand(NamedTuple):
 
     @property
     def element(self) -> str:
-        return "i8" if self.dtype == dtypes.bool_ else register_type(self.dtype)
+        return "i8" if self.dtype == dtypes.bool_ else register_type(dtypes.real_of(self.dtype))
+
+    @property
+    def parts(self) -> int:
+        return 1 + (self.dtype.kind == "c")
 
 
 def render(kernel: Kernel, accesses: tuple[Access, ...], width: int) -> str:
@@ -95,59 +100,77 @@ def _sweep(lanes: Lanes, kernel: Kernel, operands: list[_Operand], start: str, f
     inputs = [value for value in kernel.values if value.instruction == "input"]
     for value in inputs:
         if (operand := operands[value.detail[0]]).access is Access.REPEATED:
-            lanes.bind(value, _load(lanes, operand, "0"))
+            lanes.bind(value, _load(lanes, operand, "0", value.detail[1] or 0))
     with lanes.function.loop(let(f"sub i64 {stop}, {lanes.width - 1}"), first) as columns:
         (column,) = columns
         for value in inputs:
             if (operand := operands[value.detail[0]]).access is not Access.REPEATED:
-                lanes.bind(value, _load(lanes, operand, column))
+                lanes.bind(value, _load(lanes, operand, column, value.detail[1] or 0))
         for value in (value for value in kernel.values if value.instruction == "position"):
             here = lanes.splat("i64", let(f"add i64 {start}, {column}"))
             lanes.bind(value, let(f"add {lanes.type(value.dtype)} {here}, {lanes.constant('i64', range(lanes.width))}"))
-        results = [lanes.evaluate(result) for result in kernel.results]
+        results = [[lanes.evaluate(part) for part in scalar.parts(result)] for result in kernel.results]
         for operand, result in zip(operands[len(kernel.inputs) :], results):
             _store(lanes, operand, column, result)
         columns[0] = let(f"add i64 {column}, {lanes.width}")
     return columns[0]
 
 
-def _addresses(lanes: Lanes, operand: _Operand, column: str) -> list[str]:
+def _addresses(lanes: Lanes, operand: _Operand, column: str, part: int = 0) -> list[str]:
     """One address for a whole vector, or one for each lane."""
-    let = lanes.function.let
+    let, whole = lanes.function.let, f"[{operand.parts} x {operand.element}]"
     if operand.access is not Access.STRIDED:
-        return [let(f"getelementptr {operand.element}, ptr {operand.row}, i64 {column}")]
-    found = [let(f"getelementptr i8, ptr {operand.row}, i64 {let(f'mul i64 {column}, {operand.stride}')}")]
+        return [let(f"getelementptr {whole}, ptr {operand.row}, i64 {column}, i64 {part}")]
+    first = let(f"getelementptr i8, ptr {operand.row}, i64 {let(f'mul i64 {column}, {operand.stride}')}")
+    found = [let(f"getelementptr {operand.element}, ptr {first}, i64 {part}")]
     while len(found) < lanes.width:
         found.append(let(f"getelementptr i8, ptr {found[-1]}, i64 {operand.stride}"))
     return found
 
 
-def _load(lanes: Lanes, operand: _Operand, column: str) -> str:
+def _shuffled(lanes: Lanes, vector: str, first: str, second: str, order: Sequence[int]) -> str:
+    mask = f"<{len(order)} x i32> {lanes.constant('i32', order)}"
+    return lanes.function.let(f"shufflevector {vector} {first}, {vector} {second}, {mask}")
+
+
+def _load(lanes: Lanes, operand: _Operand, column: str, part: int) -> str:
     let, element = lanes.function.let, operand.element
-    vector, addresses = f"<{lanes.width} x {element}>", _addresses(lanes, operand, column)
+    vector = f"<{lanes.width} x {element}>"
     if operand.access is Access.DENSE:
-        result = let(f"load {vector}, ptr {addresses[0]}, align 1")
+        whole = f"<{lanes.width * operand.parts} x {element}>"
+        result = let(f"load {whole}, ptr {_addresses(lanes, operand, column)[0]}, align 1")
+        if operand.parts > 1:
+            result = _shuffled(lanes, whole, result, "poison", range(part, 2 * lanes.width, 2))
     elif operand.access is Access.REPEATED:
-        result = lanes.splat(element, let(f"load {element}, ptr {addresses[0]}, align 1"))
+        result = lanes.splat(
+            element, let(f"load {element}, ptr {_addresses(lanes, operand, column, part)[0]}, align 1")
+        )
     else:
         result = "poison"
-        for lane, address in enumerate(addresses):
+        for lane, address in enumerate(_addresses(lanes, operand, column, part)):
             one = let(f"load {element}, ptr {address}, align 1")
             result = let(f"insertelement {vector} {result}, {element} {one}, i32 {lane}")
     return let(f"icmp ne {vector} {result}, zeroinitializer") if operand.dtype == dtypes.bool_ else result
 
 
-def _store(lanes: Lanes, operand: _Operand, column: str, value: str) -> None:
-    function, element = lanes.function, operand.element
-    vector, addresses = f"<{lanes.width} x {element}>", _addresses(lanes, operand, column)
+def _store(lanes: Lanes, operand: _Operand, column: str, parts: list[str]) -> None:
+    function, element, width = lanes.function, operand.element, lanes.width
+    vector = f"<{width} x {element}>"
     if operand.dtype == dtypes.bool_:
-        value = function.let(f"zext {lanes.type(operand.dtype)} {value} to {vector}")
+        parts = [function.let(f"zext {lanes.type(operand.dtype)} {parts[0]} to {vector}")]
     if operand.access is Access.STRIDED:
-        for lane, address in enumerate(addresses):
-            one = function.let(f"extractelement {vector} {value}, i32 {lane}")
-            function.do(f"store {element} {one}, ptr {address}, align 1")
-    elif operand.access is Access.STREAMED and lanes.width > 1:
-        alignment = min(64, lanes.width * operand.dtype.itemsize)
-        function.do(f"store {vector} {value}, ptr {addresses[0]}, align {alignment}, !nontemporal !0")
-    else:
-        function.do(f"store {vector} {value}, ptr {addresses[0]}, align 1")
+        for part, value in enumerate(parts):
+            for lane, address in enumerate(_addresses(lanes, operand, column, part)):
+                one = function.let(f"extractelement {vector} {value}, i32 {lane}")
+                function.do(f"store {element} {one}, ptr {address}, align 1")
+        return
+    value = parts[0]
+    if operand.parts > 1:
+        value = _shuffled(
+            lanes, vector, parts[0], parts[1], [lane + part for lane in range(width) for part in (0, width)]
+        )
+    streamed = operand.access is Access.STREAMED and width > 1
+    options = f"align {min(64, width * operand.dtype.itemsize)}, !nontemporal !0" if streamed else "align 1"
+    function.do(
+        f"store <{width * operand.parts} x {element}> {value}, ptr {_addresses(lanes, operand, column)[0]}, {options}"
+    )

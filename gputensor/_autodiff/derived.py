@@ -1,0 +1,120 @@
+"""Forward mode and whole Jacobians, all made from pullbacks."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._api.manipulation import stack
+from .._core import containers, dtypes
+from .._core.tensor import SCALAR, Tensor
+from .._ops import basic, views
+from .nodes import Node
+from .transforms import as_tensor, chosen_places, grad, linearised
+
+
+def _pushforward(name: str, value: Any, pullback: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A pullback is linear, so its own pullback, taken anywhere, is the function's derivative going forward."""
+    results = containers.leaves(value)
+
+    def pull(*cotangents: Tensor) -> Any:
+        given = iter(cotangents)
+        return pullback(
+            containers.refilled(value, [next(given) if dtypes.is_inexact(y.dtype) else None for y in results])
+        )
+
+    zeros = [Node(y).zeros() for y in results if dtypes.is_inexact(y.dtype)]
+    transposed = linearised(name, pull, zeros, {}, range(len(zeros)), False)[1]
+
+    def push(tangents: Any) -> Any:
+        found = iter(transposed(tangents))
+        return containers.refilled(
+            value, [next(found) if dtypes.is_inexact(y.dtype) else Node(y).zeros() for y in results]
+        )
+
+    return push
+
+
+def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """The value of `f(*primals)`, and its derivative in the direction of `tangents`, which are like the primals."""
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise TypeError("jvp: primals and tangents must be tuples or lists, with one entry for each argument")
+    value, pullback, _ = linearised("jvp", f, primals, {}, range(len(primals)), False)
+    return value, _pushforward("jvp", value, pullback)(tuple(tangents))
+
+
+def _responses(linear: Callable[[Any], Any], like: Any, sources: list[Node], targets: list[Node]) -> list[list[Tensor]]:
+    """For each source and target, what a unit in each of the source's elements gives, along a new first axis."""
+    blocks = []
+    for source in sources:
+        found = []
+        for index in range(math.prod(source.shape) if dtypes.is_inexact(source.dtype) else 0):
+            unit = source.zeros()
+            views.reshape(unit, shape=(unit.size,))[index] = 1
+            found.append(
+                containers.leaves(
+                    linear(containers.refilled(like, [unit if each is source else None for each in sources]))
+                )
+            )
+        blocks.append(
+            [
+                views.reshaped(stack([each[place] for each in found]), source.shape + target.shape)
+                if found
+                else basic.filled(0, source.shape + target.shape, target.dtype, target.device)
+                for place, target in enumerate(targets)
+            ]
+        )
+    return blocks
+
+
+def _jacobian(name: str, f: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., Any]:
+    @functools.wraps(f)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        places = chosen_places(name, argnums, len(args))
+        as_input = functools.partial(as_tensor, name, "the arguments to differentiate")
+        arguments = [containers.map_leaves(as_input, each) if n in places else each for n, each in enumerate(args)]
+        chosen = tuple(arguments[place] for place in places)
+        if any(x.dtype.kind == "c" for x in containers.leaves(chosen)):
+            raise TypeError(
+                f"{name}: a complex argument has no single Jacobian; split it into parts, or use jvp or vjp"
+            )
+        value, pullback, aux = linearised(name, f, arguments, kwargs, places, has_aux)
+        xs, ys = containers.leaves(chosen), containers.leaves(value)
+        inputs, outputs = [Node(x) for x in xs], [Node(y) for y in ys]
+        if sum(y.size for y in ys) <= sum(x.size for x in xs) and all(y.dtype.kind != "c" for y in ys):
+            blocks = _responses(pullback, value, outputs, inputs)
+        else:
+            columns = _responses(_pushforward(name, value, pullback), chosen, inputs, outputs)
+            blocks = [[_inputs_last(column[row], x.ndim) for column, x in zip(columns, xs)] for row in range(len(ys))]
+        rows = []
+        for row, y in zip(blocks, ys):
+            # The same dtype whichever way it was computed.
+            typed = [basic.cast(block, dtypes.promote(x.dtype, y.dtype)) for block, x in zip(row, xs)]
+            for block in typed:
+                block._flags |= SCALAR
+            filled = containers.refilled(chosen, typed)
+            rows.append(filled if isinstance(argnums, Sequence) else filled[0])
+        result = containers.refilled(value, rows)
+        return (result, aux) if has_aux else result
+
+    return call
+
+
+def _inputs_last(block: Tensor, count: int) -> Tensor:
+    return basic.copy(views.permute_dims(block, axes=(*range(count, block.ndim), *range(count))))
+
+
+def jacobian(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that returns every derivative of `f`, in a tensor of shape `value.shape + argument.shape`.
+
+    For containers, each leaf of the value becomes a container like the argument. It takes one pass for each
+    element of the value or of the argument, whichever has fewer. The other parameters are those of `grad`.
+    """
+    return _jacobian("jacobian", f, argnums, has_aux)
+
+
+def hessian(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The Jacobian of the gradient of `f`, whose value must be one real number."""
+    return _jacobian("hessian", grad(f, argnums, has_aux), argnums, has_aux)
