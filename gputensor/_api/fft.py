@@ -67,7 +67,7 @@ def _as_complex(x: Tensor) -> Tensor:
     return basic.cast(x, dtypes.complex_of(x.dtype))
 
 
-def _complex(name: str, x: Tensor, steps: list[_Step], norm: str | None, *, inverse: bool) -> Tensor:
+def _complex(name: str, x: Tensor, steps: Sequence[_Step], norm: str | None, *, inverse: bool) -> Tensor:
     """Takes the steps in order. Those along distinct axes are one op."""
     norm, pending = _norm(name, norm), set[int]()
     x = _as_complex(x)
@@ -79,13 +79,13 @@ def _complex(name: str, x: Tensor, steps: list[_Step], norm: str | None, *, inve
     return ops.fft(x, axes=tuple(sorted(pending)), inverse=inverse, norm=norm) if pending else basic.copy(x)
 
 
-def _halved(name: str, steps: list[_Step]) -> _Step:
+def _halved(name: str, steps: Sequence[_Step]) -> _Step:
     if not steps:
         raise IndexError(f"{name}: a real transform needs at least one axis")
     return steps[-1]
 
 
-def _from_real(name: str, x: Tensor, steps: list[_Step], norm: str | None) -> Tensor:
+def _from_real(name: str, x: Tensor, steps: Sequence[_Step], norm: str | None) -> Tensor:
     if x.dtype.kind == "c":
         raise TypeError(f"{name} is not defined for {x.dtype}: it takes real values")
     axis, size = _halved(name, steps)
@@ -94,7 +94,7 @@ def _from_real(name: str, x: Tensor, steps: list[_Step], norm: str | None) -> Te
     return _complex(name, half, rest, norm, inverse=False) if rest else half
 
 
-def _to_real(name: str, x: Tensor, steps: list[_Step], norm: str | None) -> Tensor:
+def _to_real(name: str, x: Tensor, steps: Sequence[_Step], norm: str | None) -> Tensor:
     axis, size = _halved(name, steps)
     size = _points(name, 2 * (x.shape[axis] - 1) if size is None else size)
     if len(steps) > 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ from .._core import dtypes
 from .._core.backend import HostArray
 from .._core.op import Elementwise, Record
 from .._core.scalar import Fault, Scalar
-from .._core.shapes import Shaped, Spec
+from .._core.shapes import Shape, Shaped, Spec
 from .._core.tensor import Tensor
 from . import basic, indexing, views
 from .basic import masked, number, where
@@ -71,7 +72,7 @@ def _numpy_vanishing(undefined: HostArray, x: HostArray, fault: Fault) -> HostAr
 
 # Unlike `require`, this checks its cotangent too, so that forward mode and higher orders meet the same error.
 vanishing: Elementwise = Elementwise(
-    "linalg.vanishing",
+    "vanishing",
     "undefined x",
     "A copy of a cotangent. It raises a fault unless that is zero wherever the slope is undefined.",
     form=_vanishing,
@@ -94,9 +95,22 @@ def _infer_solve(a: Shaped, b: Shaped) -> Spec:
     return Spec(b.shape, b.dtype)
 
 
+def eliminated(function: Callable[..., Any], a: HostArray, *others: HostArray) -> Any:
+    """An LU routine's results, with NaN throughout for a matrix that holds one. The search for pivots may miss it."""
+    if not np.isnan(a).any():
+        return function(a, *others)
+    spoiled = np.isnan(a).any(axis=(-2, -1), keepdims=True)
+    results = function(np.where(spoiled, np.eye(a.shape[-1], dtype=a.dtype), a), *others)
+
+    def spoil(x: HostArray) -> HostArray:
+        return np.where(spoiled if x.ndim == a.ndim else spoiled[..., 0, 0], np.nan, x)
+
+    return tuple(map(spoil, results)) if isinstance(results, tuple) else spoil(results)
+
+
 def _numpy_solve(a: HostArray, b: HostArray) -> Any:
     try:
-        return np.linalg.solve(a, b) if b.size else np.empty_like(b)
+        return eliminated(np.linalg.solve, a, b) if b.size else np.empty_like(b)
     except LinAlgError:
         raise LinAlgError(SINGULAR) from None
 
@@ -122,8 +136,8 @@ def _infer_qr(a: Shaped, mode: str) -> tuple[Spec, ...]:
     *stack, rows, columns = a.shape
     inner = rows if mode == "complete" else min(rows, columns)
     q, r = (rows, inner), (inner, columns)
-    sizes = {"r": [r], "raw": [(columns, rows), (inner,)]}.get(mode, [q, r])
-    return tuple(Spec((*stack, *size), a.dtype) for size in sizes)
+    sizes: dict[str, list[Shape]] = {"r": [r], "raw": [(columns, rows), (inner,)]}
+    return tuple(Spec((*stack, *size), a.dtype) for size in sizes.get(mode, [q, r]))
 
 
 def _numpy_qr(a: HostArray, mode: Any) -> Any:

@@ -12,7 +12,7 @@ from .._core.shapes import Spec
 from .._core.tensor import Tensor
 from . import basic, folds, transcendental, views
 from .basic import conjugated, masked
-from .linalg import Cotangents, Results, adjoint, inverse, nonzero_divisor, offsets
+from .linalg import Cotangents, Results, adjoint, eliminated, inverse, nonzero_divisor, offsets
 from .linalg_spectra import known, svd
 
 
@@ -67,7 +67,7 @@ det: Record[Tensor] = Record(
     "The determinant.",
     infer=lambda a: Spec(a.shape[:-2], a.dtype),
     gradient=(_det_gradient,),
-    numpy=lambda a: np.linalg.det(a),
+    numpy=lambda a: eliminated(np.linalg.det, a),
 )
 slogdet: Record[Results] = Record(
     "linalg.slogdet",
@@ -75,6 +75,6 @@ slogdet: Record[Results] = Record(
     "The sign of the determinant, and the logarithm of its magnitude.",
     infer=lambda a: (Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], dtypes.real_of(a.dtype))),
     gradient=_slogdet_gradient,
-    numpy=lambda a: np.linalg.slogdet(a),
+    numpy=lambda a: eliminated(np.linalg.slogdet, a),
 )
 cofactors = known("linalg.cofactors", "The cofactors of a: the slope of its determinant.", _cofactors_gradient)

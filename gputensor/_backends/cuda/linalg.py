@@ -11,9 +11,11 @@ import cupyx
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from ..._core import dtypes
 from ..._core.shapes import Spec
-from ..._ops import basic, linalg, linalg_determinants, linalg_spectra
-from . import maps
+from ..._ops import basic, comparison, linalg, linalg_determinants, linalg_spectra
+from ..._ops.folds import total
+from . import folds, maps
 from .launch import Work
 from .library import from_cupy, runs, to_cupy
 from .memory import CudaArray
@@ -58,13 +60,29 @@ def _decomposed(
         return wholes
 
 
+def _eliminated(
+    work: Work, function: Callable[..., Any], specs: Sequence[Spec], a: CudaArray, *others: CudaArray
+) -> Arrays:
+    """An LU routine's results, with NaN throughout for a matrix that holds one, as on the CPU."""
+    nans = maps.compute(work, comparison.isnan, [a])
+    spoiled = folds.reduce(work, total, nans, (a.ndim - 2, a.ndim - 1), dtypes.bool_)
+    whole = spoiled.viewed((*spoiled.shape, 1, 1), (*spoiled.strides, 0, 0))
+    identity = maps.fill(work, work.allocate(a.shape[-2:], a.dtype), np.zeros((), a.dtype))
+    maps.fill(work, identity.viewed(a.shape[-1:], (sum(identity.strides),)), np.ones((), a.dtype))
+    a = maps.compute(work, basic.where, [whole, identity, a])
+    return tuple(
+        maps.compute(work, basic.where, [whole if x.ndim == a.ndim else spoiled, np.array(np.nan, x.dtype), x])
+        for x in _adopted(work, function(*[to_cupy(work, x) for x in (a, *others)]), specs)
+    )
+
+
 @runs(linalg.solve)
 def _solve(work: Work, a: CudaArray, b: CudaArray) -> CudaArray:
     spec = linalg.solve.infer(a, b)
     if not b.size:
         return work.allocate(*spec)
     with _checked(work, linalg.SINGULAR):
-        return from_cupy(work, cupy.linalg.solve(to_cupy(work, a), to_cupy(work, b)), spec.dtype)
+        return _eliminated(work, cupy.linalg.solve, [spec], a, b)[0]
 
 
 @runs(linalg.cholesky)
@@ -80,12 +98,12 @@ def _qr(work: Work, a: CudaArray, mode: str) -> Arrays:
 
 @runs(linalg_determinants.det)
 def _det(work: Work, a: CudaArray) -> CudaArray:
-    return from_cupy(work, cupy.linalg.det(to_cupy(work, a)), a.dtype)
+    return _eliminated(work, cupy.linalg.det, [linalg_determinants.det.infer(a)], a)[0]
 
 
 @runs(linalg_determinants.slogdet)
 def _slogdet(work: Work, a: CudaArray) -> Arrays:
-    return _adopted(work, cupy.linalg.slogdet(to_cupy(work, a)), linalg_determinants.slogdet.infer(a))
+    return _eliminated(work, cupy.linalg.slogdet, linalg_determinants.slogdet.infer(a), a)
 
 
 @runs(linalg_spectra.eigh)
