@@ -135,10 +135,12 @@ def gradient(f: TensorLike, *varargs: TensorLike, axis: Axes = None, edge_order:
 
     `varargs` is one step for all the axes, or for each axis a step or its coordinates.
     """
-    x, *spacings = map(inexact, tensors("gradient", f, *varargs))
+    given = [inexact(each) for each in tensors("gradient", f, *varargs)]
+    x = given[0]
+    spacings: list[Any] = given[1:] or [1.0]
     axes = shapes.as_axes("gradient", axis, x.ndim)
-    if not spacings or (len(spacings) == 1 and not spacings[0].ndim):
-        spacings = (spacings or [1.0]) * len(axes)
+    if len(spacings) == 1 and not getattr(spacings[0], "ndim", 0):
+        spacings *= len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"gradient: got {len(spacings)} spacings for {len(axes)} axes")
     if edge_order not in (1, 2):

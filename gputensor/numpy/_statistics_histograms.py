@@ -23,6 +23,12 @@ __all__ = ["bincount", "digitize", "histogram", "histogram2d", "histogram_bin_ed
 _RUN = 256
 
 
+def _real(name: str, x: Tensor) -> Tensor:
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name} is not defined for {x.dtype}")
+    return x
+
+
 def _tally(index: Tensor, size: int, weights: Tensor | None) -> Tensor:
     """How many of the indices, or how much of their weight, each of `size` bins gets."""
     if weights is None:
@@ -30,7 +36,8 @@ def _tally(index: Tensor, size: int, weights: Tensor | None) -> Tensor:
     # A GPU adds to one place serially, so the weights are dealt out over rows that are then summed. Differences
     # of a running sum would be parallel too, but would let one large weight ruin every later bin.
     rows = max(index.size // max(size, _RUN), 1)
-    totals = gt.zeros(rows * size, dtype=gt.result_type(weights, gt.float64), device=index.device)
+    wide = gt.result_type(weights, gt.float64) if dtypes.is_inexact(weights.dtype) else gt.int64
+    totals = gt.zeros(rows * size, dtype=wide, device=index.device)
     accumulate(totals, gt.arange(index.size, device=index.device) % rows * size + index, weights, "add")
     return gt.sum(gt.reshape(totals, (rows, size)), axis=0)
 
@@ -46,20 +53,16 @@ def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int
         raise ValueError(f"bincount: minlength cannot be negative, got {minlength}")
     if w is not None and w.shape != index.shape:
         raise ValueError(f"bincount: weights of shape {w.shape} do not match values of shape {index.shape}")
-    if w is not None and w.dtype.kind == "c":
-        raise TypeError(f"bincount: weights must be real, not {w.dtype}")
     index = cast(index, gt.int64)
     least, most = gt.stack([gt.min(index), gt.max(index)]).tolist() if index.size else (0, -1)
     if least < 0:
         raise ValueError(f"bincount: values cannot be negative, got {least}")
-    return _tally(index, max(most + 1, operator.index(minlength)), w)
+    return _tally(index, max(most + 1, operator.index(minlength)), None if w is None else inexact(_real("bincount", w)))
 
 
 def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
     """The bin of each value, among edges that rise or fall. With `right`, a bin includes its larger edge."""
-    values, edges = tensors("digitize", x, bins)
-    if "c" in (values.dtype.kind, edges.dtype.kind):
-        raise TypeError("digitize is not defined for complex numbers")
+    values, edges = (_real("digitize", each) for each in tensors("digitize", x, bins))
     if edges.ndim != 1:
         raise ValueError(f"digitize: bins must be a vector, got shape {edges.shape}")
     falling = gt.any(edges[:1] > edges[-1:])
@@ -135,7 +138,7 @@ def _chosen_count(name: str, rule: str, x: Tensor, low: Any, high: Any) -> int:
     width = _RULES[rule](inside, (low, high)) if inside.size else 0
     if not width:
         return 1
-    return math.ceil((high - low) / (width if dtypes.is_inexact(x.dtype) else max(width, 1)))
+    return math.ceil(float(high - low) / (width if dtypes.is_inexact(x.dtype) else max(width, 1)))
 
 
 def _is_count(bins: Any) -> bool:
@@ -160,7 +163,7 @@ def _given_edges(name: str, x: Tensor, bins: Any) -> Tensor:
 def _prepared(name: str, a: Any, bins: Any, limits: Any, weights: Any) -> tuple[Tensor, Tensor, Tensor | None]:
     """The values, the edges and the weights, as vectors."""
     device = device_of(a, bins, weights)
-    x = beside(name, a, device)
+    x = _real(name, beside(name, a, device))
     if weights is not None:
         weights = beside(name, weights, device)
         if weights.shape != x.shape:
@@ -223,7 +226,7 @@ def _histogram_of_columns(
     if not columns or len(found) > 1 or columns[0].ndim != 1:
         raise ValueError(f"{name}: coordinates and weights must be vectors of one length, got shapes {sorted(found)}")
     dtype = gt.result_type(*columns)
-    columns = [cast(column, dtype) for column in columns]
+    columns = [_real(name, cast(column, dtype)) for column in columns]
     bins = [bins] * len(columns) if _is_count(bins) else bins
     limits = [None] * len(columns) if limits is None else limits
     if len(bins) != len(columns) or len(limits) != len(columns):

@@ -126,8 +126,7 @@ def _unweighted(lines: Tensor, q: Tensor, method: str, weak: bool, skip_nan: boo
     if method == "linear" and not dtypes.is_inexact(q.dtype):  # only the ends are asked for, which keeps the dtype
         method = "lower"
     q = inexact(q)
-    # In a narrower float, the places of a long line would be rounded to other elements.
-    place = (_PICKING | _INTERPOLATING)[method](cast(count, gt.float64), cast(q, gt.float64))
+    place = (_PICKING | _INTERPOLATING)[method](cast(count, dtypes.widened(q.dtype)), q)
     if method in _PICKING:
         return _spoiled(_at(ordered, place, count), ordered, skip_nan)
     dtype = gt.result_type(ordered, 1.0 if weak else q)
