@@ -2,7 +2,7 @@
 # Usage: ci/gpu.sh [FOLDER [PYTEST ARGUMENTS...]]
 #
 # Tests and benchmarks a bare checkout on a real GPU, in under 8 minutes. It installs nothing and needs no
-# network: only gputensor's dependencies, CuPy and pytest, and PyTorch and JAX for the exchange tests.
+# network: only gputensor's dependencies, CuPy, SciPy and pytest, and PyTorch and JAX for the exchange tests.
 # Results go to FOLDER, else $OUT, else results/. PYTHON names the interpreter, SHARDS the number of processes.
 set -uo pipefail
 
@@ -48,7 +48,7 @@ run_tests() {
     local shard status worst=0 pids=()
     for ((shard = 0; shard < shards; shard++)); do
         # Every shard must collect the tests in one order, whatever sets they are drawn from.
-        PYTHONHASHSEED=0 OPENBLAS_NUM_THREADS=1 limited 220 "$python" -m pytest -q -rfEs --tb=short -m cuda \
+        PYTHONHASHSEED=0 OPENBLAS_NUM_THREADS=1 limited 180 "$python" -m pytest -q -rfEs --tb=short -m cuda \
             -p no:cacheprovider -p ci.shard --shard="$shard/$shards" --basetemp="$scratch/$shard" \
             --continue-on-collection-errors -o faulthandler_timeout=100 "$@" >"$scratch/$shard.txt" 2>&1 &
         pids+=($!)
@@ -63,15 +63,16 @@ run_tests() {
     return $worst
 }
 
-# The steps run one after another, so that nothing disturbs the benchmarks. Their limits add up to 470 s.
+# The steps run one after another, so that nothing disturbs the benchmarks. Their limits add up to 440 s.
 : >"$out/summary.txt"
 step info describe || { cat "$out/info.txt"; exit 1; }
 step check limited 60 "$python" -m gputensor check --device cuda:0
 step tests run_tests "$@"
 # Under ci/cudasim/run, which is how to try this script without a GPU, there is nothing to time.
-step benchmarks-gpu limited 105 "$python" -m benchmarks --quick --device cuda:0 --json "$out/benchmarks-gpu.json" \
-    ${CUDASIM:+--check relu}
-step benchmarks-cpu limited 25 "$python" -m benchmarks --quick --device cpu --json "$out/benchmarks-cpu.json" \
+if [ -n "${CUDASIM:-}" ]; then workloads="--check relu"; else workloads="float32 tiny loop"; fi
+step benchmarks-gpu limited 135 "$python" -m benchmarks --quick --device cuda:0 --json "$out/benchmarks-gpu.json" \
+    $workloads
+step benchmarks-cpu limited 35 "$python" -m benchmarks --quick --device cpu --json "$out/benchmarks-cpu.json" \
     256K 16M tiny
 
 {

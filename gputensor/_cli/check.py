@@ -26,7 +26,7 @@ class _Unavailable(Exception):
     """A check that this machine cannot run."""
 
 
-def _expect(what: str, result: gt.Tensor, expected: HostArray, tolerance: float = 0.0) -> None:
+def _expect(what: str, result: gt.Tensor, expected: Any, tolerance: float = 0.0) -> None:
     actual = result.numpy()
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         raise AssertionError(f"{what} is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}")
