@@ -50,8 +50,10 @@ def queue_zeroing(array, stream):
 
 def provoke_reuse():
     """Overwrites whatever the pool would hand out next."""
-    for x in [gt.full(8, -1.0) for _ in range(4)]:
+    taken = [gt.full(8, -1.0) for _ in range(4)]
+    for x in taken:
         assert_all(x, -1)
+    return taken
 
 
 # Which stream.
@@ -256,11 +258,13 @@ def test_per_thread_streams_are_told_apart(cupy):
 
 @kernels
 @pytest.mark.parametrize("consumer", ["side", "legacy", "per-thread"])
-def test_an_export_follows_the_stream_that_wrote(cupy, consumer):
+@pytest.mark.parametrize("ours_too", [False, True])
+def test_an_export_follows_the_stream_that_wrote(cupy, consumer, ours_too):
     x = settled(0)
     with late(new_stream()):
         x[...] = 7.0
-    with {"side": new_stream(), "legacy": cupy.cuda.Stream.null, "per-thread": cupy.cuda.Stream.ptds}[consumer]:
+    stream = {"side": new_stream(), "legacy": cupy.cuda.Stream.null, "per-thread": cupy.cuda.Stream.ptds}[consumer]
+    with stream, gt.Context(stream=stream if ours_too else new_stream()):
         assert cupy.from_dlpack(x).get().tolist() == [7] * 8
 
 
@@ -292,7 +296,7 @@ def test_a_consumers_write_waits_for_our_reads(cupy, legacy):
     x = settled(7)
     with late(new_stream()):
         read = x + 0.0
-    with cupy.cuda.Stream.null if legacy else new_stream() as stream:
+    with cupy.cuda.Stream.null if legacy else new_stream() as stream, gt.Context(stream=new_stream()):
         theirs = cupy.from_dlpack(x)
         theirs.data.memset_async(0, theirs.nbytes, stream)
         stream.synchronize()
@@ -372,14 +376,13 @@ def test_memory_is_not_reused_under_a_consumers_queued_work(cupy, consumer):
 
 
 @kernels
-def test_a_consumer_may_destroy_its_stream(cupy):
-    x = settled(7)
-    with new_stream():
-        theirs = cupy.from_dlpack(x)
+def test_a_consumer_may_destroy_its_stream(cuda):
+    x, stream = settled(7), new_stream()
+    capsule = gt.to_dlpack(x, stream=stream.ptr)
+    del stream
     x[...] = 8.0
-    del theirs
     assert_all(x, 8)
-    del x
+    del x, capsule
     provoke_reuse()
 
 
@@ -415,17 +418,17 @@ def test_a_copy_between_gpus_waits_for_the_source(two_gpus, cupy, side):
 def test_the_source_waits_for_a_copy_between_gpus(two_gpus, cupy, then):
     with gt.Context(stream=new_stream()):
         x = settled(7)
+        if then == "lend and drop":
+            with new_stream():
+                cupy.from_dlpack(x)
         with cupy.cuda.Device(1):
             stream = delay(new_stream())
         moved = x.to_device("cuda:1", stream=stream)
         if then == "write":
             x[...] = 0.0
             assert_all(x, 0)
-        elif then == "lend and drop":
-            with new_stream():
-                cupy.from_dlpack(x)
         del x
-        provoke_reuse()
+        taken = provoke_reuse()
         gt.synchronize("cuda:0")
-        provoke_reuse()
+        taken += provoke_reuse()
     assert_all(moved, 7)

@@ -71,7 +71,7 @@ def _geometry(described: abi.Description, itemsize: int) -> tuple[Shape, Strides
     shape = tuple(numbers.from_address(described.shape))
     if not described.strides:
         return shape, None
-    # CuPy divides a negative stride by the item size as if it were unsigned.
+    # Some versions of CuPy divide a negative stride by the item size as if it were unsigned.
     strides = [step * itemsize for step in numbers.from_address(described.strides)]
     return shape, tuple(stride - (1 << 64) if stride >> 63 == 1 else stride for stride in strides)
 
