@@ -14,6 +14,8 @@ from .dtypes import DTypeLike
 from .shapes import Axes
 
 if TYPE_CHECKING:
+    import gputensor.numpy
+
     from ..numpy._attributes import Flags, Flat
     from .backend import HostArray
     from .tensor import Tensor
@@ -98,7 +100,7 @@ class Methods:
     @property
     def T(self: Any) -> Tensor:
         """A view with the axes reversed."""
-        return self if self._is_scalar else gt.permute_dims(self, tuple(reversed(range(self.ndim))))  # type: ignore[no-any-return]
+        return self if self._is_scalar else gt.permute_dims(self, tuple(reversed(range(self.ndim))))
 
     @property
     def mT(self: Any) -> Tensor:
@@ -291,7 +293,7 @@ class Methods:
 
     def conj(self: Any) -> Tensor:
         """The complex conjugates. A real tensor is its own."""
-        return gt.conj(self) if self.dtype.kind == "c" else self  # type: ignore[no-any-return]
+        return gt.conj(self) if self.dtype.kind == "c" else self
 
     conjugate = conj
 

@@ -8,6 +8,8 @@ import typing as _typing
 
 import numpy as _numpy
 from numpy import (
+    False_,
+    True_,
     dtype,
     e,
     euler_gamma,
@@ -17,6 +19,7 @@ from numpy import (
     index_exp,
     inf,
     iterable,
+    little_endian,
     nan,
     ndindex,
     newaxis,
@@ -29,9 +32,11 @@ from numpy import (
 from .._api.data_types import astype, isdtype, result_type
 from .._api.linear_algebra import matrix_transpose
 from .._api.manipulation import broadcast_shapes, unstack
+from .._api.sorting import unique_all, unique_counts, unique_inverse, unique_values
 from .._dlpack import from_dlpack
 from . import _attributes as _attributes
 from . import _protocols as _protocols
+from ._bits import packbits, unpackbits
 from ._creation import (
     arange,
     array,
@@ -51,6 +56,7 @@ from ._creation import (
     logspace,
     ones,
     ones_like,
+    require,
     tri,
     tril,
     triu,
@@ -75,7 +81,7 @@ from ._elementary import (
     real_if_close,
     round,
 )
-from ._functional import apply_along_axis, apply_over_axes, ndenumerate, piecewise, vectorize
+from ._functional import apply_along_axis, apply_over_axes, piecewise, vectorize
 from ._grids import (
     c_,
     diag_indices,
@@ -99,10 +105,15 @@ from ._host import (
     array_repr,
     array_str,
     asnumpy,
+    base_repr,
+    binary_repr,
     errstate,
+    format_float_positional,
+    format_float_scientific,
     frombuffer,
     fromfile,
     fromiter,
+    fromstring,
     genfromtxt,
     get_array_module,
     load,
@@ -113,6 +124,7 @@ from ._host import (
     savez_compressed,
     seterr,
 )
+from ._iteration import broadcast, ndenumerate, nditer
 from ._joining import (
     append,
     array_split,
@@ -189,6 +201,7 @@ from ._selecting import (
     searchsorted,
     select,
     sort,
+    sort_complex,
     take,
     take_along_axis,
     where,
@@ -266,6 +279,7 @@ from ._types import (
     integer,
     intp,
     iscomplexobj,
+    isfortran,
     isrealobj,
     isscalar,
     issubdtype,
@@ -409,6 +423,8 @@ row_stack = vstack
 __version__ = _numpy.__version__
 
 if _typing.TYPE_CHECKING:
+    from numpy import typing
+
     from .._api.einsum import einsum
     from . import fft, lib, linalg, random, testing
 else:
@@ -416,6 +432,8 @@ else:
     def __getattr__(name):
         if name == "einsum":
             return _importlib.import_module(".._api.einsum", __name__).einsum
+        if name == "typing":
+            return _importlib.import_module("numpy.typing")
         if name in ("fft", "lib", "linalg", "random", "testing"):
             return _importlib.import_module(f".{name}", __name__)
         message = f"module 'gputensor.numpy' has no attribute {name!r}"
@@ -437,12 +455,12 @@ __all__ = [
     "bool", "bool_", "int8", "byte", "int16", "short", "int32", "intc", "int64", "int_", "intp", "long", "longlong",
     "uint8", "ubyte", "uint16", "ushort", "uint32", "uintc", "uint64", "uint", "uintp", "ulong", "ulonglong", "float16",
     "half", "float32", "single", "float64", "double", "complex64", "csingle", "complex128", "cdouble", "ndarray",
-    "shape", "ndim", "size", "isscalar", "iscomplexobj", "isrealobj", "issubdtype", "finfo", "iinfo", "can_cast",
-    "promote_types", "common_type",
+    "shape", "ndim", "size", "isscalar", "isfortran", "iscomplexobj", "isrealobj", "issubdtype", "finfo", "iinfo",
+    "can_cast", "promote_types", "common_type",
     # Creation
-    "asarray", "array", "ascontiguousarray", "asfortranarray", "asarray_chkfinite", "copy", "empty", "zeros", "ones",
-    "full", "empty_like", "zeros_like", "ones_like", "full_like", "arange", "linspace", "logspace", "geomspace", "eye",
-    "identity", "tri", "tril", "triu",
+    "asarray", "array", "ascontiguousarray", "asfortranarray", "asarray_chkfinite", "require", "copy", "empty", "zeros",
+    "ones", "full", "empty_like", "zeros_like", "ones_like", "full_like", "arange", "linspace", "logspace", "geomspace",
+    "eye", "identity", "tri", "tril", "triu",
     # Grids
     "mgrid", "ogrid", "r_", "c_", "meshgrid", "indices", "fromfunction", "ix_", "tril_indices", "triu_indices",
     "tril_indices_from", "triu_indices_from", "diag_indices", "diag_indices_from", "unravel_index", "ravel_multi_index",
@@ -473,16 +491,21 @@ __all__ = [
     "concatenate", "stack", "vstack", "hstack", "dstack", "column_stack", "block", "split", "array_split", "hsplit",
     "vsplit", "dsplit", "append", "delete", "insert",
     # Selecting
-    "where", "nonzero", "flatnonzero", "argwhere", "sort", "argsort", "searchsorted", "take", "take_along_axis",
-    "compress", "extract", "choose", "select", "diagonal", "diag", "diagflat", "put", "put_along_axis", "putmask",
-    "place", "copyto", "fill_diagonal",
+    "where", "nonzero", "flatnonzero", "argwhere", "sort", "argsort", "sort_complex", "searchsorted", "take",
+    "take_along_axis", "compress", "extract", "choose", "select", "diagonal", "diag", "diagflat", "put",
+    "put_along_axis", "putmask", "place", "copyto", "fill_diagonal",
     # Products
     "matmul", "vecdot", "matvec", "vecmat", "tensordot", "dot", "vdot", "inner", "outer", "kron", "cross", "trace",
     # Python loops
-    "apply_along_axis", "apply_over_axes", "piecewise", "ndenumerate", "vectorize",
+    "apply_along_axis", "apply_over_axes", "piecewise", "vectorize",
+    # Iterators
+    "ndenumerate", "broadcast", "nditer",
+    # Bits
+    "packbits", "unpackbits",
     # Files, text and the host
     "asnumpy", "get_array_module", "save", "savez", "savez_compressed", "savetxt", "array2string", "array_str",
-    "array_repr", "load", "loadtxt", "genfromtxt", "fromfile", "frombuffer", "fromiter", "errstate", "seterr",
+    "array_repr", "binary_repr", "base_repr", "format_float_positional", "format_float_scientific", "load", "loadtxt",
+    "genfromtxt", "fromfile", "fromstring", "frombuffer", "fromiter", "errstate", "seterr",
     # Numerical
     "interp", "convolve", "correlate", "gradient", "trapezoid", "ediff1d", "unwrap", "sinc", "i0", "bartlett",
     "blackman", "hamming", "hanning", "kaiser",
@@ -502,13 +525,14 @@ __all__ = [
     # Statistics: quantiles
     "median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile",
     # As in the standard
-    "astype", "isdtype", "result_type", "matrix_transpose", "broadcast_shapes", "unstack", "from_dlpack",
+    "astype", "isdtype", "result_type", "matrix_transpose", "broadcast_shapes", "unstack", "unique_all",
+    "unique_counts", "unique_inverse", "unique_values", "from_dlpack",
     # NumPy's own, which hold no arrays
-    "dtype", "e", "euler_gamma", "exceptions", "geterr", "get_printoptions", "index_exp", "inf", "iterable", "nan",
-    "ndindex", "newaxis", "pi", "printoptions", "s_", "set_printoptions",
+    "False_", "True_", "little_endian", "dtype", "e", "euler_gamma", "exceptions", "geterr", "get_printoptions",
+    "index_exp", "inf", "iterable", "nan", "ndindex", "newaxis", "pi", "printoptions", "s_", "set_printoptions",
     # Other names
     "amax", "amin", "around", "asanyarray", "concat", "permute_dims", "row_stack",
     # Loaded on first use
-    "einsum", "fft", "lib", "linalg", "random", "testing",
+    "einsum", "fft", "lib", "linalg", "random", "testing", "typing",
 ]
 # fmt: on

@@ -79,6 +79,15 @@ def asarray_chkfinite(a: Any, dtype: DTypeLike = None, order: str | None = None)
     return x
 
 
+def require(a: Any, dtype: DTypeLike = None, requirements: Any = None, *, like: Any = None) -> Tensor:
+    """A tensor that has the flags with these names or initials, which is a copy only if it must be."""
+    letters = {name[0].upper() for name in requirements or ()} - {"E"}
+    if letters >= {"C", "F"}:
+        raise ValueError("require: a tensor cannot be asked for in both C and Fortran order")
+    x = asarray(a, dtype, like=like)
+    return x if all(x.flags[letter] for letter in letters) else copy(x, "F" if "F" in letters else "C")
+
+
 def copy(a: TensorLike, order: str | None = "K", subok: bool = False) -> Tensor:
     """The same values in new memory."""
     x = tensor(a)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -66,12 +66,6 @@ def piecewise(x: TensorLike, condlist: Any, funclist: Any, *args: Any, **kw: Any
         elif (chosen := x[mask]).size:
             result[mask] = piece(chosen, *args, **kw)
     return result
-
-
-def ndenumerate(arr: TensorLike) -> Iterator[tuple[Shape, Tensor]]:
-    """Each index, with the element there."""
-    x = tensor(arr)
-    return ((place, x[place]) for place in np.ndindex(x.shape))
 
 
 class vectorize:
@@ -141,4 +135,4 @@ class vectorize:
 def _items(x: Tensor, shape: Shape, rank: int) -> Iterable[Any]:
     core = x.shape[x.ndim - rank :]
     rows = views.reshaped(views.spread(x, shape + core), (math.prod(shape), *core))
-    return rows if rank or innermost.get() is not None else rows.tolist()  # type: ignore[no-any-return]
+    return rows if rank or innermost.get() is not None else rows.tolist()

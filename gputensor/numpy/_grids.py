@@ -39,7 +39,7 @@ def _spaced(part: slice) -> Tensor:
     """The values that a slice names. An imaginary step is a count, and then the end is included."""
     start, step = 0 if part.start is None else part.start, 1 if part.step is None else part.step
     if isinstance(step, complex) or (isinstance(step, Tensor) and step.dtype.kind == "c"):
-        return creation.linspace(start, part.stop, int(abs(step)))
+        return creation.linspace(start, part.stop, int(abs(complex(step))))
     return creation.arange(start, part.stop, step)
 
 
@@ -117,14 +117,24 @@ def ix_(*args: TensorLike) -> tuple[Tensor, ...]:
     return _open([x if x.size else basic.cast(x, dtypes.int64) for x in vectors])
 
 
+def _triangle(n: int, k: int, m: int | None, *, lower: bool) -> tuple[Tensor, ...]:
+    """`nonzero` of a triangle. Its size is known, so there is no need to wait for a count."""
+    mask = tri(n, m, k, bool)
+    height, width = mask.shape
+    count = sum(min(max(row + k + 1, 0), width) for row in range(height))
+    mask, count = (mask, count) if lower else (~mask, mask.size - count)
+    places = searching.searchsorted(mask.cumsum(), basic.counting(count, mask.device), side="right")
+    return tuple(subscripts.unravel(places, mask.shape))
+
+
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
-    """The rows and columns of the elements up to the `k`th diagonal. It waits for the device."""
-    return searching.nonzero(tri(n, m, k, bool))
+    """The rows and columns of the elements up to the `k`th diagonal."""
+    return _triangle(n, k, m, lower=True)
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
-    """The rows and columns of the elements from the `k`th diagonal on. It waits for the device."""
-    return searching.nonzero(~tri(n, m, k - 1, bool))
+    """The rows and columns of the elements from the `k`th diagonal on."""
+    return _triangle(n, k - 1, m, lower=False)
 
 
 def _matrix(name: str, arr: TensorLike) -> Tensor:

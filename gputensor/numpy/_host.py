@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 import gputensor as gt
+import gputensor.numpy
 
 from .._api.conversion import asarray, first_tensor
 from .._core.backend import HostArray
@@ -43,7 +44,7 @@ def through_host(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def asnumpy(a: Any, stream: Any = None, order: Any = "C", out: HostArray | None = None) -> HostArray:
     """The values as a NumPy array of their own, as CuPy's function of this name gives. Host data is not copied."""
-    if not hasattr(a, "__cuda_array_interface__") and first_tensor(a) is None:
+    if first_tensor(a) is None and not hasattr(a, "__cuda_array_interface__"):
         return np.asarray(a, order=order)
     x = asarray(a)
     with gt.Context(x.device, stream=None if x.device == "cpu" else stream):
@@ -58,7 +59,7 @@ def asnumpy(a: Any, stream: Any = None, order: Any = "C", out: HostArray | None 
 
 def get_array_module(*args: Any) -> ModuleType:
     """`gputensor.numpy` if any argument is a tensor, and otherwise `numpy`."""
-    return gt.numpy if any(isinstance(x, Tensor) for x in args) else np
+    return gputensor.numpy if any(isinstance(x, Tensor) for x in args) else np
 
 
 save = through_host(np.save)
@@ -68,13 +69,18 @@ savetxt = through_host(np.savetxt)
 array2string = through_host(np.array2string)
 array_str = through_host(np.array_str)
 array_repr = through_host(np.array_repr)
+binary_repr = through_host(np.binary_repr)
+base_repr = through_host(np.base_repr)
+format_float_positional = through_host(np.format_float_positional)
+format_float_scientific = through_host(np.format_float_scientific)
 
 
 class _Archive(Mapping[str, Tensor]):
     """An open `.npz` file, whose members are read when they are asked for."""
 
     def __init__(self, archive: Any) -> None:
-        self._archive, self.files, self.close = archive, archive.files, archive.close
+        self._archive, self.close = archive, archive.close
+        self.files: list[str] = archive.files
 
     def __getitem__(self, name: str) -> Tensor:
         return asarray(self._archive[name])
@@ -114,6 +120,11 @@ def genfromtxt(fname: Any, *args: Any, **kwargs: Any) -> Tensor:
 def fromfile(file: Any, dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0) -> Tensor:
     """The numbers in a raw binary file, or with `sep` in a text file."""
     return asarray(np.fromfile(file, dtype, count, sep, offset))
+
+
+def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: str) -> Tensor:
+    """The numbers in a text, between separators."""
+    return asarray(np.fromstring(string, dtype, count, sep=sep))
 
 
 def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Tensor:

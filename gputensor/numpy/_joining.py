@@ -107,7 +107,7 @@ def _split(name: str, ary: TensorLike, sections: Any, axis: int, *, evenly: bool
     x = tensor(ary)
     axis = shapes.as_axis(name, axis, x.ndim)
     size = x.shape[axis]
-    if isinstance(sections, Sequence) or getattr(sections, "ndim", 0):
+    if isinstance(sections, Sequence) or getattr(sections, "ndim", False):
         cuts = [0, *(sections.tolist() if isinstance(sections, Tensor) else sections), size]
     else:
         if (count := int(sections)) <= 0:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 import gputensor as gt
+import gputensor.numpy
 
+from .._api.conversion import first_tensor
 from .._core.tensor import Tensor
+from ._common import deliver
 from ._ufunc import ufunc
 
 _OURS = (None, np.ndarray.__array_ufunc__, Tensor.__array_ufunc__)
@@ -21,26 +25,31 @@ def _missing(name: str) -> TypeError:
     )
 
 
-def _counterpart(function: Any) -> Any:
-    """Our function of the same name, or None."""
-    root, *path = (getattr(function, "__module__", None) or "").split(".")
-    if isinstance(function, np.ufunc):  # these know their module only in recent versions
-        root, path = "numpy" if getattr(np, function.__name__, None) is function else "", []
-    found: Any = gt.numpy if root == "numpy" else None
-    for name in (*path, function.__name__):
-        found = getattr(found, name, None)
-    return found
+def _ufunc_for(function: np.ufunc) -> Any:
+    """Our function of the same name as one of NumPy's ufuncs or of SciPy's special functions, or None."""
+    name = function.__name__
+    if not any(getattr(sys.modules.get(home), name, None) is function for home in ("numpy", "scipy.special")):
+        return None
+    return getattr(gputensor.numpy, name, None) or getattr(gt.special, "digamma" if name == "psi" else name, None)
 
 
 def call_ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if any(getattr(type(y), "__array_ufunc__", None) not in _OURS for y in (*inputs, *kwargs.get("out", ()))):
         return NotImplemented  # the other library may know what to do
-    ours = _counterpart(function)
+    ours = _ufunc_for(function)
     if isinstance(ours, ufunc):
         return getattr(ours, method)(*inputs, **kwargs)
     if ours is None or method != "__call__":
         raise _missing(f"the ufunc {function.__name__}")
-    return ours(*inputs, *kwargs.pop("out", ()), **kwargs)
+    (out,) = kwargs.pop("out", (None,))
+    return deliver(function.__name__, ours(*inputs, **kwargs), out)
+
+
+def _is_conversion(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+    """Whether the call computes nothing, and is how other libraries spell `numpy.asarray`."""
+    if function is np.broadcast_arrays:  # Matplotlib lines up data with labels, which no tensor can hold
+        return any(first_tensor(x) is None and np.asarray(x).dtype.kind in "OSUMm" for x in args)
+    return function in (np.atleast_1d, np.atleast_2d)  # SciPy's solvers hand the result to compiled code
 
 
 def call_function(
@@ -48,7 +57,13 @@ def call_function(
 ) -> Any:
     if not all(issubclass(each, (Tensor, np.ndarray)) for each in types):
         return NotImplemented
-    if (ours := _counterpart(function)) is None:
+    if _is_conversion(function, args):
+        return function(*map(np.asarray, args), **kwargs)
+    root, *path = function.__module__.split(".")
+    ours: Any = gputensor.numpy if root == "numpy" else None
+    for name in (*path, function.__name__):
+        ours = getattr(ours, name, None)
+    if ours is None:
         raise _missing(f"{function.__module__}.{function.__name__}")
     with gt.Context(x.device):  # so that arguments on the host, and `like=x`, follow the tensor
         return ours(*args, **kwargs)

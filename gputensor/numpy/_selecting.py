@@ -72,6 +72,13 @@ def argsort(
     return sorting.argsort(x if x.ndim else ravel(x), axis=axis)
 
 
+def sort_complex(a: TensorLike) -> Tensor:
+    """The elements as complex numbers, in order along the last axis."""
+    x = sort(a)
+    small = x.dtype == dtypes.complex64 or (x.dtype.kind in "iu" and x.itemsize < 4)
+    return basic.cast(x, dtypes.complex64 if small else dtypes.complex128)
+
+
 def searchsorted(a: TensorLike, v: TensorLike, side: Any = "left", sorter: TensorLike | None = None) -> Tensor:
     """Where each of `v` would go in the ascending vector `a`, or in `a[sorter]`."""
     return searching.searchsorted(a, v, side=side, sorter=sorter)

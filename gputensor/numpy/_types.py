@@ -147,6 +147,11 @@ def isscalar(element: Any) -> builtins.bool:
     return element._is_scalar if isinstance(element, Tensor) else np.isscalar(element)
 
 
+def isfortran(a: Any) -> builtins.bool:
+    """Whether the memory is contiguous in Fortran order, and not in C order."""
+    return builtins.bool(a.flags.f_contiguous and not a.flags.c_contiguous)
+
+
 def iscomplexobj(x: Any) -> builtins.bool:
     """Whether the dtype is complex."""
     return builtins.bool(_described(x).dtype.kind == "c")

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .._api import manipulation, searching, sorting, statistical, subscripts, updates
+from .._api import data_types, manipulation, searching, sorting, statistical, subscripts, updates
 from .._api.conversion import converted
 from .._api.operands import TensorLike, beside, device_of, promoted, tensor, weak_type
 from .._core import dtypes, shapes
@@ -72,11 +72,11 @@ class ufunc:
         order: str = "K",
         subok: bool = True,
     ) -> Any:
-        if len(args) == self.nin and out is None and where is True and dtype is None and order == "K":
+        plain = where is True and dtype is None and casting == "same_kind"
+        if plain and len(args) == self.nin and out is None and order == "K":
             return self._function(*args)
         name, operands, outs = self.__name__, args[: self.nin], self._outs(args, out)
         device, target = device_of(*operands, *outs, where), outs[0]
-        plain = where is True and dtype is None and casting == "same_kind"
         if plain and self._op is not None and isinstance(target, Tensor) and not target._is_scalar:
             updates.compute_into(self._op, target, promoted(name, operands, self._op.domain, device))
             return target
@@ -89,6 +89,10 @@ class ufunc:
             # What is left out is replaced, so that it can neither fail nor put NaN into a gradient.
             mask = as_mask(name, where, next(x for x in inputs if isinstance(x, Tensor)))
             inputs = [basic.where(mask, x, basic.number(1, x)) if isinstance(x, Tensor) else x for x in inputs]
+        if dtype is None:
+            common = data_types.result_type(*inputs)
+            for x in inputs:
+                check_casting(name, x.dtype if isinstance(x, Tensor) else common, common, casting)
         results = self._function(*inputs) if dtype is None else self._in(dtypes.as_dtype(dtype), inputs, casting)
         results = results if self.nout > 1 else (results,)
         stored = tuple(self._store(*pair, mask, casting, order) for pair in zip(results, outs))
@@ -168,7 +172,7 @@ class ufunc:
             x = converted(x, dtypes.as_dtype(dtype))
         if where is not True:
             x = self._without(name, x, as_mask(name, where, x), initial)
-        if self._fold is not None and (initial is None or math.prod(x.shape[each] for each in axes)):
+        if self._fold is not None and (initial is None or all(x.shape[each] for each in axes)):
             result = self._fold(x, axes, dtype)
             if initial is not None:
                 result = self._function(self._start(name, initial, result), result)
@@ -259,7 +263,7 @@ class ufunc:
         with writing(name, a, indices, b) as x:
             others = [] if b is None else [b if weak_type(b) else beside(name, b, x.device)]
             kinds = [weak_type(other) or other.dtype for other in others]  # type: ignore[union-attr]
-            combine = self._op.name if self._op else None
+            combine = self._op.name if self._op else ""
             # A scatter computes in the dtype of `a`, and only its sums have gradients.
             if combine in _SCATTERED[innermost.get() is None] and dtypes.can_assign(dtypes.result_type(kinds), x.dtype):
                 subscripts.accumulate(x, indices, others[0], combine)

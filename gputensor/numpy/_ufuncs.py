@@ -17,7 +17,7 @@ from .._ops import basic, numpy_extras
 from ._common import as_scalar, tensors
 from ._ufunc import ufunc
 
-_DOUBLE = dtypes.Table(lambda dtype: dtypes.promote(dtype, dtypes.float64))
+_DOUBLE: dtypes.Domain = dtypes.Table(lambda dtype: dtypes.promote(dtype, dtypes.float64))
 
 
 def _primitive(name: str, op: Elementwise | str, **options: Any) -> ufunc:
@@ -75,7 +75,7 @@ def _exp2(x: TensorLike) -> Tensor:
 
 def _float_power(x1: TensorLike, x2: TensorLike) -> Tensor:
     """`x1 ** x2` in double precision."""
-    return ew.pow(*together("float_power", (x1, x2), _DOUBLE))  # type: ignore[arg-type]
+    return ew.pow(*together("float_power", (x1, x2), _DOUBLE))
 
 
 def _fmax(x1: TensorLike, x2: TensorLike) -> Tensor:
