@@ -83,7 +83,10 @@ def finite(name: str, a: Tensor) -> Tensor:
 def _triangle(name: str, x: TensorLike, upper: bool) -> tuple[Tensor, DType]:
     """The lower triangle of the Hermitian matrix that one triangle of `x` stands for."""
     a, dtype = matrices(name, x, square=True)
-    return finite(name, tril(adjoint(a) if upper else a)), dtype
+    a = tril(adjoint(a) if upper else a)
+    if a.dtype.kind == "c":  # LAPACK ignores the imaginary parts of the diagonal; cuSOLVER does not promise to
+        a = basic.where(linalg.offsets(a) == 0, basic.cast(a.real, a.dtype), a)
+    return finite(name, a), dtype
 
 
 def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:

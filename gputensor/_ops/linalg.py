@@ -99,7 +99,7 @@ def eliminated(function: Callable[..., Any], a: HostArray, *others: HostArray) -
     """An LU routine's results, with NaN throughout for a matrix that holds one. The search for pivots may miss it."""
     if not np.isnan(a).any():
         return function(a, *others)
-    spoiled = np.isnan(a).any(axis=(-2, -1), keepdims=True)
+    spoiled: Any = np.isnan(a).any(axis=(-2, -1), keepdims=True)
     results = function(np.where(spoiled, np.eye(a.shape[-1], dtype=a.dtype), a), *others)
 
     def spoil(x: HostArray) -> HostArray:
