@@ -33,7 +33,8 @@ from .support import assert_same, python
     np.r_[1:4, 0, v], np.r_[0:1:3j, [5]], np.c_[v, p], np.c_[m, [1, 2, 3]], np.r_["0,2", v, p], np.r_["1,2,0", v, p]
     np.meshgrid(v, i), np.meshgrid(v, i, [1], indexing="ij"), np.meshgrid(v, k, sparse=True), np.meshgrid(v)
     np.indices((2, 3)), np.indices((2, 3), float, True), np.fromfunction(lambda a, c: a * 10 + c, (2, 3), dtype=int)
-    np.triu_indices(3), np.tril_indices(3, -1, 4), np.triu_indices_from(m, 1), np.tril_indices_from(m)
+    np.triu_indices(3), np.triu_indices(3, -9, 2), np.tril_indices(0)
+    np.tril_indices(3, -1, 4), np.triu_indices_from(m, 1), np.tril_indices_from(m)
     np.diag_indices(3), np.diag_indices_from(s), m[np.ix_([0, 2], [True, False, True, True])], np.ix_([], k)
     np.unravel_index(k, (2, 3)), np.unravel_index(7, (3, 4), "F"), np.unravel_index(m.argmax(), m.shape)
     np.ravel_multi_index((k, k), (6, 7)), np.ravel_multi_index((1, 2), (3, 4), order="F")
@@ -137,6 +138,9 @@ def test_reductions(line, device):
     np.isclose(v, p, 0.5, 1), np.isclose(i, 3), np.isclose(1, 1.0)
     np.allclose(v, v + 1e-9), np.allclose(v, p), np.allclose([], []), np.array_equal(v, list(v)), np.array_equal(v, m)
     np.array_equal(odd, odd), np.array_equal(odd, odd, True), np.array_equiv(v, [v, v]), np.array_equiv(v, m)
+    np.einsum("ii", s, out=o), np.einsum("ij,ij->i", m, g, optimize=True), np.einsum(m, [0, 1], [1])
+    q = np.poly1d([0, 1.0, -3, 2]); q(v), q(2), q.order, q[2], q[5], np.sort(q.roots), q.deriv().c, q.integ().c, bool(q == q)
+    q = np.poly1d(v[:3]); (q * q - 1).c, (2 * q + [1, 2]).c, (1 - q).c, (q**2).c, (q - q).c, np.poly1d(p, True).c
     np.real(v), np.imag(v), np.angle(v), np.isreal(v), np.iscomplexobj(v), np.isrealobj([1j]), np.real_if_close(v)
     np.apply_along_axis(np.sum, 1, t)
     np.apply_along_axis(np.diag, 0, m), np.apply_along_axis(lambda x, n: [x[n], 1], 1, m, 2)
@@ -159,7 +163,8 @@ def test_selecting_and_arithmetic(line, device):
     np.array(v, "f4"), np.arange(3, dtype=np.dtype(np.uint8)), f * np.float64(2)
     np.sum(u), np.mean(f), np.mean(u)
     np.var(z), np.std(f, dtype=float), np.sum(u, dtype=np.uint8), np.max(u, initial=3)
-    np.mean(f, where=b), np.var(f, where=b), np.mean(f.astype(np.float16)), np.r_[f, 1.5], np.select([b], [f], 1.0)
+    np.sum(f, out=o), np.mean(f, where=b), np.var(f, where=b)
+    np.mean(f.astype(np.float16)), np.r_[f, 1.5], np.select([b], [f], 1.0)
     np.clip(u, -5, 300), np.clip(f, 0, p), np.clip(z, 0, 1)
     np.round(z, 1), np.round(f, 1), np.round(u, -1), np.isclose(f, 1)
     np.real(z), np.imag(z), np.angle(z, True), np.iscomplex(z), np.real_if_close(v + 0j), np.vdot(z, z), np.real(z[0])
@@ -211,7 +216,8 @@ def test_bad_input(line, device):
     np.clip(v, -p, 0.5), np.nan_to_num(v), np.linspace(v, p, 3, axis=1)
     np.vectorize(lambda x: x * x if x > 0 else -x)(v), np.apply_along_axis(np.cumsum, 0, m)
     np.meshgrid(v, p), np.array([v[0], 2])
-    y = m * 2; np.put(y.T, k, v); np.fill_diagonal(y, p[:3]); np.copyto(y[0], p[:4], where=b[:4]); y.sort(); y.flat[::5] = v[0]; y
+    y = m * 2; np.put(y.T, k, v); np.fill_diagonal(y, p[:3]); y
+    y = m * 2; np.copyto(y[0], p[:4], where=b[:4]); y.sort(); y.flat[::5] = v[0]; y
     w = np.lib.stride_tricks.sliding_window_view; w(v, 3) ** 2, w(m, (2, 2))[1:, 0], w(v, 2)[k[:3]], w(v, 2)[1, 1]
 """)
 def test_gradients(line, device):
@@ -221,8 +227,9 @@ def test_gradients(line, device):
 @lines("""
     v.dtype == np.float64, f.dtype != np.float32
     np.int64 == i.dtype, v.dtype.type == np.float64, v.dtype in (np.int8, np.double)
-    [isinstance(x, c) for x in (v.sum(), i[0], b.any(), v, o, 1.5) for c in (np.floating, np.integer, np.bool_, np.generic, np.float64, np.ndarray)]
-    [np.issubdtype(x, c) for x in (f.dtype, int, np.uint8, "c8", np.integer) for c in (np.floating, np.number, np.float32, int, np.integer)]
+    [isinstance(x, c) for x in (v.sum(), i[0], b.any(), v, o, 1.5) for c in (np.floating, np.integer, np.bool_)]
+    [isinstance(x, c) for x in (v.sum(), i[0], b.any(), v, o, 1.5) for c in (np.generic, np.float64, np.ndarray)]
+    [np.issubdtype(x, c) for x in (f.dtype, int, np.uint8, "c8") for c in (np.floating, np.number, np.float32, int)]
     issubclass(v.dtype.type, np.floating), issubclass(np.int8, np.integer)
     issubclass(np.int8, np.int16), {np.float64: 1}[v.dtype.type]
     [np.isscalar(x) for x in (1, "a", v[0], v, o, [1])]

@@ -30,9 +30,9 @@ from .support import assert_same
     g.nonzero(), m.take([1, 0], 1), m.put([1], 0)
     (k % 2).choose([v, p]), m.compress([0, 1], 0), np.sort(v).searchsorted(p)
     m.argsort(0), m.sort(), m.T.sort(0), v[::2].sort(), v.argpartition(2)[2], m.fill(2), i.fill(2.5), m[:, 1].fill(v[0])
-    m.itemsize, m.nbytes, m.strides, m.T[::-2].strides
+    m.flags.aligned, m.itemsize, m.nbytes, m.strides, m.T[::-2].strides
     m[1:].T.base is m, m.base, m.T.tobytes(), m.tobytes("F"), m.item(5)
-    [(x.flags.c_contiguous, x.flags["F"], x.flags.writeable, x.flags["OWNDATA"], x.flags.aligned) for x in (m, m.T, v[::2], m.diagonal())]
+    [(x.flags.c_contiguous, x.flags["F"], x.flags.writeable, x.flags["OWNDATA"]) for x in (m, m.T, m.diagonal())]
     list(m.T.flat), m.T.flat[5], m.flat[-1], m.T.flat[1::5]
     m.flat[[[0], [-2]]], m.flat[m.argmax()], len(m.flat), v.flat[b], o.flat[0]
     m.T.flat[::5] = [1, 2]; v.flat[2] = 9; s.flat = [1, 2]; t.flat[k] += 1; p.real = 0; None

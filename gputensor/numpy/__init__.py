@@ -160,7 +160,8 @@ from ._numerical import (
 )
 from ._numerical_padding import pad
 from ._numerical_polynomials import polyadd, polyder, polyfit, polyint, polymul, polysub, polyval, roots, vander
-from ._products import cross, dot, inner, kron, matmul, matvec, outer, tensordot, trace, vdot, vecdot, vecmat
+from ._poly1d import poly1d
+from ._products import cross, dot, einsum, inner, kron, matmul, matvec, outer, tensordot, trace, vdot, vecdot, vecmat
 from ._reductions import (
     all,
     any,
@@ -425,13 +426,10 @@ __version__ = _numpy.__version__
 if _typing.TYPE_CHECKING:
     from numpy import typing
 
-    from .._api.einsum import einsum
     from . import fft, lib, linalg, random, testing
 else:
 
     def __getattr__(name):
-        if name == "einsum":
-            return _importlib.import_module(".._api.einsum", __name__).einsum
         if name == "typing":
             return _importlib.import_module("numpy.typing")
         if name in ("fft", "lib", "linalg", "random", "testing"):
@@ -495,13 +493,16 @@ __all__ = [
     "take_along_axis", "compress", "extract", "choose", "select", "diagonal", "diag", "diagflat", "put",
     "put_along_axis", "putmask", "place", "copyto", "fill_diagonal",
     # Products
-    "matmul", "vecdot", "matvec", "vecmat", "tensordot", "dot", "vdot", "inner", "outer", "kron", "cross", "trace",
+    "matmul", "vecdot", "matvec", "vecmat", "tensordot", "einsum", "dot", "vdot", "inner", "outer", "kron", "cross",
+    "trace",
     # Python loops
     "apply_along_axis", "apply_over_axes", "piecewise", "vectorize",
     # Iterators
     "ndenumerate", "broadcast", "nditer",
     # Bits
     "packbits", "unpackbits",
+    # Polynomials as objects
+    "poly1d",
     # Files, text and the host
     "asnumpy", "get_array_module", "save", "savez", "savez_compressed", "savetxt", "array2string", "array_str",
     "array_repr", "binary_repr", "base_repr", "format_float_positional", "format_float_scientific", "load", "loadtxt",
@@ -533,6 +534,6 @@ __all__ = [
     # Other names
     "amax", "amin", "around", "asanyarray", "concat", "permute_dims", "row_stack",
     # Loaded on first use
-    "einsum", "fft", "lib", "linalg", "random", "testing", "typing",
+    "fft", "lib", "linalg", "random", "testing", "typing",
 ]
 # fmt: on

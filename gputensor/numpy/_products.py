@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._api import einsum as summation
 from .._api import linear_algebra, manipulation
 from .._api.operands import TensorLike, together
 from .._core import dtypes, shapes
@@ -45,6 +46,11 @@ def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Tensor:
     """Sums products over pairs of axes: the last `axes` of `a` with the first of `b`, or two lists of them."""
     result = linear_algebra.tensordot(*tensors("tensordot", a, b), axes=axes)
     return result if result.ndim else result[...]
+
+
+def einsum(*operands: Any, out: Any = None, dtype: DTypeLike = None, optimize: Any = False) -> Tensor:
+    """Sums products over the axes that subscripts name, as `gputensor.einsum` does."""
+    return deliver("einsum", summation.einsum(*operands, dtype=dtype, optimize=optimize), out, "safe")
 
 
 def dot(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:

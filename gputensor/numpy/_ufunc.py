@@ -166,6 +166,9 @@ class ufunc:
         axes = reduced_axes(name, x, axis)
         if len(axes) > 1 and not self._associative:
             raise ValueError(f"{name}: the order matters to this function, so it takes only one axis")
+        out = _only(out)
+        if dtype is None and self._scan is not None and hasattr(out, "dtype") and dtypes.is_inexact(out.dtype):
+            dtype = dtypes.promote(x.dtype, out.dtype)  # a wider `out` asks for a wider total
         if self._fold is None:
             x = self._closed(name, x, dtype)
         elif dtype is not None and dtypes.promote(x.dtype, dtypes.as_dtype(dtype)) != dtype:
@@ -181,7 +184,7 @@ class ufunc:
             result = basic.full(self._start(name, initial, sample), shape=shapes.without(x.shape, axes))
         else:
             result = self._combined(name, x, axes, initial)
-        return deliver(name, statistical.finished(result, result.dtype, x, axes, keepdims), _only(out), "unsafe")
+        return deliver(name, statistical.finished(result, result.dtype, x, axes, keepdims), out, "unsafe")
 
     def _start(self, name: str, value: Any, like: Tensor) -> Tensor:
         if value is self.identity == -1:  # every bit, whatever the width
