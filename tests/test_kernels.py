@@ -225,6 +225,23 @@ def test_reductions_of_many_blocks(device, shape, axis):
             assert_same(gt.cumulative_sum(x, axis=axis), host.cumsum(axis))
 
 
+@pytest.mark.parametrize("ties", [False, True])
+def test_long_sorts_are_stable(device, ties):
+    host = normal((2, 3000), gt.float64)
+    if ties:
+        host = np.where(host > 2, np.nan, host.round())
+    assert_same(gt.argsort(gt.asarray(host)), np.argsort(host, kind="stable"))
+
+
+def test_transposes_of_stacks(device):
+    host = normal((3, 130, 101), gt.float64)
+    for axes in [(0, 2, 1), (2, 0, 1), (2, 1, 0)]:
+        turned = gt.permute_dims(gt.asarray(host, copy=True), axes)
+        assert_same(turned + turned[0], host.transpose(axes) + host.transpose(axes)[0])
+        turned[...] = values = normal(turned.shape, gt.float64, seed=1)
+        assert_same(turned, values)
+
+
 def test_nan_wins_reductions(device):
     host = normal(20_000, gt.float64)
     host[[15_000, 9000]] = np.nan

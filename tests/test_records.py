@@ -10,7 +10,7 @@ import pytest
 import gputensor as gt
 from gputensor import _ops
 from gputensor._core.dispatch import Transform
-from gputensor._core.op import OPS
+from gputensor._core.op import OPS, Composite
 from gputensor.testing import check_grads
 
 from . import records
@@ -135,7 +135,8 @@ def test_the_records_reach_every_primitive():
             if record.differentiable and "f" in record.kinds:  # some primitives serve only gradient rules
                 value, pullback = gt.vjp(record.call, *sample(record, record.shapes[0], gt.float64))
                 pullback(value)
-    assert set(built_in_ops()) - spy.seen == {"transfer"}  # which needs two devices: see test_devices.py
+    primitives = {name for name, op in built_in_ops().items() if not isinstance(op, Composite)}
+    assert primitives - spy.seen == {"transfer"}  # which needs two devices: see test_devices.py
 
 
 def test_every_primitive_has_a_gradient_rule_or_says_why_not():

@@ -144,7 +144,8 @@ def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: DTypeLike = None, device: DeviceLike | None = None
 ) -> Tensor:
     """A matrix with ones on the `k`th diagonal above the main one, and zeros elsewhere."""
-    result = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
+    result = empty((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
+    result[...] = 0  # fresh pages of zeros would each be faulted in for one element
     views.diagonal(result[:, k:] if k >= 0 else result[-k:])[...] = 1
     return result
 

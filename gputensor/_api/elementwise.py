@@ -14,6 +14,8 @@ from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from .._ops import arithmetic, basic, comparison, transcendental, views
 from .operands import TensorLike, beside, device_of, matched, promoted, tensor, unary, weak_type
 
+_POWERS = {2: arithmetic.square, -1: arithmetic.reciprocal, 0.5: transcendental.half_power}
+
 
 def _range(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype == dtypes.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -333,8 +335,12 @@ def positive(x: TensorLike, /) -> Tensor:
 def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1 ** x2`. An integer to a negative integer power is a `ValueError`."""
     base, exponent = matched(transcendental.power, x1, x2)
-    if exponent._is_constant and exponent._data == 2:
-        return arithmetic.square(base)
+    if (
+        exponent._is_constant
+        and (number := exponent._data.item()) in _POWERS
+        and (number == 2 or KIND[base.dtype] == "f")
+    ):
+        return _POWERS[number](base)
     return transcendental.power(base, exponent)
 
 

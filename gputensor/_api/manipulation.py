@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from .._core import dtypes, shapes
 from .._core.errors import CopyRequiredError
 from .._core.shapes import Axes, Shape, ShapeLike
 from .._core.tensor import Tensor
-from .._ops import basic, folds, indexing, ordering, views
+from .._ops import basic, indexing, ordering, views
 from .operands import TensorLike, beside, device_of, tensor, together
 
 
@@ -153,11 +154,7 @@ def repeat(x: TensorLike, repeats: TensorLike, /, *, axis: int | None = None) ->
             raise TypeError(f"repeat: counts must be integers, not {counts.dtype}")
         if counts.size != 1 or counts.ndim > 1:
             shapes.check_broadcast("repeat", counts.shape, (size,))
-            if size and folds.smallest(counts, axes=(0,), dtype=counts.dtype) < 0:
-                raise ValueError("repeat: counts cannot be negative")
-            ends = folds.running_total(counts, axis=0, dtype=dtypes.int64)
-            places = ordering.searchsorted(ends, basic.counting(int(ends[-1]) if size else 0, x.device), side="right")
-            return indexing.gather(x, places, axis=axis)
+            return ordering.repeat(x, basic.cast(counts, dtypes.int64), axis=axis)
         repeats = counts.item()
     (count,) = shapes.as_shape("repeat", operator.index(repeats))
     return _repeated(x, (*before, size, 1, *after), (*before, size, count, *after), (*before, size * count, *after))
@@ -178,10 +175,17 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], *, axis: Axes = None) -> 
         return views.reshaped(roll(flattened(x), shift, axis=0), x.shape)
     shifts, axes = shapes.integers(shift), shapes.integers(axis)
     (count,) = shapes.broadcast("roll", (len(shifts),), (len(axes),))
-    result = x
+    totals = [0] * x.ndim
     for turn in range(count):
-        along = shapes.as_axis("roll", axes[turn % len(axes)], x.ndim)
-        cut = -shifts[turn % len(shifts)] % (x.shape[along] or 1)
-        halves = (views.along(result, along, part) for part in (slice(cut, None), slice(cut)))
-        result = indexing.concat(*halves, axis=along)
-    return basic.copy(x) if result is x else result
+        totals[shapes.as_axis("roll", axes[turn % len(axes)], x.ndim)] += shifts[turn % len(shifts)]
+    # Along each axis that moves, two parts change places: each is a pair of where it goes and where it was.
+    moves = [
+        [(slice(by, None), slice(-by)), (slice(by), slice(-by, None))]
+        if (by := total % (size or 1))
+        else [(slice(None),) * 2]
+        for total, size in zip(totals, x.shape)
+    ]
+    result = basic.blank(x.shape, x.dtype, x.device)
+    for block in itertools.product(*moves):
+        result[tuple(move[0] for move in block)] = x[tuple(move[1] for move in block)]
+    return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal, overload
 
 from .._core import dtypes, shapes
 from .._core.op import Reduction
@@ -47,8 +47,16 @@ def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
     return tuple(unravel(indexing.nonzero(flattened(basic.cast(x, dtypes.bool_))), x.shape))
 
 
-def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    """`x1` where the condition is nonzero, and `x2` elsewhere."""
+@overload
+def where(condition: TensorLike, /) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor: ...
+def where(condition: TensorLike, x1: TensorLike | None = None, x2: TensorLike | None = None, /) -> Any:
+    """`x1` where the condition is nonzero, and `x2` elsewhere. Given neither, it is `nonzero`, as in NumPy."""
+    if x1 is None and x2 is None:
+        return nonzero(condition)
+    if x1 is None or x2 is None:
+        raise ValueError("where: give both x1 and x2, or neither")
     device = device_of(condition, x1, x2)
     (condition,) = promoted("where", (condition,), dtypes.LOGICAL, device)
     return basic.where(condition, *promoted("where", (x1, x2), device=device))

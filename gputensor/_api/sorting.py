@@ -7,7 +7,6 @@ from typing import NamedTuple
 from .._core import dtypes, shapes
 from .._core.tensor import Tensor
 from .._ops import basic, folds, indexing, ordering, views
-from .elementwise import equal, not_equal
 from .manipulation import flattened
 from .operands import TensorLike, beside, device_of, tensor, together
 
@@ -100,9 +99,8 @@ def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
     if not x2.size:
         return basic.filled(invert, x1.shape, dtypes.bool_, device)
     if {x1.dtype.kind, x2.dtype.kind} == {"i", "u"}:  # their common dtype may be a float, so search in that of x2
-        values, known = basic.cast(x1, x2.dtype), ordering.sort(x2)
+        values = basic.cast(x1, x2.dtype)
+        found = ordering.contains(values, x2) & (values == x1)
     else:
-        values, known = together("isin", (x1, x2))
-        known = ordering.sort(known)
-    nearest = indexing.gather(known, ordering.searchsorted(known[:-1], values, side="left"), axis=0)
-    return (not_equal if invert else equal)(nearest, x1)
+        found = ordering.contains(*together("isin", (x1, x2)))
+    return ~found if invert else found  # type: ignore[no-any-return]

@@ -134,7 +134,7 @@ def cumulative_prod(
 
 
 def diff(
-    x: TensorLike, /, *, axis: int = -1, n: int = 1, prepend: TensorLike | None = None, append: TensorLike | None = None
+    x: TensorLike, /, n: int = 1, axis: int = -1, *, prepend: TensorLike | None = None, append: TensorLike | None = None
 ) -> Tensor:
     """The `n`th differences along an axis, after joining `prepend` and `append` to its ends."""
     x = tensor(x)

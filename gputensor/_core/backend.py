@@ -24,6 +24,7 @@ Runner: TypeAlias = Callable[..., Any]
 
 class Backend(abc.ABC):
     description: str
+    runs_numpy = False  # whether an op's NumPy definition can take this backend's arrays
 
     def __init__(self) -> None:
         self.runners: Table[Op, Runner] = Table(self.lower)

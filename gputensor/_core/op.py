@@ -306,6 +306,22 @@ class Write(Record[None]):
         target._device._runners[self](*arrays, **attributes)
 
 
+class Composite(Record[Tensor]):
+    """An op that `expand` writes with other ops. Transforms see those, and so does a device with no quicker way."""
+
+    def __init__(
+        self, name: str, inputs: str, doc: str, *, expand: Callable[..., Tensor], **record: Callable[..., Any]
+    ) -> None:
+        gradient = "transforms see only the ops that it is made of"
+        super().__init__(name, inputs, doc, infer=record["infer"], numpy=record["numpy"], gradient=gradient)
+        self.expand = expand
+
+    def dispatch(self, operands: tuple[Tensor, ...], attributes: Attributes = NO_ATTRIBUTES) -> Tensor:
+        if innermost.get() is None and operands[0]._device._backend.runs_numpy:
+            return self.execute(operands, attributes)  # type: ignore[no-any-return]
+        return self.expand(*operands, **attributes)
+
+
 class Transfer(Record[Tensor]):
     """The op whose result is on another device than its operand: the attribute `device`."""
 

@@ -63,6 +63,10 @@ class Tensor(Operators, Methods):
         """The size of each dimension."""
         return self._data.shape  # type: ignore[no-any-return]
 
+    @shape.setter
+    def shape(self, shape: object) -> NoReturn:
+        raise AttributeError("a tensor's shape cannot be assigned; use x = x.reshape(shape), which is a view too")
+
     @property
     def dtype(self) -> DType:
         """The type of the elements, as a NumPy dtype."""

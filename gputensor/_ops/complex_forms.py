@@ -252,8 +252,6 @@ def sign(z: Complex) -> Scalar:
 
 
 def numpy_sign(z: HostArray) -> Any:
-    if z.dtype.kind != "c":
-        return np.sign(z)
     larger = np.maximum(abs(z.real), abs(z.imag))
     real, imag = (np.where(abs(a) > abs(b), np.copysign(1, a), a / larger) for a, b in permutations((z.real, z.imag)))
     result, size = np.empty(z.shape, z.dtype), np.sqrt(real * real + imag * imag)
@@ -262,8 +260,6 @@ def numpy_sign(z: HostArray) -> Any:
 
 
 def numpy_expm1(z: HostArray) -> Any:
-    if z.dtype.kind != "c":
-        return np.expm1(z)
     result, half = np.asarray(np.exp(z)), np.sin(z.imag * 0.5)
     near_zero = np.expm1(z.real) * np.cos(z.imag) + (0 - 2 * half * half)
     result.real = np.where(np.abs(z.real) < 1, near_zero, result.real - 1)
@@ -271,8 +267,6 @@ def numpy_expm1(z: HostArray) -> Any:
 
 
 def numpy_log1p(z: HostArray) -> Any:
-    if z.dtype.kind != "c":
-        return np.log1p(z)
     x, y, moved = z.real, z.imag, z.real + 1
     result = z.copy()
     result.real = moved  # adding the complex number 1 would turn an imaginary part of -0 into 0

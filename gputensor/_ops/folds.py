@@ -52,6 +52,12 @@ def _numpy_extreme(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda x, axes, dtype: ufunc.reduce(x, axes, dtypes.widened(dtype))
 
 
+def _numpy_running(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda x, axis, dtype, out=None: ufunc.accumulate(
+        x, axis, dtypes.widened(dtype), None if dtypes.is_half(dtype) else out
+    )
+
+
 def _restored(x: Tensor, like: Spec | Tensor, axes: tuple[int, ...]) -> Tensor:
     """A reduction's result, with the axes that it lost."""
     return views.reshaped(x, shapes.kept(like.shape, axes))
@@ -160,12 +166,12 @@ running_total: Scan = Scan(
     "The running sum.",
     combine=total.combine,
     gradient=(lambda g, axis: _flipped(running_total(_flipped(g, axis), axis=axis, dtype=g.dtype), axis),),
-    numpy=lambda x, axis, dtype: np.add.accumulate(x, axis, dtypes.widened(dtype)),
+    numpy=_numpy_running(np.add),
 )
 running_product = Scan(
     "cumulative_prod",
     "The running product.",
     combine=product.combine,
     gradient=(_running_product_gradient,),
-    numpy=lambda x, axis, dtype: np.multiply.accumulate(x, axis, dtypes.widened(dtype)),
+    numpy=_numpy_running(np.multiply),
 )

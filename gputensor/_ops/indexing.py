@@ -52,10 +52,13 @@ def _numpy_key(x: HostArray, indices: Sequence[HostArray], axis: int) -> tuple[A
     return (*[slice(None)] * axis, *indices)
 
 
-def _numpy_gather(x: HostArray, *indices: HostArray, axis: int) -> Any:
-    if len(indices) == 1 and x.size and x.flags.c_contiguous:
+def _numpy_gather(x: HostArray, *indices: HostArray, axis: int, out: HostArray | None = None) -> Any:
+    if len(indices) > 1 or not x.size or not x.flags.c_contiguous:
+        return x[_numpy_key(x, indices, axis)]
+    if out is None or out.size < 4096:
         return x.take(indices[0], axis)
-    return x[_numpy_key(x, indices, axis)]
+    check_bounds(indices[0], axis, x.shape[axis])
+    return x.take(indices[0], axis, out, "wrap")  # NumPy's own check would make it fill a copy of `out`
 
 
 def _numpy_scatter(

@@ -8,10 +8,10 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.op import Record
-from .._core.shapes import Spec
+from .._core.op import Composite, Record
+from .._core.shapes import Spec, Symbol
 from .._core.tensor import Tensor
-from . import basic, indexing, views
+from . import basic, comparison, folds, indexing, views
 
 
 def open_grid(x: Tensor, axis: int, index: Tensor) -> list[Tensor]:
@@ -31,13 +31,47 @@ def _wide(x: HostArray) -> Any:
     return x.astype(dtypes.widened(x.dtype), copy=False)
 
 
+def _numpy_sort(x: HostArray, out: HostArray | None = None) -> Any:
+    result = _wide(x).copy() if out is None or dtypes.is_half(x.dtype) else out
+    result[...] = x
+    result.sort()
+    return result
+
+
+def _numpy_argsort(x: HostArray) -> Any:
+    """NumPy's unstable sort is vectorised, and beats its stable one even after the ties are put right."""
+    x, length = _wide(x), x.shape[-1]
+    if x.itemsize <= 2 or x.dtype.kind == "c" or not 1024 <= length < 1 << 31:
+        return np.argsort(x, kind="stable")
+    order, ordered = np.argsort(x), np.sort(x)
+    rises = (ordered[..., 1:] != ordered[..., :-1]) & (ordered[..., :-1] == ordered[..., :-1])
+    if not rises.all():
+        order[..., 1:] |= np.cumsum(rises, -1) << 32
+        order.sort()
+        order &= 0xFFFFFFFF
+    return order
+
+
+def _contains(values: Tensor, known: Tensor) -> Tensor:
+    known = sort(known)
+    return comparison.equal(indexing.gather(known, searchsorted(known[:-1], values, side="left"), axis=0), values)
+
+
+def _repeated(x: Tensor, counts: Tensor, axis: int) -> Tensor:
+    if counts.size and folds.smallest(counts, axes=(0,), dtype=counts.dtype) < 0:
+        raise ValueError("repeat: counts cannot be negative")
+    ends = folds.running_total(counts, axis=0, dtype=counts.dtype)
+    places = basic.counting(int(ends[-1]) if counts.size else 0, x.device)
+    return indexing.gather(x, searchsorted(ends, places, side="right"), axis=axis)
+
+
 sort: Record[Tensor] = Record(
     "sort",
     "x",
     "The elements in ascending order.",
     infer=lambda x: Spec(x.shape, x.dtype),
     gradient=(_sort_gradient,),
-    numpy=lambda x: np.sort(_wide(x)),
+    numpy=_numpy_sort,
 )
 argsort: Record[Tensor] = Record(
     "argsort",
@@ -45,7 +79,7 @@ argsort: Record[Tensor] = Record(
     "The places of the elements in ascending order. Equal elements keep their order.",
     infer=lambda x: Spec(x.shape, dtypes.int64),
     gradient=(None,),
-    numpy=lambda x: np.argsort(_wide(x), kind="stable"),
+    numpy=_numpy_argsort,
 )
 searchsorted: Record[Tensor] = Record(
     "searchsorted",
@@ -54,4 +88,20 @@ searchsorted: Record[Tensor] = Record(
     infer=lambda ordered, values, side: Spec(values.shape, dtypes.int64),
     gradient=(None, None),
     numpy=lambda ordered, values, side: np.searchsorted(_wide(ordered), _wide(values), side),
+)
+contains = Composite(
+    "isin",
+    "values known",
+    "Whether each value is in a vector that is not empty.",
+    expand=_contains,
+    infer=lambda values, known: Spec(values.shape, dtypes.bool_),
+    numpy=lambda values, known: np.isin(_wide(values), _wide(known)),
+)
+repeat = Composite(
+    "repeat",
+    "x counts",
+    "Each slice along an axis, as often as its int64 count says. It waits for the device.",
+    expand=_repeated,
+    infer=lambda x, counts, axis: Spec((*x.shape[:axis], Symbol("count"), *x.shape[axis + 1 :]), x.dtype),
+    numpy=lambda x, counts, axis: np.repeat(x, counts, axis),
 )

@@ -123,6 +123,15 @@ log1p = _function(
 log2 = _function("log2", "The logarithm to base 2.", np.log2, lambda g, x: g / conjugated(x * math.log(2)))
 log10 = _function("log10", "The logarithm to base 10.", np.log10, lambda g, x: g / conjugated(x * math.log(10)))
 sqrt = _function("sqrt", "The square root.", np.sqrt, lambda g, out: g / conjugated(out + out))
+half_power = Elementwise(
+    "half_power",
+    "x",
+    "x to the power 0.5, which differs from the square root at -0 and -inf.",
+    form=lambda x: select(x == -math.inf, math.inf, call("sqrt", x) + 0),
+    gradient=(lambda g, out: g / (out + out),),
+    numpy=lambda x: np.where(x == -np.inf, np.inf, np.sqrt(x) + 0),
+    domain=_REAL_FLOATS,
+)
 power = Elementwise(
     "pow",
     "a b",

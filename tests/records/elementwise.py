@@ -61,6 +61,7 @@ RECORDS = [
     Record("astype", lambda x: gt.astype(x, gt.complex128), lambda x: x.astype(np.complex128), ONE),
     Record("relu_gradient", gt.grad(lambda x: gt.sum(gt.relu(x))), lambda x: (x > 0).astype(x.dtype), ONE, kinds="hf"),
     Record("exp_gradient", gt.grad(lambda x: gt.sum(gt.exp(x))), np.exp, ONE, kinds="hf"),
+    Record("constant_powers", *[lambda x: (x**2, x**0.5, x**-1, x**3, 2**x)] * 2, ONE, "hfc", (0.5, 3), ulps=8),
     Record("complex", basic.make_complex, lambda a, b: a + 1j * b, TWO, kinds="f"),
     Record("stop_gradient", gt.stop_gradient, lambda x: x, ONE, **FLAT),
 ]

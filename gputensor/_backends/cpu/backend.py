@@ -14,7 +14,7 @@ import numpy as np
 from ..._core import dtypes, layout
 from ..._core.backend import Backend, HostArray, Runner
 from ..._core.dtypes import DType, Table
-from ..._core.op import Attributes, Elementwise, Op, View, Write
+from ..._core.op import Attributes, Elementwise, Op, Reduction, View, Write
 from ..._core.quiet import quiet
 from ..._core.shapes import Shape, Spec
 from ..._ops import basic, indexing
@@ -29,6 +29,8 @@ _as_array = np.asarray
 
 
 class CpuBackend(Backend):
+    runs_numpy = True
+
     def __init__(self) -> None:
         super().__init__()
         self.description = f"{platform.machine()}, {launch.default_threads()} threads"
@@ -205,10 +207,10 @@ def _numpy_into(op: Elementwise, target: HostArray, arrays: Sequence[HostArray],
         quiet().run(np.copyto, target, _call_numpy(op, arrays, attributes), "unsafe")
 
 
-def _conform(result: Any, dtype: DType) -> HostArray:
+def _conform(result: Any, dtype: DType, *, aligned: bool = True) -> HostArray:
     """NumPy's result as ours must be: an array of the right dtype, C-contiguous, and aligned if it is large."""
     array: HostArray = np.asarray(result)
-    large = array.size * dtype.itemsize >= LARGE
+    large = aligned and array.size * dtype.itemsize >= LARGE
     if array.dtype == dtype and array.flags.c_contiguous and not (large and address(array) % ALIGNMENT):
         return array
     conformed = pool.allocate(array.shape, dtype)
@@ -218,15 +220,16 @@ def _conform(result: Any, dtype: DType) -> HostArray:
 
 def _through_numpy(op: Op, function: Callable[..., Any]) -> Runner:
     """Runs the op's NumPy definition, which may offer to fill an `out` and may return a wider dtype."""
+    aligned = isinstance(op, Reduction)  # for the others, a copy would cost more than it could save JAX
     takes_out = "out" in inspect.signature(function).parameters
 
     def run(*arrays: HostArray, **attributes: Any) -> Any:
         spec = op.infer(*arrays, **attributes)
         if not isinstance(spec, Spec):
             results = quiet().run(function, *arrays, **attributes)
-            return tuple(_conform(result, each.dtype) for result, each in zip(results, spec))
+            return tuple(_conform(result, each.dtype, aligned=False) for result, each in zip(results, spec))
         if takes_out:
             attributes["out"] = pool.allocate(*spec)
-        return _conform(quiet().run(function, *arrays, **attributes), spec.dtype)
+        return _conform(quiet().run(function, *arrays, **attributes), spec.dtype, aligned=aligned)
 
     return run

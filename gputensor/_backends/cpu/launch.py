@@ -14,7 +14,7 @@ from ..._core.context import settings
 from ..._core.dtypes import DType
 from ..._core.layout import Strides
 from ..._core.shapes import Shape
-from ..kernel import Kernel, broadcast_space
+from ..kernel import Kernel, Space, broadcast_space
 from . import compiler, instructions, threads
 from .render import Access, render
 
@@ -22,6 +22,7 @@ Layout: TypeAlias = tuple[Shape, Strides, DType]
 
 _WORK_PER_THREAD = 1 << 17  # in bytes moved, where an instruction on an element counts as one more
 _PAST_THE_CACHE = 16 << 20
+_STRIP = 32
 
 
 @functools.cache
@@ -47,12 +48,31 @@ def _compiled(kernel: Kernel, accesses: tuple[Access, ...]) -> int:
     return compiler.compile_functions(render(kernel, accesses, width), "kernel")[0]
 
 
+def _tiled(space: Space, sizes: Sequence[int]) -> list[tuple[Space, tuple[int, ...]]]:
+    """The spaces to go through, each with its operands' offsets. A transposed operand is read in narrow strips."""
+    length, (*outer, _) = space.shape[-1], range(len(space.shape))
+    inner = [strides[-1] for strides in space.strides]
+    whole = [(space, (0,) * len(sizes))]
+    across = [a for a in outer for s, size in zip(space.strides, sizes) if abs(s[a]) == size and abs(s[-1]) >= 64]
+    if not across or length < 2 * _STRIP:
+        return whole
+    order = [*(axis for axis in outer if axis != across[0]), across[0]]
+    shape, strides = [space.shape[a] for a in order], [[each[a] for a in order] for each in space.strides]
+    strips = Space(
+        (*shape[:-1], length // _STRIP, shape[-1], _STRIP),
+        tuple((*each[:-1], step * _STRIP, each[-1], step) for each, step in zip(strides, inner)),
+    )
+    rest = Space((*shape, length % _STRIP), tuple((*each, step) for each, step in zip(strides, inner)))
+    done = length - length % _STRIP
+    return [(strips, whole[0][1]), (rest, tuple(step * done for step in inner))][: 1 + (done < length)]
+
+
 class Plan:
     """A kernel compiled for operands of these layouts, outputs last. `fresh` outputs come from the pool."""
 
     def __init__(self, kernel: Kernel, layouts: Sequence[Layout], *, fresh: bool) -> None:
         space = broadcast_space(layouts[-1][0], [(shape, strides) for shape, strides, _ in layouts])
-        self._count = math.prod(space.shape)
+        count = math.prod(space.shape)
         sizes = [dtype.itemsize for _, _, dtype in layouts]
         accesses = []
         for index, (strides, size) in enumerate(zip(space.strides, sizes)):
@@ -61,18 +81,21 @@ class Plan:
             elif strides[-1] not in (size, 0):
                 accesses.append(Access.STRIDED)
             else:
-                whole_lines = len(space.shape) == 1 or space.shape[-1] % 256 == 0
-                streamed = fresh and whole_lines and self._count * size >= _PAST_THE_CACHE
+                whole_lines = len(space.shape) == 1 or (space.shape[-1] % 256 == 0 and Access.STRIDED not in accesses)
+                streamed = fresh and whole_lines and count * size >= _PAST_THE_CACHE
                 accesses.append(Access.STREAMED if streamed else Access.DENSE)
-        words = [len(space.shape)]
-        for axis in reversed(range(len(space.shape))):
-            words += [space.shape[axis], *(strides[axis] for strides in space.strides)]
         self._function = _compiled(kernel, tuple(accesses))
-        self._loops = struct.pack(f"{len(words)}q", *words)
         self._pack = struct.Struct(f"{len(sizes)}Q").pack
-        work = self._count * (sum(sizes) + len(kernel.values))
-        self._useful_threads = max(1, min(work // _WORK_PER_THREAD, 1024))
+        self._jobs = []
+        for part, offsets in [(space, (0,) * len(sizes))] if kernel.positional else _tiled(space, sizes):
+            words = [len(part.shape), *offsets]
+            for axis in reversed(range(len(part.shape))):
+                words += [part.shape[axis], *(strides[axis] for strides in part.strides)]
+            work = math.prod(part.shape) * (sum(sizes) + len(kernel.values))
+            useful_threads = max(1, min(work // _WORK_PER_THREAD, 1024))
+            self._jobs.append((struct.pack(f"{len(words)}q", *words), math.prod(part.shape), useful_threads))
 
     def run(self, *arrays: HostArray) -> None:
-        count = min(self._useful_threads, settings.get().threads or default_threads())
-        threads.pool().run(self._function, self._loops, self._pack(*map(id, arrays)), self._count, count)
+        allowed, operands = settings.get().threads or default_threads(), self._pack(*map(id, arrays))
+        for loops, count, useful_threads in self._jobs:
+            threads.pool().run(self._function, loops, operands, count, min(useful_threads, allowed))

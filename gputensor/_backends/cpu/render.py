@@ -1,8 +1,8 @@
 """Renders a kernel as LLVM IR: `void kernel(i64 *loops, ptr *operands, i64 begin, i64 end)`.
 
-It computes the elements from `begin` to `end`, counted in C order. `loops` holds the number of loops,
-then for each, innermost first, its length and every operand's stride in bytes. `operands` holds the NumPy
-array objects themselves, since Python is slow to ask an array for its address.
+It computes the elements from `begin` to `end`, counted in C order. `loops` holds the number of loops, each
+operand's first offset, and then for each loop, innermost first, its length and every operand's stride, all in
+bytes. `operands` holds the NumPy array objects themselves, since Python is slow to ask an array for its address.
 """
 
 from __future__ import annotations
@@ -52,16 +52,17 @@ def render(kernel: Kernel, accesses: tuple[Access, ...], width: int) -> str:
     def word(table: str, index: object, kind: str = "i64") -> str:
         return let(f"load {kind}, ptr {let(f'getelementptr {kind}, ptr {table}, i64 {index}')}")
 
-    rank, length = word("%loops", 0), word("%loops", 1)
-    inner = [word("%loops", 2 + index) for index in range(len(types))]
+    rank, loops = word("%loops", 0), let(f"getelementptr i64, ptr %loops, i64 {len(types)}")
+    length, inner = word(loops, 1), [word(loops, 2 + index) for index in range(len(types))]
     bases = [word(word("%operands", index, "ptr"), _DATA_FIELD, "ptr") for index in range(len(types))]
+    starts = [word("%loops", 1 + index) for index in range(len(types))]
     first_row = let(f"udiv i64 %begin, {length}")
     with function.loop("%end", let(f"mul i64 {first_row}, {length}"), first_row) as rows:
         start, row = rows
         # Each outer loop but the last takes its digit of the row's number. The last takes what is left.
-        with function.loop(let(f"sub i64 {rank}, 1"), "1", row, *["0"] * len(types)) as digits:
+        with function.loop(let(f"sub i64 {rank}, 1"), "1", row, *starts) as digits:
             axis, rest, *offsets = digits
-            table = let(f"getelementptr i64, ptr %loops, i64 {let(f'mul i64 {axis}, {per_loop}')}")
+            table = let(f"getelementptr i64, ptr {loops}, i64 {let(f'mul i64 {axis}, {per_loop}')}")
             size = word(table, 1)
             digit = let(f"urem i64 {rest}, {size}")
             steps = [let(f"mul i64 {digit}, {word(table, 2 + index)}") for index in range(len(types))]
@@ -69,7 +70,7 @@ def render(kernel: Kernel, accesses: tuple[Access, ...], width: int) -> str:
             digits[2:] = [let(f"add i64 {offset}, {step}") for offset, step in zip(offsets, steps)]
         _, rest, *offsets = digits
         last = let(f"mul i64 {let(f'sub i64 {rank}, 1')}, {per_loop}")
-        table = let(f"getelementptr i64, ptr %loops, i64 {last}")
+        table = let(f"getelementptr i64, ptr {loops}, i64 {last}")
         operands = []
         for index, (dtype, access) in enumerate(zip(types, accesses)):
             offset = let(f"add i64 {offsets[index]}, {let(f'mul i64 {rest}, {word(table, 2 + index)}')}")

@@ -45,7 +45,7 @@ def program(name: str, loops: str, body: str, parameters: Sequence[str], call: s
             *map(header, ("types", "access", "relu", "exp", loops)),
             body,
             f"struct Arguments {{ {fields} }};\n",
-            f'extern "C" __global__ void __launch_bounds__(BLOCK) {name}(const Arguments arguments) {{',
+            f'extern "C" __global__ void __launch_bounds__(BLOCK, 1) {name}(const Arguments arguments) {{',
             f"    {call}({arguments});\n}}\n",
         ]
     )
