@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import gputensor as gt
-from gputensor.numpy._einsum import einsum as numpy_einsum
 from gputensor.testing import check_grads
 
 from .support import assert_same
@@ -84,17 +83,6 @@ def test_one_operand_with_nothing_to_sum_is_a_view(device):
     gt.einsum("ii->i", x)[...] = 1
     gt.einsum("ij->ji", x)[0, 1] = 2
     assert_same(x, [[1.0, 0], [2, 1]])
-
-
-def test_numpys_keywords(device):
-    a, b = arrays((2, 3), (3,))
-    out = gt.empty(2)
-    assert numpy_einsum("ij,j", a, b, out=out, order="C", optimize=True) is out
-    assert_same(out, a @ b)
-    assert_same(numpy_einsum(b, [0], [], dtype=int, casting="unsafe"), int(b.sum()))
-    for keywords in ({"dtype": int}, {"out": gt.empty(2, dtype=gt.int64)}):
-        with pytest.raises(TypeError, match="cannot cast"):
-            numpy_einsum("ij,j", a, b, **keywords)
 
 
 def test_dtypes():

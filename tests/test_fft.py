@@ -51,6 +51,12 @@ def test_a_transform_does_not_wait(simulator):
     assert counts.syncs == 0
 
 
+def test_an_empty_axis_is_padded_with_zeros(device):
+    """NumPy is no reference here: its `irfft` reads beyond the input."""
+    assert_same(gt.fft.irfft(SPECTRUM[0, :0], n=4, axis=0), np.zeros((4, 6)))
+    assert_same(gt.fft.rfft(SIGNAL[0, :0], n=4, axis=0), np.zeros((3, 6), complex))
+
+
 def test_no_axes(device):
     x = gt.asarray(SPECTRUM, copy=True)
     gt.fft.fftn(x, axes=())[...] = 0

@@ -38,7 +38,7 @@ def _spelled(sublist: Any) -> str:
     return "".join("..." if place is ... else _LETTERS[place] for place in places)
 
 
-def parsed(arguments: Sequence[Any]) -> tuple[Sequence[Any], list[str], str | None]:
+def _parsed(arguments: Sequence[Any]) -> tuple[Sequence[Any], list[str], str | None]:
     """The operands, the subscripts of each, and those of the result if they are given."""
     if len(arguments) < 2:
         raise ValueError("einsum: expected subscripts and at least one operand")
@@ -159,7 +159,7 @@ def einsum(*operands: Any, dtype: DTypeLike = None, optimize: Any = False) -> Te
         dtype: That of the arithmetic and the result. By default, the operands' common one.
         optimize: Accepted for NumPy's sake. Pairs of operands are always contracted in a greedy order.
     """
-    given, inputs, output = parsed(operands)
+    given, inputs, output = _parsed(operands)
     device = device_of(*given)
     tensors = [beside("einsum", x, device) for x in given]
     dtype = dtypes.result_type(x.dtype for x in tensors) if dtype is None else dtypes.as_dtype(dtype)
