@@ -139,7 +139,9 @@ def test_reductions(line, device):
     np.allclose(v, v + 1e-9), np.allclose(v, p), np.allclose([], []), np.array_equal(v, list(v)), np.array_equal(v, m)
     np.array_equal(odd, odd), np.array_equal(odd, odd, True), np.array_equiv(v, [v, v]), np.array_equiv(v, m)
     np.einsum("ii", s, out=o), np.einsum("ij,ij->i", m, g, optimize=True), np.einsum(m, [0, 1], [1])
-    q = np.poly1d([0, 1.0, -3, 2]); q(v), q(2), q.order, q[2], q[5], np.sort(q.roots), q.deriv().c, q.integ().c, bool(q == q)
+    np.einsum("ij,jk", s, m, order="F").strides, np.einsum("i,i", v, p, dtype=int, casting="unsafe")
+    q = np.poly1d([0, 1.0, -3, 2]); q(v), q(2), q.order, q[2]
+    q = np.poly1d([0, 1.0, -3, 2]); q[5], np.sort(q.roots), q.deriv().c, q.integ().c, bool(q == q)
     q = np.poly1d(v[:3]); (q * q - 1).c, (2 * q + [1, 2]).c, (1 - q).c, (q**2).c, (q - q).c, np.poly1d(p, True).c
     np.real(v), np.imag(v), np.angle(v), np.isreal(v), np.iscomplexobj(v), np.isrealobj([1j]), np.real_if_close(v)
     np.apply_along_axis(np.sum, 1, t)
@@ -200,6 +202,7 @@ def test_other_dtypes(line, costly_device):  # noqa: F811
     np.put(m, 12, 0), np.put(m, -13, 0), np.put([1], 0, 0)
     np.putmask(v, g, 0), np.place(v, b, []), np.copyto(i, v), np.copyto(i, 0.5), np.copyto(v, m), np.fill_diagonal(v, 0)
     np.dot(m, m), np.inner(m, v), np.vdot(m, v), np.cross(v, v), np.trace(v), np.matmul(v, 2), np.clip(i, 0, 0.5, i)
+    np.einsum("i,i", v, p, dtype=int), np.einsum("i->i", v, out=i)
     np.allclose(v, m), np.apply_along_axis(np.sum, 1, e), np.vectorize(abs)(e), np.packbits(v), np.unpackbits(i)
     w = np.lib.stride_tricks.sliding_window_view; w(v, 7), w(m, 2), w(v, -1), w(v, 2).fill(0)
 """)

@@ -66,7 +66,7 @@ class poly1d:
         return poly1d(polynomials.polysub(self.coeffs, _coefficients(other)))
 
     def __rsub__(self, other: Any) -> poly1d:
-        return -self + other
+        return poly1d(polynomials.polysub(_coefficients(other), self.coeffs))
 
     def __pow__(self, power: int) -> poly1d:
         if operator.index(power) < 0:

@@ -11,7 +11,7 @@ from .._core import dtypes, shapes
 from .._core.dtypes import DTypeLike
 from .._core.tensor import Tensor
 from .._ops import basic, views
-from ._common import deliver, tensors
+from ._common import as_order, check_casting, deliver, laid_out, tensors
 from ._selecting import diagonal
 from ._shaping import ravel
 
@@ -48,9 +48,20 @@ def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Tensor:
     return result if result.ndim else result[...]
 
 
-def einsum(*operands: Any, out: Any = None, dtype: DTypeLike = None, optimize: Any = False) -> Tensor:
+def einsum(
+    *operands: Any,
+    out: Any = None,
+    dtype: DTypeLike = None,
+    order: str = "K",
+    casting: str = "safe",
+    optimize: Any = False,
+) -> Tensor:
     """Sums products over the axes that subscripts name, as `gputensor.einsum` does."""
-    return deliver("einsum", summation.einsum(*operands, dtype=dtype, optimize=optimize), out, "safe")
+    if dtype is not None:
+        for x in tensors("einsum", *(operands[1:] if isinstance(operands[0], str) else operands[:-1:2])):
+            check_casting("einsum", x.dtype, dtypes.as_dtype(dtype), casting)
+    result = summation.einsum(*operands, dtype=dtype, optimize=optimize)
+    return deliver("einsum", laid_out(result, as_order("einsum", order, result)), out, casting)
 
 
 def dot(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
