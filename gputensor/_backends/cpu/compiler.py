@@ -48,6 +48,11 @@ def converts_float16() -> bool:
     return "f16c" in features() or not is_x86()
 
 
+def fuses() -> bool:
+    """Whether the processor has an instruction that multiplies and adds with one rounding."""
+    return "fma" in features() or not is_x86()
+
+
 def compile_functions(source: str, *names: str) -> list[int]:
     """The addresses of these functions. The IR is explicit about vectors, so no optimiser runs on it."""
     with _lock:

@@ -37,7 +37,7 @@ _STRUCTURAL = {"input", "literal", "position", "select", "cast", "bitcast", "neg
 
 def is_vectorised(value: Value) -> bool:
     """False for what runs a lane at a time, such as a call to the C library."""
-    if value.instruction == "rem" and value.kind == "f":
+    if (value.instruction, value.kind) in (("rem", "f"), ("pow", "i"), ("pow", "u")):
         return False
     return any(value.instruction in table for table in (_BINARY, _INTRINSICS, _STRUCTURAL, expansions.EXPANSIONS))
 
@@ -104,6 +104,29 @@ class Function:
         self._begin(f"{label}.end")
         variables[:] = names
 
+    @contextlib.contextmanager
+    def unlikely_loop(self, *starts: tuple[str, str]) -> Iterator[list[str]]:
+        """As `loop`, but for variables of any type, and while the first is not 0, which it nearly always is."""
+        label, entered_from = f"rare{next(self._names)}", self._block
+        names, word = [self.name() for _ in starts], starts[0][0]
+
+        def branch(flags: str, weights: str) -> None:
+            test = self.let(f"icmp ne {word} {flags}, 0")
+            self.do(f'br i1 {test}, label %{label}, label %{label}.end, !prof !{{!"branch_weights", {weights}}}')
+
+        branch(starts[0][1], "i32 1, i32 10000")  # so that registers are spilled inside the loop, not around it
+        self._begin(label)
+        top, variables = len(self.lines) - 1, list(names)
+        yield variables
+        branch(variables[0], "i32 1, i32 1")
+        phis = [
+            f"phi {kind} [{start}, %{entered_from}], [{after}, %{self._block}]"
+            for (kind, start), after in zip(starts, variables)
+        ]
+        self.lines[top] += "".join(f"\n  {name} = {phi}" for name, phi in zip(names, phis))
+        self._begin(f"{label}.end")
+        variables[:] = map(self.let, phis)
+
 
 class Lanes:
     """Evaluates expressions on `width` elements at once."""
@@ -135,7 +158,7 @@ class Lanes:
         let, name = self.function.let, value.instruction
         if name == "literal":
             return self.constant(register_type(value.dtype), [_literal(value)] * self.width)
-        if name in expansions.EXPANSIONS:
+        if name in expansions.EXPANSIONS and is_vectorised(value):
             return self.evaluate(expansions.EXPANSIONS[name](*value.arguments))
         if name == "cast":
             return self._cast(value.arguments[0], value.dtype)
@@ -153,15 +176,30 @@ class Lanes:
         if name in _INTRINSICS:
             suffix = f"v{self.width}f{8 * value.dtype.itemsize}"
             return self.function.call(self.type(value.dtype), f"llvm.{_INTRINSICS[name]}.{suffix}", *typed)
-        return self._from_c_library(name + "f" * (value.dtype.itemsize == 4), value.dtype, typed)
-
-    def _from_c_library(self, function: str, dtype: DType, typed: list[tuple[str, str]]) -> str:
-        let, element, result = self.function.let, register_type(dtype), "poison"
+        if name == "rarely":
+            return self._rarely(value.detail, value.dtype, typed[0][1], typed[1][1], typed[2:])
+        result = "poison"
         for lane in range(self.width):
-            arguments = [(element, let(f"extractelement {kind} {name}, i32 {lane}")) for kind, name in typed]
-            one = self.function.call(element, function, *arguments)
-            result = let(f"insertelement {self.type(dtype)} {result}, {element} {one}, i32 {lane}")
+            result = self._from_c_library(name, value.dtype, typed, result, f"i32 {lane}")
         return result
+
+    def _from_c_library(self, name: str, dtype: DType, typed: list[tuple[str, str]], vector: str, lane: str) -> str:
+        """The vector, with one lane replaced by C's function of the arguments in that lane."""
+        let, element = self.function.let, register_type(dtype)
+        arguments = [(element, let(f"extractelement {kind} {each}, {lane}")) for kind, each in typed]
+        one = self.function.call(element, name + "f" * (dtype.itemsize == 4), *arguments)
+        return let(f"insertelement {self.type(dtype)} {vector}, {element} {one}, {lane}")
+
+    def _rarely(self, name: str, dtype: DType, needed: str, usual: str, typed: list[tuple[str, str]]) -> str:
+        """The usual result, mended by C's function in each lane that needs it."""
+        function, let, word = self.function, self.function.let, f"i{self.width}"
+        mask = let(f"bitcast {self.type(dtypes.bool_)} {needed} to {word}")
+        with function.unlikely_loop((word, mask), (self.type(dtype), usual)) as variables:
+            left, vector = variables
+            lane = function.call(word, f"llvm.cttz.{word}", (word, left), ("i1", "true"))
+            variables[0] = let(f"and {word} {left}, {let(f'sub {word} {left}, 1')}")
+            variables[1] = self._from_c_library(name, dtype, typed, vector, f"{word} {lane}")
+        return variables[1]
 
     def _cast(self, source: Value, dtype: DType) -> str:
         if dtypes.is_half(dtype) and dtype != dtypes.float16:
