@@ -5,9 +5,14 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import platform
+import re
 import threading
-from typing import Any
+from typing import Any, NamedTuple
+
+from . import disk_cache
+
+_OPTIONS = {"opt": 2, "jit": True}
+_DECLARED = re.compile(r"declare [^@\n]*@(?!llvm\.)(\w+)\(")
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM halfway through a compilation
@@ -23,12 +28,32 @@ def _llvm() -> Any:
     return llvm
 
 
+class Target(NamedTuple):
+    triple: str
+    processor: str
+    flags: str  # such as "+avx2,-avx512f"
+
+
+@functools.cache
+def host() -> Target:
+    llvm = _llvm()
+    try:
+        flags = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot tell on every system; the processor's name then decides
+        flags = ""
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), flags)
+
+
 @functools.cache
 def features() -> frozenset[str]:
-    try:
-        return frozenset(name for name, present in _llvm().get_host_cpu_features().items() if present)
-    except RuntimeError:  # LLVM cannot tell on every system; the processor's name then decides
-        return frozenset()
+    return frozenset(flag[1:] for flag in host().flags.split(",") if flag.startswith("+"))
+
+
+def _machine(target: Target) -> Any:
+    return _llvm().Target.from_triple(target.triple).create_target_machine(target.processor, target.flags, **_OPTIONS)
+
+
+_shared_machine = functools.cache(_machine)  # a machine builds its tables on first use, which takes milliseconds
 
 
 @functools.cache
@@ -37,7 +62,7 @@ def _c_library() -> ctypes.CDLL:
 
 
 def is_x86() -> bool:
-    return platform.machine().lower() in ("x86_64", "amd64")
+    return host().triple.startswith("x86_64")
 
 
 def vector_bytes() -> int:
@@ -53,22 +78,34 @@ def fuses() -> bool:
     return "fma" in features() or not is_x86()
 
 
-def compile_functions(source: str, *names: str) -> list[int]:
-    """The addresses of these functions. The IR is explicit about vectors, so no optimiser runs on it."""
-    with _lock:
-        llvm = _llvm()
-        flags = llvm.get_host_cpu_features().flatten() if features() else ""
-        target = llvm.Target.from_triple(llvm.get_process_triple())
-        machine = target.create_target_machine(llvm.get_host_cpu_name(), flags, opt=2, jit=True)
-        module = llvm.parse_assembly(source)
+def _object_code(source: str, target: Target) -> bytes:
+    """The IR is explicit about vectors, so no optimiser runs on it."""
+    machine = _shared_machine(target)
+    with _llvm().parse_assembly(source) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
-        for function in module.functions:
-            if function.is_declaration and not function.name.startswith("llvm."):
-                # LLVM would link a function that it cannot find to address 0.
-                llvm.add_symbol(function.name, ctypes.cast(getattr(_c_library(), function.name), ctypes.c_void_p).value)
-        engine = llvm.create_mcjit_compiler(module, machine)
-        engine.finalize_object()
-        # The code is never freed: a worker may still be running it while the interpreter exits.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+        module.verify()  # LLVM would abort the process
+        return machine.emit_object(module)  # type: ignore[no-any-return]
+
+
+def _link(code: bytes, source: str) -> Any:
+    llvm = _llvm()
+    for name in _DECLARED.findall(source):  # LLVM would link a function that it cannot find to address 0
+        llvm.add_symbol(name, ctypes.cast(getattr(_c_library(), name), ctypes.c_void_p).value)
+    # An engine must be made with a module, and even an empty one takes a millisecond to compile.
+    engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), _machine(host()))
+    engine.remove_module(empty)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    # The code is never freed: a worker may still be running it while the interpreter exits.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return engine
+
+
+def compile_functions(source: str, *names: str) -> list[int]:
+    """The addresses of these functions, which come from the disk cache if they were ever compiled before."""
+    with _lock:
+        key = disk_cache.key_of(_llvm().llvm_version_info, *host(), _OPTIONS, source)
+        if (code := disk_cache.load(key)) is None:
+            disk_cache.store(key, code := _object_code(source, host()))
+        engine = _link(code, source)
         return [engine.get_function_address(name) for name in names]

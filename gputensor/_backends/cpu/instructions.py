@@ -157,7 +157,7 @@ class Lanes:
     def _render(self, value: Value) -> str:
         let, name = self.function.let, value.instruction
         if name == "literal":
-            return self.constant(register_type(value.dtype), [_literal(value)] * self.width)
+            return f"splat ({register_type(value.dtype)} {_literal(value)})"
         if name in expansions.EXPANSIONS and is_vectorised(value):
             return self.evaluate(expansions.EXPANSIONS[name](*value.arguments))
         if name == "cast":
