@@ -6,8 +6,10 @@ import math
 
 from ...._core import dtypes
 from ...._core.scalar import Value, call, lift
-from .exponentials import exp, exp_of_sum, log_of_two
+from .exponentials import exp_of_sum, log_of_two
 from .floats import (
+    at_least,
+    at_most,
     bias,
     bits,
     choose,
@@ -16,6 +18,7 @@ from .floats import (
     fraction_bits,
     from_exponent,
     multiply_add,
+    nearest_integer,
     polynomial,
     product_less,
     with_sign_of,
@@ -42,6 +45,16 @@ _PRECISE_LOG = (
     0.11111111260246419,
     0.1428571428504815,
     0.2000000000000113,
+)
+# For float32's pow: 2 atanh(s) / (s log(2)), likewise, to 37 bits, and (2**r - 1) / r for |r| <= 1/2, to 28.
+_SHORT_LOG2 = (0.3407448726988791, 0.41167188249064646, 0.5770835997529234, 0.9617966732582641, 2.8853900817901597)
+_SHORT_EXP2 = (
+    0.00015353474542758024,
+    0.0013398886767507939,
+    0.009618437011209242,
+    0.05550332430306374,
+    0.2402264791563886,
+    0.6931472028835374,
 )
 
 
@@ -115,15 +128,26 @@ def _precise_log(x: Value) -> tuple[Value, Value]:
     return _or_special(total + total, x), rest + rest
 
 
+def _single_power(x: Value, y: Value) -> Value:
+    """2**(y log2(x)), in float64 but with only the digits that a float32 result needs."""
+    n, f = _decomposed(x)
+    n, f, y = (each.cast(dtypes.float64) for each in (_or_special(n, x), f, y))
+    s = f / (f + 2)
+    exponent = at_least(at_most(y * multiply_add(s, polynomial(s * s, _SHORT_LOG2), n), 200), -200)
+    whole, field = nearest_integer(exponent, 1, bias(y))
+    return (polynomial(exponent - whole, (*_SHORT_EXP2, 1)) * from_exponent(field, y)).cast(x.dtype)
+
+
+def _double_power(x: Value, y: Value) -> Value:
+    logarithm, logarithm_rest = _precise_log(x)
+    product, rest = exact_product(y, logarithm)
+    return exp_of_sum(product, multiply_add(y, logarithm_rest, rest))
+
+
 def power(x: Value, y: Value) -> Value:
     """exp(y log|x|) with a logarithm of extra precision, and then C's rules for signs and special values."""
     size = abs(x)
-    if x.dtype == dtypes.float32:
-        result = exp(y.cast(dtypes.float64) * log(size.cast(dtypes.float64))).cast(x.dtype)
-    else:
-        logarithm, logarithm_rest = _precise_log(size)
-        product, rest = exact_product(y, logarithm)
-        result = exp_of_sum(product, multiply_add(y, logarithm_rest, rest))
+    result = _single_power(size, y) if x.dtype == dtypes.float32 else _double_power(size, y)
     result = choose((y == 0) | (x == 1) | ((size == 1) & (y == y)), 1, result)
     whole, half = call("trunc", y) == y, y * 0.5
     result = choose(whole & (call("trunc", half) != half), with_sign_of(result, x), result)
