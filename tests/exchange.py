@@ -69,7 +69,7 @@ def numbers(address, count):
 def pointer(x):
     """The address of the first element, by each library's own means."""
     if isinstance(x, gt.Tensor):
-        return x.device._backend.address(x._data)
+        return x.device._backend.address(x._array)
     if isinstance(x, np.ndarray):
         return x.ctypes.data
     if hasattr(x, "data_ptr"):

@@ -32,7 +32,7 @@ def exact(name, host):
 def check_function_and_gradient(name, x, host, cotangent):
     y, pullback = gt.vjp(getattr(gt, name), x)
     assert_same(y, exact(name, host), ulps=2 * (name == "exp"))
-    assert y._data.strides == gt.empty_like(y)._data.strides or not y.size
+    assert y._array.strides == gt.empty_like(y)._array.strides or not y.size
     slope = y.numpy().astype(np.float64) if name == "exp" else host.astype(np.float64) > 0
     expected = (cotangent.numpy().astype(np.float64) * slope).astype(host.dtype)
     assert_same(pullback(cotangent)[0], expected, ulps=1)

@@ -25,7 +25,7 @@ _HOST_TYPES = (np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
 def converted(x: Tensor, dtype: DType) -> Tensor:
     """`x` in this dtype, with NumPy's warning if that drops imaginary parts."""
-    if x._data.dtype == dtype:
+    if x._array.dtype == dtype:
         return x
     if x.dtype.kind == "c" and dtypes.KIND[dtype] not in "bc":
         warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 3)

@@ -29,7 +29,7 @@ def _compare(name: str, op: Elementwise, a: Any, b: Any) -> Tensor:
         if type(a) is int:
             return op.dispatch(matched(op, math.inf if a > 0 else -math.inf, b))
         return op.dispatch(matched(op, a, math.inf if b > 0 else -math.inf))
-    if operands[0]._data.dtype is dtypes.float64 and {getattr(getattr(x, "dtype", 0), "kind", 0) for x in (a, b)} == {
+    if operands[0]._array.dtype is dtypes.float64 and {getattr(getattr(x, "dtype", 0), "kind", 0) for x in (a, b)} == {
         "i",
         "u",
     }:
@@ -337,7 +337,7 @@ def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     base, exponent = matched(transcendental.power, x1, x2)
     if (
         exponent._is_constant
-        and (number := exponent._data.item()) in _POWERS
+        and (number := exponent._array.item()) in _POWERS
         and (number == 2 or KIND[base.dtype] == "f")
     ):
         return _POWERS[number](base)

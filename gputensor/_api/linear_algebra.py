@@ -22,7 +22,7 @@ def _computed(result: Tensor, shape: shapes.Shape) -> Tensor:
 
 def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1 @ x2`. Stacks of matrices broadcast, and a vector is a row on the left and a column on the right."""
-    if type(x1) is Tensor and type(x2) is Tensor and x1._data.dtype is x2._data.dtype:
+    if type(x1) is Tensor and type(x2) is Tensor and x1._array.dtype is x2._array.dtype:
         a, b = x1, x2
     else:
         a, b = together("matmul", (x1, x2))

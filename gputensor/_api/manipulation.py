@@ -44,7 +44,7 @@ def _pieces(name: str, arrays: Any) -> list[Tensor]:
     arrays = list(arrays)
     if not arrays:
         raise ValueError(f"{name}: at least one tensor is required")
-    if all(type(x) is Tensor and x._data.dtype is arrays[0].dtype for x in arrays):
+    if all(type(x) is Tensor and x._array.dtype is arrays[0].dtype for x in arrays):
         return arrays  # type: ignore[no-any-return]
     device = device_of(*arrays)
     return together(name, [beside(name, x, device) for x in arrays])

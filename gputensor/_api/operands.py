@@ -79,7 +79,7 @@ def together(name: str, operands: Sequence[Any], domain: Domain = ANY) -> list[T
 
 
 def unary(op: Elementwise, x: Any) -> Tensor:
-    if type(x) is Tensor and op.domain[x._data.dtype] is x._data.dtype:
+    if type(x) is Tensor and op.domain[x._array.dtype] is x._array.dtype:
         return op.dispatch((x,))
     return op.dispatch(promoted(op.name, (x,), op.domain))
 
@@ -88,13 +88,13 @@ def matched(op: Elementwise, a: Any, b: Any) -> tuple[Tensor, ...]:
     """`promoted` for two operands, with the common cases made cheap."""
     dtype: Any
     if type(a) is Tensor:
-        dtype = a._data.dtype
+        dtype = a._array.dtype
         if op.domain[dtype] is dtype:
             if type(b) is Tensor:
-                if b._data.dtype is dtype:
+                if b._array.dtype is dtype:
                     return a, b
             elif type(b) in _ABSORBED[dtype]:
                 return a, constant(b, dtype, a._device)
-    elif type(b) is Tensor and op.domain[dtype := b._data.dtype] is dtype and type(a) in _ABSORBED[dtype]:
+    elif type(b) is Tensor and op.domain[dtype := b._array.dtype] is dtype and type(a) in _ABSORBED[dtype]:
         return constant(a, dtype, b._device), b
     return promoted(op.name, (a, b), op.domain)

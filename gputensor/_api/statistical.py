@@ -27,7 +27,7 @@ def finished(result: Tensor, dtype: DType, x: Tensor, axes: tuple[int, ...], kee
 
 
 def reduce(name: str, op: Reduction, x: Tensor, axis: Axes, dtype: DType, keepdims: bool) -> Tensor:
-    axes = tuple(range(x._data.ndim) if axis is None else sorted(shapes.as_axes(name, axis, x._data.ndim)))
+    axes = tuple(range(x._array.ndim) if axis is None else sorted(shapes.as_axes(name, axis, x._array.ndim)))
     result = op.dispatch((x,), {"axes": axes, "dtype": dtype})
     return finished(result, dtype, x, axes, True) if keepdims else result
 

@@ -165,7 +165,7 @@ def _plain(key: Any) -> tuple[Any, bool]:
 def read(x: Tensor, key: Any) -> Tensor:
     plain, integers = ((key,), True) if type(key) is int else _plain(key)
     if plain is not None:
-        if integers and len(plain) == x._data.ndim:
+        if integers and len(plain) == x._array.ndim:
             return indexing.element.dispatch((x,), {"key": plain})
         return views.index.dispatch((x,), {"key": plain})
     entries, spare = _parse(x, key)
@@ -184,29 +184,29 @@ def read(x: Tensor, key: Any) -> Tensor:
 
 def _value_for(x: Tensor, value: Any, ndim: int) -> Tensor:
     if type(value) is Tensor:
-        if value._data.dtype is x._data.dtype and value._data.ndim <= ndim:
+        if value._array.dtype is x._array.dtype and value._array.ndim <= ndim:
             return value
     elif isinstance(value, (float, int, complex, np.generic)):
-        return constant(value, x._data.dtype, x._device)
-    value = beside("assign", value, x._device, x._data.dtype)
-    extra = value._data.ndim - ndim
+        return constant(value, x._array.dtype, x._device)
+    value = beside("assign", value, x._device, x._array.dtype)
+    extra = value._array.ndim - ndim
     if extra > 0 and value.shape[:extra] == (1,) * extra:
         value = views.reshaped(value, value.shape[extra:])
-    return converted(value, x._data.dtype)
+    return converted(value, x._array.dtype)
 
 
 def write(x: Tensor, key: Any, value: Any) -> None:
     plain, integers = ((key,), True) if type(key) is int else _plain(key)
-    if integers and len(plain) == x._data.ndim and not (value := _value_for(x, value, 0))._data.ndim:
+    if integers and len(plain) == x._array.ndim and not (value := _value_for(x, value, 0))._array.ndim:
         return indexing.set_element.dispatch((x, value), {"key": plain})
     if plain is None:
         entries, spare = _parse(x, key)
         if any(map(_is_array, entries)):
             return _write_at_arrays(x, entries, spare, value)
         plain = _basic_key(entries, spare)
-    whole = plain.count(_ALL) == len(plain) <= x._data.ndim
+    whole = plain.count(_ALL) == len(plain) <= x._array.ndim
     target = x if whole else views.index.dispatch((x,), {"key": plain})
-    return basic.assign.dispatch((target, _value_for(x, value, target._data.ndim)))
+    return basic.assign.dispatch((target, _value_for(x, value, target._array.ndim)))
 
 
 def _write_at_arrays(x: Tensor, entries: list[Any], spare: int, value: Any) -> None:

@@ -22,7 +22,7 @@ def store(name: str, target: Tensor, result: Tensor) -> None:
 
 
 def compute_into(op: Elementwise, target: Tensor, operands: tuple[Tensor, ...]) -> None:
-    if innermost.get() is None and op.result(operands[-1]._data.dtype) == target._data.dtype:
+    if innermost.get() is None and op.result(operands[-1]._array.dtype) == target._array.dtype:
         op.execute_into(target, operands, NO_ATTRIBUTES)
     else:
         store(op.name, target, op.dispatch(operands))

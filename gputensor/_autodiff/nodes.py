@@ -26,7 +26,7 @@ class Node:
     __slots__ = ("device", "dtype", "shape", "time")
 
     def __init__(self, like: Tensor) -> None:
-        self.shape, self.dtype, self.device = like._data.shape, like._data.dtype, like._device
+        self.shape, self.dtype, self.device = like._array.shape, like._array.dtype, like._device
         self.time = next(_clock)
 
     @staticmethod
@@ -172,7 +172,7 @@ def _edit(total: Tensor, path: Sequence[Step], action: Callable[[Tensor], None])
 
 def _fitted(cotangent: Tensor, node: Node) -> Tensor:
     """Undoes broadcasting and promotion."""
-    if cotangent._data.shape != node.shape:
+    if cotangent._array.shape != node.shape:
         cotangent = folds.summed_to(cotangent, node.shape)
     return basic.cast(cotangent, node.dtype) if dtypes.is_inexact(node.dtype) else cotangent
 
@@ -191,7 +191,10 @@ class Backward:
 
     def send(self, node: Node, cotangent: Tensor | Patch | None, owned: bool) -> None:
         while cotangent is not None:
-            if type(cotangent) is Tensor and (cotangent._data.shape, cotangent._data.dtype) != (node.shape, node.dtype):
+            if type(cotangent) is Tensor and (cotangent._array.shape, cotangent._array.dtype) != (
+                node.shape,
+                node.dtype,
+            ):
                 cotangent = _fitted(cotangent, node)
                 owned = owned or is_fresh(cotangent)
             if type(node) is not Viewed:

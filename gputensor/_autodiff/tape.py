@@ -111,7 +111,7 @@ class Tape(Transform):
         if not any(parents):
             return out
         if type(op.gradient) is tuple:
-            if KIND[out._data.dtype] in "fc" and (edges := self._edges(op, parents, operands, attributes, out)):
+            if KIND[out._array.dtype] in "fc" and (edges := self._edges(op, parents, operands, attributes, out)):
                 self.mark(out, Computed(out, edges))
             return out
         pullback = _refusal(op)
@@ -130,7 +130,7 @@ class Tape(Transform):
 
     def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
         target = operands[0]
-        if KIND[target._data.dtype] not in "fc" or not self.active:
+        if KIND[target._array.dtype] not in "fc" or not self.active:
             self.hand_on(op, operands, attributes)
             return
         bases = self._bases(target)
@@ -165,7 +165,7 @@ class Tape(Transform):
     def _refuse_other_arguments(self, op: Write, target: Tensor, bases: list[tuple[Tensor, list[Step]]]) -> None:
         for argument in self._arguments.get(target._storage, ()):
             if all(argument is not base for base, _ in bases) and target._device._backend.overlap(
-                argument._data, target._data
+                argument._array, target._array
             ):
                 raise ValueError(
                     f"{op.name}: this would change an argument that is being differentiated, through another "

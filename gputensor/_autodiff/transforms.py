@@ -55,7 +55,7 @@ def chosen_places(name: str, argnums: Any, count: int) -> list[int]:
     return places
 
 
-def _with_tensors(argument: Any) -> Any:
+def with_tensors(argument: Any) -> Any:
     # A container with nothing to convert is passed as it is, so the function may still append to it.
     if isinstance(argument, Tensor) or not any(isinstance(leaf, np.ndarray) for leaf in containers.leaves(argument)):
         return argument
@@ -66,7 +66,7 @@ def _with_tensors(argument: Any) -> Any:
     return containers.map_leaves(convert, argument)
 
 
-class _Recording:
+class Recording:
     """One call of a function on a tape."""
 
     def __init__(
@@ -75,8 +75,8 @@ class _Recording:
         self._name = name
         self._chosen = containers.map_leaves(lambda _: 0, tuple(args[place] for place in places))
         self._sources: list[Node] = []
-        arguments = [each if place in places else _with_tensors(each) for place, each in enumerate(args)]
-        keywords = {key: _with_tensors(value) for key, value in kwargs.items()}
+        arguments = [each if place in places else with_tensors(each) for place, each in enumerate(args)]
+        keywords = {key: with_tensors(value) for key, value in kwargs.items()}
         tape = Tape()
         try:
             with tape:
@@ -122,7 +122,7 @@ def linearised(
     name: str, f: Callable[..., Any], args: Sequence[Any], kwargs: Any, places: Sequence[int], has_aux: bool
 ) -> tuple[Any, Callable[[Any], tuple[Any, ...]], Any]:
     """The value, its pullback to the chosen arguments, and the function's other results."""
-    recording = _Recording(name, f, args, kwargs, places, has_aux)
+    recording = Recording(name, f, args, kwargs, places, has_aux)
     # The pullback keeps no result alive, and is safe from what the caller does to the container.
     value, aux, recording.value, recording.aux = recording.value, recording.aux, None, None
     outline = containers.map_leaves(Node, value)
@@ -139,7 +139,7 @@ def _differentiated(name: str, f: Callable[..., Any], argnums: Any, has_aux: boo
         raise TypeError(f"{name}: expected a function, got {type(f).__name__}")
 
     def call(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        recording = _Recording(name, f, args, kwargs, chosen_places(name, argnums, len(args)), has_aux)
+        recording = Recording(name, f, args, kwargs, chosen_places(name, argnums, len(args)), has_aux)
         value = recording.value
         if not isinstance(value, Tensor) or value.shape or dtypes.KIND[value.dtype] != "f":
             got = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else f"a {type(value).__name__}"

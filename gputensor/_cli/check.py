@@ -102,7 +102,7 @@ def _exchange(send: Callable[[gt.Tensor], Any], address_of: Callable[[Any], int]
     ours = gt.relu(gt.asarray(host))
     theirs = send(ours)
     back = gt.from_dlpack(theirs)
-    addresses = [x.device._backend.address(x._data) for x in (ours, back)]
+    addresses = [x.device._backend.address(x._array) for x in (ours, back)]
     if addresses != [address_of(theirs)] * 2 or back.device != ours.device:
         raise AssertionError("the memory was copied, not shared")
     _expect("what it computed from our tensor", gt.from_dlpack(theirs + theirs), 2 * np.maximum(host, 0))

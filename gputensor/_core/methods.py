@@ -35,7 +35,7 @@ class Methods:
     @property
     def itemsize(self: Any) -> int:
         """The bytes in one element."""
-        return int(self._data.dtype.itemsize)
+        return int(self._array.dtype.itemsize)
 
     @property
     def nbytes(self: Any) -> int:
@@ -45,7 +45,7 @@ class Methods:
     @property
     def strides(self: Any) -> tuple[int, ...]:
         """The bytes from one element to the next along each axis."""
-        return tuple(self._data.strides)
+        return tuple(self._array.strides)
 
     @property
     def base(self: Any) -> Tensor | None:

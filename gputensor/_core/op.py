@@ -92,9 +92,9 @@ class Record(Generic[Result]):
         run = device._runners[self]
         # Spelled out for one operand and for two, where building a list would cost as much as a tiny op.
         if len(operands) == 1:
-            data = run(first._data, **attributes) if attributes else run(first._data)
+            data = run(first._array, **attributes) if attributes else run(first._array)
         elif len(operands) == 2 and operands[1]._device is device and not attributes:
-            data = run(first._data, operands[1]._data)
+            data = run(first._array, operands[1]._array)
         else:
             data = run(*_arrays(self.name, device, operands), **attributes)
         if type(data) is tuple:
@@ -115,7 +115,7 @@ def _arrays(name: str, device: Device, operands: tuple[Tensor, ...]) -> list[Any
     for operand in operands:
         if operand._device is not device:
             raise device_mismatch(name, device, operand._device)
-        arrays.append(operand._data)
+        arrays.append(operand._array)
     return arrays
 
 
@@ -185,9 +185,9 @@ class Elementwise(Record[Tensor]):
         """Stores the result in the target with no temporary. Transforms do not see this."""
         arrays = _arrays(self.name, target._device, operands)
         for array in arrays:
-            shapes.check_broadcast(self.name, array.shape, target._data.shape)
+            shapes.check_broadcast(self.name, array.shape, target._array.shape)
         prepare_write(self.name, target)
-        target._device._backend.map_into(self, target._data, arrays, attributes)
+        target._device._backend.map_into(self, target._array, arrays, attributes)
 
 
 class Fold(Record[Tensor]):
@@ -262,13 +262,13 @@ class View(Record[Tensor]):
 
     def __call__(self, *operands: Tensor, **attributes: Any) -> Tensor:
         (x,) = operands
-        if x._flags & SCALAR and not x._data.ndim:
+        if x._flags & SCALAR and not x._array.ndim:
             x = OPS["copy"](x)  # nothing may change a scalar through a view
         return self.dispatch((x,), attributes)
 
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Tensor:
         (base,) = operands
-        data = base._device._runners[self](base._data, **attributes)
+        data = base._device._runners[self](base._array, **attributes)
         view = wrap(data, base._device, base._flags & INHERITED | self._flags)
         view._storage = base._storage or base._share()
         depth = base._link.depth + 1 if base._link else 1
@@ -283,7 +283,7 @@ def _shorten(view: Tensor) -> None:
     backend, link = view._device._backend, view._link
     while link is not None and link.op.gradient != (None,):
         ancestor, link = link.base, link.base._link
-        if link is not None and ancestor._flags == view._flags and backend.same_elements(ancestor._data, view._data):
+        if link is not None and ancestor._flags == view._flags and backend.same_elements(ancestor._array, view._array):
             view._link = link
 
 
@@ -327,4 +327,4 @@ class Transfer(Record[Tensor]):
 
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Tensor:
         (x,), device = operands, attributes["device"]
-        return wrap(device._backend.receive(x._data, x._device._backend), device, x._flags & SCALAR)
+        return wrap(device._backend.receive(x._array, x._device._backend), device, x._flags & SCALAR)

@@ -36,6 +36,10 @@ class Storage:
         if self._count > self._limit:
             self._forget_the_dead()
 
+    def has_snapshots(self) -> bool:
+        located = [entry[2] for entries in (self._located or {}).values() for entry in entries]
+        return any((kept := each()) is not None and kept._storage is self for each in (*self._new, *located))
+
     def _forget_the_dead(self) -> None:
         self._new.extend(map(weakref.ref, self._take_new()))
         for entries in list((self._located or {}).values()):
@@ -59,11 +63,11 @@ class Storage:
         backend = target._device._backend
         located = self._located = self._located or {}
         for snapshot in self._take_new():
-            low, high = backend.extent(snapshot._data)
+            low, high = backend.extent(snapshot._array)
             bisect.insort(
                 located.setdefault((high - low).bit_length(), []), (low, high, weakref.ref(snapshot)), key=_start
             )
-        start, stop = backend.extent(target._data)
+        start, stop = backend.extent(target._array)
         for bits, entries in list(located.items()):
             near = slice(*(bisect.bisect_left(entries, end, key=_start) for end in (start - (1 << bits), stop)))
             staying = []
@@ -71,7 +75,7 @@ class Storage:
                 if (kept := reference()) is None or kept._storage is not self:
                     continue
                 if max(start, low) < min(stop, high):
-                    kept._data, kept._storage = backend.copy(kept._data), Storage()
+                    kept._array, kept._storage = backend.copy(kept._array), Storage()
                 else:
                     staying.append((low, high, reference))
             entries[near] = staying

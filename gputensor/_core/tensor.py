@@ -47,8 +47,8 @@ class Tensor(Operators, Methods):
     """An n-dimensional array on a device. Make one with `asarray`, `zeros`, `from_dlpack` and the like."""
 
     __module__ = "gputensor"
-    __slots__ = ("__weakref__", "_data", "_device", "_flags", "_link", "_marks", "_storage")
-    _data: Array
+    __slots__ = ("__weakref__", "_array", "_device", "_flags", "_link", "_marks", "_storage")
+    _array: Array
     _device: Device
     _flags: int
     _link: Link | None
@@ -61,7 +61,7 @@ class Tensor(Operators, Methods):
     @property
     def shape(self) -> Shape:
         """The size of each dimension."""
-        return self._data.shape  # type: ignore[no-any-return]
+        return self._array.shape  # type: ignore[no-any-return]
 
     @shape.setter
     def shape(self, shape: object) -> NoReturn:
@@ -70,17 +70,17 @@ class Tensor(Operators, Methods):
     @property
     def dtype(self) -> DType:
         """The type of the elements, as a NumPy dtype."""
-        return self._data.dtype  # type: ignore[no-any-return]
+        return self._array.dtype  # type: ignore[no-any-return]
 
     @property
     def ndim(self) -> int:
         """The number of dimensions."""
-        return self._data.ndim  # type: ignore[no-any-return]
+        return self._array.ndim  # type: ignore[no-any-return]
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return self._data.size  # type: ignore[no-any-return]
+        return self._array.size  # type: ignore[no-any-return]
 
     @property
     def device(self) -> Device:
@@ -89,7 +89,7 @@ class Tensor(Operators, Methods):
 
     @property
     def _is_scalar(self) -> bool:
-        return bool(self._flags & SCALAR) and not self._data.ndim
+        return bool(self._flags & SCALAR) and not self._array.ndim
 
     @property
     def _is_constant(self) -> bool:
@@ -104,7 +104,7 @@ class Tensor(Operators, Methods):
     def _snapshot(self) -> Tensor:
         if self._flags & CONSTANT:
             return self
-        snapshot = wrap(self._data, self._device, READ_ONLY)
+        snapshot = wrap(self._array, self._device, READ_ONLY)
         storage = snapshot._storage = self._storage or self._share()
         storage.keep(snapshot)
         return snapshot
@@ -120,8 +120,8 @@ class Tensor(Operators, Methods):
 
     def numpy(self) -> HostArray:
         """The values as a NumPy array, which shares a CPU tensor's memory and is a copy of a GPU tensor's."""
-        host = self._device._backend.to_host(self._data)
-        if host is self._data:
+        host = self._device._backend.to_host(self._array)
+        if host is self._array:
             host = host.view()
             if self._flags & READ_ONLY:
                 host.flags.writeable = False
@@ -146,19 +146,19 @@ class Tensor(Operators, Methods):
         if index:
             index = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
             return (gt.reshape(self, (-1,))[index] if len(index) == 1 else self[index]).item()
-        if self._data.size != 1:
+        if self._array.size != 1:
             raise ValueError(f"item: only a tensor of one element is a number; this one has shape {self.shape}")
-        return self._device._backend.to_host(self._data).item()
+        return self._device._backend.to_host(self._array).item()
 
     def _number(self, kind: str) -> Any:
-        if self._data.ndim:
+        if self._array.ndim:
             raise TypeError(f"only a 0-d tensor converts to {kind}; this one has shape {self.shape}")
-        return self._device._backend.to_host(self._data).item()
+        return self._device._backend.to_host(self._array).item()
 
     def __bool__(self) -> bool:
-        if self._data.size != 1:
+        if self._array.size != 1:
             raise ValueError(f"the truth value of a tensor of shape {self.shape} is ambiguous: use any() or all()")
-        return bool(self._device._backend.to_host(self._data).item())
+        return bool(self._device._backend.to_host(self._array).item())
 
     def __int__(self) -> int:
         return int(self._number("an int"))
@@ -200,12 +200,12 @@ class Tensor(Operators, Methods):
     # The container protocols.
 
     def __len__(self) -> int:
-        if not self._data.ndim:
+        if not self._array.ndim:
             raise TypeError("len() of a 0-d tensor")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        if not self._data.ndim:
+        if not self._array.ndim:
             raise TypeError("iteration over a 0-d tensor")
         return (self[index] for index in range(self.shape[0]))
 
@@ -257,7 +257,7 @@ _new = object.__new__
 def wrap(data: Array, device: Device, flags: int = 0) -> Tensor:
     """A tensor over an array that no other tensor holds."""
     tensor = _new(Tensor)
-    tensor._data = data
+    tensor._array = data
     tensor._device = device
     tensor._flags = flags
     tensor._link = tensor._marks = tensor._storage = None

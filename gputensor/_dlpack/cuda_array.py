@@ -23,14 +23,14 @@ def describe_cuda_array(x: Tensor) -> dict[str, Any]:
     refuse_tracked(x, "__cuda_array_interface__")
     backend: Any = x.device._backend
     stream = backend.stream_handle()
-    backend.lend(x._data, stream)
+    backend.lend(x._array, stream)
     return {
         "version": 3,
         "shape": x.shape,
         "typestr": x.dtype.str,
         "descr": x.dtype.descr,
-        "data": (backend.address(x._data) if x.size else 0, bool(x._flags & READ_ONLY)),
-        "strides": None if layout.is_contiguous(x.shape, x._data.strides, x.dtype.itemsize) else x._data.strides,
+        "data": (backend.address(x._array) if x.size else 0, bool(x._flags & READ_ONLY)),
+        "strides": None if layout.is_contiguous(x.shape, x._array.strides, x.dtype.itemsize) else x._array.strides,
         "stream": stream,
     }
 

@@ -77,7 +77,7 @@ def share(
     device: Device, address: int, shape: Shape, strides: Strides, dtype: DType, owner: object, flags: int
 ) -> Tensor:
     if 0 in shape:  # there is nothing to share, and the pointer may be null
-        return wrap(basic.blank(shape, dtype, device)._data, device, flags)
+        return wrap(basic.blank(shape, dtype, device)._array, device, flags)
     if layout.may_overlap_itself(shape, strides, dtype.itemsize):
         flags |= READ_ONLY
     return wrap(device._backend.borrow(address, shape, strides, dtype, owner), device, flags)

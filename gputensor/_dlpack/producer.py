@@ -43,7 +43,7 @@ def _destination(x: Tensor, dl_device: tuple[int, int] | None) -> Device:
 def obstacle_to_sharing(x: Tensor, versioned: bool) -> str | None:
     """Why the consumer cannot be given this memory as it is."""
     size = x.dtype.itemsize
-    strides = [stride for length, stride in zip(x.shape, x._data.strides) if length > 1] if x.size else []
+    strides = [stride for length, stride in zip(x.shape, x._array.strides) if length > 1] if x.size else []
     if any(stride < 0 for stride in strides):
         return "it has negative strides, which PyTorch and others cannot take"
     if any(stride % size for stride in strides):
@@ -71,7 +71,7 @@ def export(
         raise CopyRequiredError(f"this tensor cannot be exported without a copy: {obstacle}")
     if copied := bool(obstacle or copy):
         x = basic.copy(x) if device is x.device else basic.transfer(x, device=device, source=x.device)
-    backend, array = device._backend, x._data
+    backend, array = device._backend, x._array
     backend.lend(array, stream)
 
     capsule = np.asarray(_Carrier(array)).__dlpack__(max_version=(1, 0) if versioned else None)

@@ -35,11 +35,11 @@ def counting(size: int, device: Device) -> Tensor:
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    return x if x._data.dtype == dtype else astype(x, dtype=dtype)
+    return x if x._array.dtype == dtype else astype(x, dtype=dtype)
 
 
 def conjugated(x: Tensor) -> Tensor:
-    return conj(x) if KIND[x._data.dtype] == "c" else x
+    return conj(x) if KIND[x._array.dtype] == "c" else x
 
 
 def masked(condition: Tensor, x: Tensor) -> Tensor:

@@ -110,20 +110,20 @@ def _strides_for(x: Array, shape: Shape) -> Strides | None:
 
 
 def can_reshape(x: Tensor, shape: Shape) -> bool:
-    _infer_reshape(x._data, shape)
-    return _strides_for(x._data, shape) is not None
+    _infer_reshape(x._array, shape)
+    return _strides_for(x._array, shape) is not None
 
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
     """`x` itself if it has the shape, else a view if its strides allow one, else a view of a copy."""
-    if x._data.shape == shape:
+    if x._array.shape == shape:
         return x
     return reshape(x if can_reshape(x, shape) else basic.copy(x), shape=shape)
 
 
 def spread(x: Tensor, shape: Shape) -> Tensor:
     """`x` itself if it has the shape, else a broadcast view."""
-    return x if x._data.shape == shape else broadcast_to(x, shape=shape)
+    return x if x._array.shape == shape else broadcast_to(x, shape=shape)
 
 
 def along(x: Tensor, axis: int, part: int | slice) -> Tensor:

@@ -1,5 +1,7 @@
-"""Hands tensors to PyTorch and JAX, minding what each of them gets wrong about DLPack."""
+"""Hands tensors, functions and their gradients to and from PyTorch and JAX."""
 
 from ._arrays import to_jax, to_torch
+from ._jax import as_jax_function, from_jax_function
+from ._torch import as_torch_function, from_torch_function
 
-__all__ = ["to_jax", "to_torch"]
+__all__ = ["as_jax_function", "as_torch_function", "from_jax_function", "from_torch_function", "to_jax", "to_torch"]

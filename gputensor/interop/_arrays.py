@@ -44,7 +44,7 @@ def to_torch(x: Tensor, copy: bool | None = None) -> Any:
     if x.device is not cpu() and not torch.cuda.is_available():
         raise _cannot_see("to_torch", "PyTorch", x)
     obstacle = "it is read-only, which PyTorch ignores" if x._flags & READ_ONLY else obstacle_to_sharing(x, True)
-    if x.size and x.device._backend.address(x._data) % x.dtype.itemsize:
+    if x.size and x.device._backend.address(x._array) % x.dtype.itemsize:
         obstacle = "its elements are not aligned"
     return torch.from_dlpack(basic.copy(x) if _must_copy("to_torch", obstacle, copy) else x)
 
@@ -53,10 +53,10 @@ def _obstacle_for_jax(x: Tensor) -> str | None:
     if not x.size:
         return None
     alignment = _JAX_ALIGNMENT[x.device is cpu()]
-    loops = sorted(((stride, size) for size, stride in zip(x.shape, x._data.strides) if size > 1), reverse=True)
+    loops = sorted(((stride, size) for size, stride in zip(x.shape, x._array.strides) if size > 1), reverse=True)
     if not layout.is_contiguous(tuple(n for _, n in loops), tuple(s for s, _ in loops), x.dtype.itemsize):
         return "its elements are reversed, repeated or have gaps between them, which JAX cannot take"
-    if x.device._backend.address(x._data) % alignment:
+    if x.device._backend.address(x._array) % alignment:
         return f"its memory is not aligned to the {alignment} bytes that JAX needs"
     if x._flags & READ_ONLY and not x._flags & FROM_LEGACY_CAPSULE:
         return "it is read-only, which JAX cannot be told"

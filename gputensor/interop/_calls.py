@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._api.conversion import asarray
-from .._autodiff.transforms import _Recording, as_tensor
+from .._autodiff.transforms import Recording, as_tensor
 from .._core import containers
 from .._core.dispatch import refuse_tracked
 from .._core.tensor import INHERITED, READ_ONLY, Tensor, wrap
@@ -56,12 +56,12 @@ def is_host_array(leaf: Any) -> bool:
 
 
 def read_only(x: Tensor) -> Tensor:
-    return wrap(x._data, x._device, READ_ONLY)
+    return wrap(x._array, x._device, READ_ONLY)
 
 
 def untracked(x: Tensor) -> Tensor:
     """The same memory, in a tensor that no tape follows."""
-    return wrap(x._data, x._device, x._flags & INHERITED)
+    return wrap(x._array, x._device, x._flags & INHERITED)
 
 
 def our_call(name: str, f: Callable[..., Any], arguments: Any, kind: type) -> tuple[Call, list[Any]]:
@@ -101,10 +101,7 @@ def _root(x: Tensor) -> Tensor:
 
 def _is_saved(x: Tensor) -> bool:
     """Whether a tape has kept any part of this tensor's storage."""
-    if (storage := x._storage) is None:
-        return False
-    references = [*storage._new, *[entry[2] for entries in (storage._located or {}).values() for entry in entries]]
-    return any((kept := reference()) is not None and kept._storage is storage for reference in references)
+    return x._storage is not None and x._storage.has_snapshots()
 
 
 def evaluate(
@@ -115,7 +112,7 @@ def evaluate(
     The pullback takes a cotangent or None for each result, and returns one for each wanted input.
     """
     if wanted:
-        recording = _Recording(name, f, inputs, {}, wanted, False)
+        recording = Recording(name, f, inputs, {}, wanted, False)
         values, pullback, recording.value = recording.value, recording.pull, None
     else:
         values, pullback = f(*inputs), None
@@ -139,7 +136,7 @@ def transposed(name: str, f: Flat, count: int, wanted: Sequence[int], used: Sequ
     """From the `count` inputs of `f` and the cotangents of its used results, to those of its wanted inputs."""
 
     def gradients(*tensors: Tensor) -> list[Tensor]:
-        recording = _Recording(name, f, tensors[:count], {}, wanted, False)
+        recording = Recording(name, f, tensors[:count], {}, wanted, False)
         return list(recording.pull(spread(tensors[count:], used, len(recording.value)), last_use=True))
 
     return gradients

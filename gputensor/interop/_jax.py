@@ -203,7 +203,7 @@ def _through_jax(f: Flat, operands: Sequence[Tensor]) -> list[Tensor]:
         result._flags |= SCALAR
     if not wanted:
         return results
-    snapshots, memory, inexact = [tapes[0].save(x) for x in operands], [x._data for x in operands], _inexact(results)
+    snapshots, memory, inexact = [tapes[0].save(x) for x in operands], [x._array for x in operands], _inexact(results)
 
     def pullback(*cotangents: Any) -> list[Any]:
         used, count = places_of(cotangents), len(snapshots)
@@ -213,7 +213,7 @@ def _through_jax(f: Flat, operands: Sequence[Tensor]) -> list[Tensor]:
             return _conjugates(_linearised(f, arrays[:count], wanted, used)[1](_conjugates(arrays[count:])))
 
         # What JAX recorded may lie in the arguments' memory, and needs a cotangent for every result.
-        overwritten = any(snapshot._data is not data for snapshot, data in zip(snapshots, memory))
+        overwritten = any(snapshot._array is not data for snapshot, data in zip(snapshots, memory))
         if overwritten or used != inexact or tapes_following([*snapshots, *seeds]):
             return spread(_through_jax(again, [*snapshots, *seeds]), wanted, count)
         gradients = _conjugates(recorded(_conjugates([to_jax(seed) for seed in seeds])))

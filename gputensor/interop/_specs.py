@@ -45,7 +45,7 @@ class _Inference(Transform):
         return None
 
     def _are_known(self, operands: Sequence[Tensor]) -> bool:
-        return not any(type(x._data) is _Unknown or x._storage in self._written for x in operands)
+        return not any(type(x._array) is _Unknown or x._storage in self._written for x in operands)
 
     def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
         if self._are_known(operands):

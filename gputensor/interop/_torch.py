@@ -130,7 +130,7 @@ class _Shared(NamedTuple):
 
     @property
     def overwritten(self) -> bool:
-        return self.snapshot._data is not self.memory
+        return self.snapshot._array is not self.memory
 
 
 @contextlib.contextmanager
@@ -179,14 +179,14 @@ def _through_torch(
         for x in operands:
             snapshot = tapes[0].save(x) if tapes else x._snapshot()
             followed = dtypes.is_inexact(x.dtype) and bool(tapes_following([x]))
-            given.append(_Shared(snapshot, x._data, to_torch(_calls.untracked(x)).requires_grad_(followed)))
+            given.append(_Shared(snapshot, x._array, to_torch(_calls.untracked(x)).requires_grad_(followed)))
         inputs = [*earlier_inputs, *given]
         with _rewound([*earlier_inputs, *earlier_results]):
             outputs = f(*[each.theirs for each in given])
             results = _received(outputs, [each.theirs for each in (*inputs, *earlier_results)])
     if any(each.theirs._version for each in given):
         raise ValueError(f"{_FROM}: the function wrote to an argument, which cannot be tracked; clone() it first")
-    held = [*earlier_results, *[_Shared(y._snapshot(), y._data, output) for y, output in zip(results, outputs)]]
+    held = [*earlier_results, *[_Shared(y._snapshot(), y._array, output) for y, output in zip(results, outputs)]]
     wanted = [place for place, each in enumerate(inputs) if each.theirs.requires_grad]
 
     def pullback(*cotangents: Any) -> list[Any]:

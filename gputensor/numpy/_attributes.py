@@ -47,7 +47,7 @@ class Flags:
     @property
     def aligned(self) -> bool:
         x = self._x
-        return not any(n % x.dtype.alignment for n in (x.device._backend.address(x._data), *x.strides))
+        return not any(n % x.dtype.alignment for n in (x.device._backend.address(x._array), *x.strides))
 
     @property
     def writeable(self) -> bool:

@@ -78,7 +78,7 @@ def as_scalar(x: Tensor) -> Tensor:
 
 def is_contiguous(x: Tensor, order: str = "C") -> bool:
     step = -1 if order == "F" else 1
-    return layout.is_contiguous(x.shape[::step], x._data.strides[::step], x.dtype.itemsize)
+    return layout.is_contiguous(x.shape[::step], x._array.strides[::step], x.dtype.itemsize)
 
 
 def as_order(name: str, order: str | None, x: Tensor | None = None) -> str:

@@ -202,9 +202,9 @@ def view(x: Tensor, dtype: DTypeLike) -> Tensor:
             refuse_tracked(x, "view")
         shape, strides = (
             numpy_extras.reinterpret.infer(x, dtype).shape,
-            numpy_extras.reinterpreted_strides(x._data, dtype),
+            numpy_extras.reinterpreted_strides(x._array, dtype),
         )
-        offsets = [x.device._backend.address(x._data), *[step for step, size in zip(strides, shape) if size > 1]]
+        offsets = [x.device._backend.address(x._array), *[step for step, size in zip(strides, shape) if size > 1]]
         if x.size and any(offset % dtype.itemsize for offset in offsets):
             raise ValueError(f"view: this memory is not aligned for {dtype}; view a copy")
         result = numpy_extras.reinterpret(views.stop_gradient(x), dtype=dtype)
@@ -228,7 +228,7 @@ def _overlap(test: Any, a: Any, b: Any) -> bool:
         return False
     # NumPy solves this from addresses and strides alone, so it never reads the memory.
     outlines = (
-        cpu()._backend.borrow(each.device._backend.address(each._data), each.shape, each.strides, each.dtype, each)
+        cpu()._backend.borrow(each.device._backend.address(each._array), each.shape, each.strides, each.dtype, each)
         for each in (x, y)
     )
     return bool(test(*outlines))
