@@ -86,7 +86,7 @@ def unary(op: Elementwise, x: Any) -> Tensor:
 
 def matched(op: Elementwise, a: Any, b: Any) -> tuple[Tensor, ...]:
     """`promoted` for two operands, with the common cases made cheap."""
-    dtype: Any
+    dtype: DType
     if type(a) is Tensor:
         dtype = a._array.dtype
         if op.domain[dtype] is dtype:

@@ -40,7 +40,7 @@ class _Optimiser(abc.ABC):
         self._state: dict[tuple[int, int], Any] = {}
 
     def step(self, grads: Any) -> None:
-        """Updates the parameters in place, from a container like them. A gradient of None leaves its parameter alone."""
+        """Updates the parameters in place, from a container like them. A gradient of None skips its parameter."""
         name, pairs = type(self).__name__, []
 
         def collect(parameter: Tensor, given: Any) -> None:

@@ -79,7 +79,7 @@ class Value:
             return self.cast(dtypes.float32).cast(dtype)
         if dtypes.is_half(dtype) and self.dtype != dtypes.float32 and (self.kind, dtype.name) != ("f", "float16"):
             return self.cast(dtypes.float32).cast(dtype)
-        return self != 0 if dtype == dtypes.bool_ else Value("cast", dtype, (self,))  # type: ignore[no-any-return]
+        return self != 0 if dtype == dtypes.bool_ else Value("cast", dtype, (self,))
 
     def bitcast(self, dtype: DType) -> Value:
         return Value("bitcast", dtype, (self,))

@@ -102,6 +102,6 @@ repeat = Composite(
     "x counts",
     "Each slice along an axis, as often as its int64 count says. It waits for the device.",
     expand=_repeated,
-    infer=lambda x, counts, axis: Spec((*x.shape[:axis], Symbol("count"), *x.shape[axis + 1 :]), x.dtype),
+    infer=lambda x, counts, axis: Spec((*x.shape[:axis], Symbol("count"), *x.shape[axis + 1 :]), x.dtype),  # type: ignore[arg-type]
     numpy=lambda x, counts, axis: np.repeat(x, counts, axis),
 )
