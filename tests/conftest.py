@@ -1,6 +1,7 @@
 """Fixtures. Every test is written once, for real hardware; `ci/test` supplies a simulator where there is none."""
 
 import os
+import tempfile
 
 import pytest
 
@@ -15,6 +16,13 @@ _CUDA_FIXTURES = {"cuda", "two_gpus", "simulator"}
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run the long sweeps")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit the folder, and so share their kernels
+        folder = tempfile.TemporaryDirectory(prefix="gputensor-cache-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["GPUTENSOR_CACHE_DIR"] = folder.name
 
 
 def pytest_report_header():
