@@ -1,7 +1,6 @@
-"""Times gputensor beside NumPy, PyTorch, JAX and CuPy, after checking every library's result."""
+"""Times gputensor beside NumPy, PyTorch, JAX, CuPy and autograd, after checking every library's result."""
 
 import argparse
-import importlib
 import json
 import os
 import platform
@@ -50,7 +49,7 @@ def main(arguments=None):
     """Returns 1 if a result was wrong. A missed goal is only reported."""
     options = _parse(arguments)
     contenders = libraries.available(options.device, {peer for each in options.workloads for peer in each.peers})
-    versions = {each.name: importlib.import_module(each.name).__version__ for each in contenders}
+    versions = {each.name: libraries.version(each.name) for each in contenders}
     machine = f"{options.device} ({options.device._backend.description}), Python {platform.python_version()}"
     print(machine, *(f"{name} {version}" for name, version in versions.items()), sep=", ", flush=True)
 

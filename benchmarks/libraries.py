@@ -1,5 +1,6 @@
 """The libraries that are compared, each behind the few functions that the harness needs."""
 
+import importlib.metadata
 import importlib.util
 import os
 from collections.abc import Callable
@@ -66,8 +67,23 @@ def _cupy(device):
     return Library("cupy", cupy, lambda x: cupy.maximum(x, 0), cupy.array, cupy.asnumpy)
 
 
-_PEERS = {"numpy": lambda device: NUMPY, "torch": _torch, "jax": _jax, "cupy": _cupy}
-PEERS = tuple(_PEERS)
+def _autograd(device):
+    if device != "cpu":
+        return None
+    import autograd.numpy
+
+    return Library("autograd", autograd.numpy, lambda x: autograd.numpy.maximum(x, 0), np.array, np.asarray)
+
+
+_PEERS = {"numpy": lambda device: NUMPY, "torch": _torch, "jax": _jax, "cupy": _cupy, "autograd": _autograd}
+PEERS = ("numpy", "torch", "jax", "cupy")  # those of a workload that names none
+
+
+def version(name):
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:  # a bare checkout, or CuPy, which is named after its CUDA
+        return importlib.import_module(name).__version__
 
 
 def index_of(gpu):

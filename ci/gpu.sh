@@ -73,7 +73,7 @@ if [ -n "${CUDASIM:-}" ]; then workloads="--check relu"; else workloads="float32
 step benchmarks-gpu limited 135 "$python" -m benchmarks --quick --device cuda:0 --json "$out/benchmarks-gpu.json" \
     $workloads
 step benchmarks-cpu limited 35 "$python" -m benchmarks --quick --device cpu --json "$out/benchmarks-cpu.json" \
-    256K 16M tiny
+    "relu float32" "exp float32 256K" "exp float32 16M" "tiny add"
 
 {
     grep -h -E 'DLPack|FAILED' "$out/check.txt"

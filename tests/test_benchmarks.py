@@ -1,6 +1,7 @@
 """The benchmark harness. Nothing here depends on how fast anything is."""
 
 import dataclasses
+import importlib.metadata
 import itertools
 import json
 import sys
@@ -24,6 +25,15 @@ def test_names_are_unique():
 def test_every_workload_agrees_with_numpy_on_the_cpu(capsys):
     assert command.main(["--check", "--device", "cpu"]) == 0
     assert f"{len(WORKLOADS)} of {len(WORKLOADS)} workloads agree" in capsys.readouterr().out
+
+
+def test_autograd_takes_part_only_where_it_is_named(capsys):
+    pytest.importorskip("autograd")
+    contenders = libraries.available(gt.Device("cpu"), peers=("numpy", "autograd"))
+    for name, peer in [("gradient of 100 tiny ops beside autograd", "autograd"), ("tiny add", "numpy")]:
+        assert [each.name for each in harness.prepare(BY_NAME[name], contenders)] == ["gputensor", peer]
+    assert command.main(["--check", "--device", "cpu", "beside autograd"]) == 0
+    assert f", autograd {importlib.metadata.version('autograd')}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("words", [["relu float32 16M"], pytest.param([], marks=pytest.mark.exhaustive)])
