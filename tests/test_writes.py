@@ -214,6 +214,14 @@ def test_views_made_before_the_tape_see_tracked_writes(device):
     assert gt.grad(f)(gt.ones(3)).tolist() == [3, 9, 15]
 
 
+@pytest.mark.parametrize("axes", [(2, 1, 0), (1, 2, 0), (0, 2, 1)])
+def test_asarray_keeps_the_order_of_a_transposed_array(device, axes):
+    host = np.arange(24.0).reshape(2, 3, 4).transpose(axes)
+    x = gt.asarray(host)
+    assert x.strides == host.strides and x.tolist() == host.tolist()
+    assert gt.asarray(host, copy=True).strides == host.copy().strides
+
+
 class Traffic(Transform):
     """Counts the elements that ops make or write."""
 

@@ -78,6 +78,11 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
         host, made_here = quiet().run(host.astype, dtype, "C"), True
     host = host.view(dtype)  # a view, so that nobody can change the shape under us
     backend = device._backend
+    if not (made_here or copy or device is cpu() or host.flags.c_contiguous):
+        # The CPU would share this layout, and the layout decides whether a later reshape is a view.
+        order = np.argsort(host.strides)[::-1]
+        if (dense := host.transpose(order)).flags.c_contiguous:
+            return views.permute_dims(wrap(backend.adopt(dense), device), axes=tuple(np.argsort(order).tolist()))
     if made_here or device is not cpu():
         return wrap(backend.adopt(host), device)
     if copy:
