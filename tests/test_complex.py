@@ -69,7 +69,12 @@ def rounded(function, z):
 @pytest.mark.parametrize("name", FROM_C)
 def test_special_values(name, device, dtype):
     z = special_grid(dtype)
-    assert_like(name, z, rounded(getattr(np, name), z))
+    expected = rounded(getattr(np, name), z)
+    if name == "tanh":  # at infinity the standard's zero has the sign of the angle, and C's that of sin(2 * angle)
+        np.copysign(0, z.imag, out=expected.imag, where=np.isinf(z.real))
+    if name == "tan":
+        np.copysign(0, z.real, out=expected.real, where=np.isinf(z.imag))
+    assert_like(name, z, expected)
 
 
 @pytest.mark.parametrize("name", FROM_C)

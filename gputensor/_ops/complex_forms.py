@@ -180,7 +180,7 @@ def tanh(z: Complex) -> Scalar:
     decay = call("exp", -abs(x))
     far = Complex(call("copysign", 1, x), t / secant_squared * 4 * decay * decay)
     result = select((abs(x) > 2 - math.log(_epsilon(x)) / 2) & _is_finite(y), far, near)
-    result = select(is_infinite(x) & ~_is_finite(y), Complex(far.real, call("copysign", 0, y)), result)
+    result = select(is_infinite(x), Complex(far.real, call("copysign", 0, y)), result)
     return Complex(select(x == 0, x, result.real), select(y == 0, y, result.imag))
 
 
@@ -257,6 +257,18 @@ def numpy_sign(z: HostArray) -> Any:
     result, size = np.empty(z.shape, z.dtype), np.sqrt(real * real + imag * imag)
     result.real, result.imag = real / size, imag / size
     return np.where(z == 0, 0, result)
+
+
+def numpy_tanh(z: HostArray) -> Any:
+    result = np.asarray(np.tanh(z))
+    np.copysign(0, z.imag, out=result.imag, where=np.isinf(z.real))  # C takes the sign of sin(2y)
+    return result
+
+
+def numpy_tan(z: HostArray) -> Any:
+    result = np.asarray(np.tan(z))
+    np.copysign(0, z.real, out=result.real, where=np.isinf(z.imag))
+    return result
 
 
 def numpy_expm1(z: HostArray) -> Any:

@@ -154,10 +154,12 @@ logaddexp: Elementwise = Elementwise(
 
 sin = _function("sin", "The sine.", np.sin, lambda g, x: g * conjugated(cos(x)))
 cos: Elementwise = _function("cos", "The cosine.", np.cos, lambda g, x: -g * conjugated(sin(x)))
-tan = _function("tan", "The tangent.", np.tan, lambda g, out: g * conjugated(1 + out * out))
+tan = _function("tan", "The tangent.", np.tan, lambda g, out: g * conjugated(1 + out * out), c=complex_forms.numpy_tan)
 sinh = _function("sinh", "The hyperbolic sine.", np.sinh, lambda g, x: g * conjugated(cosh(x)))
 cosh: Elementwise = _function("cosh", "The hyperbolic cosine.", np.cosh, lambda g, x: g * conjugated(sinh(x)))
-tanh = _function("tanh", "The hyperbolic tangent.", np.tanh, lambda g, out: g * conjugated(1 - out * out))
+tanh = _function(
+    "tanh", "The hyperbolic tangent.", np.tanh, lambda g, out: g * conjugated(1 - out * out), c=complex_forms.numpy_tanh
+)
 asin = _function("asin", "The inverse sine.", np.arcsin, lambda g, x: g / _circle(x))
 acos = _function("acos", "The inverse cosine.", np.arccos, lambda g, x: -g / _circle(x))
 atan = _function("atan", "The inverse tangent.", np.arctan, lambda g, x: g / conjugated(1 + x * x))
