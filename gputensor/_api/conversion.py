@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def first_tensor(nested: Any, depth: int = 0) -> Tensor | None:
     if isinstance(nested, Tensor):
         return nested
     if (
-        isinstance(nested, (list, tuple))
+        isinstance(nested, (list, tuple, deque))
         and depth <= shapes.MAX_DIMENSIONS
         and not _NUMBERS.issuperset(map(type, nested))
     ):
@@ -68,10 +69,11 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     if isinstance(obj, bytes):
         obj = memoryview(obj)  # as a buffer, where NumPy would see a string
     made_here = isinstance(obj, _HOST_TYPES) and not isinstance(obj, np.ndarray)
-    host: HostArray = quiet().run(np.asarray, obj, dtype if made_here else None)
+    with np.errstate(all="ignore"):  # `quiet` would hide the transforms from a tensor that NumPy finds inside
+        host: HostArray = np.asarray(obj, dtype if made_here else None)
     if dtype is None and host.dtype.kind in "OUS":
         raise TypeError(f"asarray: cannot make a tensor of numbers from this {type(obj).__name__} (dtype {host.dtype})")
-    dtype = dtypes.as_dtype(host.dtype) if dtype is None else dtype
+    dtype = dtypes.CANONICAL[host.dtype] if dtype is None else dtype
     if copy is False and (made_here or host.dtype != dtype or device is not cpu()):
         raise CopyRequiredError(f"asarray: making {dtype} on {device} from this {type(obj).__name__} needs a copy")
     if host.dtype != dtype:
@@ -111,7 +113,7 @@ def asarray(
     target = None if device is None else Device(device)
     if isinstance(obj, Tensor):
         x = obj
-    elif isinstance(obj, (list, tuple)) and (found := first_tensor(obj)) is not None:
+    elif isinstance(obj, (list, tuple, deque)) and (found := first_tensor(obj)) is not None:
         if copy is False:
             raise CopyRequiredError("asarray: joining a list of tensors needs a copy")
         return _stacked(obj, dtype, target or found.device, target)
