@@ -45,7 +45,7 @@ class IntegerInfo(NamedTuple):
 
 
 def _dtype_of(x: Any) -> DType:
-    return dtypes.as_dtype(x.dtype if isinstance(x, (Tensor, np.ndarray, np.generic)) else x)
+    return dtypes.CANONICAL[x.dtype] if isinstance(x, (Tensor, np.ndarray, np.generic)) else dtypes.as_dtype(x)
 
 
 def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike | None = None) -> Tensor:

@@ -71,10 +71,13 @@ KIND: Table[DType, str] = Table(lambda dtype: "f" if dtype.name == "bfloat16" el
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
-    """The one object that stands for this dtype, in the machine's byte order."""
+    """The one object that stands for this dtype."""
     if isinstance(dtype, str) and dtype == "bfloat16":
         return bfloat16()
-    return CANONICAL[np.dtype(dtype)]
+    given = np.dtype(dtype)
+    if not given.isnative:  # `view` and `tobytes` would silently give other values
+        raise TypeError(f"dtype {given} is not supported: tensors are in the machine's byte order; convert x.numpy()")
+    return CANONICAL[given]
 
 
 def is_half(dtype: DType) -> bool:

@@ -42,7 +42,7 @@ def deliver(name: str, result: Tensor, out: Any, casting: str = "same_kind") -> 
         raise TypeError(f"{name}: out must be an array, not {'a scalar' if isinstance(out, Tensor) else type(out)}")
     if out.shape != result.shape:
         raise ValueError(f"{name}: the result has shape {result.shape}, and out has shape {out.shape}")
-    dtype = dtypes.as_dtype(out.dtype)
+    dtype = dtypes.CANONICAL[out.dtype]
     check_casting(name, result.dtype, dtype, casting)
     if isinstance(out, np.ndarray):  # as in `ndarray += tensor`
         refuse_tracked(result, f"{name} into a NumPy array")
