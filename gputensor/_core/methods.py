@@ -73,6 +73,10 @@ class Methods:
         """The bytes of the elements. It waits for the device."""
         return bytes(self.ravel(order).numpy().tobytes())
 
+    def __bytes__(self: Any) -> bytes:
+        # Python would otherwise make one byte of each element. An integer scalar is a length, as in NumPy.
+        return bytes(int(self)) if not self.ndim and self.dtype.kind in "iu" else bytes(self.tobytes())
+
     def tofile(self: Any, fid: Any, /, sep: str = "", format: str = "%s") -> None:
         """Writes the elements to a file: raw, or with `sep` as text. It waits for the device."""
         self.numpy().tofile(fid, sep, format)

@@ -5,7 +5,7 @@ Only the methods of `Tensor` look upward from the core, and they find the functi
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -22,10 +22,37 @@ _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
 _PUBLIC = vars(gt)
 
 
+def _is_operand(other: Any) -> bool:
+    """Other sequences of numbers, and other libraries' arrays, are operands too."""
+    if isinstance(other, _OPERANDS):
+        return True
+    if isinstance(other, Sequence):
+        return not isinstance(other, (str, bytes))
+    return hasattr(type(other), "__dlpack__") or hasattr(type(other), "__cuda_array_interface__")
+
+
+def _takes(name: str, x: Any, other: Any) -> bool:
+    """As with NumPy's scalars, it is left to Python to repeat a sequence in `[0] * x.sum()`."""
+    repeats = name == "multiply" and not isinstance(other, (float, int)) and isinstance(other, Sequence)
+    return _is_operand(other) and not (repeats and x._is_scalar and hasattr(other, "__mul__"))
+
+
 def _forward(name: str) -> Binary:
     def method(self: Any, other: Any) -> Any:
-        if type(other) is type(self) or isinstance(other, _OPERANDS):
+        if type(other) is type(self) or _takes(name, self, other):
             return _PUBLIC[name](self, other)
+        return NotImplemented
+
+    return method
+
+
+def _equality(name: str, *, unlike: bool) -> Binary:
+    def method(self: Any, other: Any) -> Any:
+        if type(other) is type(self) or _is_operand(other):
+            return _PUBLIC[name](self, other)
+        if other is None or isinstance(other, (str, bytes)):  # one answer for each element, so `x[x != None]` is `x`
+            answers = gt.full(self.shape, unlike, device=self._device)
+            return answers if self.ndim else answers[()]
         return NotImplemented
 
     return method
@@ -33,17 +60,20 @@ def _forward(name: str) -> Binary:
 
 def _forms(name: str) -> tuple[Binary, Binary, Binary]:
     """The plain, the reflected and the in-place operator."""
+    plain = _forward(name)
 
     def reflected(self: Any, other: Any) -> Any:
-        return _PUBLIC[name](other, self) if isinstance(other, (Operators, *_OPERANDS)) else NotImplemented
+        return _PUBLIC[name](other, self) if _takes(name, self, other) else NotImplemented
 
     def in_place(self: Any, other: Any) -> Any:
-        if type(other) is not type(self) and not isinstance(other, _OPERANDS):
+        if self._is_scalar:
+            return plain(self, other)
+        if type(other) is not type(self) and not _is_operand(other):
             # Falling back on `x = x + other` would leave the memory unchanged without a word.
             raise TypeError(f"{name}: cannot update a tensor with a {type(other).__name__}; use gputensor.asarray")
-        return _PUBLIC[name](self, other) if self._is_scalar else gt._updates.update(name, self, other)
+        return gt._updates.update(name, self, other)
 
-    return _forward(name), reflected, in_place
+    return plain, reflected, in_place
 
 
 class Operators:
@@ -51,7 +81,7 @@ class Operators:
 
     __add__, __radd__, __iadd__ = _forms("add")
     __sub__, __rsub__, __isub__ = _forms("subtract")
-    __mul__, __rmul__, __imul__ = _forms("multiply")
+    __mul__, __rmul__, _times_in_place = _forms("multiply")
     __truediv__, __rtruediv__, __itruediv__ = _forms("divide")
     __floordiv__, __rfloordiv__, __ifloordiv__ = _forms("floor_divide")
     __mod__, __rmod__, __imod__ = _forms("remainder")
@@ -64,8 +94,12 @@ class Operators:
     __matmul__, __rmatmul__, __imatmul__ = _forms("matmul")
     __lt__, __le__ = _forward("less"), _forward("less_equal")
     __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
-    __eq__: Any = _forward("equal")
-    __ne__: Any = _forward("not_equal")
+    __eq__: Any = _equality("equal", unlike=False)
+    __ne__: Any = _equality("not_equal", unlike=True)
+
+    def __imul__(self: Any, other: Any) -> Any:
+        # After a refusal of `*=`, Python would not go on to repeat a sequence.
+        return self * other if self._is_scalar else self._times_in_place(other)
 
     def __divmod__(self: Any, other: Any) -> tuple[Tensor, Tensor]:
         return self // other, self % other

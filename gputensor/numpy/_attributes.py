@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,10 @@ class Flags:
         return "".join(f"  {name.upper()} : {self[name]}\n" for name in _SHORT.values())
 
 
+def _comparison(compare: Callable[[Any, Any], Any]) -> Any:
+    return lambda self, other: compare(self.copy(), other)
+
+
 class Flat:
     """A tensor's elements in C order, to iterate over, read and write, whatever its strides."""
 
@@ -119,6 +124,10 @@ class Flat:
             self._x[self._element(key)] = value
         else:
             write_flat("flat", self._x, self._places(key), value)
+
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
     def copy(self) -> Tensor:
         return self._x.flatten()

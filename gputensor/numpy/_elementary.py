@@ -6,12 +6,14 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+
 from .._api import data_types, elementwise, searching
 from .._api.operands import TensorLike, beside, device_of, tensor, weak_type
 from .._core import dtypes, shapes
 from .._core.tensor import Tensor
 from .._ops import basic
-from ._common import as_scalar, deliver, tensors
+from ._common import as_scalar, deliver, tensors, writing
 from ._ufunc import ufunc
 
 
@@ -121,13 +123,14 @@ def isneginf(x: TensorLike, out: Any = None) -> Tensor:
 
 def nan_to_num(x: TensorLike, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
     """NaN and the infinities replaced: by default with 0 and the dtype's extremes. In place unless `copy`."""
-    result = basic.copy(tensor(x)) if copy or not isinstance(x, Tensor) or x._is_scalar else x
-    if dtypes.is_inexact(result.dtype):
-        limits = data_types.finfo(result)
-        high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
-        for part in (result.real, result.imag) if result.dtype.kind == "c" else (result,):
-            finite = searching.where(part == math.inf, high, searching.where(part == -math.inf, low, part))
-            part[...] = searching.where(part != part, nan, finite)
+    in_place = not copy and (not x._is_scalar if isinstance(x, Tensor) else isinstance(x, np.ndarray))
+    with writing("nan_to_num", x if in_place else basic.copy(tensor(x))) as result:
+        if dtypes.is_inexact(result.dtype):
+            limits = data_types.finfo(result)
+            high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
+            for part in (result.real, result.imag) if result.dtype.kind == "c" else (result,):
+                finite = searching.where(part == math.inf, high, searching.where(part == -math.inf, low, part))
+                part[...] = searching.where(part != part, nan, finite)
     return as_scalar(result)
 
 

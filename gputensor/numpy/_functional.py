@@ -20,6 +20,7 @@ from .._core.shapes import Shape
 from .._core.tensor import Tensor
 from .._ops import views
 from ._common import laid_out, tensors
+from ._host import on_host
 
 
 def _gathered(results: list[Any], shape: Shape, dtype: Any, beside_: Tensor) -> Tensor:
@@ -87,7 +88,7 @@ class vectorize:
         signature: str | None = None,
     ) -> None:
         self.otypes = None if otypes is None else [dtypes.as_dtype(each) for each in otypes]
-        self.excluded, self.signature, self._doc = set(excluded or ()), signature, doc
+        self.excluded, self.cache, self.signature, self._doc = set(excluded or ()), cache, signature, doc
         self.pyfunc = None
         if pyfunc is not None:
             self._wrap(pyfunc)
@@ -119,13 +120,25 @@ class vectorize:
         if not math.prod(shape) and (self.otypes is None or self.signature):
             raise ValueError("vectorize: with no elements, only otypes and no signature can say what the result is")
 
-        results = []
-        for items in zip(*[_items(x, shape, rank) for x, rank in zip(inputs, ranks)]):
+        def result_for(items: Iterable[Any]) -> Any:
             call = given | dict(zip(keys, items))
-            results.append(self.pyfunc(*[call.pop(place) for place in range(len(args))], **call))
+            return function(*[call.pop(place) for place in range(len(args))], **call)
+
+        function, otypes = self.pyfunc, self.otypes
+        rows = zip(*[_items(x, shape, rank) for x, rank in zip(inputs, ranks)])
+        results = []
+        if otypes is None and self.signature is None:
+            # As in NumPy, a trial on typed scalars gives the dtypes, which Python numbers would lose.
+            corners = [x[(0,) * x.ndim] for x in inputs]
+            trial = result_for(corners if innermost.get() is not None else on_host(corners))
+            otypes = [tensor(each).dtype for each in (trial if isinstance(trial, tuple) else [trial])]
+            if self.cache:
+                results.append(trial)
+                next(rows)
+        results += map(result_for, rows)
         several = isinstance(results[0], tuple) if results else len(self.otypes or ()) > 1
         columns = [list(column) for column in zip(*results)] if several else [results]
-        otypes = self.otypes or [None] * len(columns)
+        otypes = otypes or [None] * len(columns)
         outputs = [
             _gathered(column, shape, dtype, inputs[0]) for column, dtype in zip(columns or [[]] * len(otypes), otypes)
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import ModuleType
@@ -134,7 +135,13 @@ def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: i
 
 def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Tensor:
     """A vector of what an iterable yields."""
-    return asarray(np.fromiter(map(on_host, iter), dtype, count))
+    items = list(itertools.islice(iter, None if count < 0 else count))
+    if first_tensor(items) is None:
+        return asarray(np.fromiter(items, dtype, count))
+    # Tensors are joined on their device, with their gradients. NumPy checks only their number and shapes.
+    joined = asarray(items, dtype=np.dtype(dtype).base)
+    np.fromiter(np.broadcast_to(0, joined.shape), dtype, count)
+    return joined
 
 
 def _warn_of_traps(settings: Iterable[Any]) -> None:

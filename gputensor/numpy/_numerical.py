@@ -183,18 +183,17 @@ def ediff1d(ary: TensorLike, to_end: TensorLike | None = None, to_begin: TensorL
     )
 
 
-def unwrap(p: TensorLike, discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi) -> Tensor:
+def unwrap(p: TensorLike, discont: float | None = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Tensor:
     """Adds multiples of `period` along an axis, to undo the jumps that are larger than `discont` and half a period."""
     x = tensor(p)
     x = cast(x, gt.result_type(x, period))
-    jump = gt.diff(x, axis=axis)
+    jump = gt.diff(gt.stop_gradient(x), axis=axis)  # whole periods have no slope in `p`
     half = period / 2 if dtypes.is_inexact(x.dtype) else period // 2
     shortest = (jump + half) % period - half
     # A jump of just half a period keeps its direction.
     shortest = gt.where((2 * shortest == -period) & (jump > 0), -shortest, shortest)
     turns = gt.where(gt.abs(jump) < (period / 2 if discont is None else discont), 0, shortest - jump)
-    # Whole periods have no slope.
-    return x + gt.cumulative_sum(gt.stop_gradient(turns), axis=axis, dtype=x.dtype, include_initial=True)
+    return x + gt.cumulative_sum(turns, axis=axis, dtype=x.dtype, include_initial=True)
 
 
 def sinc(x: TensorLike) -> Tensor:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from .._api import data_types
-from .._api.conversion import asarray, first_tensor
+from .._api.conversion import asarray, converted, first_tensor
 from .._api.operands import TensorLike, weak_type
 from .._core import dtypes
 from .._core.dtypes import KIND, DType, DTypeLike
 from .._core.shapes import Shape, ShapeLike
 from .._core.tensor import Tensor
-from ._common import as_scalar, can_convert
+from .._ops import basic
+from ._common import as_scalar, can_convert, tensors
 from ._creation import empty
 
 
@@ -26,7 +27,10 @@ class _ScalarType(type):
         original = cls.__base__
         if not issubclass(original, _CONCRETE):  # type: ignore[arg-type]
             raise TypeError(f"{cls.__name__} is abstract: use a type such as float64")
-        if imag or isinstance(value, str):
+        if len(imag) == 1 and issubclass(cls, np.complexfloating) and first_tensor((value, *imag)) is not None:
+            parts = (converted(x, dtypes.real_of(np.dtype(cls))) for x in tensors(cls.__name__, value, *imag))
+            value = basic.make_complex(*parts)
+        elif imag or isinstance(value, str):
             value = original(value, *imag)  # type: ignore[misc]
         return as_scalar(asarray(value, dtype=original))
 
