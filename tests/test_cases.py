@@ -108,11 +108,13 @@ def test_relu_of_nothing(device):
     assert gt.relu(gt.empty((0, 3))).shape == (0, 3)
 
 
-def check_more_than_2_to_the_31_elements():
+def add_in_place():
     x = gt.zeros((50_000, 50_000), dtype=gt.int8)
     x += 1
     assert (gt.min(x), gt.max(x)) == (1, 1)
-    del x
+
+
+def relu_into_new_memory():
     x = gt.full((1 << 31) + 9, -1, dtype=gt.float16)
     x[-3:] = 2
     y = gt.relu(x)
@@ -120,10 +122,14 @@ def check_more_than_2_to_the_31_elements():
     assert y[:: 1 << 20].tolist() == [0] * 2049
 
 
-def test_more_than_2_to_the_31_elements_on_the_cpu():
-    check_more_than_2_to_the_31_elements()
+@pytest.mark.parametrize("check", [add_in_place, pytest.param(relu_into_new_memory, marks=pytest.mark.exhaustive)])
+def test_more_than_2_to_the_31_elements_on_the_cpu(check):  # 2.5 GB, and 8.6 GB
+    check()
 
 
-@pytest.mark.parametrize("_", [pytest.param(None, marks=[pytest.mark.exhaustive] * SIMULATED)])  # minutes there
-def test_more_than_2_to_the_31_elements_on_a_gpu(cuda, _):
-    check_more_than_2_to_the_31_elements()
+@pytest.mark.parametrize(
+    "check",  # each takes minutes on the simulator
+    [pytest.param(each, marks=[pytest.mark.exhaustive] * SIMULATED) for each in (add_in_place, relu_into_new_memory)],
+)
+def test_more_than_2_to_the_31_elements_on_a_gpu(cuda, check):
+    check()
