@@ -139,3 +139,12 @@ def test_nan_to_num_changes_a_numpy_array_in_place(device):
     host = np.array([np.nan, 1.0])
     gnp.nan_to_num(host, copy=False)
     assert host.tolist() == [0, 1]
+
+
+@table("""
+    np.tril_indices(np.int64(3), np.int64(1)), np.triu_indices_from(m, np.int64(1))
+    np.logspace(0, 1, np.int64(3), base=w)
+""")
+def test_a_scalar_tensor_is_never_kept_as_a_size(snippet, device):
+    assert_agrees(snippet, device)
+    assert type(gt.memory_stats(device)["in_use"]) is int

@@ -257,7 +257,7 @@ def logspace(
     powers = creation.linspace(start, stop, num, endpoint=endpoint, device=device)
     if not weak_type(base):
         base = beside("logspace", base, device)
-        powers = views.reshaped(powers, (num,) + (1,) * (base.ndim + 1 - powers.ndim) + powers.shape[1:])
+        powers = views.reshaped(powers, powers.shape[:1] + (1,) * (base.ndim + 1 - powers.ndim) + powers.shape[1:])
     return _along(asarray(elementwise.pow(base, powers), dtype), axis)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -120,7 +121,7 @@ def ix_(*args: TensorLike) -> tuple[Tensor, ...]:
 def _triangle(n: int, k: int, m: int | None, *, lower: bool) -> tuple[Tensor, ...]:
     """`nonzero` of a triangle. Its size is known, so there is no need to wait for a count."""
     mask = tri(n, m, k, bool)
-    height, width = mask.shape
+    (height, width), k = mask.shape, operator.index(k)
     count = sum(min(max(row + k + 1, 0), width) for row in range(height))
     mask, count = (mask, count) if lower else (~mask, mask.size - count)
     places = searching.searchsorted(mask.cumsum(), basic.counting(count, mask.device), side="right")
