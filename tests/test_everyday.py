@@ -2,7 +2,9 @@
 
 import array
 import collections
+import functools
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -88,6 +90,13 @@ class Wrapper:
 def test_a_followed_tensor_cannot_slip_through_the_host(hide, device):
     with pytest.raises(TypeError, match="stop_gradient"):
         gt.grad(lambda x: gt.sum(gt.asarray(hide(x), dtype=float)))(gt.ones(3))
+
+
+def test_a_followed_tensor_is_neither_cached_nor_pickled(device):
+    for recall in (functools.cache(gt.square), lambda x: pickle.loads(pickle.dumps(x * x))):
+        assert recall(gt.asarray([3.0])[0]) == 9
+        with pytest.raises(TypeError, match="stop_gradient"):
+            gt.grad(recall)(3.0)
 
 
 def test_cupy_arrays_are_operands(cuda):

@@ -177,6 +177,7 @@ class Tensor(Operators, Methods):
     def __hash__(self) -> int:
         if not self._is_scalar:
             raise TypeError("unhashable type: 'Tensor' (only scalars, such as x[0] or x.sum(), can be hashed)")
+        refuse_tracked(self, "hash")  # a cache would answer with the result for another tensor of equal value
         value = self.item()
         return hash(value) if value == value else 0
 
@@ -223,6 +224,7 @@ class Tensor(Operators, Methods):
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        refuse_tracked(self, "pickle")
         return _unpickle, (self.numpy(), str(self._device), self._is_scalar)
 
     # Exchange with other libraries.
