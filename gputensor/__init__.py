@@ -140,7 +140,7 @@ from ._core.dtypes import (
     uint32,
     uint64,
 )
-from ._core.errors import DeviceError
+from ._core.errors import DeviceError, TracingError
 from ._core.tensor import Tensor
 from ._dlpack import from_dlpack, to_dlpack
 from ._version import __version__ as __version__
@@ -150,9 +150,16 @@ newaxis = None
 
 # These load on first use, which keeps the import quick.
 _SUBMODULES = ("fft", "interop", "linalg", "nn", "numpy", "optim", "random", "special", "testing", "tree")
+_HOMES = {
+    "einsum": "._api.einsum",
+    **dict.fromkeys(
+        ("jit", "trace", "TensorSpec", "Graph", "named", "cond", "while_loop", "scan", "register_engine"), "._graph"
+    ),
+}
 if _typing.TYPE_CHECKING:
     from . import fft, interop, linalg, nn, optim, random, special, testing, tree
     from ._api.einsum import einsum
+    from ._graph import Graph, TensorSpec, cond, jit, named, register_engine, scan, trace, while_loop
 
     bfloat16: _dtypes.DType
 else:
@@ -160,8 +167,8 @@ else:
     def __getattr__(name):
         if name == "bfloat16":
             return _dtypes.bfloat16()
-        if name == "einsum":
-            return _importlib.import_module("._api.einsum", __name__).einsum
+        if name in _HOMES:
+            return globals().setdefault(name, getattr(_importlib.import_module(_HOMES[name], __name__), name))
         if name in _SUBMODULES:
             return _importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module 'gputensor' has no attribute {name!r}")
@@ -180,6 +187,8 @@ __all__ = [
     # Gradients
     "grad", "value_and_grad", "vjp", "stop_gradient", "jvp", "jacobian", "hessian", "custom_gradient",
     "GradientTape",
+    # Graphs
+    "jit", "trace", "TensorSpec", "Graph", "named", "cond", "while_loop", "scan", "register_engine", "TracingError",
     # Dtypes and constants
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32",
     "float64", "complex64", "complex128", "bfloat16", "e", "inf", "nan", "newaxis", "pi",

@@ -1,7 +1,18 @@
 """Activations, normalisation and a loss for neural networks, stable at extreme values."""
 
+from ._api import layers as _layers
 from ._api.elementwise import relu
-from ._api.layers import cross_entropy, gelu, layer_norm, log_softmax, logsumexp, sigmoid, silu, softmax, softplus
+from ._graph.eager import fused as _fused
+
+sigmoid = _fused(_layers.sigmoid)
+silu = _fused(_layers.silu)
+gelu = _fused(_layers.gelu)
+softplus = _fused(_layers.softplus)
+softmax = _fused(_layers.softmax)
+log_softmax = _fused(_layers.log_softmax)
+logsumexp = _fused(_layers.logsumexp)
+layer_norm = _fused(_layers.layer_norm)
+cross_entropy = _fused(_layers.cross_entropy)
 
 __all__ = [
     "relu",

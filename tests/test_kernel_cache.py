@@ -9,7 +9,7 @@ import pytest
 
 import gputensor as gt
 from gputensor._backends.cpu import compiler, disk_cache, launch, threads
-from gputensor._backends.kernel import Kernel, sources
+from gputensor._core.kernel import Kernel, sources
 from gputensor._core.scalar import call
 
 from .support import python
@@ -212,6 +212,6 @@ def test_kernels_compile_for_arm(for_arm, dtype, step):
     result = call("pow", call("tanh", call("sin", x)), call("erfc", call("log1p", call("erf", x)))).cast(dtype)
     shape, size = (1 << 24,), dtype.itemsize
     launch.Plan(
-        Kernel("mixed", [dtype], [result]), [(shape, (size * step,), dtype), (shape, (size,), dtype)], fresh=True
+        Kernel("mixed", [dtype], [result]), [(shape, (size * step,), dtype), (shape, (size,), dtype)], fresh=[True]
     )
     assert_arm_without_runtime_calls(*for_arm)

@@ -10,7 +10,7 @@ import scipy.special
 
 import gputensor as gt
 from gputensor._backends.cpu import compiler, instructions, launch
-from gputensor._backends.kernel import Kernel, sources
+from gputensor._core.kernel import Kernel, sources
 from gputensor._core.scalar import call
 
 UNARY = ["exp", "expm1", "tanh", "log", "log1p", "erf", "erfc", "sin", "cos"]
@@ -49,7 +49,7 @@ def run(name, *arrays):
     result = np.empty(arrays[0].shape, arrays[0].dtype)
     kernel = kernel_for(name, tuple(x.dtype for x in arrays), compiler.host())
     assert launch.is_fast(kernel)
-    launch.Plan(kernel, [(x.shape, x.strides, x.dtype) for x in (*arrays, result)], fresh=False).run(*arrays, result)
+    launch.Plan(kernel, [(x.shape, x.strides, x.dtype) for x in (*arrays, result)], fresh=[False]).run(*arrays, result)
     return result
 
 

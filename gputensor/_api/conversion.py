@@ -12,7 +12,9 @@ from .. import _dlpack
 from .._core import dtypes, layout, shapes
 from .._core.backend import HostArray
 from .._core.context import default_device, device_or_default
+from .._core.deferred import Deferred
 from .._core.device import Device, DeviceLike, cpu
+from .._core.dispatch import active_trace, untransformed
 from .._core.dtypes import DType, DTypeLike
 from .._core.errors import CopyRequiredError
 from .._core.op import device_mismatch
@@ -33,9 +35,9 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     return basic.astype(x, dtype=dtype)
 
 
-def first_tensor(nested: Any, depth: int = 0) -> Tensor | None:
-    """The first tensor in nested lists and tuples."""
-    if isinstance(nested, Tensor):
+def first_tensor(nested: Any, depth: int = 0, kind: type = Tensor) -> Any:
+    """The first tensor, or other `kind` of thing, in nested lists and tuples. None if there is none."""
+    if isinstance(nested, kind):
         return nested
     if (
         isinstance(nested, (list, tuple, deque))
@@ -43,7 +45,7 @@ def first_tensor(nested: Any, depth: int = 0) -> Tensor | None:
         and not _NUMBERS.issuperset(map(type, nested))
     ):
         for item in nested:
-            if (found := first_tensor(item, depth + 1)) is not None:
+            if (found := first_tensor(item, depth + 1, kind)) is not None:
                 return found
     return None
 
@@ -93,6 +95,19 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     return wrap(host, device, 0 if writable else READ_ONLY)
 
 
+def _traced(obj: Any, dtype: DType | None, device: Device) -> Tensor:
+    """Host data in a trace. Each call starts from the values that it has now."""
+    if isinstance(obj, Deferred):
+        return basic.filled(obj, (), dtypes.as_dtype(obj.kind if dtype is None else dtype), device)
+    if first_tensor(obj, kind=Deferred) is not None:
+        return _stacked(obj, dtype, device, device)
+    with untransformed():
+        fixed = _from_host(obj, dtype, cpu(), True)
+        if fixed.ndim and device is not cpu():
+            fixed = basic.transfer(fixed, device=device, source=cpu())
+    return basic.copy(fixed) if fixed.ndim else basic.filled(fixed._array, (), fixed.dtype, device)
+
+
 def _foreign(obj: Any, copy: bool | None) -> Tensor | None:
     if hasattr(obj, "__dlpack__"):
         return _dlpack.from_dlpack(obj, copy=False if copy is False else None)
@@ -118,6 +133,8 @@ def asarray(
             raise CopyRequiredError("asarray: joining a list of tensors needs a copy")
         return _stacked(obj, dtype, target or found.device, target)
     elif isinstance(obj, _HOST_TYPES) or (imported := _foreign(obj, copy)) is None:
+        if copy is not False and active_trace():
+            return _traced(obj, dtype, device_or_default(target))
         return _from_host(obj, dtype, device_or_default(target), copy)
     else:
         x, target = imported, target or (default_device() if imported.device is cpu() else None)

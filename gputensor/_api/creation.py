@@ -10,6 +10,7 @@ import numpy as np
 
 from .._core import dtypes, shapes
 from .._core.context import device_or_default
+from .._core.deferred import Deferred, Symbol
 from .._core.device import Device, DeviceLike
 from .._core.dtypes import DType, DTypeLike
 from .._core.shapes import ShapeLike
@@ -50,7 +51,11 @@ def full(
     shape = shapes.as_shape("full", shape)
     value: Any = fill_value
     if weak_type(value) or isinstance(value, np.generic):
-        dtype = dtypes.as_dtype(np.asarray(value).dtype if dtype is None else dtype)
+        dtype = (
+            dtypes.as_dtype(dtype)
+            if dtype is not None
+            else dtypes.as_dtype(value.kind if isinstance(value, Deferred) else np.asarray(value).dtype)
+        )
         return basic.filled(value, shape, dtype, device_or_default(device))
     return basic.full(asarray(value, dtype=dtype, device=device), shape=shape)
 
@@ -88,6 +93,9 @@ def arange(
     given = (0, start, step) if stop is None else (start, stop, step)
     place = device_of(*given) if device is None else Device(device)
     start, stop, step = (x.item() if isinstance(x, (Tensor, np.generic, np.ndarray)) else x for x in given)
+    if Symbol in (type(start), type(stop)) and step == 1:  # an open size of a graph
+        counts = basic.counting(*shapes.as_shape("arange", stop - start), place)
+        return basic.cast(counts + start, _dtype(dtype, dtypes.int64))
     whole = all(isinstance(x, int) for x in (start, stop, step))
     dtype = _dtype(dtype, dtypes.int64 if whole else dtypes.float64)
     if step == 0:
@@ -169,7 +177,7 @@ def _triangle(name: str, x: TensorLike, k: int, *, lower: bool) -> Tensor:
     if not x.ndim:
         raise ValueError(f"{name}: expected a matrix or a stack of them, got a 0-d tensor")
     height, width = x.shape[-2:] if x.ndim > 1 else x.shape * 2
-    rows = (basic.counting(height, x.device) + max(-height, min(k, width)))[:, None]
+    rows = (basic.counting(height, x.device) + max(-(1 << 62), min(k, 1 << 62)))[:, None]
     columns = basic.counting(width, x.device)
     return basic.masked(columns <= rows if lower else columns >= rows, x)
 

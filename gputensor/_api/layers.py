@@ -10,11 +10,11 @@ from .._core import dtypes, shapes
 from .._core.dtypes import DType
 from .._core.scalar import Fault
 from .._core.shapes import Axes
-from .._core.tensor import SCALAR, Tensor
+from .._core.tensor import SCALAR, Tensor, constant
 from .._ops import arithmetic, basic, special, views
 from . import elementwise, statistical
 from .operands import TensorLike, beside, device_of, together
-from .searching import take_along_axis, where
+from .searching import where
 
 _SATURATED = 1000.0  # beyond this every gate is exactly 0 or 1, even in float64
 _BAD_LABEL = Fault(IndexError, "cross_entropy: a label is negative, or not less than the number of classes")
@@ -155,6 +155,9 @@ def cross_entropy(logits: TensorLike, labels: TensorLike) -> Tensor:
     labels = basic.require((labels >= 0) & (labels < logits.shape[-1]), labels, fault=_BAD_LABEL)
     axes = (logits.ndim - 1,)
     shifted = logits - _peak(logits, axes)
-    chosen = take_along_axis(shifted, labels[..., None])
+    # A comparison, where a gather and its gradient could not be fused.
+    narrow = dtypes.int32 if type(logits.shape[-1]) is int and logits.shape[-1] < 1 << 31 else dtypes.int64
+    classes = basic.arange(*(constant(each, narrow, device) for each in (0, 1)), shape=logits.shape[-1:])
+    chosen = statistical.sum(basic.masked(classes == basic.cast(labels, narrow)[..., None], shifted), axis=axes)
     total = statistical.sum(elementwise.exp(shifted), axis=axes)
-    return _rounded(elementwise.log(total) - chosen[..., 0], dtype)
+    return _rounded(elementwise.log(total) - chosen, dtype)

@@ -10,6 +10,7 @@ import numpy as np
 from .._core import dtypes
 from .._core.backend import HostArray
 from .._core.context import default_device
+from .._core.deferred import Deferred
 from .._core.device import Device, cpu
 from .._core.dispatch import innermost
 from .._core.dtypes import ANY, KIND, Domain, DType, Number, Table
@@ -51,6 +52,8 @@ def beside(name: str, x: Any, device: Device, dtype: DType | None = None) -> Ten
 def weak_type(x: Any) -> type | None:
     if isinstance(x, np.generic):  # NumPy's float64 is a Python float too
         return None
+    if isinstance(x, Deferred):
+        return x.kind
     return next((kind for kind in (bool, int, float, complex) if isinstance(x, kind)), None)
 
 

@@ -92,7 +92,7 @@ def _spread(name: str, x: TensorLike, axis: Axes, correction: float, keepdims: b
     gap = x - finished(folds.total(x, axes=axes, dtype=wide) / count, wide, x, axes, True)
     squares = (gap * basic.conj(gap)).real if wide.kind == "c" else arithmetic.square(gap)
     freedom = count - correction
-    variance = folds.total(squares, axes=axes, dtype=squares.dtype) / (freedom if freedom > 0 else math.nan)
+    variance = folds.total(squares, axes=axes, dtype=squares.dtype) / (freedom if count > correction else math.nan)
     result = transcendental.sqrt(variance) if name == "std" else variance
     return finished(result, dtypes.real_of(dtype), x, axes, keepdims)
 

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import dtypes, shapes
+from .._core.deferred import Deferred
 from .._core.device import cpu
-from .._core.tensor import SCALAR, Tensor, constant
+from .._core.dispatch import active_trace
+from .._core.tensor import READ_ONLY, SCALAR, Tensor, constant
 from .._ops import basic, indexing, views
 from .._ops.views import Key
 from .conversion import converted, first_tensor
@@ -22,9 +24,7 @@ _BOUNDS = (int, type(None))
 
 
 def _slice(part: slice) -> slice:
-    bounds = [
-        end if end is None or type(end) is int else operator.index(end) for end in (part.start, part.stop, part.step)
-    ]
+    bounds = [end if end is None else shapes.as_size(end) for end in (part.start, part.stop, part.step)]
     if bounds[2] == 0:
         raise ValueError("slice step cannot be zero")
     return slice(*bounds)
@@ -36,6 +36,9 @@ def _entry(x: Tensor, entry: Any) -> Any:
         return entry
     if type(entry) is slice:
         return _slice(entry)
+    if isinstance(entry, Deferred):
+        entry = beside("index", entry, x._device)
+        entry._flags |= SCALAR
     if isinstance(entry, np.integer) or (hasattr(entry, "__index__") and not hasattr(entry, "ndim")):
         return np.asarray(entry) if type(entry) is bool else operator.index(entry)
     if first_tensor(entry) is not None or hasattr(entry, "__cuda_array_interface__"):
@@ -162,6 +165,14 @@ def _plain(key: Any) -> tuple[Any, bool]:
     return key, integers
 
 
+def _at_scalars(x: Tensor, entries: list[Any], spare: int) -> Tensor:
+    """A copy of what the view would show. Its axes are in the same order, since scalars bring none."""
+    view, indices, axis, _ = _select(x, entries, spare)
+    result = indexing.gather(view, *indices, axis=axis)
+    result._flags = x._flags & READ_ONLY
+    return result
+
+
 def read(x: Tensor, key: Any) -> Tensor:
     plain, integers = ((key,), True) if type(key) is int else _plain(key)
     if plain is not None:
@@ -171,8 +182,11 @@ def read(x: Tensor, key: Any) -> Tensor:
     entries, spare = _parse(x, key)
     one_element = not spare and all(type(entry) is int or _is_scalar_index(entry) for entry in entries)
     arrays = [entry for entry in entries if _is_array(entry)]
-    if arrays and not one_element and all(map(_is_scalar_index, arrays)):
-        # A NumPy scalar selects a view, and for that its value must be known.
+    # A NumPy scalar selects a view, and for that its value must be known.
+    is_view = bool(arrays) and not one_element and all(map(_is_scalar_index, arrays))
+    if is_view and (trace := active_trace()):
+        return trace.stand_in(_at_scalars(x, entries, spare), x)  # type: ignore[no-any-return]
+    if is_view:
         entries, arrays = [int(entry) if _is_array(entry) else entry for entry in entries], []
     if not arrays:
         return (indexing.element if one_element else views.index)(x, key=_basic_key(entries, spare))
@@ -186,7 +200,7 @@ def _value_for(x: Tensor, value: Any, ndim: int) -> Tensor:
     if type(value) is Tensor:
         if value._array.dtype is x._array.dtype and value._array.ndim <= ndim:
             return value
-    elif isinstance(value, (float, int, complex, np.generic)):
+    elif isinstance(value, (float, int, complex, np.generic, Deferred)):
         return constant(value, x._array.dtype, x._device)
     value = beside("assign", value, x._device, x._array.dtype)
     extra = value._array.ndim - ndim

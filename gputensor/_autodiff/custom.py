@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._core import containers
-from .._core.dispatch import active_transforms
+from .._core.dispatch import active_trace, active_transforms
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from .._ops import basic, views
 from .nodes import Node, Viewed
@@ -100,6 +100,8 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Calla
             ]
             return _cotangents(name, inputs, pullback(containers.refilled(outline, given)))
 
+        if trace := active_trace():  # the graph may be differentiated later
+            results = trace.with_pullback(results, operands, pull)
         attach(results, operands, pull)
         return containers.refilled(value, results)
 

@@ -140,7 +140,7 @@ class Written(Computed):
             if self.old is not None:
                 self.old[1](part, *self.old[2])
 
-        _edit(total, self.path, split)
+        views.edit(total, self.path, split)
         if self.old is not None:
             backward.send(self.old[0], total, True)
         for (parent, _, _), result in zip(self.edges, results):
@@ -156,18 +156,6 @@ class Written(Computed):
 def is_fresh(result: Any) -> bool:
     """A tensor that was never viewed or saved has no storage record."""
     return type(result) is Tensor and result._storage is None and not result._flags & CONSTANT
-
-
-def _edit(total: Tensor, path: Sequence[Step], action: Callable[[Tensor], None]) -> None:
-    for place, (op, attributes) in enumerate(path):
-        # The cotangent is in C order, which the value that had this view may not have been.
-        if op is views.reshape and not views.can_reshape(total, attributes["shape"]):
-            dense = basic.copy(total)
-            _edit(dense, path[place:], action)
-            basic.assign(total, dense)
-            return
-        total = op.dispatch((total,), attributes)
-    action(total)
 
 
 def _fitted(cotangent: Tensor, node: Node) -> Tensor:
@@ -201,7 +189,7 @@ class Backward:
                 return self._add(node, cotangent, owned)
             if type(cotangent) is Patch and node.step[0].read_only:  # nothing can be added through that
                 patch, cotangent = cotangent, node.zeros()
-                _edit(cotangent, *patch)
+                views.edit(cotangent, *patch)
             if type(cotangent) is not Patch:
                 before, cotangent = cotangent, node.rule(cotangent, *node.saved)
                 owned = owned and cotangent is before
@@ -215,7 +203,7 @@ class Backward:
             entry = entry or self.enter(node, node.zeros(), True)
             if not entry[1]:
                 entry[:] = basic.copy(entry[0]), True
-            _edit(entry[0], *cotangent)
+            views.edit(entry[0], *cotangent)
         elif entry is None:
             self.enter(node, cotangent, owned)
         elif (entry[1] or owned) and innermost.get() is None:

@@ -9,6 +9,8 @@ from typing import Any
 from .._api.elementwise import imag, real, sqrt
 from .._api.operands import beside
 from .._core import containers, dtypes
+from .._core.deferred import Deferred, Setting
+from .._core.dispatch import active_trace, untransformed
 from .._core.tensor import READ_ONLY, Tensor
 from .._ops import basic
 
@@ -58,8 +60,14 @@ class _Optimiser(abc.ABC):
                 for part, (x, g) in enumerate(zip(_parts(parameter), _parts(slope))):
                     wide = basic.cast(x, g.dtype)
                     if (place, part) not in self._state:
-                        self._state[place, part] = self._initial(wide)
+                        with untransformed():  # the state outlives a trace
+                            self._state[place, part] = self._initial(wide)
                     basic.assign(x, basic.cast(self._updated(wide, g, *self._state[place, part]), x.dtype))
+
+    @property
+    def _rate(self) -> Any:
+        """A compiled step follows the schedule too."""
+        return Setting(self, "lr") if active_trace() and not isinstance(self.lr, (Tensor, Deferred)) else self.lr
 
     @abc.abstractmethod
     def _initial(self, x: Tensor) -> tuple[Tensor, ...]: ...
@@ -102,7 +110,7 @@ class SGD(_Optimiser):
             velocity *= self._momentum
             velocity += g
             g = g + self._momentum * velocity if self._nesterov else velocity
-        return x - self.lr * g
+        return x - self._rate * g
 
 
 class Adam(_Optimiser):
@@ -146,11 +154,11 @@ class Adam(_Optimiser):
     def _updated(self, x: Tensor, g: Tensor, *state: Tensor) -> Tensor:
         (mean, square, count), (first, second) = state, self._betas
         if self._decay and self._decoupled:
-            x = x * (1 - self.lr * self._decay)
+            x = x * (1 - self._rate * self._decay)
         elif self._decay:
             g = g + self._decay * x
         count += 1
         mean += (1 - first) * (g - mean)
         square += (1 - second) * (g * g - square)
-        size, scale = (basic.cast(each, x.dtype) for each in (self.lr / (1 - first**count), sqrt(1 - second**count)))
+        size, scale = (basic.cast(each, x.dtype) for each in (self._rate / (1 - first**count), sqrt(1 - second**count)))
         return x - size * mean / (sqrt(square) / scale + self._eps)

@@ -11,6 +11,7 @@ import numpy as np
 from .._api.conversion import asarray
 from .._api.operands import beside
 from .._core import containers, dtypes, shapes
+from .._core.deferred import Deferred
 from .._core.tensor import SCALAR, Tensor
 from .._ops import basic, views
 from .nodes import Backward, Node
@@ -20,7 +21,7 @@ from .tape import Tape
 def as_tensor(name: str, role: str, leaf: Any) -> Tensor:
     if isinstance(leaf, Tensor):
         return leaf
-    if not isinstance(leaf, (np.ndarray, np.generic, int, float, complex)):
+    if not isinstance(leaf, (np.ndarray, np.generic, int, float, complex, Deferred)):
         raise TypeError(f"{name}: {role} must be tensors, NumPy arrays or numbers, not {type(leaf).__name__}")
     tensor = asarray(leaf)
     tensor._flags |= 0 if isinstance(leaf, np.ndarray) else SCALAR
@@ -101,10 +102,10 @@ class Recording:
         self._sources.append(tape.watch(alias))
         return alias
 
-    def pull(self, cotangents: Sequence[Tensor], *, last_use: bool) -> tuple[Any, ...]:
+    def pull(self, cotangents: Sequence[Tensor | None], *, last_use: bool) -> tuple[Any, ...]:
         backward = Backward()
         for node, cotangent in zip(self._results, cotangents):
-            if node is not None:
+            if node is not None and cotangent is not None:
                 backward.send(node, cotangent, False)
         return containers.refilled(self._chosen, backward.run(self._sources, release=last_use))  # type: ignore[no-any-return]
 

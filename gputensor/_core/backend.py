@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
 from . import layout
+from .deferred import Abstract
 from .dtypes import DType, Table
 from .shapes import Shape
 
 if TYPE_CHECKING:
+    from .kernel import Kernel, Loops
     from .op import Attributes, Elementwise, Op
 
 # A backend's own array, with NumPy's `shape`, `strides`, `dtype`, `ndim` and `size`. An operand of an
@@ -20,6 +22,13 @@ if TYPE_CHECKING:
 Array: TypeAlias = Any
 HostArray: TypeAlias = np.ndarray[Any, Any]
 Runner: TypeAlias = Callable[..., Any]
+
+
+class Launcher(Protocol):
+    """A kernel that is ready for operands of one layout."""
+
+    def run(self, *arrays: Array) -> None: ...
+    def source(self) -> str: ...
 
 
 class Backend(abc.ABC):
@@ -36,6 +45,18 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def map_into(self, op: Elementwise, target: Array, arrays: Sequence[Array], attributes: Attributes) -> None:
         """Runs an elementwise op into memory that exists. Operands are read before they are overwritten."""
+
+    @abc.abstractmethod
+    def compile(self, kernel: Kernel, loops: Loops) -> Launcher:
+        """Prepares all that does not depend on where the operands lie."""
+
+    @abc.abstractmethod
+    def line_limits(self, along: bool) -> tuple[int, int]:
+        """The longest line that a kernel reduces whole, along memory or across it, and the pieces for longer ones."""
+
+    @abc.abstractmethod
+    def allocate(self, shape: Shape, dtype: DType) -> Array:
+        """Uninitialised and C-contiguous."""
 
     @abc.abstractmethod
     def copy(self, array: Array) -> Array:
@@ -84,7 +105,7 @@ class Backend(abc.ABC):
     def extent(self, array: Array) -> tuple[int, int]:
         """The range of addresses that holds the array."""
         low, high = layout.reach(array.shape, array.strides, array.dtype.itemsize)
-        start = self.address(array)
+        start = array.address if type(array) is Abstract else self.address(array)
         return start + low, start + high
 
     def overlap(self, first: Array, second: Array) -> bool:

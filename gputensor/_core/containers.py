@@ -8,7 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 
-def _children(tree: Any) -> dict[Any, Any] | None:
+def children(tree: Any, stop: Any = ()) -> dict[Any, Any] | None:
+    """None for a leaf, which an instance of `stop` also is."""
+    if isinstance(tree, stop):
+        return None
     if isinstance(tree, (tuple, list)):
         return dict(enumerate(tree))
     if isinstance(tree, dict):
@@ -30,30 +33,30 @@ def _rebuilt(like: Any, children: dict[Any, Any]) -> Any:
     return result
 
 
-def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, path: str = "") -> Any:
+def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, stop: Any = (), path: str = "") -> Any:
     """A container like `tree`, of the function's results on the leaves that the trees have in each place."""
-    children = _children(tree)
-    if children is None:
+    own = children(tree, stop)
+    if own is None:
         return function(tree, *others)
-    matching = [_children(other) for other in others]
+    matching = [children(other) for other in others]
     for other, theirs in zip(others, matching):
-        if theirs is None or theirs.keys() != children.keys():
+        if theirs is None or theirs.keys() != own.keys():
             raise ValueError(f"the containers differ{path and ' at '}{path}: {_outline(tree)} and {_outline(other)}")
     results = {
-        key: map_leaves(function, child, *[each[key] for each in matching if each], path=f"{path}[{key!r}]")
-        for key, child in children.items()
+        key: map_leaves(function, child, *[each[key] for each in matching if each], stop=stop, path=f"{path}[{key!r}]")
+        for key, child in own.items()
     }
     return _rebuilt(tree, results)
 
 
 def _outline(tree: Any) -> str:
-    children = _children(tree)
-    return f"a {type(tree).__name__}" + (f" with the keys {list(children)}" if children else "")
+    own = children(tree)
+    return f"a {type(tree).__name__}" + (f" with the keys {list(own)}" if own else "")
 
 
-def leaves(tree: Any) -> list[Any]:
-    children = _children(tree)
-    return [tree] if children is None else [leaf for child in children.values() for leaf in leaves(child)]
+def leaves(tree: Any, stop: Any = ()) -> list[Any]:
+    own = children(tree, stop)
+    return [tree] if own is None else [leaf for child in own.values() for leaf in leaves(child, stop)]
 
 
 def refilled(like: Any, values: list[Any]) -> Any:

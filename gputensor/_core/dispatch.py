@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -21,6 +22,8 @@ class Transform(abc.ABC):
     Tensors are not wrapped. A transform leaves its own mark on those that it follows, so a write
     can bring any tensor under it, and nested transforms cannot mistake each other's.
     """
+
+    traces = False  # whether it records ops in place of running them
 
     def __init__(self) -> None:
         self.outer: Transform | None = None
@@ -61,6 +64,14 @@ class Transform(abc.ABC):
     @abc.abstractmethod
     def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None: ...
 
+    def check_release(self, tensor: Tensor, action: str, *, reading: bool) -> None:
+        """Raises if the tensor may not leave for another library, or when `reading`, become a constant."""
+        if not reading and self.follow(tensor) is not None:
+            raise TypeError(
+                f"{action}: this tensor is being differentiated, and its gradient would be lost. "
+                "Use gt.stop_gradient(x) or x.numpy() if a constant is what you want"
+            )
+
     def hand_on(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
         return op.execute(operands, attributes) if self.outer is None else op.visit(self.outer, operands, attributes)
 
@@ -84,11 +95,25 @@ def active_transforms() -> Iterator[Transform]:
         transform = transform.outer
 
 
-def refuse_tracked(tensor: Tensor, action: str) -> None:
-    """Stops a value from leaving for another library while a transform is following it."""
-    for transform in active_transforms():
-        if transform.follow(tensor) is not None:
-            raise TypeError(
-                f"{action}: this tensor is being differentiated, and its gradient would be lost. "
-                "Use gt.stop_gradient(x) or x.numpy() if a constant is what you want"
-            )
+def active_trace() -> Any:
+    """The transform that is recording a graph, or None."""
+    transform = innermost.get()
+    while transform is not None and not (transform.traces and transform.active):
+        transform = transform.outer
+    return transform
+
+
+@contextlib.contextmanager
+def untransformed() -> Iterator[None]:
+    """Ops inside go straight to their device."""
+    token = innermost.set(None)
+    try:
+        yield
+    finally:
+        innermost.reset(token)
+
+
+def refuse_tracked(tensor: Tensor, action: str, *, reading: bool = False) -> None:
+    """Stops a value from leaving while a transform needs to see what becomes of it."""
+    for transform in reversed(list(active_transforms())):
+        transform.check_release(tensor, action, reading=reading)

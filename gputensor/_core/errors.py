@@ -9,3 +9,9 @@ class DeviceError(RuntimeError):
 
 class CopyRequiredError(ValueError, BufferError):
     """`copy=False` cannot be honoured. The standard asks for each of these types in different places."""
+
+
+class TracingError(TypeError, ValueError):
+    """A function that is being traced did something that needs values, or a traced tensor outlived its trace."""
+
+    __module__ = "gputensor"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import TypeAlias
 
+from .deferred import exact_quotient
 from .shapes import Shape
 
 Strides: TypeAlias = tuple[int, ...]
@@ -36,7 +37,9 @@ def reshaped_strides(shape: Shape, strides: Strides, itemsize: int, target: Shap
     result = []
     left, stride = 1, itemsize  # the part of the current evenly spaced run that no new axis covers yet
     for size in reversed(target):
-        while left % size:
+        while (rest := exact_quotient(left, size)) is None:
+            if not old:  # symbolic sizes that do not line up
+                return None
             old_size, old_stride = old.pop()
             if left == 1:
                 stride = old_stride
@@ -44,7 +47,7 @@ def reshaped_strides(shape: Shape, strides: Strides, itemsize: int, target: Shap
                 return None
             left *= old_size
         result.append(stride)
-        left //= size
+        left = rest
         stride *= size
     return tuple(reversed(result))
 

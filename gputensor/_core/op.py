@@ -51,6 +51,8 @@ class Record(Generic[Result]):
         scalars: Whether a 0-d result acts as a NumPy scalar.
     """
 
+    crosses_devices = False  # whether its operands and results may be on several
+
     def __init__(
         self,
         name: str,
@@ -198,6 +200,7 @@ class Fold(Record[Tensor]):
         combine: The state that stands for two others.
         finish: The result, from a state.
         identity: The result for no elements, or None if that is an error.
+        neutral: For a state of one value, the one of each dtype that changes no other. With it, the fold can be fused.
     """
 
     def __init__(
@@ -211,10 +214,11 @@ class Fold(Record[Tensor]):
         start: Callable[[Scalar, DType], tuple[Scalar, ...]] | None = None,
         finish: Callable[[tuple[Scalar, ...]], Scalar] = lambda state: state[0],
         identity: int | None = None,
+        neutral: Callable[[DType], float] | None = None,
     ) -> None:
         super().__init__(name, "x", doc, infer=self._infer, gradient=gradient, numpy=numpy)
         self.start = start or (lambda x, dtype: (scalar.convert(x, dtypes.widened(dtype)),))
-        self.combine, self.finish, self.identity = combine, finish, identity
+        self.combine, self.finish, self.identity, self.neutral = combine, finish, identity, neutral
 
     def _infer(self, x: Shaped, **attributes: Any) -> Spec:
         raise NotImplementedError
@@ -268,7 +272,9 @@ class View(Record[Tensor]):
 
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Tensor:
         (base,) = operands
-        data = base._device._runners[self](base._array, **attributes)
+        return self.linked(base._device._runners[self](base._array, **attributes), base, attributes)
+
+    def linked(self, data: Any, base: Tensor, attributes: Attributes) -> Tensor:
         view = wrap(data, base._device, base._flags & INHERITED | self._flags)
         view._storage = base._storage or base._share()
         depth = base._link.depth + 1 if base._link else 1

@@ -12,13 +12,15 @@ import numpy as np
 
 import gputensor as gt
 
+from .deferred import Deferred
+
 if TYPE_CHECKING:
     from .tensor import Tensor
 
 Binary: TypeAlias = "Callable[[Any, Any], Tensor]"
 
 # Besides tensors. Anything else gets its own turn through Python's reflected operators.
-_OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
+_OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range, Deferred)
 _PUBLIC = vars(gt)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from . import dtypes
 from .backend import HostArray
-from .dispatch import innermost
+from .deferred import Abstract
+from .dispatch import active_trace, untransformed
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -19,23 +20,29 @@ def _shown(tensor: Tensor) -> tuple[HostArray, int]:
     options = np.get_printoptions()
     threshold, edge = options["threshold"], options["edgeitems"]
     if tensor.size > threshold:
-        threshold, token = 0, innermost.set(None)
-        try:
+        threshold = 0
+        with untransformed():
             for axis, size in enumerate(tensor.shape):
                 if size > 2 * edge + 1:  # one more than is shown, so that NumPy still prints the dots
                     tensor = tensor[(slice(None),) * axis + ([*range(edge + 1), *range(size - edge, size)],)]
-        finally:
-            innermost.reset(token)
     host = tensor.numpy()
     return host.astype(dtypes.float32) if host.dtype.name == "bfloat16" else host, threshold
 
 
+def _is_traced(tensor: Tensor) -> bool:
+    return type(tensor._array) is Abstract or active_trace() is not None
+
+
 def values(tensor: Tensor) -> str:
+    if _is_traced(tensor):
+        return describe(tensor)
     host, threshold = _shown(tensor)
     return np.array2string(host, threshold=threshold) if host.ndim else str(host)
 
 
 def describe(tensor: Tensor) -> str:
+    if _is_traced(tensor):
+        return f"Tensor(<traced>, shape={tensor.shape}, dtype={tensor.dtype}, device='{tensor.device}')"
     host, threshold = _shown(tensor)
     fields = [np.array2string(host, separator=", ", prefix="Tensor(", threshold=threshold)]
     if not threshold or (not tensor.size and tensor.ndim > 1):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, SupportsIndex, TypeAlias
 
 from numpy.exceptions import AxisError
 
+from .deferred import Symbol
 from .dtypes import DType
 
 Shape: TypeAlias = tuple[int, ...]
@@ -32,64 +32,20 @@ class Spec(NamedTuple):
     dtype: DType
 
 
-class Symbol:
-    """A polynomial in named sizes, such as `2*n + 1`. It equals only itself, so never broadcasts as 1."""
-
-    __slots__ = ("_terms",)
-
-    def __init__(self, name: str) -> None:
-        self._terms: dict[tuple[str, ...], int] = {(name,): 1}
-
-    @staticmethod
-    def _terms_of(size: Any) -> dict[tuple[str, ...], int]:
-        return size._terms if isinstance(size, Symbol) else {(): operator.index(size)}
-
-    @staticmethod
-    def _sum(terms: Iterable[tuple[tuple[str, ...], int]]) -> Any:
-        totals: Counter[tuple[str, ...]] = Counter()
-        for names, factor in terms:
-            totals[tuple(sorted(names))] += factor
-        kept = {names: factor for names, factor in totals.items() if factor}
-        if not any(kept):
-            return kept.get((), 0)
-        result = object.__new__(Symbol)
-        result._terms = kept
-        return result
-
-    def __add__(self, other: Any) -> Any:
-        return self._sum([*self._terms.items(), *self._terms_of(other).items()])
-
-    def __mul__(self, other: Any) -> Any:
-        return self._sum((a + b, p * q) for a, p in self._terms.items() for b, q in self._terms_of(other).items())
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-    def __sub__(self, other: Any) -> Any:
-        return self + other * -1
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Symbol) and self._terms == other._terms
-
-    def __hash__(self) -> int:
-        return hash(frozenset(self._terms.items()))
-
-    def __repr__(self) -> str:
-        ordered = sorted(self._terms.items(), key=lambda term: (-len(term[0]), term[0]))
-        terms = ("*".join(names if factor == 1 and names else (str(factor), *names)) for names, factor in ordered)
-        return " + ".join(terms).replace("+ -", "- ")
+def as_size(value: Any) -> Any:
+    return value if type(value) is int or type(value) is Symbol else operator.index(value)
 
 
 def integers(values: ShapeLike) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
     if isinstance(values, (tuple, list, range)) or getattr(values, "shape", ()) != ():
-        return tuple(map(operator.index, values))  # type: ignore[arg-type]
-    return (operator.index(values),)  # type: ignore[arg-type]
+        return tuple(map(as_size, values))  # type: ignore[arg-type]
+    return (as_size(values),)
 
 
 def as_shape(name: str, shape: ShapeLike) -> Shape:
     sizes = integers(shape)
-    if sizes and min(sizes) < 0:
+    if any(size < 0 for size in sizes):
         raise ValueError(f"{name}: negative dimensions are not allowed, got {sizes}")
     if len(sizes) > MAX_DIMENSIONS:
         raise ValueError(f"{name}: a tensor has at most {MAX_DIMENSIONS} dimensions, got {len(sizes)}")

@@ -13,8 +13,9 @@ import gputensor as gt
 
 from . import dtypes, printing
 from .backend import Array, HostArray
+from .deferred import Abstract, Deferred
 from .device import Device, DeviceLike, cpu
-from .dispatch import Transform, refuse_tracked
+from .dispatch import Transform, active_trace, innermost, refuse_tracked
 from .dtypes import DType, DTypeLike, Number
 from .methods import Methods
 from .operators import Operators
@@ -106,7 +107,8 @@ class Tensor(Operators, Methods):
             return self
         snapshot = wrap(self._array, self._device, READ_ONLY)
         storage = snapshot._storage = self._storage or self._share()
-        storage.keep(snapshot)
+        if type(self._array) is not Abstract:  # a trace's values never change
+            storage.keep(snapshot)
         return snapshot
 
     def to_device(self, device: DeviceLike, /, *, stream: Any = None) -> Tensor:
@@ -118,9 +120,14 @@ class Tensor(Operators, Methods):
 
     # Reading values. Each of these waits for the device.
 
+    def _read(self, action: str) -> HostArray:
+        if innermost.get() is not None:
+            refuse_tracked(self, action, reading=True)
+        return self._device._backend.to_host(self._array)
+
     def numpy(self) -> HostArray:
         """The values as a NumPy array, which shares a CPU tensor's memory and is a copy of a GPU tensor's."""
-        host = self._device._backend.to_host(self._array)
+        host = self._read("numpy()")
         if host is self._array:
             host = host.view()
             if self._flags & READ_ONLY:
@@ -148,17 +155,17 @@ class Tensor(Operators, Methods):
             return (gt.reshape(self, (-1,))[index] if len(index) == 1 else self[index]).item()
         if self._array.size != 1:
             raise ValueError(f"item: only a tensor of one element is a number; this one has shape {self.shape}")
-        return self._device._backend.to_host(self._array).item()
+        return self._read("item()").item()
 
     def _number(self, kind: str) -> Any:
         if self._array.ndim:
             raise TypeError(f"only a 0-d tensor converts to {kind}; this one has shape {self.shape}")
-        return self._device._backend.to_host(self._array).item()
+        return self._read(f"converting to {kind}").item()
 
     def __bool__(self) -> bool:
         if self._array.size != 1:
             raise ValueError(f"the truth value of a tensor of shape {self.shape} is ambiguous: use any() or all()")
-        return bool(self._device._backend.to_host(self._array).item())
+        return bool(self._read("branching").item())
 
     def __int__(self) -> int:
         return int(self._number("an int"))
@@ -266,8 +273,10 @@ def wrap(data: Array, device: Device, flags: int = 0) -> Tensor:
     return tensor
 
 
-def constant(value: Number | np.generic | HostArray, dtype: DType, device: Device) -> Tensor:
+def constant(value: Number | np.generic | HostArray | Deferred, dtype: DType, device: Device) -> Tensor:
     """A number as an operand of an elementwise op or a write. It takes no device memory."""
+    if isinstance(value, Deferred) and (trace := active_trace()):
+        return trace.number(value, dtype, device)  # type: ignore[no-any-return]
     return wrap(quiet().run(np.array, value, dtype), device, CONSTANT)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core import dtypes, scalar, shapes
 from .._core.backend import HostArray
+from .._core.deferred import Deferred
 from .._core.device import Device
 from .._core.dtypes import KIND, DType, Number
 from .._core.op import Elementwise, Record, Transfer, Write
@@ -21,7 +22,7 @@ def number(value: Number, like: Tensor) -> Tensor:
     return constant(value, like.dtype, like._device)
 
 
-def filled(value: Number, shape: Shape, dtype: DType, device: Device) -> Tensor:
+def filled(value: Number | HostArray | Deferred, shape: Shape, dtype: DType, device: Device) -> Tensor:
     return full(constant(value, dtype, device), shape=shape)
 
 

@@ -106,6 +106,12 @@ def _running_product_gradient(g: Tensor, x: Tensor, axis: int) -> Tensor:
     return g * _product_before(x, axis)
 
 
+def _limits(dtype: DType) -> tuple[float, float]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype == dtypes.bool_ else (-math.inf, math.inf)
+
+
 def _widen(x: Scalar) -> Scalar:
     return x.cast(dtypes.float32) if dtypes.is_half(x.dtype) else x
 
@@ -133,6 +139,7 @@ total = Reduction(
     "The sum.",
     combine=lambda a, b: (a[0] + b[0],),
     identity=0,
+    neutral=lambda dtype: 0,
     gradient=(lambda g, like, axes: views.spread(_restored(g, like, axes), like.shape),),
     numpy=_numpy_sum,
 )
@@ -141,6 +148,7 @@ product = Reduction(
     "The product.",
     combine=lambda a, b: (a[0] * b[0],),
     identity=1,
+    neutral=lambda dtype: 1,
     gradient=(_product_gradient,),
     numpy=lambda x, axes, dtype: np.multiply.reduce(x, axes, dtypes.widened(dtype)),
 )
@@ -148,6 +156,7 @@ largest = Reduction(
     "max",
     "The largest element, or NaN if there is one.",
     combine=lambda a, b: (larger(a[0], b[0]),),
+    neutral=lambda dtype: _limits(dtype)[0],
     gradient=(_extreme_gradient,),
     numpy=_numpy_extreme(np.maximum),
 )
@@ -155,6 +164,7 @@ smallest = Reduction(
     "min",
     "The smallest element, or NaN if there is one.",
     combine=lambda a, b: (smaller(a[0], b[0]),),
+    neutral=lambda dtype: _limits(dtype)[1],
     gradient=(_extreme_gradient,),
     numpy=_numpy_extreme(np.minimum),
 )

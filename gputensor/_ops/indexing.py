@@ -13,10 +13,11 @@ import numpy as np
 
 from .._core import dtypes, shapes
 from .._core.backend import HostArray
+from .._core.deferred import Symbol
 from .._core.op import OPS, Record, Write
 from .._core.quiet import quiet
 from .._core.scalar import Fault
-from .._core.shapes import Shape, Shaped, Spec, Symbol
+from .._core.shapes import Shape, Shaped, Spec
 from .._core.tensor import Tensor
 from . import basic, views
 from .views import Key, Patch

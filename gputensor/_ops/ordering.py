@@ -8,8 +8,10 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.backend import HostArray
+from .._core.deferred import Symbol, shape_depends_on_values
+from .._core.dispatch import active_trace
 from .._core.op import Composite, Record
-from .._core.shapes import Spec, Symbol
+from .._core.shapes import Spec
 from .._core.tensor import Tensor
 from . import basic, comparison, folds, indexing, views
 
@@ -58,6 +60,8 @@ def _contains(values: Tensor, known: Tensor) -> Tensor:
 
 
 def _repeated(x: Tensor, counts: Tensor, axis: int) -> Tensor:
+    if active_trace():
+        raise shape_depends_on_values("repeat")
     if counts.size and folds.smallest(counts, axes=(0,), dtype=counts.dtype) < 0:
         raise ValueError("repeat: counts cannot be negative")
     ends = folds.running_total(counts, axis=0, dtype=counts.dtype)

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._core import dtypes, layout, shapes
 from .._core.backend import Array, HostArray
+from .._core.deferred import Symbol
 from .._core.layout import Strides
 from .._core.op import Attributes, View
-from .._core.shapes import Shape, Shaped, Spec, Symbol
+from .._core.shapes import Shape, Shaped, Spec
 from .._core.tensor import Tensor
 from . import basic
 
 Key: TypeAlias = tuple[int | slice | None, ...]
+Path: TypeAlias = tuple[tuple[View, Attributes], ...]  # the views that lead from a tensor to a part of it
 
 
 class Patch(NamedTuple):
     """A cotangent that is zero outside some part. It is added in place, at the cost of that part alone."""
 
-    path: tuple[tuple[View, Attributes], ...]  # the views that lead to the part
+    path: Path
     add_to: Callable[[Tensor], None]
 
 
@@ -37,7 +39,7 @@ def placed(g: Tensor) -> Patch:
 
 def _span(part: slice, size: Any) -> tuple[Any, Any, int]:
     """The start, length and step of a slice."""
-    if not isinstance(size, Symbol):
+    if Symbol not in (type(size), type(part.start), type(part.stop)):
         span = range(*part.indices(size))
         return span.start, len(span), span.step
     if part == slice(None, None, -1):
@@ -45,10 +47,12 @@ def _span(part: slice, size: Any) -> tuple[Any, Any, int]:
     if part.step not in (None, 1):
         raise ValueError(f"index: a dimension of symbolic size {size} cannot be sliced with step {part.step}")
     start, stop = (size + end if end < 0 else end for end in (part.start or 0, part.stop or 0))
-    return start, (size if part.stop is None else stop) + start * -1, 1
+    stop = size if part.stop is None else stop
+    start, stop = (min(max(end, 0), size) for end in (start, stop))  # each call checks what these comparisons assume
+    return start, stop - start if stop >= start else 0, 1
 
 
-def _walk(shape: Shape, key: Key) -> Iterator[tuple[int | None, Any, Any, int]]:
+def walk(shape: Shape, key: Key) -> Iterator[tuple[int | None, Any, Any, int]]:
     """For each entry of a key: the axis it takes (None for a new one), its start, length (None to drop) and step."""
     missing = len(shape) - sum(entry is not None for entry in key)
     if missing < 0:
@@ -71,16 +75,16 @@ def _walk(shape: Shape, key: Key) -> Iterator[tuple[int | None, Any, Any, int]]:
 
 
 def _infer_index(x: Shaped, key: Key) -> Spec:
-    return Spec(tuple(length for _, _, length, _ in _walk(x.shape, key) if length is not None), x.dtype)
+    return Spec(tuple(length for _, _, length, _ in walk(x.shape, key) if length is not None), x.dtype)
 
 
 def _index_layout(x: Array, key: Key) -> tuple[Strides, int]:
     strides, offset = [], 0
-    for axis, start, length, step in _walk(x.shape, key):
+    for axis, start, length, step in walk(x.shape, key):
         stride = 0 if axis is None or length == 0 else x.strides[axis]
         offset += start * stride
         if length is not None:
-            strides.append(stride * step if length > 1 else stride)
+            strides.append(stride * step if length != 1 else stride)
     return tuple(strides), offset
 
 
@@ -140,6 +144,27 @@ def transposed(x: Tensor) -> Tensor:
     return moved(x, x.ndim - 1, x.ndim - 2)
 
 
+def through(x: Tensor, path: Path) -> Tensor:
+    """The part at the end of a path that was made for other strides, and so perhaps of a copy."""
+    for op, attributes in path:
+        x = op.dispatch(
+            (basic.copy(x) if op is reshape and not can_reshape(x, attributes["shape"]) else x,), attributes
+        )
+    return x
+
+
+def edit(x: Tensor, path: Sequence[tuple[View, Attributes]], action: Callable[[Tensor], Any]) -> None:
+    """Writes to the part at the end of a path that was made for other strides."""
+    for place, (op, attributes) in enumerate(path):
+        if op is reshape and not can_reshape(x, attributes["shape"]):
+            dense = basic.copy(x)
+            edit(dense, path[place:], action)
+            basic.assign(x, dense)
+            return
+        x = op.dispatch((x,), attributes)
+    action(x)
+
+
 def _unchanged(x: Shaped) -> Spec:
     return Spec(x.shape, x.dtype)
 
@@ -151,6 +176,14 @@ alias = View(
     layout=lambda x: (x.strides, 0),
     gradient=(lambda g: g,),
     numpy=lambda x: x,
+)
+named = View(
+    "named",
+    "The same elements, under a name by which a graph can fetch or feed them.",
+    infer=lambda x, name: _unchanged(x),
+    layout=lambda x, name: (x.strides, 0),
+    gradient=(lambda g: g,),
+    numpy=lambda x, name: x,
 )
 stop_gradient = View(
     "stop_gradient",

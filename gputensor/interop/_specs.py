@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .._core import dtypes, layout
+from .._core.deferred import Symbol
 from .._core.device import Device
 from .._core.dispatch import Transform
 from .._core.op import Attributes, Op, Transfer, View, Write
-from .._core.shapes import Spec, Symbol
+from .._core.shapes import Spec
 from .._core.storage import Storage
 from .._core.tensor import READ_ONLY, Tensor, wrap
 from .._ops import basic

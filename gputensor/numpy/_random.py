@@ -10,6 +10,8 @@ import numpy as np
 import gputensor as gt
 
 from .._core import dtypes, shapes
+from .._core.deferred import tracing_error
+from .._core.dispatch import active_trace
 from .._core.dtypes import DTypeLike
 from .._core.tensor import Tensor
 from ._common import deliver
@@ -21,6 +23,11 @@ def _on_host(value: Any) -> Any:
 
 def _draw(source: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     """The one place where a host generator is used."""
+    if active_trace():
+        raise tracing_error(
+            f"numpy.random.{name} draws on the host, so a compiled function would repeat one draw for ever",
+            "Use a generator from gt.random.default_rng(seed), made outside the function",
+        )
     return getattr(source, name)(*map(_on_host, args), **{key: _on_host(value) for key, value in kwargs.items()})
 
 

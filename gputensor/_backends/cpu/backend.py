@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from ..._core import dtypes, layout
-from ..._core.backend import Backend, HostArray, Runner
+from ..._core.backend import Backend, HostArray, Launcher, Runner
 from ..._core.dtypes import DType, Table
+from ..._core.kernel import Kernel, Loops, elementwise
 from ..._core.op import Attributes, Elementwise, Op, Reduction, View, Write
 from ..._core.quiet import quiet
 from ..._core.shapes import Shape, Spec
 from ..._ops import basic, indexing
-from .. import kernel
 from . import launch
 from .memory import ALIGNMENT, LARGE, address, pool
 
@@ -112,6 +112,19 @@ class CpuBackend(Backend):
     def _concat(self, *pieces: HostArray, axis: int) -> HostArray:
         return np.concatenate(pieces, axis, out=pool.allocate(*indexing.concat.infer(*pieces, axis=axis)))
 
+    def compile(self, kernel: Kernel, loops: Loops) -> Launcher:
+        if loops.line is not None:
+            return launch.LinePlan(kernel, loops)
+        layouts = [(loops.shape, each.strides or (0,) * len(loops.shape), each.dtype) for each in loops.operands]
+        return launch.Plan(kernel, layouts, fresh=loops.fresh, offsets=[each.offset for each in loops.operands])
+
+    def line_limits(self, along: bool) -> tuple[int, int]:
+        # A line stays in the cache between passes. Across memory, each element of one is a stream to prefetch.
+        return (1 << 16, 1 << 13) if along else (64, 16)
+
+    def allocate(self, shape: Shape, dtype: DType) -> HostArray:
+        return pool.allocate(shape, dtype)
+
     def copy(self, array: HostArray) -> HostArray:
         return self.runners[basic.copy](array)  # type: ignore[no-any-return]
 
@@ -186,11 +199,11 @@ def _route(
     least = 1 if op.numpy is None else _WORTH_A_KERNEL if _fills_out(op, specs[-1].dtype) else _SMALL
     if size < least:
         return shape, dtype, size, None
-    program = kernel.elementwise(op, specs, named)
+    program = elementwise(op, specs, named)
     if op.numpy is not None and not launch.is_fast(program):
         return shape, dtype, size, None
     output = target or (shape, layout.contiguous_strides(shape, dtype.itemsize), dtype)
-    return shape, dtype, size, launch.Plan(program, (*layouts, output), fresh=target is None)
+    return shape, dtype, size, launch.Plan(program, (*layouts, output), fresh=[target is None])
 
 
 def _call_numpy(op: Elementwise, arrays: Sequence[HostArray], attributes: Attributes) -> Any:

@@ -96,16 +96,23 @@ def _link(code: bytes, source: str) -> Any:
     engine.remove_module(empty)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    # The code is never freed: a worker may still be running it while the interpreter exits.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     return engine
 
 
-def compile_functions(source: str, *names: str) -> list[int]:
+class Code(int):
+    """The address of a function, which stays valid for as long as this object lives."""
+
+    engine: Any
+
+
+def compile_functions(source: str, *names: str) -> list[Code]:
     """The addresses of these functions, which come from the disk cache if they were ever compiled before."""
     with _lock:
         key = disk_cache.key_of(_llvm().llvm_version_info, *host(), _OPTIONS, source)
         if (code := disk_cache.load(key)) is None:
             disk_cache.store(key, code := _object_code(source, host()))
         engine = _link(code, source)
-        return [engine.get_function_address(name) for name in names]
+        functions = [Code(engine.get_function_address(name)) for name in names]
+        for function in functions:
+            function.engine = engine
+        return functions

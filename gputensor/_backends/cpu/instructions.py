@@ -32,7 +32,7 @@ _BINARY = {
 _INTRINSICS = {"abs": "fabs"} | {
     name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma", "fmuladd")
 }
-_STRUCTURAL = {"input", "literal", "position", "select", "cast", "bitcast", "neg"}
+_STRUCTURAL = {"input", "literal", "position", "select", "cast", "bitcast", "neg", "reduce"}
 
 
 def is_vectorised(value: Value) -> bool:
@@ -72,20 +72,24 @@ class Function:
 
     def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
         self.declarations.add(f"declare {result} @{function}({', '.join(kind for kind, _ in arguments)})")
-        return self.let(f"call {result} @{function}({', '.join(f'{kind} {name}' for kind, name in arguments)})")
+        text = f"call {result} @{function}({', '.join(f'{kind} {name}' for kind, name in arguments)})"
+        if result != "void":
+            return self.let(text)
+        self.do(text)
+        return ""
 
     def _begin(self, block: str) -> None:
         self._block = block
         self.lines.append(f"{block}:")
 
     @contextlib.contextmanager
-    def loop(self, stop: str, *starts: str) -> Iterator[list[str]]:
-        """Repeats while the first of some i64 variables is below `stop`.
+    def loop(self, stop: str, *starts: str | tuple[str, str]) -> Iterator[list[str]]:
+        """Repeats while the first of some variables is below `stop`. They are i64, unless given with a type.
 
         The body replaces the entries of the list with their next values. Afterwards it holds the final ones.
         """
         label, entered_from = f"loop{next(self._names)}", self._block
-        names = [self.name() for _ in starts]
+        names, typed = [self.name() for _ in starts], [("i64", x) if isinstance(x, str) else x for x in starts]
         self.do(f"br label %{label}")
         self._begin(label)
         top = len(self.lines)
@@ -96,8 +100,8 @@ class Function:
         self.do(f"br label %{label}")
         self.lines[top] = (
             "".join(
-                f"  {name} = phi i64 [{start}, %{entered_from}], [{after}, %{self._block}]\n"
-                for name, start, after in zip(names, starts, variables)
+                f"  {name} = phi {kind} [{start}, %{entered_from}], [{after}, %{self._block}]\n"
+                for name, (kind, start), after in zip(names, typed, variables)
             )
             + self.lines[top]
         )
@@ -134,6 +138,12 @@ class Lanes:
     def __init__(self, function: Function, width: int) -> None:
         self.function, self.width = function, width
         self._known: dict[Value, str] = {}
+
+    def nested(self) -> Lanes:
+        """For an inner block, whose values the code after it cannot use."""
+        inner = Lanes(self.function, self.width)
+        inner._known = dict(self._known)
+        return inner
 
     def type(self, dtype: DType) -> str:
         return f"<{self.width} x {register_type(dtype)}>"

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import os
 import struct
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+from ..._core import lines
 from ..._core.backend import HostArray
 from ..._core.context import settings
 from ..._core.dtypes import DType
+from ..._core.kernel import Kernel, Loops, Space, broadcast_space
 from ..._core.layout import Strides
 from ..._core.shapes import Shape
-from ..kernel import Kernel, Space, broadcast_space
-from . import compiler, instructions, threads
+from . import compiler, instructions, render_lines, threads
 from .render import Access, render
 
 Layout: TypeAlias = tuple[Shape, Strides, DType]
@@ -23,6 +25,8 @@ Layout: TypeAlias = tuple[Shape, Strides, DType]
 _WORK_PER_THREAD = 1 << 17  # in bytes moved, where an instruction on an element counts as one more
 _PAST_THE_CACHE = 16 << 20
 _STRIP = 32
+# For work that is too small to share. It keeps the GIL, which costs less than giving that up.
+_Direct = ctypes.PYFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 
 @functools.cache
@@ -39,13 +43,15 @@ def is_fast(kernel: Kernel) -> bool:
     return all(map(instructions.is_vectorised, kernel.values))
 
 
-@functools.cache
-def _compiled(kernel: Kernel, accesses: tuple[Access, ...]) -> int:
+def _width(kernel: Kernel, accesses: Sequence[Access]) -> int:
     # Two registers of the widest type keep the processor's pipelines full.
     width = 2 * compiler.vector_bytes() // max(value.dtype.itemsize for value in kernel.values)
-    if Access.STRIDED in accesses or not all(map(instructions.is_vectorised, kernel.values)):
-        width = min(width, 8)
-    return compiler.compile_functions(render(kernel, accesses, width), "kernel")[0]
+    return min(width, 8) if Access.STRIDED in accesses or not is_fast(kernel) else width
+
+
+@functools.lru_cache(maxsize=4096)
+def _compiled(render: Callable[..., str], kernel: Kernel, *form: Any) -> compiler.Code:
+    return compiler.compile_functions(render(kernel, *form), "kernel")[0]
 
 
 def _tiled(space: Space, sizes: Sequence[int]) -> list[tuple[Space, tuple[int, ...]]]:
@@ -67,35 +73,112 @@ def _tiled(space: Space, sizes: Sequence[int]) -> list[tuple[Space, tuple[int, .
     return [(strips, whole[0][1]), (rest, tuple(step * done for step in inner))][: 1 + (done < length)]
 
 
-class Plan:
-    """A kernel compiled for operands of these layouts, outputs last. `fresh` outputs come from the pool."""
+def _access(stride: int, size: int, *, output: bool, streamed: bool = False) -> Access:
+    if stride not in (size, 0):
+        return Access.STRIDED
+    if output:
+        return Access.STREAMED if streamed else Access.DENSE
+    return Access.DENSE if stride else Access.REPEATED
 
-    def __init__(self, kernel: Kernel, layouts: Sequence[Layout], *, fresh: bool) -> None:
-        space = broadcast_space(layouts[-1][0], [(shape, strides) for shape, strides, _ in layouts])
-        count = math.prod(space.shape)
-        sizes = [dtype.itemsize for _, _, dtype in layouts]
-        accesses = []
-        for index, (strides, size) in enumerate(zip(space.strides, sizes)):
-            if index < len(kernel.inputs):
-                accesses.append({size: Access.DENSE, 0: Access.REPEATED}.get(strides[-1], Access.STRIDED))
-            elif strides[-1] not in (size, 0):
-                accesses.append(Access.STRIDED)
-            else:
-                whole_lines = len(space.shape) == 1 or (space.shape[-1] % 256 == 0 and Access.STRIDED not in accesses)
-                streamed = fresh and whole_lines and count * size >= _PAST_THE_CACHE
-                accesses.append(Access.STREAMED if streamed else Access.DENSE)
-        self._function = _compiled(kernel, tuple(accesses))
-        self._pack = struct.Struct(f"{len(sizes)}Q").pack
-        self._jobs = []
-        for part, offsets in [(space, (0,) * len(sizes))] if kernel.positional else _tiled(space, sizes):
-            words = [len(part.shape), *offsets]
-            for axis in reversed(range(len(part.shape))):
-                words += [part.shape[axis], *(strides[axis] for strides in part.strides)]
-            work = math.prod(part.shape) * (sum(sizes) + len(kernel.values))
-            useful_threads = max(1, min(work // _WORK_PER_THREAD, 1024))
-            self._jobs.append((struct.pack(f"{len(words)}q", *words), math.prod(part.shape), useful_threads))
+
+class _Job(NamedTuple):
+    function: compiler.Code
+    alone: Callable[..., None]
+    loops: bytes
+    count: int  # type: ignore[assignment]
+    useful_threads: int
+    grain: int
+
+
+class _Launch:
+    """Calls of compiled code, which are prepared in all but the operands' addresses."""
+
+    def __init__(self, operands: int) -> None:
+        self._pack = struct.Struct(f"{operands}Q").pack
+        self._jobs: list[_Job] = []
+
+    def _add(
+        self,
+        recipe: tuple[Any, ...],
+        header: Sequence[int],
+        space: Space,
+        offsets: Sequence[int],
+        work: int,
+        grain: int,
+    ) -> None:
+        words = [*header, len(space.shape), *offsets]
+        for axis in reversed(range(len(space.shape))):
+            words += [space.shape[axis], *(strides[axis] for strides in space.strides)]
+        function, count = _compiled(*recipe), math.prod(space.shape)
+        useful_threads = max(1, min(count * work // _WORK_PER_THREAD, count, 1024))
+        loops = struct.pack(f"{len(words)}q", *words)
+        self._jobs.append(_Job(function, _Direct(function), loops, count, useful_threads, grain))
+        self._recipe = recipe
 
     def run(self, *arrays: HostArray) -> None:
-        allowed, operands = settings.get().threads or default_threads(), self._pack(*map(id, arrays))
-        for loops, count, useful_threads in self._jobs:
-            threads.pool().run(self._function, loops, operands, count, min(useful_threads, allowed))
+        operands = self._pack(*map(id, arrays))
+        for function, alone, loops, count, useful_threads, grain in self._jobs:
+            if useful_threads == 1:
+                alone(loops, operands, 0, count)
+            else:
+                allowed = settings.get().threads or default_threads()
+                threads.pool().run(function, loops, operands, count, min(useful_threads, allowed), grain)
+
+    def source(self) -> str:
+        render, *arguments = self._recipe
+        return str(render(*arguments))
+
+
+class Plan(_Launch):
+    """An elementwise kernel for operands of these layouts, outputs last. `fresh` outputs come from the pool."""
+
+    def __init__(
+        self, kernel: Kernel, layouts: Sequence[Layout], *, fresh: Sequence[bool], offsets: Sequence[int] = ()
+    ) -> None:
+        super().__init__(len(layouts))
+        space = broadcast_space(layouts[-1][0], [(shape, strides) for shape, strides, _ in layouts])
+        count, sizes = math.prod(space.shape), [dtype.itemsize for _, _, dtype in layouts]
+        accesses: list[Access] = []
+        for strides, size, is_fresh in zip(space.strides, sizes, [*[None] * len(kernel.inputs), *fresh]):
+            whole_lines = len(space.shape) == 1 or (space.shape[-1] % 256 == 0 and Access.STRIDED not in accesses)
+            streamed = bool(is_fresh) and whole_lines and count * size >= _PAST_THE_CACHE
+            accesses.append(_access(strides[-1], size, output=is_fresh is not None, streamed=streamed))
+        width = _width(kernel, accesses)
+        for part, moved in [(space, (0,) * len(sizes))] if kernel.positional else _tiled(space, sizes):
+            # An eager op has one form for every length. A fused kernel is larger, and leaves out what it can.
+            recipe = render, kernel, tuple(accesses), width, not offsets or part.shape[-1] % width != 0
+            starts = [a + b for a, b in zip(moved, offsets)] or moved
+            self._add(recipe, (), part, starts, sum(sizes) + len(kernel.values), 256)
+
+
+class LinePlan(_Launch):
+    """A kernel that reduces lines."""
+
+    def __init__(self, kernel: Kernel, loops: Loops) -> None:
+        super().__init__(len(loops.operands))
+        sizes, count = [each.dtype.itemsize for each in loops.operands], math.prod(loops.shape)
+        fresh = [*[None] * len(kernel.inputs), *loops.fresh]
+        for job in lines.cut(kernel, loops):
+            along, accesses = lines.goes_along(job, sizes), []
+            for step, strides, offset, size, is_fresh in zip(job.steps, job.space.strides, job.offsets, sizes, fresh):
+                aligned = along and not any(each % 64 for each in (offset, job.length * size, *strides))
+                streamed = bool(is_fresh) and aligned and count * size >= _PAST_THE_CACHE
+                accesses.append(
+                    _access(step if along else strides[-1], size, output=is_fresh is not None, streamed=streamed)
+                )
+            length = job.length if along else job.space.shape[-1]
+            width = min(_width(kernel, accesses), max(4, 1 << (length - 1).bit_length()))
+            varying = tuple(step != 0 for step in job.steps)
+            far = count * max(sizes) >= _PAST_THE_CACHE // 4
+            form = render_lines.Form(
+                along, tuple(accesses), varying, width, length % width != 0, along or job.length <= 256, far
+            )
+            work = job.length * (sum(sizes) + len(kernel.values))
+            self._add(
+                (render_lines.render, kernel, form),
+                (job.length, *job.steps),
+                job.space,
+                job.offsets,
+                work,
+                1 if along else width,
+            )

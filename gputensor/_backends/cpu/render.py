@@ -7,13 +7,15 @@ bytes. `operands` holds the NumPy array objects themselves, since Python is slow
 
 from __future__ import annotations
 
+import contextlib
 import enum
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..._core import dtypes, scalar
 from ..._core.dtypes import DType
-from ..kernel import Kernel
+from ..._core.kernel import Kernel
 from .instructions import Function, Lanes, register_type
 
 _DATA_FIELD = object.__basicsize__ // 8  # the first field of an array, in NumPy's stable ABI
@@ -28,7 +30,7 @@ class Access(enum.Enum):
     STREAMED = enum.auto()  # dense, aligned, and stored past the cache, which saves reading the old contents
 
 
-class _Operand(NamedTuple):
+class Operand(NamedTuple):
     dtype: DType
     access: Access
     row: str  # the address of the current row
@@ -43,29 +45,46 @@ class _Operand(NamedTuple):
         return 1 + (self.dtype.kind == "c")
 
 
-def render(kernel: Kernel, accesses: tuple[Access, ...], width: int) -> str:
+class Row(NamedTuple):
+    operands: list[Operand]
+    start: str  # the position of its first element
+    first: str  # the columns that are this call's
+    stop: str
+
+
+def word(function: Function, table: str, index: object, kind: str = "i64") -> str:
+    return function.let(f"load {kind}, ptr {function.let(f'getelementptr {kind}, ptr {table}, i64 {index}')}")
+
+
+def render(kernel: Kernel, accesses: tuple[Access, ...], width: int, ragged: bool = True) -> str:
+    """Unless `ragged`, every row is a whole number of vectors."""
     function = Function()
-    let = function.let
+    with rows(function, kernel, accesses, "%loops") as (operands, start, column, stop):
+        for count in dict.fromkeys((width, 1)[: 1 + ragged]):
+            column = _sweep(Lanes(function, count), kernel, operands, start, column, stop)
+    return module(function, accesses)
+
+
+@contextlib.contextmanager
+def rows(function: Function, kernel: Kernel, accesses: Sequence[Access], words: str) -> Iterator[Row]:
+    """Repeats for each run of the innermost loop between `begin` and `end`."""
+    let, read = function.let, functools.partial(word, function)
     types = [*kernel.inputs, *(result.dtype for result in kernel.results)]
     per_loop = 1 + len(types)
-
-    def word(table: str, index: object, kind: str = "i64") -> str:
-        return let(f"load {kind}, ptr {let(f'getelementptr {kind}, ptr {table}, i64 {index}')}")
-
-    rank, loops = word("%loops", 0), let(f"getelementptr i64, ptr %loops, i64 {len(types)}")
-    length, inner = word(loops, 1), [word(loops, 2 + index) for index in range(len(types))]
-    bases = [word(word("%operands", index, "ptr"), _DATA_FIELD, "ptr") for index in range(len(types))]
-    starts = [word("%loops", 1 + index) for index in range(len(types))]
+    rank, loops = read(words, 0), let(f"getelementptr i64, ptr {words}, i64 {len(types)}")
+    length, inner = read(loops, 1), [read(loops, 2 + index) for index in range(len(types))]
+    bases = [read(read("%operands", index, "ptr"), _DATA_FIELD, "ptr") for index in range(len(types))]
+    starts = [read(words, 1 + index) for index in range(len(types))]
     first_row = let(f"udiv i64 %begin, {length}")
-    with function.loop("%end", let(f"mul i64 {first_row}, {length}"), first_row) as rows:
-        start, row = rows
+    with function.loop("%end", let(f"mul i64 {first_row}, {length}"), first_row) as counters:
+        start, row = counters
         # Each outer loop but the last takes its digit of the row's number. The last takes what is left.
         with function.loop(let(f"sub i64 {rank}, 1"), "1", row, *starts) as digits:
             axis, rest, *offsets = digits
             table = let(f"getelementptr i64, ptr {loops}, i64 {let(f'mul i64 {axis}, {per_loop}')}")
-            size = word(table, 1)
+            size = read(table, 1)
             digit = let(f"urem i64 {rest}, {size}")
-            steps = [let(f"mul i64 {digit}, {word(table, 2 + index)}") for index in range(len(types))]
+            steps = [let(f"mul i64 {digit}, {read(table, 2 + index)}") for index in range(len(types))]
             digits[:2] = let(f"add i64 {axis}, 1"), let(f"udiv i64 {rest}, {size}")
             digits[2:] = [let(f"add i64 {offset}, {step}") for offset, step in zip(offsets, steps)]
         _, rest, *offsets = digits
@@ -73,16 +92,18 @@ def render(kernel: Kernel, accesses: tuple[Access, ...], width: int) -> str:
         table = let(f"getelementptr i64, ptr {loops}, i64 {last}")
         operands = []
         for index, (dtype, access) in enumerate(zip(types, accesses)):
-            offset = let(f"add i64 {offsets[index]}, {let(f'mul i64 {rest}, {word(table, 2 + index)}')}")
+            offset = let(f"add i64 {offsets[index]}, {let(f'mul i64 {rest}, {read(table, 2 + index)}')}")
             operands.append(
-                _Operand(dtype, access, let(f"getelementptr i8, ptr {bases[index]}, i64 {offset}"), inner[index])
+                Operand(dtype, access, let(f"getelementptr i8, ptr {bases[index]}, i64 {offset}"), inner[index])
             )
 
         column = function.call("i64", "llvm.smax.i64", ("i64", let(f"sub i64 %begin, {start}")), ("i64", "0"))
         stop = function.call("i64", "llvm.smin.i64", ("i64", let(f"sub i64 %end, {start}")), ("i64", length))
-        for count in dict.fromkeys((width, 1)):
-            column = _sweep(Lanes(function, count), kernel, operands, start, column, stop)
-        rows[:] = let(f"add i64 {start}, {length}"), let(f"add i64 {row}, 1")
+        yield Row(operands, start, column, stop)
+        counters[:] = let(f"add i64 {start}, {length}"), let(f"add i64 {row}, 1")
+
+
+def module(function: Function, accesses: Sequence[Access]) -> str:
     if Access.STREAMED in accesses:
         function.do("fence seq_cst")  # streamed stores are not ordered by anything weaker
     return "\n".join(
@@ -95,29 +116,29 @@ def render(kernel: Kernel, accesses: tuple[Access, ...], width: int) -> str:
     )
 
 
-def _sweep(lanes: Lanes, kernel: Kernel, operands: list[_Operand], start: str, first: str, stop: str) -> str:
+def _sweep(lanes: Lanes, kernel: Kernel, operands: list[Operand], start: str, first: str, stop: str) -> str:
     """Goes along a row for as long as whole vectors fit, and returns the column that it reached."""
     let = lanes.function.let
     inputs = [value for value in kernel.values if value.instruction == "input"]
     for value in inputs:
         if (operand := operands[value.detail[0]]).access is Access.REPEATED:
-            lanes.bind(value, _load(lanes, operand, "0", value.detail[1] or 0))
+            lanes.bind(value, load(lanes, operand, "0", value.detail[1] or 0))
     with lanes.function.loop(let(f"sub i64 {stop}, {lanes.width - 1}"), first) as columns:
         (column,) = columns
         for value in inputs:
             if (operand := operands[value.detail[0]]).access is not Access.REPEATED:
-                lanes.bind(value, _load(lanes, operand, column, value.detail[1] or 0))
+                lanes.bind(value, load(lanes, operand, column, value.detail[1] or 0))
         for value in (value for value in kernel.values if value.instruction == "position"):
             here = lanes.splat("i64", let(f"add i64 {start}, {column}"))
             lanes.bind(value, let(f"add {lanes.type(value.dtype)} {here}, {lanes.constant('i64', range(lanes.width))}"))
         results = [[lanes.evaluate(part) for part in scalar.parts(result)] for result in kernel.results]
         for operand, result in zip(operands[len(kernel.inputs) :], results):
-            _store(lanes, operand, column, result)
+            store(lanes, operand, column, result)
         columns[0] = let(f"add i64 {column}, {lanes.width}")
     return columns[0]
 
 
-def _addresses(lanes: Lanes, operand: _Operand, column: str, part: int = 0) -> list[str]:
+def _addresses(lanes: Lanes, operand: Operand, column: str, part: int = 0) -> list[str]:
     """One address for a whole vector, or one for each lane."""
     let, whole = lanes.function.let, f"[{operand.parts} x {operand.element}]"
     if operand.access is not Access.STRIDED:
@@ -129,19 +150,37 @@ def _addresses(lanes: Lanes, operand: _Operand, column: str, part: int = 0) -> l
     return found
 
 
-def _shuffled(lanes: Lanes, vector: str, first: str, second: str, order: Sequence[int]) -> str:
+def shuffled(lanes: Lanes, vector: str, first: str, second: str, order: Sequence[int]) -> str:
     mask = f"<{len(order)} x i32> {lanes.constant('i32', order)}"
     return lanes.function.let(f"shufflevector {vector} {first}, {vector} {second}, {mask}")
 
 
-def _load(lanes: Lanes, operand: _Operand, column: str, part: int) -> str:
+def _masked_place(lanes: Lanes, operand: Operand, column: str, part: int) -> tuple[bool, tuple[str, str], str]:
+    """Whether the lanes are neighbours, their typed address or addresses, and the suffix of LLVM's masked access."""
+    let, width = lanes.function.let, lanes.width
+    first = _addresses(Lanes(lanes.function, 1), operand, column, part)[0]
+    suffix = f"v{width}{ {'float': 'f32', 'double': 'f64'}.get(operand.element, operand.element) }"
+    if operand.access is not Access.STRIDED and operand.parts == 1:
+        return True, ("ptr", first), f"{suffix}.p0"
+    stride = lanes.splat("i64", operand.stride if operand.access is Access.STRIDED else str(operand.dtype.itemsize))
+    offsets = let(f"mul <{width} x i64> {stride}, {lanes.constant('i64', range(width))}")
+    addresses = let(f"getelementptr i8, ptr {first}, <{width} x i64> {offsets}")
+    return False, (f"<{width} x ptr>", addresses), f"{suffix}.v{width}p0"
+
+
+def load(lanes: Lanes, operand: Operand, column: str, part: int, mask: str | None = None) -> str:
+    """Lanes outside the mask touch no memory, and hold zeros."""
     let, element = lanes.function.let, operand.element
     vector = f"<{lanes.width} x {element}>"
-    if operand.access is Access.DENSE:
+    if mask is not None and operand.access is not Access.REPEATED:
+        dense, place, suffix = _masked_place(lanes, operand, column, part)
+        rest = ("i32", "1"), (lanes.type(dtypes.bool_), mask), (vector, "zeroinitializer")
+        result = lanes.function.call(vector, f"llvm.masked.{'load' if dense else 'gather'}.{suffix}", place, *rest)
+    elif operand.access is Access.DENSE:
         whole = f"<{lanes.width * operand.parts} x {element}>"
         result = let(f"load {whole}, ptr {_addresses(lanes, operand, column)[0]}, align 1")
         if operand.parts > 1:
-            result = _shuffled(lanes, whole, result, "poison", range(part, 2 * lanes.width, 2))
+            result = shuffled(lanes, whole, result, "poison", range(part, 2 * lanes.width, 2))
     elif operand.access is Access.REPEATED:
         result = lanes.splat(
             element, let(f"load {element}, ptr {_addresses(lanes, operand, column, part)[0]}, align 1")
@@ -154,11 +193,19 @@ def _load(lanes: Lanes, operand: _Operand, column: str, part: int) -> str:
     return let(f"icmp ne {vector} {result}, zeroinitializer") if operand.dtype == dtypes.bool_ else result
 
 
-def _store(lanes: Lanes, operand: _Operand, column: str, parts: list[str]) -> None:
+def store(lanes: Lanes, operand: Operand, column: str, parts: list[str], mask: str | None = None) -> None:
     function, element, width = lanes.function, operand.element, lanes.width
     vector = f"<{width} x {element}>"
     if operand.dtype == dtypes.bool_:
         parts = [function.let(f"zext {lanes.type(operand.dtype)} {parts[0]} to {vector}")]
+    if mask is not None:
+        for part, value in enumerate(parts):
+            dense, place, suffix = _masked_place(lanes, operand, column, part)
+            rest = ("i32", "1"), (lanes.type(dtypes.bool_), mask)
+            function.call(
+                "void", f"llvm.masked.{'store' if dense else 'scatter'}.{suffix}", (vector, value), place, *rest
+            )
+        return
     if operand.access is Access.STRIDED:
         for part, value in enumerate(parts):
             for lane, address in enumerate(_addresses(lanes, operand, column, part)):
@@ -167,7 +214,7 @@ def _store(lanes: Lanes, operand: _Operand, column: str, parts: list[str]) -> No
         return
     value = parts[0]
     if operand.parts > 1:
-        value = _shuffled(
+        value = shuffled(
             lanes, vector, parts[0], parts[1], [lane + part for lane in range(width) for part in (0, width)]
         )
     streamed = operand.access is Access.STREAMED and width > 1

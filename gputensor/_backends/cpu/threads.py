@@ -133,12 +133,14 @@ declare i64 @llvm.smin.i64(i64, i64)
 
 
 @functools.cache
-def _native() -> list[int]:
+def _native() -> list[compiler.Code]:
     if compiler.is_x86():
         pause, declaration = "call void @llvm.x86.sse2.pause()", "declare void @llvm.x86.sse2.pause()"
     else:
         pause, declaration = "call void @llvm.aarch64.isb(i32 15)", "declare void @llvm.aarch64.isb(i32)"
-    return compiler.compile_functions(_SOURCE.replace("PAUSE", pause) + declaration, "serve", "launch")
+    functions = compiler.compile_functions(_SOURCE.replace("PAUSE", pause) + declaration, "serve", "launch")
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(functions))  # a worker may be spinning while the interpreter exits
+    return functions
 
 
 class Pool:
@@ -153,7 +155,8 @@ class Pool:
         self._workers = self._wanted = 0
         self._hiring = threading.Lock()
 
-    def run(self, kernel: int, loops: bytes, operands: bytes, count: int, threads: int) -> None:
+    def run(self, kernel: int, loops: bytes, operands: bytes, count: int, threads: int, grain: int = 256) -> None:
+        """Each chunk is a multiple of `grain`, a power of two: by default, whole cache lines and whole vectors."""
         helpers = threads - 1
         if helpers > self._workers:
             self._hire(helpers)
@@ -162,8 +165,7 @@ class Pool:
             for worker in range(helpers):
                 if (alarm := self._asleep.pop(worker, None)) is not None:
                     alarm.release()
-        # Whole cache lines and whole vectors in every chunk.
-        size = (count // (threads * _CHUNKS_PER_THREAD) | 255) + 1
+        size = ((count - 1) // (threads * _CHUNKS_PER_THREAD) | grain - 1) + 1
         self._launch(self._state, kernel, loops, operands, count, size, helpers)
         self._wanted = 0
 

@@ -12,15 +12,15 @@ import cupy
 import numpy as np
 
 from ..._core import dtypes, layout
-from ..._core.backend import Array, Backend, HostArray, Runner, out_of_memory
+from ..._core.backend import Array, Backend, HostArray, Launcher, Runner, out_of_memory
 from ..._core.dtypes import DType
 from ..._core.errors import DeviceError
+from ..._core.kernel import Kernel, Loops, elementwise
 from ..._core.op import Attributes, Elementwise, Op, Reduction, Scan, View
 from ..._core.shapes import Shape
 from ..._ops import basic, views
 from ..._ops import indexing as indexing_ops
-from ..kernel import elementwise
-from . import folds, indexing, library, maps, streams
+from . import folds, fused, indexing, library, maps, streams
 from .launch import Faults, Work
 from .memory import Block, CudaArray, Heap, is_exhaustion
 from .streams import Lane, Selected, runtime
@@ -99,6 +99,15 @@ class CudaBackend(Backend):
 
     def _scatter(self, work: Work, target: CudaArray, value: Array, *indices: CudaArray, **attributes: Any) -> None:
         indexing.scatter(work, target, self._apart(work, value, target), *indices, **attributes)
+
+    def compile(self, kernel: Kernel, loops: Loops) -> Launcher:
+        return fused.Launcher(self._on_device, kernel, loops)
+
+    def line_limits(self, along: bool) -> tuple[int, int]:
+        return fused.LINE_LIMITS[along]
+
+    def allocate(self, shape: Shape, dtype: DType) -> CudaArray:
+        return self._on_device(Work.allocate, shape, dtype)  # type: ignore[no-any-return]
 
     def copy(self, array: CudaArray) -> CudaArray:
         return self.runners[basic.copy](array)  # type: ignore[no-any-return]

@@ -8,10 +8,10 @@ import math
 import numpy as np
 
 from ..._core import dtypes, layout, shapes
+from ..._core import kernel as kernels
 from ..._core.dtypes import DType
+from ..._core.kernel import Kernel, Space, space
 from ..._core.op import Reduction, Scan
-from .. import kernel as kernels
-from ..kernel import Kernel, Space, space
 from . import launch, maps, render
 from .launch import BLOCK, Work
 from .memory import CudaArray

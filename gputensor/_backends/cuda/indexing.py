@@ -11,9 +11,9 @@ import numpy as np
 from ..._core import dtypes, layout, scalar
 from ..._core.backend import Array
 from ..._core.dtypes import DType
+from ..._core.kernel import Folding, Kernel, Space, sources, space
 from ..._core.op import OPS, Elementwise
 from ..._ops import indexing, views
-from ..kernel import Folding, Kernel, Space, sources, space
 from . import launch, maps, render
 from .launch import Work
 from .library import runs

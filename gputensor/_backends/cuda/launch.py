@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -14,8 +15,8 @@ import numpy as np
 from ..._core import layout, scalar
 from ..._core.backend import Array
 from ..._core.dtypes import DType
+from ..._core.kernel import Space
 from ..._core.shapes import Shape
-from ..kernel import Space
 from . import render
 from .memory import CudaArray, Heap
 from .streams import Lane
@@ -27,10 +28,11 @@ WORTH_PACKS = 4096  # fewer elements take the general form, which saves compilin
 _address = struct.Struct("Q8x").pack
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def compiled(name: str, loops: str, body: str, parameters: tuple[str, ...], call: str) -> Any:
     """CuPy compiles it on its first launch on each GPU, and keeps the result on disk."""
-    return cupy.RawKernel(render.program(f"gt_{name}", loops, body, parameters, call), f"gt_{name}", render.OPTIONS)
+    name = "gt_" + re.sub(r"[^A-Za-z0-9]", "_", name)
+    return cupy.RawKernel(render.program(name, loops, body, parameters, call), name, render.OPTIONS)
 
 
 def words(*values: int) -> bytes:

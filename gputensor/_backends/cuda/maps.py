@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from ..._core.backend import Array
 from ..._core.dtypes import DType
+from ..._core.kernel import Kernel, Space, broadcast_space, elementwise
 from ..._core.layout import Strides
 from ..._core.op import NO_ATTRIBUTES, Attributes, Elementwise
 from ..._core.shapes import Shape
 from ..._ops import basic
-from ..kernel import Kernel, Space, broadcast_space, elementwise
 from . import launch, render
 from .launch import Work
 from .memory import CudaArray

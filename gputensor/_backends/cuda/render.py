@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ..._core import dtypes, scalar
 from ..._core.dtypes import KIND, DType
+from ..._core.kernel import Folding, Kernel
 from ..._core.scalar import Complex, Scalar, Value
-from ..kernel import Folding, Kernel
 
 # Contraction would fuse the user's multiply and add, and change the rounding.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -51,22 +51,22 @@ def program(name: str, loops: str, body: str, parameters: Sequence[str], call: s
     )
 
 
-def _register_type(dtype: DType) -> str:
+def register_type(dtype: DType) -> str:
     kind = KIND[dtype]
     if kind == "c":
-        return f"Complex<{_register_type(dtypes.real_of(dtype))}>"
+        return f"Complex<{register_type(dtypes.real_of(dtype))}>"
     if kind in "iu":
         return f"{kind}{8 * dtype.itemsize}"
     return {"float32": "float", "float64": "double"}.get(dtype.name, dtype.name)
 
 
-def _memory_type(dtype: DType) -> str:
+def memory_type(dtype: DType) -> str:
     # Another library's booleans may be any byte, which a C++ bool may not.
-    return "u8" if dtype == dtypes.bool_ else _register_type(dtype)
+    return "u8" if dtype == dtypes.bool_ else register_type(dtype)
 
 
-def _expression(value: Value, arguments: list[str], sources: dict[str, str]) -> str:
-    name, kind = value.instruction, _register_type(value.dtype)
+def expression(value: Value, arguments: list[str], sources: dict[str, str]) -> str:
+    name, kind = value.instruction, register_type(value.dtype)
     if name == "position":
         return name
     if name in sources:
@@ -99,23 +99,23 @@ def _statements(results: Sequence[Scalar], indent: int = 8, **sources: str) -> t
     names: dict[Value, str] = {}
     lines = []
     for value in scalar.in_order(part for result in results for part in scalar.parts(result)):
-        text = _expression(value, [names[argument] for argument in value.arguments], sources)
+        text = expression(value, [names[argument] for argument in value.arguments], sources)
         names[value] = f"v{len(names)}"
-        lines.append(f"{' ' * indent}const {_register_type(value.dtype)} {names[value]} = {text};\n")
+        lines.append(f"{' ' * indent}const {register_type(value.dtype)} {names[value]} = {text};\n")
     return "".join(lines), [
         f"{{{names[result.real]}, {names[result.imag]}}}" if isinstance(result, Complex) else names[result]
         for result in results
     ]
 
 
-def _function(signature: str, results: Sequence[Scalar], *, braces: bool = True, **sources: str) -> str:
+def function(signature: str, results: Sequence[Scalar], *, braces: bool = True, **sources: str) -> str:
     code, values = _statements(results, **sources)  # type: ignore[arg-type]
     returned = f"{{{', '.join(values)}}}" if braces else values[0]
     return f"    static __device__ __forceinline__ {signature} {{\n{code}        return {returned};\n    }}\n"
 
 
 def _loading(kernel: Kernel, accesses: Sequence[Access], count: int) -> str:
-    types = [_memory_type(dtype) for dtype in kernel.inputs]
+    types = [memory_type(dtype) for dtype in kernel.inputs]
     fields = " ".join(f"Pack<{kind}, Width> x{index};" for index, kind in enumerate(types))
     reads = ",\n                ".join(
         f"{access.value}<{kind}, Width>(operands.each[{index}], offsets[{index}])"
@@ -136,7 +136,7 @@ def map_body(kernel: Kernel, accesses: Sequence[Access]) -> str:
     code, values = _statements(kernel.results, 12, input="inputs.x{}.lane[lane]")
     dense = " || ".join(f"each == {index}" for index, access in enumerate(accesses) if access is Access.DENSE)
     outputs = range(first, first + len(values))
-    packs = " ".join(f"Pack<{_memory_type(each.dtype)}, Width> y{n};" for n, each in zip(outputs, kernel.results))
+    packs = " ".join(f"Pack<{memory_type(each.dtype)}, Width> y{n};" for n, each in zip(outputs, kernel.results))
     return f"""struct Body {{
 {_loading(kernel, accesses, first + len(values))}
     static __device__ __forceinline__ bool is_dense(int each) {{ return {dense}; }}
@@ -156,13 +156,13 @@ def map_body(kernel: Kernel, accesses: Sequence[Access]) -> str:
 
 
 def _folding(state: Sequence[Scalar], folding: Folding) -> str:
-    fields = " ".join(f"{_register_type(part.dtype)} s{index};" for index, part in enumerate(state))
+    fields = " ".join(f"{register_type(part.dtype)} s{index};" for index, part in enumerate(state))
     sides = {"left": "left.s{}", "right": "right.s{}"}
     return f"""    struct State {{ {fields} }};
-    using Result = {_memory_type(folding.finish.dtype)};
+    using Result = {memory_type(folding.finish.dtype)};
 
-{_function("State combine(const State &left, const State &right)", folding.combine, braces=True, **sides)}
-{_function("Result finish(const State &left)", [folding.finish], braces=False, **sides)}"""
+{function("State combine(const State &left, const State &right)", folding.combine, braces=True, **sides)}
+{function("Result finish(const State &left)", [folding.finish], braces=False, **sides)}"""
 
 
 def fold_body(kernel: Kernel) -> str:
@@ -172,7 +172,7 @@ def fold_body(kernel: Kernel) -> str:
 {_loading(kernel, [Access.DENSE], 2)}
 {_folding(kernel.results, kernel.folding)}
     template <int Width>
-{_function(signature, kernel.results, input="inputs.x{}.lane[lane]")}}};
+{function(signature, kernel.results, input="inputs.x{}.lane[lane]")}}};
 """
 
 
@@ -181,7 +181,7 @@ def scatter_body(dtype: DType, kernel: Kernel | None) -> str:
     if kernel is None or kernel.folding is None:
         members = f"    using Result = Word<{dtype.itemsize}>::type;\n"
     else:
-        members = _folding(kernel.results, kernel.folding) + _function(
+        members = _folding(kernel.results, kernel.folding) + function(
             "State start(Result x)", kernel.results, input="x"
         )
     return f"struct Body {{\n    static constexpr bool replaces = {str(kernel is None).lower()};\n{members}}};\n"

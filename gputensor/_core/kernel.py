@@ -9,13 +9,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._core import layout, scalar
-from .._core.backend import Array
-from .._core.dtypes import DType
-from .._core.layout import Strides
-from .._core.op import Attributes, Elementwise, Fold
-from .._core.scalar import Scalar
-from .._core.shapes import Shape
+from . import layout, scalar
+from .backend import Array
+from .dtypes import DType
+from .layout import Strides
+from .op import Attributes, Elementwise, Fold
+from .scalar import Scalar
+from .shapes import Shape
 
 
 class Folding(NamedTuple):
@@ -26,14 +26,60 @@ class Folding(NamedTuple):
 
 
 class Kernel:
-    """`results` are the outputs, or under a fold the state that stands for one element."""
+    """`results` are the outputs, or under a fold the state that stands for one element.
+
+    A fused kernel may hold "reduce" values, whose detail is their op. Its last `per_line` results are then one
+    to a line.
+    """
 
     def __init__(
-        self, name: str, inputs: Sequence[DType], results: Sequence[Scalar], folding: Folding | None = None
+        self,
+        name: str,
+        inputs: Sequence[DType],
+        results: Sequence[Scalar],
+        folding: Folding | None = None,
+        per_line: int = 0,
     ) -> None:
         self.name, self.inputs, self.results, self.folding = name, tuple(inputs), tuple(results), folding
+        self.per_line = per_line
         self.values = scalar.in_order(part for result in results for part in scalar.parts(result))
         self.positional = any(value.instruction == "position" for value in self.values)
+
+
+class _Structure(tuple[Any, ...]):
+    kernel: Kernel
+
+
+@functools.lru_cache(maxsize=1024)
+def _first_with(structure: _Structure) -> Kernel:
+    return structure.kernel
+
+
+def interned(kernel: Kernel) -> Kernel:
+    """An equal kernel that was seen before, if there is one, so that what was compiled for it is found."""
+    places = {value: place for place, value in enumerate(kernel.values)}
+    values = tuple((v.instruction, v.dtype, v.detail, *map(places.get, v.arguments)) for v in kernel.values)
+    results = tuple(tuple(map(places.get, scalar.parts(result))) for result in kernel.results)
+    structure = _Structure((kernel.name, kernel.inputs, kernel.per_line, values, results))
+    structure.kernel = kernel
+    return _first_with(structure)
+
+
+class Placement(NamedTuple):
+    """Where an operand lies in its array, in bytes. A number that is passed by value has no strides."""
+
+    offset: int
+    strides: Strides | None
+    dtype: DType
+
+
+class Loops(NamedTuple):
+    """What a fused kernel runs over."""
+
+    shape: Shape
+    operands: tuple[Placement, ...]  # the inputs, then the results
+    line: tuple[int, int] | None  # the loop that is reduced, and the length of a piece of it
+    fresh: tuple[bool, ...]  # for each result, whether its memory is new
 
 
 def sources(name: str, dtypes: Sequence[DType]) -> tuple[Scalar, ...]:

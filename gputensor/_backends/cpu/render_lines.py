@@ -1,0 +1,218 @@
+"""Renders a kernel that reduces lines. It is called as in `render`, but counts lines and not elements.
+
+`loops` starts with the length of a line and each operand's step along it. One thread does the whole of a line, in
+an order that depends only on the layout, so results do not vary from run to run or with the number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..._core import dtypes, lines, scalar
+from ..._core.kernel import Kernel
+from ..._core.lines import Pass
+from ..._core.scalar import Value
+from .instructions import Function, Lanes, register_type
+from .render import Access, Operand, load, module, rows, shuffled, store, word
+
+_SERIAL = 16  # the most that is added in a row, at each of three levels: as accurate as pairwise summation
+
+
+class Form(NamedTuple):
+    """All that the code depends on besides the kernel."""
+
+    along: bool  # whether a vector holds neighbours in one line, and not one element of each of several
+    accesses: tuple[Access, ...]  # in the direction of the vectors
+    varying: tuple[bool, ...]
+    width: int
+    ragged: bool  # whether the last vector may be only partly filled
+    keeps: bool  # whether lines are short enough to keep costly values for later passes
+    prefetches: bool
+
+
+def render(kernel: Kernel, form: Form) -> str:
+    function = Function()
+    count, let = len(form.accesses), function.let
+    length, steps = word(function, "%loops", 0), [word(function, "%loops", 1 + place) for place in range(count)]
+    passes = lines.schedule(kernel, form.varying, lines.COSTLY if form.keeps else math.inf)
+    kept = [value for each in passes for value in each.kept]
+    scratch = {}
+    if kept:  # from the heap, since a thread's stack may be small
+        elements = let(f"{'add' if form.along else 'mul'} i64 {length}, {form.width}")
+        size = let(f"and i64 {let(f'add i64 {elements}, 63')}, -64")
+        total = let(f"mul i64 {size}, {sum(value.dtype.itemsize for value in kept)}")
+        memory = function.call("ptr", "malloc", ("i64", let(f"add i64 {total}, 64")))
+        offset = let(f"and i64 {let(f'sub i64 0, ' + let(f'ptrtoint ptr {memory} to i64'))}, 63")
+        for value in kept:
+            scratch[value] = Operand(
+                value.dtype, Access.DENSE, let(f"getelementptr i8, ptr {memory}, i64 {offset}"), ""
+            )
+            offset = let(f"add i64 {offset}, {let(f'mul i64 {size}, {value.dtype.itemsize}')}")
+    walker = _Walker(function, kernel, form, passes, length, steps, scratch)
+    with rows(function, kernel, form.accesses, let(f"getelementptr i64, ptr %loops, i64 {1 + count}")) as row:
+        (walker.along if form.along else walker.across)(row.operands, row.first, row.stop)
+    if kept:
+        function.call("void", "free", ("ptr", memory))
+    return module(function, form.accesses)
+
+
+class _Walker:
+    def __init__(
+        self,
+        function: Function,
+        kernel: Kernel,
+        form: Form,
+        passes: list[Pass],
+        length: str,
+        steps: list[str],
+        scratch: dict[Value, Operand],
+    ) -> None:
+        self.function, self.kernel, self.form, self.passes = function, kernel, form, passes
+        self.length, self.steps, self.scratch = length, steps, scratch
+
+    def _moved(self, operand: Operand, turns: str, stride: str) -> Operand:
+        let = self.function.let
+        return operand._replace(
+            row=let(f"getelementptr i8, ptr {operand.row}, i64 {let(f'mul i64 {turns}, {stride}')}")
+        )
+
+    def _mask(self, lanes: Lanes, first: str, stop: str) -> str:
+        let = self.function.let
+        left = lanes.splat("i32", let(f"trunc i64 {let(f'sub i64 {stop}, {first}')} to i32"))
+        return let(f"icmp slt {lanes.type(dtypes.int32)} {lanes.constant('i32', range(lanes.width))}, {left}")
+
+    def along(self, operands: list[Operand], first: str, stop: str) -> None:
+        function, let, width = self.function, self.function.let, self.form.width
+        whole = let(f"and i64 {self.length}, {-width}")
+        with function.loop(stop, first) as columns:
+            lanes, (column,) = Lanes(function, width), columns
+            line = [self._moved(x, column, x.stride)._replace(stride=step) for x, step in zip(operands, self.steps)]
+            # While a line is in the cache, memory would stand idle. So the next one is fetched meanwhile.
+            dense = [n for n in range(len(self.kernel.inputs)) if self.form.accesses[n] is Access.DENSE]
+            ahead = [self._moved(line[n], "1", operands[n].stride) for n in dense if self.form.prefetches]
+            for number, each in enumerate(self.passes):
+                self._compute(lanes, each.before, line, "0", None)
+
+                def visit(place: str, mask: str | None = None) -> list[str]:
+                    for operand in ahead if number == 1 and mask is None else ():  # noqa: B023 (called at once)
+                        self._prefetch(operand, place)
+                    return self._visit(lanes, each, line, place, place, mask)  # noqa: B023
+
+                totals = self._accumulate(lanes, each, whole, width, visit)
+                if self.form.ragged and (each.reductions or each.stored):
+                    totals = self._merged(
+                        lanes, each.reductions, totals, visit(whole, self._mask(lanes, whole, self.length))
+                    )
+                for reduction, total in zip(each.reductions, totals):
+                    lanes.bind(reduction, self._folded(lanes, reduction, total))
+            for operand, result in self._line_results(line):
+                parts = [shuffled(lanes, lanes.type(x.dtype), lanes.evaluate(x), "poison", [0]) for x in result]
+                store(Lanes(function, 1), operand._replace(access=Access.DENSE), "0", parts)
+            columns[0] = let(f"add i64 {column}, 1")
+
+    def across(self, operands: list[Operand], first: str, stop: str) -> None:
+        function, let, width = self.function, self.function.let, self.form.width
+        for masked in (False, True)[: 1 + self.form.ragged]:
+            with function.loop(stop if masked else let(f"sub i64 {stop}, {width - 1}"), first) as columns:
+                lanes, (column,) = Lanes(function, width), columns
+                self._group(lanes, operands, column, self._mask(lanes, column, stop) if masked else None)
+                columns[0] = let(f"add i64 {column}, {width}")
+            first = columns[0]
+
+    def _group(self, lanes: Lanes, operands: list[Operand], column: str, mask: str | None) -> None:
+        """Does as many lines at once as a vector has lanes."""
+        for each in self.passes:
+            self._compute(lanes, each.before, operands, column, mask)
+
+            def visit(place: str, each: Pass = each) -> list[str]:
+                here = [self._moved(x, place, step) for x, step in zip(operands, self.steps)]
+                return self._visit(
+                    lanes, each, here, column, self.function.let(f"mul i64 {place}, {lanes.width}"), mask
+                )
+
+            for reduction, total in zip(each.reductions, self._accumulate(lanes, each, self.length, 1, visit)):
+                lanes.bind(reduction, total)
+        for operand, result in self._line_results(operands):
+            store(lanes, operand, column, [lanes.evaluate(part) for part in result], mask)
+
+    def _line_results(self, operands: list[Operand]) -> list[tuple[Operand, tuple[Value, ...]]]:
+        count = self.kernel.per_line
+        return list(zip(operands[::-1][:count], map(scalar.parts, self.kernel.results[::-1])))
+
+    def _compute(
+        self, lanes: Lanes, values: Sequence[Value], operands: list[Operand], column: str, mask: str | None
+    ) -> None:
+        for value in values:
+            if value.instruction == "input":
+                lanes.bind(value, load(lanes, operands[value.detail[0]], column, value.detail[1] or 0, mask))
+            lanes.evaluate(value)
+
+    def _visit(
+        self, outer: Lanes, walk: Pass, operands: list[Operand], column: str, slot: str, mask: str | None
+    ) -> list[str]:
+        """Does one vector of a pass, and returns what it adds to each reduction."""
+        lanes = outer.nested()
+        for value in walk.fetched:
+            lanes.bind(value, load(lanes, self.scratch[value], slot, 0))
+        self._compute(lanes, walk.values, operands, column, mask)
+        for value in walk.kept:
+            store(lanes, self.scratch[value], slot, [lanes.evaluate(value)])
+        for place in walk.stored:
+            parts = [lanes.evaluate(part) for part in scalar.parts(self.kernel.results[place])]
+            store(lanes, operands[len(self.kernel.inputs) + place], column, parts, mask)
+        terms = [reduction.arguments[0] for reduction in walk.reductions]
+        if mask is not None:
+            lanes.bind(inside := Value("mask", dtypes.bool_), mask)
+            terms = [scalar.select(inside, term, lines.neutral(each)) for term, each in zip(terms, walk.reductions)]
+        return [lanes.evaluate(term) for term in terms]
+
+    def _prefetch(self, operand: Operand, place: str) -> None:
+        function, size = self.function, operand.dtype.itemsize
+        start = self._moved(operand, place, str(size)).row
+        for offset in range(0, self.form.width * size, 64):
+            address = function.let(f"getelementptr i8, ptr {start}, i64 {offset}")
+            function.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", "0"), ("i32", "2"), ("i32", "1"))
+
+    def _accumulate(
+        self, lanes: Lanes, walk: Pass, stop: str, step: int, visit: Callable[[str], list[str]]
+    ) -> list[str]:
+        function = self.function
+        starts = [(lanes.type(each.dtype), lanes.evaluate(lines.neutral(each))) for each in walk.reductions]
+
+        def level(first: str, stop: str, span: int) -> list[str]:
+            with function.loop(stop, first, *starts) as variables:
+                place, *totals = variables
+                after = function.let(f"add i64 {place}, {span}")
+                if span == step:
+                    terms = visit(place)
+                else:
+                    terms = level(
+                        place, function.call("i64", "llvm.smin.i64", ("i64", after), ("i64", stop)), span // _SERIAL
+                    )
+                variables[:] = after, *self._merged(lanes, walk.reductions, totals, terms)
+            return variables[1:]
+
+        rounds = any(each.kind == "f" and each.detail.identity is not None for each in walk.reductions)
+        return level("0", stop, step * _SERIAL**2 if rounds else step) if walk.reductions or walk.stored else []
+
+    def _merged(
+        self, outer: Lanes, reductions: Sequence[Value], firsts: Sequence[str], seconds: Sequence[str]
+    ) -> list[str]:
+        lanes, merged = Lanes(self.function, outer.width), []
+        for reduction, first, second in zip(reductions, firsts, seconds):
+            left, right, result = lines.combined(reduction)
+            lanes.bind(left, first)
+            lanes.bind(right, second)
+            merged.append(lanes.evaluate(result))
+        return merged
+
+    def _folded(self, lanes: Lanes, reduction: Value, vector: str) -> str:
+        """The lanes combined in a tree, in every lane."""
+        part = lanes
+        while (half := part.width // 2) > 0:
+            kind = part.type(reduction.dtype)
+            low, high = (shuffled(part, kind, vector, "poison", range(start, start + half)) for start in (0, half))
+            (vector,) = self._merged(part := Lanes(self.function, half), [reduction], [low], [high])
+        return shuffled(lanes, f"<1 x {register_type(reduction.dtype)}>", vector, "poison", [0] * lanes.width)

@@ -1,0 +1,95 @@
+"""The launches of a compiled function's kernels, prepared once for each alignment of the operands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..._core import lines
+from ..._core.backend import Array
+from ..._core.kernel import Kernel, Loops, Space
+from ..._core.lines import Lines
+from . import launch, maps, render_lines
+from .launch import BLOCK, PACK_BYTES, Work
+from .maps import Plan
+from .render import Access
+
+_HELD = 32  # the most elements of a line that one thread keeps in registers
+LINE_LIMITS = {True: (BLOCK * _HELD, BLOCK * _HELD // 2), False: (BLOCK // 32 * _HELD, BLOCK // 32 * _HELD // 2)}
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def _line_plan(kernel: Kernel, job: Lines, sizes: Sequence[int], remainders: Sequence[int | None]) -> Plan:
+    along, count = lines.goes_along(job, sizes), math.prod(job.space.shape)
+    space = Space(
+        job.space.shape, tuple(tuple(s // size for s in each) for each, size in zip(job.space.strides, sizes))
+    )
+    steps = [step // size for step, size in zip(job.steps, sizes)]
+    moving = [place for place, step in enumerate(steps) if step]
+    width = PACK_BYTES // max((sizes[place] for place in moving), default=PACK_BYTES)
+    multiples = [job.length, *(stride for place in moving for stride in space.strides[place])]
+    if any(each % width for each in multiples) or any(
+        steps[n] != 1 or (remainders[n] or 0) % (sizes[n] * width) for n in moving
+    ):
+        width = 1
+    packs = job.length // width
+    most = _power_of_two(packs)
+    if along:  # a warp at least, and four loads in flight for each thread of a larger team
+        team = min(BLOCK, max(min(most, 32), most // 4))
+    else:  # a warp spans 32 lines if it can, so that its loads fall together
+        team = min(most, max(BLOCK // min(32, _power_of_two(count)), most // _HELD))
+    turns = -(-packs // team)
+    turns = turns if turns <= 4 else _power_of_two(turns)
+    accesses = [Access.VALUE if remainder is None else Access.DENSE for remainder in remainders]
+    rank, index = launch.capacity(space), launch.index_type(space, Space((job.length,), tuple((s,) for s in steps)))
+    compiled = launch.compiled(
+        kernel.name,
+        "lines",
+        render_lines.body(kernel, accesses, [step != 0 for step in steps]),
+        (f"Operands<{len(sizes) + 1}>", f"Space<{rank}, {len(sizes)}>", f"LineJob<{len(sizes)}>"),
+        f"reduce_lines<Body, {width}, {turns}, {index}>",
+    )
+    described = launch.words(packs, team, 1 if along else BLOCK // team, *[step * width for step in steps])
+    return Plan(compiled, launch.blocks_for(count * team), launch.describe(space, rank) + described)
+
+
+class Launcher:
+    def __init__(self, on_device: Callable[..., Any], kernel: Kernel, loops: Loops) -> None:
+        self._on_device, self._kernel, self._loops = on_device, kernel, loops
+        self._in_memory = [place for place, each in enumerate(loops.operands) if each.strides is not None]
+        self._plans: dict[tuple[int, ...], list[tuple[Plan, tuple[int, ...]]]] = {}
+
+    def _prepare(self, alignment: tuple[int, ...]) -> list[tuple[Plan, tuple[int, ...]]]:
+        """Each launch, with its operands' offsets."""
+        kernel, loops, known = self._kernel, self._loops, dict(zip(self._in_memory, alignment))
+
+        def remainders(offsets: Sequence[int]) -> list[int | None]:
+            return [(known[n] + offset) % PACK_BYTES if n in known else None for n, offset in enumerate(offsets)]
+
+        if loops.line is not None:
+            sizes = [each.dtype.itemsize for each in loops.operands]
+            return [
+                (_line_plan(kernel, job, sizes, remainders(job.offsets)), job.offsets)
+                for job in lines.cut(kernel, loops)
+            ]
+        offsets = tuple(each.offset for each in loops.operands)
+        layouts = [((), ()) if each.strides is None else (loops.shape, each.strides) for each in loops.operands]
+        return [(maps.plan(kernel, tuple((*each, n) for each, n in zip(layouts, remainders(offsets)))), offsets)]
+
+    def _launch(self, work: Work, arrays: Sequence[Array]) -> None:
+        alignment = tuple([arrays[place].address % PACK_BYTES for place in self._in_memory])
+        if (plans := self._plans.get(alignment)) is None:
+            plans = self._plans[alignment] = self._prepare(alignment)
+        for plan, offsets in plans:
+            moved = [x.viewed(x.shape, x.strides, offset) if offset else x for x, offset in zip(arrays, offsets)]
+            work.launch(plan.kernel, plan.blocks, moved, moved[len(self._kernel.inputs) :], plan.space)
+
+    def run(self, *arrays: Array) -> None:
+        self._on_device(self._launch, arrays)
+
+    def source(self) -> str:
+        return str(self._prepare((0,) * len(self._in_memory))[0][0].kernel.code)

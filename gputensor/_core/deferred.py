@@ -1,0 +1,307 @@
+"""What is not known while a function is traced: tensors' values, run-time numbers and open sizes."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NoReturn, TypeAlias
+
+from .dispatch import active_trace
+from .errors import TracingError
+
+# What each `Parameter`, and the name of each size, stands for in one call.
+Bindings: TypeAlias = Mapping[Any, Any]
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def users_line() -> tuple[str, int]:
+    """The innermost file and line on the stack that is not ours."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def tracing_error(problem: str, cure: str) -> TracingError:
+    return TracingError("{}, at {}:{}. {}".format(problem, *users_line(), cure))
+
+
+def shape_depends_on_values(name: str) -> TracingError:
+    return tracing_error(
+        f"the shape that {name} gives depends on values, which are not known while a function is traced",
+        "Keep the shape fixed with gt.where, or do this step outside the compiled function",
+    )
+
+
+class Abstract:
+    """The array of a traced tensor: a layout with no memory. Its address only tells which views overlap."""
+
+    __slots__ = ("_strides", "address", "dtype", "ndim", "shape", "size", "trace")
+
+    def __init__(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, trace: Any, address: int = 0
+    ) -> None:
+        self.shape, self._strides, self.dtype, self.trace, self.address = shape, strides, dtype, trace, address
+        self.ndim, self.size = len(shape), math.prod(shape)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Every kernel launch asks for these first, so none is ever handed a tensor that has leaked."""
+        if not self.trace.active or active_trace() is None:
+            self.refuse()
+        return self._strides
+
+    def refuse(self, *_: object, **__: object) -> NoReturn:
+        """For anything that needs the memory, which can only be asked for outside the trace."""
+        raise tracing_error(
+            "a traced tensor is used after its function was traced, so it has no value",
+            "Return it from the function, or write it into a tensor that exists with x[...] = value",
+        )
+
+    __array__ = __getitem__ = __setitem__ = __getattr__ = refuse
+
+
+def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    def forward(self: Deferred, other: Any) -> Any:
+        return Derived(function, self, other) if _is_number(other) else NotImplemented
+
+    def reflected(self: Deferred, other: Any) -> Any:
+        return Derived(function, other, self) if _is_number(other) else NotImplemented
+
+    return forward, reflected
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, Deferred) or type(x) in (bool, int, float, complex)
+
+
+class Deferred:
+    """A Python number that each call supplies. Arithmetic on it is done by Python, on the host, at each call."""
+
+    kind: type
+
+    def evaluate(self, bindings: Bindings) -> Any:
+        raise NotImplementedError
+
+    def atoms(self) -> Iterable[Any]:
+        """The keys that it needs in the bindings."""
+        raise NotImplementedError
+
+    __add__, __radd__ = _arithmetic(operator.add)
+    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(operator.mod)
+    __pow__, __rpow__ = _arithmetic(operator.pow)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return Derived(abs, self)
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise tracing_error(
+            f"the value of {self!r} is needed, but it may differ from call to call",
+            "Name that argument in static_argnames, give that size in the TensorSpec, or use gputensor's functions",
+        )
+
+    __bool__ = __float__ = __int__ = __index__ = __complex__ = __round__ = __array__ = _refuse
+    __lt__: Any = _refuse
+    __le__: Any = _refuse
+    __gt__: Any = _refuse
+    __ge__: Any = _refuse
+    __eq__: Any = _refuse
+    __hash__ = object.__hash__
+
+
+class Parameter(Deferred):
+    """A float argument of a compiled function."""
+
+    kind = float
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def evaluate(self, bindings: Bindings) -> Any:
+        if self not in bindings:
+            raise tracing_error(f"{self!r} is used after its function was traced", "Return it from the function")
+        return bindings[self]
+
+    def atoms(self) -> Iterable[Any]:
+        return (self,)
+
+    def __repr__(self) -> str:
+        return self._name
+
+
+class Setting(Deferred):
+    """An object's float attribute, which each call reads afresh."""
+
+    kind = float
+
+    def __init__(self, owner: object, name: str) -> None:
+        self._owner, self._name = owner, name
+
+    def evaluate(self, bindings: Bindings) -> Any:
+        return self if active_trace() else float(getattr(self._owner, self._name))
+
+    def atoms(self) -> Iterable[Any]:
+        return ()
+
+    def __repr__(self) -> str:
+        return f"{type(self._owner).__name__}.{self._name}"
+
+
+class Derived(Deferred):
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._function, self._arguments = function, arguments
+        kinds = {x.kind if isinstance(x, Deferred) else type(x) for x in arguments}
+        self.kind = complex if complex in kinds else float if float in kinds or function is operator.truediv else int
+
+    def evaluate(self, bindings: Bindings) -> Any:
+        return self._function(*resolve(self._arguments, bindings))
+
+    def atoms(self) -> Iterable[Any]:
+        return atoms(self._arguments)
+
+    def __repr__(self) -> str:
+        return f"{self._function.__name__}({', '.join(map(repr, self._arguments))})"
+
+
+_Terms: TypeAlias = dict[tuple[str, ...], int]
+
+
+def _terms(size: Any) -> _Terms | None:
+    return size._terms if isinstance(size, Symbol) else {(): size} if isinstance(size, int) else None
+
+
+def _polynomial(terms: Iterable[tuple[Iterable[str], int]]) -> Any:
+    totals: Counter[tuple[str, ...]] = Counter()
+    for names, factor in terms:
+        totals[tuple(sorted(names))] += factor
+    kept = {names: factor for names, factor in totals.items() if factor}
+    if not any(kept):
+        return kept.get((), 0)
+    result = object.__new__(Symbol)
+    result._terms = kept
+    return result
+
+
+def exact_quotient(dividend: Any, divisor: Any) -> Any:
+    """The quotient of two sizes if it is whole whatever they stand for, and None if not."""
+    if type(dividend) is int and type(divisor) is int:
+        return None if dividend % divisor else dividend // divisor
+    if dividend == divisor:
+        return 1
+    above, below = _terms(dividend), _terms(divisor)
+    if above is None or below is None or len(below) > 1:
+        return None
+    ((names, factor),) = below.items()
+    if not factor or any(Counter(names) - Counter(own) or each % factor for own, each in above.items()):
+        return None
+    return _polynomial(((Counter(own) - Counter(names)).elements(), each // factor) for own, each in above.items())
+
+
+def _ordering(compare: Callable[[Any, Any], bool]) -> Any:
+    def method(self: Symbol, other: Any) -> bool:
+        """Answers as for large sizes, and has each call check that its own sizes agree."""
+        gap = self - other if _terms(other) else None
+        if isinstance(gap, int):
+            return compare(gap, 0)
+        signs = {factor > 0 for names, factor in (self if gap is None else gap)._terms.items() if names}
+        if len(signs) > 1 or (gap is None and not isinstance(other, float)):
+            self._refuse()
+        answer = compare(1 if signs.pop() else -1, 0)
+        if trace := active_trace():
+            trace.assumptions.append((Derived(compare, self, other), answer))
+        return answer
+
+    return method
+
+
+class Symbol(Deferred):
+    """A polynomial in named sizes, such as `2*n + 1`. It equals only itself, so it never broadcasts as 1."""
+
+    kind = int
+
+    def __init__(self, name: str) -> None:
+        self._terms: _Terms = {(name,): 1}
+
+    def evaluate(self, bindings: Bindings) -> Any:
+        return sum(math.prod((bindings[name] for name in names), start=n) for names, n in self._terms.items())
+
+    def atoms(self) -> Iterable[Any]:
+        return [name for names in self._terms for name in names]
+
+    def __add__(self, other: Any) -> Any:
+        theirs = _terms(other)
+        return super().__add__(other) if theirs is None else _polynomial([*self._terms.items(), *theirs.items()])
+
+    def __mul__(self, other: Any) -> Any:
+        if (theirs := _terms(other)) is None:
+            return super().__mul__(other)
+        return _polynomial((a + b, p * q) for a, p in self._terms.items() for b, q in theirs.items())
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other if _is_number(other) else NotImplemented
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __floordiv__(self, other: Any) -> Any:
+        quotient = exact_quotient(self, other) if _terms(other) else None
+        return super().__floordiv__(other) if quotient is None else quotient
+
+    def __mod__(self, other: Any) -> Any:
+        return 0 if _terms(other) and exact_quotient(self, other) is not None else super().__mod__(other)
+
+    __lt__, __le__, __gt__, __ge__ = map(_ordering, (operator.lt, operator.le, operator.gt, operator.ge))
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbol) and self._terms == other._terms
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._terms.items()))
+
+    def __repr__(self) -> str:
+        ordered = sorted(self._terms.items(), key=lambda term: (-len(term[0]), term[0]))
+        terms = ("*".join(names if factor == 1 and names else (str(factor), *names)) for names, factor in ordered)
+        return " + ".join(terms).replace("+ -", "- ")
+
+
+def resolve(value: Any, bindings: Bindings) -> Any:
+    """An attribute, or a shape, with what its deferred numbers stand for."""
+    if isinstance(value, Deferred):
+        return value.evaluate(bindings)
+    if type(value) is tuple:
+        return tuple([resolve(each, bindings) for each in value])
+    if type(value) is dict:
+        return {key: resolve(each, bindings) for key, each in value.items()}
+    if type(value) is slice:
+        return slice(*resolve((value.start, value.stop, value.step), bindings))
+    return value
+
+
+def atoms(value: Any) -> list[Any]:
+    """The keys that `resolve` needs for this."""
+    if isinstance(value, Deferred):
+        return list(value.atoms())
+    if type(value) in (tuple, dict, slice):
+        parts = value.values() if type(value) is dict else (value.start, value.stop) if type(value) is slice else value
+        return [atom for part in parts for atom in atoms(part)]
+    return []

@@ -1,0 +1,105 @@
+"""Kernels that reduce lines: how their loops are cut, and the passes that they make over each line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import scalar
+from .kernel import Kernel, Loops, Space, space
+from .layout import Strides
+from .scalar import Value
+
+_CHEAP = frozenset(("add", "sub", "mul", "neg", "abs", "and", "or", "xor", "lt", "le", "eq", "ne", "select", "cast"))
+COSTLY = 8  # what any other instruction counts as
+
+
+class Lines(NamedTuple):
+    """Lines of one length. Each operand has an offset, strides from line to line, and a step along a line."""
+
+    space: Space
+    offsets: tuple[int, ...]
+    length: int
+    steps: Strides
+
+
+def cut(kernel: Kernel, loops: Loops) -> list[Lines]:
+    """The whole pieces of every line as lines of their own, and then the shorter last ones."""
+    assert loops.line is not None
+    (axis, piece), first_total = loops.line, len(loops.operands) - kernel.per_line
+    strides = [each.strides or (0,) * len(loops.shape) for each in loops.operands]
+    steps = tuple(each[axis] if place < first_total else 0 for place, each in enumerate(strides))
+    between = [step * piece or each[axis] for step, each in zip(steps, strides)]
+    strides = [(*each[:axis], step, *each[axis + 1 :]) for each, step in zip(strides, between)]
+    whole, rest = divmod(loops.shape[axis], piece)
+    return [
+        Lines(
+            space((*loops.shape[:axis], count, *loops.shape[axis + 1 :]), strides),
+            tuple(each.offset + done * step for each, step in zip(loops.operands, between)),
+            length,
+            steps,
+        )
+        for count, length, done in ((whole, piece, 0), (1, rest, whole))
+        if count and length
+    ]
+
+
+def goes_along(lines: Lines, sizes: Sequence[int]) -> bool:
+    """Whether more operands are dense along a line than from one line to the next."""
+    along = sum(abs(step) == size for step, size in zip(lines.steps, sizes))
+    across = sum(abs(each[-1]) == size for each, size, step in zip(lines.space.strides, sizes, lines.steps) if step)
+    return along >= across
+
+
+class Pass(NamedTuple):
+    """One walk along a line, which needs only the reductions of earlier ones."""
+
+    before: list[Value]  # the same all along the line, so computed once
+    fetched: list[Value]  # from an earlier pass
+    values: list[Value]  # computed for each element, in order
+    kept: list[Value]  # for a later pass
+    reductions: list[Value]
+    stored: list[int]  # the places of the results that it writes
+
+
+def schedule(kernel: Kernel, varying: Sequence[bool], worth_keeping: float) -> list[Pass]:
+    """The passes, given which inputs vary along a line. The last may have nothing but `before`.
+
+    A value that a later pass needs is kept if computing it again would take so many instructions.
+    """
+    levels: dict[Value, int] = {}
+    costs: dict[Value, int] = {}  # of the values that vary
+    for value in kernel.values:
+        levels[value] = max(map(levels.__getitem__, value.arguments), default=0) + (value.instruction == "reduce")
+        if value.instruction == "input" and varying[value.detail[0]]:
+            costs[value] = 0
+        elif value.instruction != "reduce" and (known := [costs[each] for each in value.arguments if each in costs]):
+            costs[value] = min(sum(known) + (1 if value.instruction in _CHEAP else COSTLY), 1 << 20)
+    fixed = {value for value in kernel.values if value not in costs}
+    results = [scalar.parts(result) for result in kernel.results[: len(kernel.results) - kernel.per_line]]
+    passes: list[Pass] = []
+    made_in: dict[Value, Pass] = {}
+    for level in range(max(levels.values()) + 1):
+        reductions = [v for v in kernel.values if v.instruction == "reduce" and levels[v] == level + 1]
+        stored = [place for place, parts in enumerate(results) if max(map(levels.__getitem__, parts)) == level]
+        wanted = [*(each.arguments[0] for each in reductions), *(part for n in stored for part in results[n])]
+        values = scalar.in_order(wanted, fixed | made_in.keys())
+        used = dict.fromkeys([*wanted, *(argument for value in values for argument in value.arguments)])
+        fetched = [value for value in used if value in made_in]
+        for value in fetched:
+            if not any(value is each for each in made_in[value].kept):
+                made_in[value].kept.append(value)
+        before = [v for v in kernel.values if v in fixed and levels[v] == level and v.instruction != "reduce"]
+        passes.append(Pass(before, fetched, values, [], reductions, stored))
+        made_in |= {value: passes[-1] for value in values if costs[value] >= worth_keeping}
+    return passes
+
+
+def neutral(reduction: Value) -> Value:
+    return scalar.lift(reduction.detail.neutral(reduction.dtype), reduction.dtype)
+
+
+def combined(reduction: Value) -> tuple[Value, Value, Value]:
+    """Two partial results, and the expression that merges them."""
+    left, right = (scalar.source(side, 0, reduction.dtype) for side in ("left", "right"))
+    return left, right, reduction.detail.combine((left,), (right,))[0]

@@ -1,0 +1,311 @@
+"""`jit`: a function is traced once for each signature, and from then on runs as fused kernels."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import threading
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._autodiff.custom import tapes_following
+from .._autodiff.tape import Tape
+from .._autodiff.transforms import with_tensors
+from .._core import containers
+from .._core.context import default_device
+from .._core.deferred import Abstract, Bindings, Parameter, tracing_error
+from .._core.dispatch import active_transforms, innermost
+from .._core.shapes import Spec
+from .._core.tensor import READ_ONLY, SCALAR, Tensor
+from .._ops import views
+from . import ir, printing, replay, signature
+from .engines import ENGINES, Fused, Runner
+from .routines import Function, Routine, call
+from .signature import Static, Variables
+from .tracing import Trace, Traced, path_of, record, root_of, writes_to_shared
+
+_MOST_SIGNATURES = 64
+_WARN_AT = 8
+
+
+class Compiled:
+    """A function as it was traced for one signature."""
+
+    def __init__(self, traced: Traced, parameters: Sequence[Parameter], f: Callable[..., Any], engine: str) -> None:
+        self.traced, self.parameters, self.variables = traced, parameters, Variables.of(f)
+        self._arrays = [tensor._array for tensor in traced.captured]
+        self._engine = engine
+
+    @functools.cached_property
+    def runner(self) -> Runner:
+        return ENGINES[self._engine](self.traced)
+
+    @functools.cached_property
+    def routine(self) -> Routine:
+        program, atoms = self.traced.program, self.traced.program.atoms()
+        function: Function = lambda tensors, numbers: replay.interpret(program, tensors, dict(zip(atoms, numbers)))
+        return Routine(
+            "jit", function, program.outputs, atoms, functools.partial(Jitted, engine=self._engine, quiet=True)
+        )
+
+    def outdated(self) -> str | None:
+        """What has changed since it was traced, if anything has."""
+        for tensor, array in zip(self.traced.captured, self._arrays):
+            if tensor._array is not array:  # a saved value has moved out of the way of a write
+                return "a captured tensor"
+        return self.variables.rebound()
+
+    def run_recorded(self, inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
+        routine = self.routine
+        outputs = call(*inputs, routine=routine, numbers=tuple(bindings[atom] for atom in routine.atoms))
+        replay.write_back(self.traced, inputs, outputs)
+        return outputs
+
+
+class Jitted:
+    """A compiled function. `explain` and `kernels` show what a call with some arguments would run."""
+
+    def __init__(
+        self, f: Callable[..., Any], static_argnames: Sequence[str] = (), engine: str = "fused", *, quiet: bool = False
+    ) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self._f, self._engine, self._quiet = f, engine, quiet
+        self._names, self._static = signature.parameter_names(f), frozenset(static_argnames)
+        self._cache: dict[Any, Compiled] = {}
+        self._last_key: Any = None
+        self._traces = 0
+        self._lock = threading.RLock()
+        _all.add(self)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        transformed = innermost.get() is not None
+        if transformed and not all(isinstance(each, Tape) for each in active_transforms()):
+            return self._inline(args, kwargs)
+        compiled, inputs, bindings = self._prepare(args, kwargs)
+        traced = compiled.traced
+        if traced.written and writes_to_shared(inputs, traced.written):
+            if transformed:  # tapes follow the views themselves, which the bases cannot stand in for
+                return self._inline(args, kwargs)
+            compiled, inputs, bindings = self._prepare(args, kwargs, [root_of(x) for x in traced.captured])
+            traced = compiled.traced
+        if not transformed:
+            outputs = compiled.runner(inputs, bindings)
+        elif tapes_following(inputs):
+            outputs = compiled.run_recorded(inputs, bindings)
+        else:
+            outputs = _untransformed(compiled.runner, inputs, bindings)
+        return replay.results(traced, inputs, outputs, bindings)
+
+    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = self._marked(args, kwargs)
+        opened = lambda each: each.value if type(each) is Static else with_tensors(each)
+        return self._f(*map(opened, args), **{name: opened(each) for name, each in kwargs.items()})
+
+    def _marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        args = tuple(Static(each) if self._name(place) in self._static else each for place, each in enumerate(args))
+        return args, {name: Static(each) if name in self._static else each for name, each in kwargs.items()}
+
+    def _name(self, place: int) -> str:
+        return self._names[place] if place < len(self._names) else f"argument {place}"
+
+    def _prepare(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], captured_roots: list[Tensor] | None = None
+    ) -> tuple[Compiled, list[Tensor], Bindings]:
+        """Given the roots of the captured tensors, the inputs are the bases of the arguments, which may share one."""
+        if self._static:
+            args, kwargs = self._marked(args, kwargs)
+        parts: list[Any] = [default_device()._name]
+        tensors: list[Tensor] = []
+        floats: list[float] = []
+        for each in args:
+            signature.flatten(each, parts, tensors, floats)
+        if kwargs:
+            signature.flatten(kwargs, parts, tensors, floats)
+        inputs = tensors
+        if captured_roots is not None:
+            inputs = _bases(tensors, captured_roots, parts)
+        key = (len(args), *parts)
+        try:
+            compiled = self._cache.get(key)
+        except TypeError as error:
+            raise TypeError(
+                f"jit: an argument that is no tensor or float is static, and must be hashable ({error})"
+            ) from None
+        if compiled is None or compiled.outdated():
+            compiled = self._compile(key, args, kwargs, tensors, inputs, captured_roots is not None)
+        return compiled, inputs + compiled.traced.captured, dict(zip(compiled.parameters, floats)) if floats else {}
+
+    def _compile(
+        self,
+        key: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        tensors: list[Tensor],
+        inputs: list[Tensor],
+        rooted: bool,
+    ) -> Compiled:
+        for tensor in tensors:
+            if type(tensor._array) is Abstract:
+                tensor._array.refuse()
+        named = {**{self._name(place): each for place, each in enumerate(args)}, **kwargs}
+        with self._lock:
+            compiled = self._cache.get(key)
+            if compiled is not None and not (changed := compiled.outdated()):
+                return compiled
+            self._count_trace(named, changed if compiled else None)
+            parameters: list[Parameter] = []
+            traced = record(lambda trace: self._caller(trace, args, kwargs, tensors, inputs, parameters), rooted=rooted)
+            compiled = self._cache[key] = Compiled(traced, parameters, self._f, self._engine)
+            if len(self._cache) > _MOST_SIGNATURES:
+                del self._cache[next(iter(self._cache))]
+            return compiled
+
+    def _caller(
+        self,
+        trace: Trace,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        tensors: list[Tensor],
+        inputs: list[Tensor],
+        parameters: list[Parameter],
+    ) -> Callable[[], Any]:
+        made = [
+            trace.argument(Spec(x.shape, x.dtype), x.device, x._flags & (READ_ONLY | SCALAR), x._array.strides)
+            for x in inputs
+        ]
+        if inputs is not tensors:
+            bases = {id(real): traced for real, traced in zip(inputs, made)}
+            made = [_rebased(tensor, bases) for tensor in tensors]
+        remaining = iter(made)
+
+        def traced(name: str, leaf: Any) -> Any:
+            if type(leaf) is float:
+                parameters.append(Parameter(name))
+                return parameters[-1]
+            return next(remaining) if type(leaf) is Tensor or signature.is_array(leaf) else leaf
+
+        def argument(name: str, value: Any) -> Any:
+            return (
+                value.value if type(value) is Static else containers.map_leaves(functools.partial(traced, name), value)
+            )
+
+        given = [argument(self._name(place), each) for place, each in enumerate(args)]
+        keywords = {name: argument(name, each) for name, each in kwargs.items()}
+
+        def run() -> Any:
+            before = containers.leaves((given, keywords))
+            result = self._f(*given, **keywords)
+            if list(map(id, before)) != list(map(id, containers.leaves((given, keywords)))):
+                raise tracing_error(
+                    "the function changed a list, dict or dataclass that it was given, which its caller would not see",
+                    "Return the new container, or update its tensors in place with x[...] = value",
+                )
+            return result
+
+        return run
+
+    def _count_trace(self, named: dict[str, Any], rebound: str | None) -> None:
+        keys: dict[str, list[Any]] = {}
+        for name, value in named.items():
+            signature.flatten(value, keys.setdefault(name, []), [], [])
+        previous, self._last_key = self._last_key, keys
+        self._traces += 1
+        if self._traces == _WARN_AT and not self._quiet:
+            changed = rebound or next((name for name in keys if keys[name] != previous.get(name)), "the arguments")
+            warnings.warn(
+                f"jit: {getattr(self._f, '__name__', 'a function')} has been traced {_WARN_AT} times, the last because "
+                f"{changed!r} changed. Pass a changing integer as a 0-d tensor and a changing variable as an "
+                "argument, and keep shapes the same",
+                stacklevel=5,
+            )
+
+    def _fused(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        compiled = self._prepare(args, kwargs)[0]
+        return (compiled.runner if isinstance(compiled.runner, Fused) else Fused(compiled.traced)).executable
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        """The fused graph for these arguments: each launch, and the ops in it. Nothing is run."""
+        return printing.launches(self._fused(args, kwargs))
+
+    def kernels(self, *args: Any, **kwargs: Any) -> list[str]:
+        """The source of each fused kernel for these arguments: LLVM IR on the CPU, and CUDA C++ on a GPU."""
+        return [source() for source in self._fused(args, kwargs).sources.values()]
+
+
+def _untransformed(function: Callable[..., Any], *arguments: Any) -> Any:
+    token = innermost.set(None)
+    try:
+        return function(*arguments)
+    finally:
+        innermost.reset(token)
+
+
+def _chain(tensor: Tensor) -> list[Tensor]:
+    chain = []
+    while tensor._link is not None:
+        chain.insert(0, tensor)
+        tensor = tensor._link.base
+    return chain
+
+
+def _bases(tensors: list[Tensor], captured_roots: list[Tensor], key: list[Any]) -> list[Tensor]:
+    """The distinct bases that are not captured. How each tensor comes from its base goes into the key."""
+    places: dict[int, Any] = {id(root): ("captured", id(root)) for root in captured_roots}
+    bases: list[Tensor] = []
+    for tensor in tensors:
+        if id(root := root_of(tensor)) not in places:
+            places[id(root)] = len(bases)
+            signature.flatten(root, key, bases, [])
+        key.append((places[id(root)], ir.frozen(path_of(_chain(tensor)))))
+    key.append("rooted")
+    return bases
+
+
+def _rebased(tensor: Tensor, bases: dict[int, Tensor]) -> Tensor:
+    root = root_of(tensor)
+    if id(root) not in bases:
+        return tensor
+    view = views.through(bases[id(root)], path_of(_chain(tensor)))
+    view._flags |= tensor._flags & (READ_ONLY | SCALAR)
+    return view
+
+
+_all: weakref.WeakSet[Jitted] = weakref.WeakSet()
+
+
+def _forget_locks() -> None:
+    for each in _all:
+        each._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_locks)
+
+
+def jit(f: Callable[..., Any], *, static_argnames: str | Sequence[str] = (), engine: str = "fused") -> Jitted:
+    """Compiles a function of tensors. It means what it means eagerly, writes included.
+
+    Tensors, NumPy arrays and Python floats, in any nested containers, are inputs at run time. Other arguments
+    are static: the function is traced again for each new value of them, and for each new shape or dtype.
+
+    Args:
+        static_argnames: Arguments to treat as static although they are or hold floats.
+        engine: "fused", "interpret" (the same graph, op by op), or a name given to `register_engine`.
+    """
+    if not callable(f):
+        raise TypeError(f"jit: expected a function, got {type(f).__name__}")
+    if engine not in ENGINES:
+        raise ValueError(f"jit: there is no engine named {engine!r}; there are {list(ENGINES)}")
+    names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
+    parameters = inspect.signature(f).parameters if names else {}
+    open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    if not open_ended and (unknown := [name for name in names if name not in parameters]):
+        raise ValueError(f"jit: static_argnames has {unknown}, which the function does not take")
+    return Jitted(f, names, engine)

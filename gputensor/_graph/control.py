@@ -1,0 +1,238 @@
+"""`cond`, `while_loop` and `scan`. Eagerly they are Python's own `if` and loops.
+
+In a trace each becomes one op. Its functions are traced once, and when it runs, the same Python code
+calls their compiled forms. So the two mean the same, and a tape can differentiate either.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._api.conversion import asarray
+from .._api.operands import device_of
+from .._core import containers
+from .._core.deferred import Deferred, Symbol, tracing_error
+from .._core.dispatch import active_trace
+from .._core.shapes import Spec
+from .._core.tensor import READ_ONLY, SCALAR, Tensor
+from .._ops import basic
+from . import ir
+from .bodies import Body, placeholders
+from .routines import Routine, call
+from .tracing import writes_to_shared
+
+
+def _tensors(name: str, tree: Any, device: Any) -> Any:
+    """Numbers and NumPy arrays as tensors."""
+
+    def convert(leaf: Any) -> Tensor:
+        if isinstance(leaf, Tensor):
+            return leaf
+        if not isinstance(leaf, (int, float, complex, np.ndarray, np.generic, Deferred)):
+            raise TypeError(f"{name}: expected tensors or numbers, got {type(leaf).__name__}")
+        tensor = asarray(leaf, device=device)
+        tensor._flags |= SCALAR
+        return tensor
+
+    return containers.map_leaves(convert, tree)
+
+
+def _own(tree: Any, reusable: Sequence[Tensor] = ()) -> Any:
+    """Each leaf in memory of its own, as a scalar if it is 0-d. Only the `reusable` ones need no copy for that."""
+    free = set(map(id, reusable))
+
+    def own(leaf: Tensor) -> Tensor:
+        if id(leaf) in free:
+            free.remove(id(leaf))
+            return leaf
+        copy = basic.copy(leaf)
+        copy._flags |= SCALAR
+        return copy
+
+    return containers.map_leaves(own, tree)
+
+
+def _describe(x: Any) -> str:
+    return f"{x.dtype} of shape {x.shape} on {x.device}"
+
+
+def _matched(problem: str, like: Any, given: Any) -> Any:
+    """What was given, in the order of a container that it must match."""
+
+    def check(first: Any, second: Any) -> Any:
+        if not hasattr(second, "device") or (first.shape, first.dtype, first.device) != (
+            second.shape,
+            second.dtype,
+            second.device,
+        ):
+            found = _describe(second) if hasattr(second, "device") else f"a {type(second).__name__}"
+            raise TypeError(f"{problem}: {_describe(first)}, then {found}")
+        return second
+
+    return containers.map_leaves(check, like, given)
+
+
+def _truth(name: str, value: Any) -> Any:
+    if isinstance(value, (Tensor, np.ndarray)) and value.ndim:
+        raise ValueError(f"{name}: a condition must be 0-d, not of shape {value.shape}")
+    return value
+
+
+def _as_op(
+    name: str,
+    bodies: Sequence[Body],
+    operands: Any,
+    results: Any,
+    drive: Callable[..., Any],
+    exposed: Sequence[Tensor] = (),
+) -> Any:
+    """Records `drive(operands, *bodies)` as one op. The bodies' first arguments are the `exposed` tensors, if any."""
+    given = containers.leaves(operands)
+    captured = list({id(x): x for body in bodies for x in body.traced.captured}.values())
+    written: dict[int, Tensor] = {}
+    for body in bodies:
+        inputs = [*(exposed or [None] * body.count), *body.traced.captured]
+        written |= {id(x): x for place in body.traced.written if (x := inputs[place]) is not None}
+    tensors = list({id(x): x for x in (*given, *captured)}.values())
+    changed = [place for place, x in enumerate(tensors) if id(x) in written]
+    if writes_to_shared(tensors, changed) or any(
+        sum(x is y for y in (*exposed, *captured)) > 1 for x in written.values()
+    ):
+        raise tracing_error(
+            f"{name} writes to a tensor that it also sees through another name or view",
+            "Use one tensor for that memory, and take the views inside the function",
+        )
+    atoms = list(dict.fromkeys(atom for body in bodies for atom in body.atoms))
+    atoms += [
+        atom
+        for atom in ir.Program([ir.placeholder(Spec(x.shape, x.dtype), x.device) for x in tensors], []).atoms()
+        if atom not in atoms
+    ]
+    identities, outline = [id(x) for x in tensors], containers.map_leaves(id, operands)
+
+    def run(values: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
+        values = [basic.copy(x) if place in changed else x for place, x in enumerate(values)]
+        known, bindings = dict(zip(identities, values)), dict(zip(atoms, numbers))
+        found = drive(containers.map_leaves(known.get, outline), *[body.bound(known, bindings) for body in bodies])
+        return [*containers.leaves(found), *(values[place] for place in changed)]
+
+    specs = containers.leaves(results)
+    routine = Routine(name, run, [*specs, *(tensors[place] for place in changed)], atoms)
+    numbers = tuple(Symbol(atom) if isinstance(atom, str) else atom for atom in atoms)
+    outputs = call(*tensors, routine=routine, numbers=numbers)
+    for place, value in zip(changed, outputs[len(specs) :]):
+        basic.assign(tensors[place], value)
+    for output in outputs:
+        output._flags |= SCALAR
+    return containers.refilled(results, list(outputs))
+
+
+def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
+    """`if_true(*operands)` if `pred` holds, else `if_false(*operands)`. Only that branch runs.
+
+    The results are new tensors. In a trace, both branches must return the same shapes and dtypes.
+    On a GPU it waits for `pred`.
+    """
+    device = device_of(pred, containers.leaves(operands))
+    if not isinstance(_truth("cond", pred), Tensor) or active_trace() is None:
+        return _own(_tensors("cond", (if_true if pred else if_false)(*operands), device))
+    leaves = containers.leaves(operands)
+    exposed = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+    def branch(f: Callable[..., Any], like: Any = None) -> Callable[[Any], Any]:
+        def run(tensors: Any) -> Any:
+            given = iter(tensors)
+            found = f(*containers.refilled(operands, [next(given) if isinstance(x, Tensor) else x for x in leaves]))
+            found = _tensors("cond", found, device)
+            return found if like is None else _matched("cond: the branches' results differ", like, found)
+
+        return run
+
+    first = Body("cond", branch(if_true), exposed)
+    second = Body("cond", branch(if_false, first.results), exposed)
+    choose = lambda given, yes, no: (yes if given[0] else no)(given[1])
+    return _as_op("cond", [first, second], (pred, exposed), first.results, choose, exposed)
+
+
+def _advanced(name: str, state: Any, new: Any) -> Any:
+    """The next state, checked against the last."""
+    new = _tensors(name, new, device_of(containers.leaves(state)))
+    return _own(_matched(f"{name}: the state must keep its shapes and dtypes", state, new), containers.leaves(state))
+
+
+def _loop(state: Any, test: Callable[[Any], Any], advance: Callable[[Any], Any]) -> Any:
+    state = _own(state)
+    while test(state):
+        state = advance(state)
+    return state
+
+
+def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+    """Repeats `state = body(state)` while `test(state)` holds, and returns the last state.
+
+    The state is any container of tensors and numbers, which keep their shapes and dtypes. The loop works on a
+    copy, which `body` may update in place. On a GPU it waits for each test.
+    """
+    device = device_of(containers.leaves(state))
+    state = _tensors("while_loop", state, device)
+    check = lambda state: _tensors("while_loop", _truth("while_loop", test(state)), device)
+    advance = lambda state: _advanced("while_loop", state, body(state))
+    if active_trace() is None:
+        return _loop(state, check, advance)
+    like = placeholders(state)
+    return _as_op("while_loop", [Body("while_loop", f, like) for f in (check, advance)], state, like, _loop)
+
+
+def _scan(operands: tuple[Any, Any], step: Callable[[Any], Any], outline: Callable[[], Any]) -> tuple[Any, Any]:
+    state, xs = _own(operands[0]), operands[1]
+    length, ys = containers.leaves(xs)[0].shape[0], None
+    blank = lambda y: basic.blank((length, *y.shape), y.dtype, y.device)
+    for turn in range(length):
+        state, y = step((state, containers.map_leaves(lambda x, turn=turn: _row(x, turn), xs)))
+        if not turn:
+            ys, first = containers.map_leaves(blank, y), y
+        y = _matched("scan: every step must give the same shapes and dtypes", first, y)
+        containers.map_leaves(lambda rows, row, turn=turn: rows.__setitem__(turn, row), ys, y)
+    return state, ys if length else containers.map_leaves(blank, outline())
+
+
+def _row(x: Tensor, turn: int) -> Tensor:
+    row = x[turn]
+    row._flags |= READ_ONLY
+    return row
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any) -> tuple[Any, Any]:
+    """Runs `state, y = step(state, x)` for each `x` along the first axis of `xs`.
+
+    It returns the last state and the `y`s stacked along a new first axis. Each of `state`, `xs` and `y` may be
+    a container, and `y` may be None. The state is as in `while_loop`, and each `x` is read-only.
+    """
+    device = device_of(containers.leaves((state, xs)))
+    state, xs = _tensors("scan", (state, xs), device)
+    lengths = {x.shape[0] if x.ndim else None for x in containers.leaves(xs)}
+    if len(lengths) != 1 or None in lengths:
+        raise ValueError(
+            f"scan: xs must be tensors with first axes of one length, not {[x.shape for x in containers.leaves(xs)]}"
+        )
+
+    def advance(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+        for x in containers.leaves(pair[1]):
+            x._flags |= READ_ONLY
+        returned = step(*pair)
+        if not isinstance(returned, (tuple, list)) or len(returned) != 2:
+            raise TypeError("scan: step must return a pair, (state, y)")
+        return _advanced("scan", pair[0], returned[0]), _tensors("scan", returned[1], device)
+
+    trace_step = lambda: Body("scan", advance, (placeholders(state), placeholders(xs, 1)))
+    if active_trace() is None:
+        return _scan((state, xs), advance, lambda: trace_step().results[1])
+    body, length = trace_step(), lengths.pop()
+    stacked = containers.map_leaves(
+        lambda y: ir.placeholder(Spec((length, *y.shape), y.dtype), y.device), body.results[1]
+    )
+    drive = lambda operands, step: _scan(operands, step, lambda: body.results[1])
+    return _as_op("scan", [body], (state, xs), (body.results[0], stacked), drive)  # type: ignore[no-any-return]

@@ -1,0 +1,75 @@
+"""Engines: the ways to run a traced function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .._core.deferred import Bindings
+from .._core.op import prepare_write
+from .._core.tensor import Tensor
+from . import replay
+from .executable import Executable
+from .tracing import Traced
+
+if TYPE_CHECKING:
+    from .graph import Graph
+
+# From the inputs to the new tensors among the outputs. It makes the writes too.
+Runner: TypeAlias = Callable[[Sequence[Tensor], Bindings], Sequence[Tensor]]
+
+
+class Fused:
+    def __init__(self, traced: Traced) -> None:
+        self._written = traced.written
+        self.executable = Executable(traced.program, traced.strides, traced.count, traced.written)
+
+    def __call__(self, inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
+        for place in self._written:
+            prepare_write("jit", inputs[place])
+        return self.executable([tensor._array for tensor in inputs], bindings)
+
+
+def _writing_back(traced: Traced, compute: Runner) -> Runner:
+    def run(inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
+        outputs = compute(inputs, bindings)
+        replay.write_back(traced, inputs, outputs)
+        return outputs
+
+    return run
+
+
+def _interpreted(traced: Traced) -> Runner:
+    return _writing_back(traced, lambda inputs, bindings: replay.interpret(traced.program, inputs, bindings))
+
+
+ENGINES: dict[str, Callable[[Traced], Runner]] = {"fused": Fused, "interpret": _interpreted}
+
+
+def register_engine(name: str, factory: Callable[[Graph], Callable[..., Sequence[Tensor]]]) -> None:
+    """Adds a way to run compiled functions, which `jit(f, engine=name)` then uses.
+
+    `factory` is called once for each trace, with a graph that writes to nothing. The graph's arguments are the
+    function's tensors, those that it captured, and its floats; it returns a list of tensors. The factory
+    returns a function that does the same.
+    """
+    if not isinstance(name, str) or not callable(factory):
+        raise TypeError("register_engine: expected a name and a function")
+
+    def build(traced: Traced) -> Runner:
+        from .graph import flat_graph
+
+        atoms, wanted = traced.program.atoms(), traced.program.outputs
+        function = factory(flat_graph(traced.program))
+
+        def compute(inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
+            outputs: Any = function(*inputs, *[bindings[atom] for atom in atoms])
+            found = [(x.shape, x.dtype, x.device) if isinstance(x, Tensor) else x for x in outputs]
+            if found != [(*node.spec, node.device) for node in wanted]:
+                raise ValueError(f"engine {name!r}: its function did not return tensors like the graph's results")
+            return replay.owned(outputs, inputs)
+
+        return _writing_back(traced, compute)
+
+    if ENGINES.setdefault(name, build) is not build:
+        raise ValueError(f"register_engine: there is already an engine named {name!r}")

@@ -1,0 +1,146 @@
+"""Puts a program in the form that fusion works on.
+
+Afterwards a reduction that kernels can do has one axis, and is cut into pieces if that is long. A reshape
+has strides that allow it. And what must have memory of its own, such as an output, is computed and no view.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._core import dtypes, layout, shapes
+from .._core.dtypes import DType
+from .._core.layout import Strides
+from .._core.op import Attributes, Elementwise, Reduction, View, Write
+from .._core.shapes import Shape, Spec
+from .._ops import basic, views
+from .ir import INPUT, NUMBER, RESULT, Node, Program
+
+
+class Region(NamedTuple):
+    """Where a value lies in the memory of the node `buffer`. The offset and strides are in bytes."""
+
+    buffer: Node
+    shape: Shape
+    strides: Strides
+    dtype: DType
+    offset: int = 0
+
+    def viewed(self, op: View, attributes: Attributes) -> Region:
+        (shape, dtype), (strides, offset) = op.infer(self, **attributes), op.layout(self, **attributes)
+        return Region(self.buffer, shape, strides, dtype, self.offset + offset)
+
+    def allows(self, op: View, attributes: Attributes) -> bool:
+        if op is not views.reshape:
+            return True
+        return layout.reshaped_strides(self.shape, self.strides, self.dtype.itemsize, attributes["shape"]) is not None
+
+    def extent(self) -> tuple[int, int]:
+        low, high = layout.reach(self.shape, self.strides, self.dtype.itemsize)
+        return self.offset + low, self.offset + high
+
+
+def whole(node: Node, strides: Strides | None = None) -> Region:
+    return Region(node, node.shape, strides or layout.contiguous_strides(node.shape, node.dtype.itemsize), node.dtype)
+
+
+class Regions(dict[Node, Region]):
+    """Each node's region, if every node that is no view had memory."""
+
+    def __init__(self, program: Program, strides: Sequence[Strides]) -> None:
+        super().__init__((node, whole(node, each)) for node, each in zip(program.inputs, strides))
+
+    def __missing__(self, node: Node) -> Region:
+        chain = []
+        while isinstance(node.op, View) and node not in self:
+            chain.append(node)
+            node = node.inputs[0]
+        region = self.setdefault(node, whole(node))
+        for view in reversed(chain):
+            region = self[view] = region.viewed(view.op, view.attributes)
+        return region
+
+
+def is_map(node: Node) -> bool:
+    """Whether a kernel can compute it element by element. One that can fail runs alone, as it does eagerly."""
+    if not isinstance(node.op, Elementwise) or node.op is basic.require or 0 in node.shape:
+        return False
+    return node.op.name != "pow" or dtypes.is_inexact(node.dtype)
+
+
+def is_line(node: Node) -> bool:
+    """Whether it is a reduction that a kernel can do."""
+    if not isinstance(node.op, Reduction) or node.op.neutral is None:
+        return False
+    return 0 not in node.inputs[0].shape and "c" not in (node.dtype.kind, node.inputs[0].dtype.kind)
+
+
+def _by_lines(node: Node) -> Node:
+    (x,), wide = node.inputs, dtypes.widened(node.dtype)
+    for axis in reversed(node.attributes["axes"]):
+        along = math.prod(x.shape[axis + 1 :]) == 1
+        longest, piece = node.device._backend.line_limits(along)
+        while x.shape[axis] > 1:
+            length = x.shape[axis]
+            size = piece if length > longest else length
+            shape = (*x.shape[:axis], -(-length // size), *x.shape[axis + 1 :])
+            x = Node(node.op, [x], {"axis": axis, "piece": size}, Spec(shape, wide), node.device, node.line)
+    if x.dtype != node.dtype:
+        x = node.derive(basic.astype, x, dtype=node.dtype)
+    return node.derive(views.reshape, x, shape=shapes.without(x.shape, node.attributes["axes"]))
+
+
+def legalise(program: Program, strides: Sequence[Strides]) -> Program:
+    regions = Regions(program, strides)
+
+    def copied(node: Node) -> Node:
+        return node.derive(basic.copy, node)
+
+    def in_memory(node: Node) -> Node:
+        return copied(node) if node.op is not RESULT and regions[node].buffer.op is NUMBER else node
+
+    def view(like: Node, op: View, attributes: Attributes, base: Node) -> Node:
+        base = in_memory(base) if op not in (views.broadcast_to, views.reshape) else base
+        return like.derive(op, base if regions[base].allows(op, attributes) else copied(base), **attributes)
+
+    def write(node: Node, base: Node, path: views.Path) -> Node:
+        base = copied(base) if isinstance(base.op, View) or base.op is NUMBER else base
+        region = whole(base)
+        for place, (op, attributes) in enumerate(path):
+            if not region.allows(op, attributes):  # the tensor that had this view was not in C order
+                part = base
+                for step in path[:place]:
+                    part = view(node, *step, part)
+                return node.derive(basic.assign, base, write(node, copied(part), path[place:]), path=path[:place])
+            region = region.viewed(op, attributes)
+        by_value = node.op is basic.assign or node.inputs[1].op is NUMBER
+        value = node.inputs[1] if by_value else in_memory(node.inputs[1])
+        return node.derive(node.op, base, value, *map(in_memory, node.inputs[2:]), path=path, **node.attributes)
+
+    def rule(node: Node) -> Node:
+        if isinstance(node.op, View):
+            return view(node, node.op, node.attributes, node.inputs[0])
+        if isinstance(node.op, Write):
+            return write(node, node.inputs[0], node.path)
+        if is_line(node):
+            result = _by_lines(node)
+            return view(node, views.reshape, result.attributes, result.inputs[0])
+        if node.op is RESULT or is_map(node):
+            return node
+        by_value = isinstance(node.op, Elementwise) or node.op is basic.empty
+        return node.reading([x if by_value and x.op is NUMBER else in_memory(x) for x in node.inputs])
+
+    program = program.rewritten(rule)
+    outputs: list[Node] = []
+    taken: set[Node] = set()
+    for node in program.outputs:
+        buffer = regions[node].buffer
+        # A reshape of a whole result will do as it is.
+        whole_buffer = node is buffer or (node.op is views.reshape and node.inputs[0] is buffer)
+        if not whole_buffer or buffer.op in (INPUT, NUMBER) or buffer in taken:
+            node = buffer = copied(node)
+        taken.add(buffer)
+        outputs.append(node)
+    return Program(program.inputs, outputs, program.nodes)

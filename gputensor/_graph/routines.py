@@ -1,0 +1,105 @@
+"""The op that runs a whole routine: a compiled function under a tape, or a branch or loop in a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from .._autodiff.transforms import Recording
+from .._core import dtypes
+from .._core.deferred import resolve
+from .._core.device import Device
+from .._core.dispatch import innermost
+from .._core.op import Attributes, Record
+from .._core.shapes import Shaped, Spec
+from .._core.tensor import Tensor, wrap
+from .._ops import basic
+from .replay import owned
+
+# From tensors, and the values of the routine's atoms, to tensors.
+Function: TypeAlias = Callable[[Sequence[Tensor], tuple[Any, ...]], Sequence[Tensor]]
+
+
+class Routine:
+    """A function that changes none of its operands, and runs eagerly. Its gradient is another routine.
+
+    Args:
+        results: Tensors or nodes with the shape, dtype and device of each result.
+        atoms: The run-time numbers and sizes that it needs.
+        compiler: What compiles a function made of this one, if it can be traced as a whole.
+    """
+
+    forwards = False  # whether its results are just its first operands
+
+    def __init__(
+        self,
+        name: str,
+        function: Function,
+        results: Sequence[Any],
+        atoms: Sequence[Any] = (),
+        compiler: Callable[[Function], Function] | None = None,
+    ) -> None:
+        self.name, self.atoms, self._compiler = name, tuple(atoms), compiler
+        self._plain, self.function = function, compiler(function) if compiler else function
+        self.specs = tuple(Spec(each.shape, each.dtype) for each in results)
+        self.devices: list[Device] = [each.device for each in results]
+        self._pullbacks: dict[Any, Routine] = {}
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def cotangents(
+        self, g: Sequence[Tensor | None], operands: Sequence[Tensor], wanted: Sequence[bool], numbers: tuple[Any, ...]
+    ) -> list[Tensor | None]:
+        wanted = tuple(is_wanted and dtypes.is_inexact(x.dtype) for is_wanted, x in zip(wanted, operands))
+        pullback = self._pullback(operands, wanted, tuple(each is not None for each in g))
+        found = iter(call(*operands, *[each for each in g if each is not None], routine=pullback, numbers=numbers))
+        return [next(found) if is_wanted else None for is_wanted in wanted]
+
+    def _pullback(self, operands: Sequence[Tensor], wanted: tuple[bool, ...], given: tuple[bool, ...]) -> Routine:
+        """From the operands and the cotangents that are `given`, to the cotangents that are `wanted`.
+
+        It computes the function again, which for a fused one costs less than keeping its intermediates would.
+        """
+        places = [place for place, is_wanted in enumerate(wanted) if is_wanted]
+
+        def pull(tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Sequence[Tensor]:
+            cotangents = iter(tensors[len(wanted) :])
+            forward = lambda *inputs: list(self._plain(inputs, numbers))
+            recording = Recording(self.name, forward, tensors[: len(wanted)], {}, places, False)
+            return recording.pull([next(cotangents) if is_given else None for is_given in given], last_use=True)
+
+        key = (wanted, given, tuple(operands[place].shape for place in places))
+        if key not in self._pullbacks:
+            results = [operands[place] for place in places]
+            self._pullbacks[key] = Routine(f"{self.name}'", pull, results, self.atoms, self._compiler)
+        return self._pullbacks[key]
+
+
+def _infer(*operands: Shaped, routine: Routine, numbers: tuple[Any, ...]) -> tuple[Spec, ...]:
+    bindings = dict(zip(routine.atoms, numbers))
+    return tuple(Spec(resolve(shape, bindings), dtype) for shape, dtype in routine.specs)
+
+
+class _Call(Record[tuple[Tensor, ...]]):
+    crosses_devices = True
+
+    def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> tuple[Tensor, ...]:
+        token = innermost.set(None)  # the transforms have seen this op, and must not see its parts
+        try:
+            results = owned(attributes["routine"].function(operands, attributes["numbers"]), operands)
+            # New tensors, since the routine's own may be snapshots or carry its scalars' flags.
+            return tuple(wrap(x._array if x._storage is None else basic.copy(x)._array, x._device) for x in results)
+        finally:
+            innermost.reset(token)
+
+
+call = _Call(
+    "call",
+    "*operands",
+    "The results of a routine: a compiled function, a branch or a loop.",
+    infer=_infer,
+    gradient=lambda g, operands, wanted, routine, numbers: routine.cotangents(g, operands, wanted, numbers),
+    numpy=None,
+    scalars=False,
+)
