@@ -190,9 +190,9 @@ class Executable:
                 continue
             here = home._replace(buffer=donor)
             reads = [*self._reads.get(donor, ()), *self._older.get(donor, ())]
-            if all(when < time or (when == time and step.line is None and where == here) for when, where in reads):
-                if self._home.get(donor) is not donor or list(self._home.values()).count(donor) == 1:
-                    return donor
+            dead = all(when < time or (when == time and step.line is None and where == here) for when, where in reads)
+            if dead and (self._home.get(donor) is not donor or list(self._home.values()).count(donor) == 1):
+                return donor
         return None
 
     def _kernel(self, time: int, step: Step) -> Action:

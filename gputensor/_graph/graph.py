@@ -28,7 +28,7 @@ _anonymous = itertools.count()
 
 @dataclasses.dataclass(frozen=True, init=False)
 class TensorSpec:
-    """A shape and a dtype. A dimension is a size, None for any size, or a name, which is one size wherever it occurs."""
+    """A shape and a dtype. A dimension is a size, None for any size, or a name: one size wherever it occurs."""
 
     __module__ = "gputensor"
     shape: tuple[int | str | None, ...]

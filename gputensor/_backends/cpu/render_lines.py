@@ -44,7 +44,8 @@ def render(kernel: Kernel, form: Form) -> str:
         size = let(f"and i64 {let(f'add i64 {elements}, 63')}, -64")
         total = let(f"mul i64 {size}, {sum(value.dtype.itemsize for value in kept)}")
         memory = function.call("ptr", "malloc", ("i64", let(f"add i64 {total}, 64")))
-        offset = let(f"and i64 {let(f'sub i64 0, ' + let(f'ptrtoint ptr {memory} to i64'))}, 63")
+        address = let(f"ptrtoint ptr {memory} to i64")
+        offset = let(f"and i64 {let(f'sub i64 0, {address}')}, 63")
         for value in kept:
             scratch[value] = Operand(
                 value.dtype, Access.DENSE, let(f"getelementptr i8, ptr {memory}, i64 {offset}"), ""
