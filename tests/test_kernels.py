@@ -8,8 +8,8 @@ import pytest
 import gputensor as gt
 from gputensor._backends.cpu import compiler
 from gputensor._backends.cpu.launch import Plan
-from gputensor._core.kernel import Kernel
 from gputensor._core import scalar
+from gputensor._core.kernel import Kernel
 
 from .support import DTYPES, FLOATS, assert_same
 

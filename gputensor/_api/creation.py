@@ -94,7 +94,7 @@ def arange(
     place = device_of(*given) if device is None else Device(device)
     start, stop, step = (x.item() if isinstance(x, (Tensor, np.generic, np.ndarray)) else x for x in given)
     if Symbol in (type(start), type(stop)) and step == 1:  # an open size of a graph
-        counts = basic.counting(*shapes.as_shape("arange", stop - start), place)
+        counts = basic.counting(shapes.as_shape("arange", stop - start)[0], place)
         return basic.cast(counts + start, _dtype(dtype, dtypes.int64))
     whole = all(isinstance(x, int) for x in (start, stop, step))
     dtype = _dtype(dtype, dtypes.int64 if whole else dtypes.float64)

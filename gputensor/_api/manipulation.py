@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._core import dtypes, shapes
+from .._core.deferred import exact_quotient
 from .._core.errors import CopyRequiredError
 from .._core.shapes import Axes, Shape, ShapeLike
 from .._core.tensor import Tensor
@@ -128,9 +129,9 @@ def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> 
     x, sizes = tensor(x), shapes.integers(shape)
     if -1 in sizes:
         known = -math.prod(sizes)
-        if sizes.count(-1) > 1 or known <= 0 or x.size % known:
+        if sizes.count(-1) > 1 or known <= 0 or (rest := exact_quotient(x.size, known)) is None:
             raise ValueError(f"reshape: a tensor of shape {x.shape} cannot take the shape {sizes}")
-        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
+        sizes = tuple(rest if size == -1 else size for size in sizes)
     sizes = shapes.as_shape("reshape", sizes)
     if not views.can_reshape(x, sizes) or copy:
         if copy is False:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
-from typing import Any
+from typing import Any, cast
 
 from .._api.elementwise import imag, real, sqrt
 from .._api.operands import beside
@@ -65,9 +65,11 @@ class _Optimiser(abc.ABC):
                     basic.assign(x, basic.cast(self._updated(wide, g, *self._state[place, part]), x.dtype))
 
     @property
-    def _rate(self) -> Any:
+    def _rate(self) -> float:
         """A compiled step follows the schedule too."""
-        return Setting(self, "lr") if active_trace() and not isinstance(self.lr, (Tensor, Deferred)) else self.lr
+        if active_trace() and not isinstance(self.lr, (Tensor, Deferred)):
+            return cast(float, Setting(self, "lr"))
+        return self.lr
 
     @abc.abstractmethod
     def _initial(self, x: Tensor) -> tuple[Tensor, ...]: ...

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._core import containers
 from .._core.deferred import Bindings
+from .._core.dispatch import active_trace
 from .._core.shapes import Spec
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from . import ir, replay
@@ -22,13 +23,16 @@ def placeholders(tree: Any, drop: int = 0) -> Any:
 class Body:
     """A function of one container of tensors, traced once."""
 
-    def __init__(self, name: str, f: Callable[[Any], Any], like: Any, *, read_only: bool = False) -> None:
+    def __init__(self, f: Callable[[Any], Any], like: Any) -> None:
         def prepare(trace: Trace) -> Callable[[], Any]:
-            flags = lambda x: SCALAR if not isinstance(x, Tensor) else x._flags & (SCALAR | READ_ONLY)
+            flags: Callable[..., Any] = lambda x: (
+                SCALAR if not isinstance(x, Tensor) else x._flags & (SCALAR | READ_ONLY)
+            )
             tree = containers.map_leaves(lambda x: trace.argument(Spec(x.shape, x.dtype), x.device, flags(x)), like)
             return lambda: self._note(f(tree))
 
-        self.traced, self._name = record(prepare), name
+        self._engine = trace.engine if (trace := active_trace()) else "fused"
+        self.traced = record(prepare, engine=self._engine)
         self.count = len(containers.leaves(like))
         self.atoms = self.traced.atoms()
 
@@ -41,7 +45,7 @@ class Body:
 
     @functools.cached_property
     def _compiled(self) -> Jitted:
-        return Jitted(self._replay, quiet=True)
+        return Jitted(self._replay, engine=self._engine, quiet=True)
 
     def bound(self, captured: dict[int, Tensor], bindings: Bindings) -> Callable[[Any], Any]:
         extra, numbers = [captured[id(x)] for x in self.traced.captured], [bindings[atom] for atom in self.atoms]

@@ -18,15 +18,15 @@ from .._autodiff.transforms import with_tensors
 from .._core import containers
 from .._core.context import default_device
 from .._core.deferred import Abstract, Bindings, Parameter, tracing_error
-from .._core.dispatch import active_transforms, innermost
+from .._core.dispatch import active_transforms, innermost, untransformed
 from .._core.shapes import Spec
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
-from .._ops import views
-from . import ir, printing, replay, signature
+from . import printing, replay, signature
+from .aliasing import Overlaps, bases_of, rebased, root_of
 from .engines import ENGINES, Fused, Runner
 from .routines import Function, Routine, call
 from .signature import Static, Variables
-from .tracing import Trace, Traced, path_of, record, root_of, writes_to_shared
+from .tracing import Trace, Traced, record
 
 _MOST_SIGNATURES = 64
 _WARN_AT = 8
@@ -35,7 +35,15 @@ _WARN_AT = 8
 class Compiled:
     """A function as it was traced for one signature."""
 
-    def __init__(self, traced: Traced, parameters: Sequence[Parameter], f: Callable[..., Any], engine: str) -> None:
+    def __init__(
+        self,
+        traced: Traced,
+        inputs: Sequence[Tensor],
+        parameters: Sequence[Parameter],
+        f: Callable[..., Any],
+        engine: str,
+    ) -> None:
+        self.overlaps = Overlaps([*inputs, *traced.captured], traced.written) if traced.written else None
         self.traced, self.parameters, self.variables = traced, parameters, Variables.of(f)
         self._arrays = [tensor._array for tensor in traced.captured]
         self._engine = engine
@@ -89,23 +97,23 @@ class Jitted:
         if transformed and not all(isinstance(each, Tape) for each in active_transforms()):
             return self._inline(args, kwargs)
         compiled, inputs, bindings = self._prepare(args, kwargs)
-        traced = compiled.traced
-        if traced.written and writes_to_shared(inputs, traced.written):
-            if transformed:  # tapes follow the views themselves, which the bases cannot stand in for
+        if compiled.overlaps and compiled.overlaps(inputs):
+            if not transformed:  # tapes follow the views themselves, which their bases cannot stand in for
+                compiled, inputs, bindings = self._prepare(args, kwargs, [root_of(x) for x in compiled.traced.captured])
+            if compiled.overlaps and compiled.overlaps(inputs):
                 return self._inline(args, kwargs)
-            compiled, inputs, bindings = self._prepare(args, kwargs, [root_of(x) for x in traced.captured])
-            traced = compiled.traced
         if not transformed:
             outputs = compiled.runner(inputs, bindings)
         elif tapes_following(inputs):
             outputs = compiled.run_recorded(inputs, bindings)
         else:
-            outputs = _untransformed(compiled.runner, inputs, bindings)
-        return replay.results(traced, inputs, outputs, bindings)
+            with untransformed():
+                outputs = compiled.runner(inputs, bindings)
+        return replay.results(compiled.traced, inputs, outputs, bindings)
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args, kwargs = self._marked(args, kwargs)
-        opened = lambda each: each.value if type(each) is Static else with_tensors(each)
+        opened: Callable[..., Any] = lambda each: each.value if type(each) is Static else with_tensors(each)
         return self._f(*map(opened, args), **{name: opened(each) for name, each in kwargs.items()})
 
     def _marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -130,7 +138,7 @@ class Jitted:
             signature.flatten(kwargs, parts, tensors, floats)
         inputs = tensors
         if captured_roots is not None:
-            inputs = _bases(tensors, captured_roots, parts)
+            inputs = bases_of(tensors, captured_roots, parts)
         key = (len(args), *parts)
         try:
             compiled = self._cache.get(key)
@@ -161,8 +169,12 @@ class Jitted:
                 return compiled
             self._count_trace(named, changed if compiled else None)
             parameters: list[Parameter] = []
-            traced = record(lambda trace: self._caller(trace, args, kwargs, tensors, inputs, parameters), rooted=rooted)
-            compiled = self._cache[key] = Compiled(traced, parameters, self._f, self._engine)
+            traced = record(
+                lambda trace: self._caller(trace, args, kwargs, tensors, inputs, parameters),
+                rooted=rooted,
+                engine=self._engine,
+            )
+            compiled = self._cache[key] = Compiled(traced, inputs, parameters, self._f, self._engine)
             if len(self._cache) > _MOST_SIGNATURES:
                 del self._cache[next(iter(self._cache))]
             return compiled
@@ -182,7 +194,7 @@ class Jitted:
         ]
         if inputs is not tensors:
             bases = {id(real): traced for real, traced in zip(inputs, made)}
-            made = [_rebased(tensor, bases) for tensor in tensors]
+            made = [rebased(tensor, bases) for tensor in tensors]
         remaining = iter(made)
 
         def traced(name: str, leaf: Any) -> Any:
@@ -237,44 +249,6 @@ class Jitted:
     def kernels(self, *args: Any, **kwargs: Any) -> list[str]:
         """The source of each fused kernel for these arguments: LLVM IR on the CPU, and CUDA C++ on a GPU."""
         return [source() for source in self._fused(args, kwargs).sources.values()]
-
-
-def _untransformed(function: Callable[..., Any], *arguments: Any) -> Any:
-    token = innermost.set(None)
-    try:
-        return function(*arguments)
-    finally:
-        innermost.reset(token)
-
-
-def _chain(tensor: Tensor) -> list[Tensor]:
-    chain = []
-    while tensor._link is not None:
-        chain.insert(0, tensor)
-        tensor = tensor._link.base
-    return chain
-
-
-def _bases(tensors: list[Tensor], captured_roots: list[Tensor], key: list[Any]) -> list[Tensor]:
-    """The distinct bases that are not captured. How each tensor comes from its base goes into the key."""
-    places: dict[int, Any] = {id(root): ("captured", id(root)) for root in captured_roots}
-    bases: list[Tensor] = []
-    for tensor in tensors:
-        if id(root := root_of(tensor)) not in places:
-            places[id(root)] = len(bases)
-            signature.flatten(root, key, bases, [])
-        key.append((places[id(root)], ir.frozen(path_of(_chain(tensor)))))
-    key.append("rooted")
-    return bases
-
-
-def _rebased(tensor: Tensor, bases: dict[int, Tensor]) -> Tensor:
-    root = root_of(tensor)
-    if id(root) not in bases:
-        return tensor
-    view = views.through(bases[id(root)], path_of(_chain(tensor)))
-    view._flags |= tensor._flags & (READ_ONLY | SCALAR)
-    return view
 
 
 _all: weakref.WeakSet[Jitted] = weakref.WeakSet()

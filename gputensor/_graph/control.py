@@ -20,9 +20,9 @@ from .._core.shapes import Spec
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from .._ops import basic
 from . import ir
+from .aliasing import writes_to_shared
 from .bodies import Body, placeholders
 from .routines import Routine, call
-from .tracing import writes_to_shared
 
 
 def _tensors(name: str, tree: Any, device: Any) -> Any:
@@ -94,7 +94,8 @@ def _as_op(
     captured = list({id(x): x for body in bodies for x in body.traced.captured}.values())
     written: dict[int, Tensor] = {}
     for body in bodies:
-        inputs = [*(exposed or [None] * body.count), *body.traced.captured]
+        inputs: list[Any] = [*exposed] or [None] * body.count
+        inputs += body.traced.captured
         written |= {id(x): x for place in body.traced.written if (x := inputs[place]) is not None}
     tensors = list({id(x): x for x in (*given, *captured)}.values())
     changed = [place for place, x in enumerate(tensors) if id(x) in written]
@@ -151,8 +152,8 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
 
         return run
 
-    first = Body("cond", branch(if_true), exposed)
-    second = Body("cond", branch(if_false, first.results), exposed)
+    first = Body(branch(if_true), exposed)
+    second = Body(branch(if_false, first.results), exposed)
     choose = lambda given, yes, no: (yes if given[0] else no)(given[1])
     return _as_op("cond", [first, second], (pred, exposed), first.results, choose, exposed)
 
@@ -183,7 +184,7 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], state: An
     if active_trace() is None:
         return _loop(state, check, advance)
     like = placeholders(state)
-    return _as_op("while_loop", [Body("while_loop", f, like) for f in (check, advance)], state, like, _loop)
+    return _as_op("while_loop", [Body(f, like) for f in (check, advance)], state, like, _loop)
 
 
 def _scan(operands: tuple[Any, Any], step: Callable[[Any], Any], outline: Callable[[], Any]) -> tuple[Any, Any]:
@@ -213,7 +214,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any) -> tu
     """
     device = device_of(containers.leaves((state, xs)))
     state, xs = _tensors("scan", (state, xs), device)
-    lengths = {x.shape[0] if x.ndim else None for x in containers.leaves(xs)}
+    lengths: set[Any] = {x.shape[0] if x.ndim else None for x in containers.leaves(xs)}
     if len(lengths) != 1 or None in lengths:
         raise ValueError(
             f"scan: xs must be tensors with first axes of one length, not {[x.shape for x in containers.leaves(xs)]}"
@@ -227,7 +228,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any) -> tu
             raise TypeError("scan: step must return a pair, (state, y)")
         return _advanced("scan", pair[0], returned[0]), _tensors("scan", returned[1], device)
 
-    trace_step = lambda: Body("scan", advance, (placeholders(state), placeholders(xs, 1)))
+    trace_step: Callable[..., Any] = lambda: Body(advance, (placeholders(state), placeholders(xs, 1)))
     if active_trace() is None:
         return _scan((state, xs), advance, lambda: trace_step().results[1])
     body, length = trace_step(), lengths.pop()

@@ -39,7 +39,7 @@ def with_pullback(
     """New tensors that equal the results, and that keep this pullback when the trace is differentiated later."""
     body: Body | Exception
     try:
-        body = Body("custom_gradient", lambda cotangents: list(pullback(*cotangents)), placeholders(list(results)))
+        body = Body(lambda cotangents: list(pullback(*cotangents)), placeholders(list(results)))
     except Exception as error:  # it matters only if someone asks for the gradient
         body = error
     routine = _Custom(results, len(operands), body)

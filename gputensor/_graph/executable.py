@@ -151,7 +151,9 @@ class Executable:
 
         def run(slots: list[Array], bindings: Bindings) -> Any:
             attributes = resolve(node.attributes, bindings) if node.op.crosses_devices else node.attributes
-            return node.op.execute(tuple([wrap(get(slots), *rest) for get, *rest in operands]), attributes)
+            return node.op.execute(
+                tuple([wrap(get(slots), device, flags) for get, device, flags in operands]), attributes
+            )
 
         return run
 
@@ -207,7 +209,9 @@ class Executable:
             self._launch(step, stored, [donor is None for donor in donors]),
             step.first.device._backend.allocate,
         )
-        places = [(self._slot(node), donor and self._slot(donor), *node.spec) for node, donor in zip(stored, donors)]
+        places: list[Any] = [
+            (self._slot(node), donor and self._slot(donor), *node.spec) for node, donor in zip(stored, donors)
+        ]
 
         def compute(slots: list[Array], bindings: Bindings) -> None:
             for own, reused, shape, dtype in places:

@@ -14,14 +14,16 @@ from .._api.operands import beside, tensor
 from .._core import containers, dtypes
 from .._core.context import default_device
 from .._core.deferred import Symbol, resolve
+from .._core.dispatch import active_trace
 from .._core.dtypes import DType, DTypeLike
 from .._core.shapes import Spec
 from .._core.tensor import SCALAR, Tensor
 from .._ops import views
 from . import ir, printing, replay, signature
+from .aliasing import Overlaps, writes_to_shared
 from .compiling import Jitted
 from .ir import Node, Program
-from .tracing import Result, Trace, Traced, record, writes_to_shared
+from .tracing import Result, Trace, Traced, record
 
 _anonymous = itertools.count()
 
@@ -96,16 +98,15 @@ def _result_nodes(traced: Traced) -> Any:
     program = traced.program
     finals = dict(enumerate(program.inputs)) | dict(zip(traced.written, program.outputs[traced.count :]))
 
+    names = dict(traced.names)
+
     def node_of(leaf: Any) -> Any:
         if type(leaf) is not Result:
             return leaf
         node = finals[leaf.place] if leaf.from_input else program.outputs[leaf.place]
         for op, attributes in leaf.path:
-            node = (
-                traced.names[attributes["name"]]
-                if op is views.named and traced.names[attributes["name"]].inputs[0] is node
-                else node.derive(op, node, **attributes)
-            )
+            known = names[attributes["name"]] if op is views.named else None
+            node = known if known and known.inputs[0] is node else node.derive(op, node, **attributes)
         return node
 
     return containers.map_leaves(node_of, traced.outline, stop=Result)
@@ -133,13 +134,13 @@ class Graph:
         self._values: dict[str, Node] = {}
         self._plans: dict[Any, Jitted] = {}
         self._lock = threading.Lock()
-        self._name_all([self._inputs, traced.names, _named_results(traced)])
+        self._name_all([*self._inputs.items(), *_named_values(traced)])
         self._compiled = Jitted(self._replay, quiet=True)
         return self
 
-    def _name_all(self, tables: Sequence[Mapping[str, Node]]) -> None:
+    def _name_all(self, entries: Sequence[tuple[str, Node]]) -> None:
         names = dict(self._values)
-        for name, node in (entry for table in tables for entry in table.items()):
+        for name, node in entries:
             if names.setdefault(name, node) is not node:
                 raise ValueError(f"the graph {self.name!r} already has a value named {name!r}")
         self._values = names
@@ -171,7 +172,7 @@ class Graph:
         """The ops, in an order in which they can run."""
         program = self._whole()
         places = {node: place for place, node in enumerate([*program.inputs, *program.nodes])}
-        results = lambda node: [node.spec] if isinstance(node.spec, Spec) else node.spec
+        results: Callable[..., Any] = lambda node: [node.spec] if isinstance(node.spec, Spec) else node.spec
         return [
             Operation(
                 node.op.name,
@@ -198,7 +199,9 @@ class Graph:
             for size, actual in zip(self._values[name].shape, x.shape):
                 if isinstance(size, Symbol) and size == Symbol(repr(size)):
                     bindings.setdefault(repr(size), actual)
-        known = lambda size: not isinstance(size, Symbol) or all(atom in bindings for atom in size.atoms())
+        known: Callable[..., Any] = lambda size: (
+            not isinstance(size, Symbol) or all(atom in bindings for atom in size.atoms())
+        )
         for name, x in given.items():
             node = self._values[name]
             wanted = [resolve(size, bindings) if known(size) else actual for size, actual in zip(node.shape, x.shape)]
@@ -225,7 +228,8 @@ class Graph:
         if len(args) + len(kwargs) != len(names) or given.keys() != self._arguments.keys():
             raise TypeError(f"{self.name} takes the arguments {names}")
         tensors = containers.leaves(containers.map_leaves(self._tensor, _paths(self._arguments), given))
-        if self._traced.written and writes_to_shared([*tensors, *self._traced.captured], self._traced.written):
+        inputs, written = [*tensors, *self._traced.captured], self._traced.written
+        if written and (writes_to_shared(inputs, written) if active_trace() else Overlaps(inputs, written)(inputs)):
             raise ValueError(f"{self.name}: it writes to a tensor that shares memory with another of its inputs")
         return self._compiled(tensors, list(numbers))
 
@@ -286,15 +290,15 @@ class Graph:
             traced = _record(f, [known[name] for name in names])
             if traced.written:
                 raise ValueError(f"{self.name}: an extension cannot write to the graph's values or to captured tensors")
-            added = traced.names | _named_results(traced)
+            added = _named_values(traced)
             if not added:
                 raise ValueError(f"{self.name}: the extension names nothing; return a dict, or use gputensor.named")
             joined = dict(
                 zip(traced.program.inputs, [*(known[name] for name in names), *traced.program.inputs[len(names) :]])
             )
-            for node in ir.ancestry(list(added.values()), set(joined)):
+            for node in ir.ancestry([node for _, node in added], set(joined)):
                 joined[node] = node.reading([joined[each] for each in node.inputs])
-            self._name_all([new, {name: joined[node] for name, node in added.items()}])
+            self._name_all([*new.items(), *((name, joined[node]) for name, node in added)])
             self._inputs |= new
             self._captured |= dict(zip(traced.program.inputs[len(names) :], traced.captured))
             self._assumptions += traced.assumptions
@@ -309,13 +313,11 @@ def _paths(tree: Any, prefix: str = "") -> Any:
     return containers.refilled(tree, containers.leaves(found))
 
 
-def _named_results(traced: Traced) -> dict[str, Node]:
-    results = _result_nodes(traced)
+def _named_values(traced: Traced) -> list[tuple[str, Node]]:
+    """Those marked by `named`, and the entries of a dict of results."""
+    results, taken = _result_nodes(traced), dict(traced.names)
     entries = results.items() if isinstance(results, dict) else ()
-    taken = traced.names
-    return {
-        name: node for name, node in entries if isinstance(name, str) and isinstance(node, Node) and name not in taken
-    }
+    return traced.names + [(k, x) for k, x in entries if isinstance(k, str) and isinstance(x, Node) and k not in taken]
 
 
 def trace(f: Callable[..., Any], *specs: Any) -> Graph:
@@ -338,7 +340,7 @@ def flat_graph(program: Program) -> Graph:
     """A graph that takes a program's inputs and then its run-time numbers, and returns a list of its outputs."""
     traced = object.__new__(Traced)
     traced.program, traced.nodes, traced.count = program, program.nodes, len(program.outputs)
-    traced.written, traced.captured, traced.names, traced.assumptions = [], [], {}, []
+    traced.written, traced.captured, traced.names, traced.assumptions = [], [], [], []
     traced.outline = [Result(False, place, (), 0) for place in range(traced.count)]
     arguments = {f"argument{place}": node for place, node in enumerate(program.inputs)}
     return object.__new__(Graph)._start("jit", traced, arguments, program.atoms())

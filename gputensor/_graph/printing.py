@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from collections.abc import Mapping
@@ -41,7 +42,7 @@ def listing(title: str, program: Program, names: Mapping[str, Node]) -> str:
 
 def dot(title: str, program: Program, names: Mapping[str, Node]) -> str:
     labels, places = _labels(program, names), {node: n for n, node in enumerate([*program.inputs, *program.nodes])}
-    quoted = lambda text: json.dumps(text, ensure_ascii=False)
+    quoted = functools.partial(json.dumps, ensure_ascii=False)
     lines = [f"digraph {quoted(title)} {{"]
     for node, place in places.items():
         label = "\n".join([f"{labels[node]} = {node.op.name}", *_details(node), spec(node)])

@@ -23,15 +23,17 @@ class Trace(Transform):
 
     Args:
         rooted: Whether a view from outside stands for a part of its base, which is then the input.
+        engine: What is to run the branches and loops in it.
     """
 
     traces = True
 
-    def __init__(self, *, rooted: bool = False) -> None:
+    def __init__(self, *, rooted: bool, engine: str) -> None:
         super().__init__()
+        self.engine = engine
         self.nodes: list[Node] = []
         self.inputs: list[tuple[Tensor, Node]] = []
-        self.names: dict[str, Node] = {}
+        self.names: list[tuple[str, Node]] = []
         self.assumptions: list[tuple[Deferred, bool]] = []
         self._rooted = rooted
         self._views: dict[tuple[Node, int], tuple[Node, Tensor]] = {}
@@ -147,9 +149,7 @@ class Trace(Transform):
         address = data.address if type(data) is Abstract else base._device._backend.address(data)
         view = op.linked(Abstract(shape, strides, dtype, self, address + offset), base, attributes)
         if op is views.named:
-            if attributes["name"] in self.names:
-                raise ValueError(f"named: there is already a value named {attributes['name']!r}")
-            self.names[attributes["name"]] = self.follow(view)
+            self.names.append((attributes["name"], self.follow(view)))
         return view
 
     def stand_in(self, copy: Tensor, source: Tensor) -> Tensor:
@@ -237,9 +237,9 @@ class Traced:
         return list(dict.fromkeys([*self.program.atoms(), *atoms(loose)]))
 
 
-def record(run: Callable[[Trace], Any], *, rooted: bool = False) -> Traced:
+def record(run: Callable[[Trace], Any], *, rooted: bool = False, engine: str = "fused") -> Traced:
     """Traces `run`, which makes its arguments with the trace and returns a function of nothing to call on them."""
-    trace = Trace(rooted=rooted)
+    trace = Trace(rooted=rooted, engine=engine)
     try:
         with trace:
             trace.outer = None  # outer transforms see the finished program, not its parts
@@ -248,15 +248,3 @@ def record(run: Callable[[Trace], Any], *, rooted: bool = False) -> Traced:
             return Traced(trace, call(), arguments)
     finally:
         trace.forget()
-
-
-def root_of(tensor: Tensor) -> Tensor:
-    while tensor._link is not None:
-        tensor = tensor._link.base
-    return tensor
-
-
-def writes_to_shared(inputs: Sequence[Tensor], written: Sequence[int]) -> bool:
-    """Whether an input that is written is a view of the same memory as another."""
-    roots = [id(root_of(tensor)) for tensor in inputs]
-    return len(set(roots)) < len(roots) and any(roots.count(roots[place]) > 1 for place in written)

@@ -182,9 +182,7 @@ def load(lanes: Lanes, operand: Operand, column: str, part: int, mask: str | Non
         if operand.parts > 1:
             result = shuffled(lanes, whole, result, "poison", range(part, 2 * lanes.width, 2))
     elif operand.access is Access.REPEATED:
-        result = lanes.splat(
-            element, let(f"load {element}, ptr {_addresses(lanes, operand, '0', part)[0]}, align 1")
-        )
+        result = lanes.splat(element, let(f"load {element}, ptr {_addresses(lanes, operand, '0', part)[0]}, align 1"))
     else:
         result = "poison"
         for lane, address in enumerate(_addresses(lanes, operand, column, part)):
