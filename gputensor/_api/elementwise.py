@@ -15,7 +15,7 @@ from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from .._ops import arithmetic, basic, comparison, transcendental, views
 from .operands import TensorLike, beside, device_of, matched, promoted, tensor, unary, weak_type
 
-_POWERS = {2: arithmetic.square, -1: arithmetic.reciprocal, 0.5: transcendental.half_power}
+_POWERS = {1: arithmetic.positive, 2: arithmetic.square, -1: arithmetic.reciprocal, 0.5: transcendental.half_power}
 
 
 def _range(dtype: DType) -> tuple[Any, Any]:
