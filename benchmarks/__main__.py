@@ -1,77 +1,111 @@
-"""Times gputensor beside NumPy, PyTorch, JAX, CuPy and autograd, after checking every library's result."""
+"""Times gputensor beside the peers that are installed, after checking every library's result."""
 
 import argparse
+import fnmatch
 import json
 import os
 import platform
 import sys
+import time
 from pathlib import Path
 
 import gputensor as gt
 
-from . import harness, libraries, report
+from . import checking, harness, libraries, report, timing
 from .workloads import WORKLOADS
 
-THOROUGH = {"rounds": 15, "seconds": 0.04}
-QUICK = {"rounds": 5, "seconds": 0.01}
-CHECK_SHRINK = 256
 
-
-def _parse(arguments):
+def _parser():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("words", nargs="*", metavar="TEXT", help="run the workloads whose names contain any of these")
-    parser.add_argument("--device", help='"cpu" or "cuda:N" (default: a GPU if there is one)')
-    parser.add_argument("--quick", action="store_true", help="fewer and shorter rounds, at the same sizes")
-    parser.add_argument("--check", action="store_true", help="only check the results, on small inputs")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample to this file")
-    options = parser.parse_args(arguments)
-    options.workloads = [each for each in WORKLOADS if any(word in each.name for word in options.words or [""])]
-    if not options.workloads:
+    add = parser.add_argument
+    add("words", nargs="*", metavar="TEXT", help="run the workloads whose names contain any of these; * is a wildcard")
+    add("--headline", action="store_true", help="leave out the sweeps over ops, sizes, dtypes and layouts")
+    add("--list", action="store_true", help="only name the workloads")
+    add("--device", help='"cpu" or "cuda:N" (default: a GPU if there is one)')
+    add("--without", action="append", default=[], choices=libraries.ALL_PEERS, metavar="PEER", help="leave a peer out")
+    add("--unpooled", action="store_true", help="also run gputensor with its CPU buffer pool off")
+    add("--quick", action="store_true", help="fewer and shorter rounds, at the same sizes")
+    add("--check", action="store_true", help="only check the results, on small inputs")
+    add("--json", type=Path, metavar="FILE", help="also write every sample to this file")
+    add("--compare", type=Path, nargs=2, metavar=("OLD", "NEW"), help="run nothing, and compare two such files")
+    return parser
+
+
+def _selected(options):
+    patterns = [f"*{word}*" for word in options.words or [""]]
+    named = [each for each in WORKLOADS if any(fnmatch.fnmatchcase(each.name, pattern) for pattern in patterns)]
+    return [each for each in named if each.headline or not options.headline]
+
+
+def _read(parser, path):
+    try:
+        record = json.loads(path.read_text())
+        return {field: record[field] for field in ("machine", "versions", "results")}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        parser.error(f"{path} is not a file that --json wrote: {error!r}")
+
+
+def _measure(workload, contenders, options, earlier):
+    if options.check:
+        return harness.check(workload, contenders)
+    result = harness.time(workload, contenders, options.device, timing.QUICK if options.quick else timing.THOROUGH)
+    return result | {"goals": harness.judge(workload, result, earlier, options.device)}
+
+
+def _run(workloads, options):
+    peers = {peer for each in workloads for peer in each.peers} - {*options.without}
+    contenders = libraries.available(options.device, peers | ({libraries.UNPOOLED} if options.unpooled else set()))
+    versions = {each.package: libraries.version(each.package) for each in contenders}
+    machine = f"{options.device} ({options.device._backend.description}), Python {platform.python_version()}"
+    print(machine, *(f"{name} {version}" for name, version in versions.items()), sep=", ", flush=True)
+
+    record = {"machine": machine, "versions": versions, "libraries": [each.name for each in contenders]}
+    record |= {"results": [], "groups": [], "wrong": {}, "skipped": {}}
+    results, start = record["results"], time.monotonic()
+    for number, workload in enumerate(workloads, 1):
+        print(f"[{number}/{len(workloads)}, {time.monotonic() - start:.0f} s] {workload.name}", file=sys.stderr)
+        try:
+            if lack := workload.missing():
+                record["skipped"][workload.name] = lack
+            else:
+                with gt.Context(options.device):
+                    results.append({"workload": workload.name, **_measure(workload, contenders, options, results)})
+        except checking.WrongResult as error:
+            record["wrong"][workload.name] = str(error)
+        record["groups"] = report.groups(WORKLOADS if options.device == "cpu" else [], results)
+        if options.json:  # after each workload, so that a run which is cut short leaves what it has
+            options.json.write_text(json.dumps(record, indent=1) + "\n")
+    return record
+
+
+def main(arguments=None):
+    """Returns 1 if a result was wrong. A missed goal is only reported."""
+    parser = _parser()
+    options = parser.parse_intermixed_args(arguments)
+    if options.compare:
+        report.compare(*(_read(parser, path) for path in options.compare))
+        return 0
+    if not (workloads := _selected(options)):
         parser.error(f"no workload matches; they are: {', '.join(each.name for each in WORKLOADS)}")
+    if options.list:
+        print(*(each.name for each in workloads), sep="\n")
+        return 0
     try:
         options.device = gt.Context(options.device).device
     except (ValueError, gt.DeviceError) as error:
         parser.error(str(error))
     if options.device != "cpu" and os.environ.get("CUDASIM") and not options.check:
         parser.error("times on the simulator mean nothing: pass --check, or --device cpu")
-    return options
 
-
-def _run(workload, contenders, options):
-    calls = harness.prepare(workload, contenders, CHECK_SHRINK if options.check else 1)
+    record = _run(workloads, options)
+    report.show(record)
     if options.check:
-        return {}
-    samples = harness.measure(calls, harness.clock_for(options.device), **QUICK if options.quick else THOROUGH)
-    return harness.summarize(samples, workload.goal if options.device == "cpu" else None)
-
-
-def main(arguments=None):
-    """Returns 1 if a result was wrong. A missed goal is only reported."""
-    options = _parse(arguments)
-    contenders = libraries.available(options.device, {peer for each in options.workloads for peer in each.peers})
-    versions = {each.name: libraries.version(each.name) for each in contenders}
-    machine = f"{options.device} ({options.device._backend.description}), Python {platform.python_version()}"
-    print(machine, *(f"{name} {version}" for name, version in versions.items()), sep=", ", flush=True)
-
-    results, wrong = [], {}
-    for number, workload in enumerate(options.workloads, 1):
-        print(f"[{number}/{len(options.workloads)}] {workload.name}", file=sys.stderr)
-        try:
-            with gt.Context(options.device):
-                results.append({"workload": workload.name, **_run(workload, contenders, options)})
-        except harness.WrongResult as error:
-            wrong[workload.name] = str(error)
-        if options.json:  # after each workload, so that a run which is cut short leaves what it has
-            record = {"machine": machine, "versions": versions, "results": results, "wrong": wrong}
-            options.json.write_text(json.dumps(record, indent=1) + "\n")
-
-    if options.check:
-        print(f"{len(results)} of {len(options.workloads)} workloads agree with NumPy")
-    else:
-        report.show(results, list(versions))
-    for name, fault in wrong.items():
+        print(f"{len(record['results'])} of {len(workloads) - len(record['skipped'])} workloads agree with NumPy")
+    for name, lack in record["skipped"].items():
+        print(f"Skipped: {name}: {lack}")
+    for name, fault in record["wrong"].items():
         print(f"WRONG, and so not timed: {name}: {fault}")
-    return 1 if wrong else 0
+    return 1 if record["wrong"] else 0
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
-"""The libraries that are compared, each behind the few functions that the harness needs."""
+"""The libraries that are compared, each behind the few functions that workloads and the harness need."""
 
+import contextlib
+import functools
 import importlib.metadata
 import importlib.util
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,23 +14,50 @@ import numpy as np
 import gputensor as gt
 
 OURS = "gputensor"
+UNPOOLED = "gputensor.unpooled"  # ours with the CPU's buffer pool off; no peer
 
 
 @dataclass(frozen=True)
 class Library:
-    name: str  # as it is imported
+    name: str  # its package, and after a dot the way in which it is used
     xp: Any
     relu: Callable
     from_host: Callable  # always a copy, in memory that the library allocated
     to_host: Callable
-    wait: Callable = lambda result: None  # for work that is not on the stream that is timed
+    compile: Callable = lambda f: f  # eager workloads leave it unused
+    wait: Callable = lambda result: None  # for a result, and so for all before it, off the stream that is timed
+    turn: Callable = contextlib.nullcontext  # is entered around all of its calls
+
+    @property
+    def package(self):
+        return self.name.partition(".")[0]
 
 
 NUMPY = Library("numpy", np, lambda x: np.maximum(x, 0), np.array, np.asarray)
 
 
 def _ours(device):
-    return Library(OURS, gt, gt.relu, lambda host: gt.asarray(host, device=device, copy=True), np.asarray)
+    return Library(OURS, gt, gt.relu, lambda host: gt.asarray(host, device=device, copy=True), np.asarray, gt.jit)
+
+
+@contextlib.contextmanager
+def _without_pool():
+    from gputensor._backends.cpu.memory import pool
+
+    limit, pool.limit = pool.limit, 0
+    gt.empty_cache()
+    try:
+        yield
+    finally:
+        pool.limit = limit
+
+
+def _unpooled(device):
+    return replace(_ours(device), name=UNPOOLED, turn=_without_pool) if device == "cpu" else None
+
+
+def _numexpr(device):
+    return replace(NUMPY, name="numexpr") if device == "cpu" else None
 
 
 def _torch(device):
@@ -36,9 +65,29 @@ def _torch(device):
 
     if device != "cpu" and not torch.cuda.is_available():
         return None
-    return Library(
-        "torch", torch, torch.relu, lambda host: torch.tensor(host, device=str(device)), lambda x: x.cpu().numpy()
-    )
+
+    def from_host(host):  # PyTorch and NumPy do not know each other's bfloat16
+        if host.dtype == gt.bfloat16:
+            return from_host(host.view(np.int16)).view(torch.bfloat16)
+        return torch.tensor(host, device=str(device))
+
+    def to_host(x):
+        if x.dtype == torch.bfloat16:
+            return to_host(x.detach().view(torch.int16)).view(gt.bfloat16)
+        return x.detach().cpu().numpy()
+
+    return Library("torch", torch, torch.relu, from_host, to_host)
+
+
+def _torch_compile(device):
+    import torch
+
+    def compile(f):
+        torch.compiler.reset()  # or it gives up on code that it has seen at too many sizes, and runs it eagerly
+        return torch.compile(f, dynamic=False)
+
+    eager = _torch(device)
+    return eager and replace(eager, name="torch.compile", compile=compile)
 
 
 def _jax(device):
@@ -52,8 +101,9 @@ def _jax(device):
         "jax",
         jax.numpy,
         jax.nn.relu,
-        lambda host: jax.numpy.array(host, device=place),
+        lambda host: jax.numpy.array(host, device=place).block_until_ready(),
         np.asarray,
+        jax.jit,
         jax.block_until_ready,
     )
 
@@ -67,6 +117,11 @@ def _cupy(device):
     return Library("cupy", cupy, lambda x: cupy.maximum(x, 0), cupy.array, cupy.asnumpy)
 
 
+def _cupy_fuse(device):
+    eager = _cupy(device)
+    return eager and replace(eager, name="cupy.fuse", compile=eager.xp.fuse)
+
+
 def _autograd(device):
     if device != "cpu":
         return None
@@ -75,22 +130,38 @@ def _autograd(device):
     return Library("autograd", autograd.numpy, lambda x: autograd.numpy.maximum(x, 0), np.array, np.asarray)
 
 
-_PEERS = {"numpy": lambda device: NUMPY, "torch": _torch, "jax": _jax, "cupy": _cupy, "autograd": _autograd}
+_LOADERS = {
+    UNPOOLED: _unpooled,
+    "numpy": lambda device: NUMPY,
+    "numexpr": _numexpr,
+    "torch": _torch,
+    "torch.compile": _torch_compile,
+    "jax": _jax,
+    "cupy": _cupy,
+    "cupy.fuse": _cupy_fuse,
+    "autograd": _autograd,
+}
+ALL_PEERS = tuple(name for name in _LOADERS if name != UNPOOLED)
 PEERS = ("numpy", "torch", "jax", "cupy")  # those of a workload that names none
 
 
-def version(name):
+def version(package):
     try:
-        return importlib.metadata.version(name)
+        return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:  # a bare checkout, or CuPy, which is named after its CUDA
-        return importlib.import_module(name).__version__
+        return importlib.import_module(package).__version__
 
 
 def index_of(gpu):
     return int(str(gpu).partition(":")[2])
 
 
+@functools.cache
+def installed(name):
+    return importlib.util.find_spec(name.partition(".")[0]) is not None
+
+
 def available(device, peers=PEERS):
     """Ours, then each of these peers that is installed and runs on the device. NumPy always runs on the host."""
-    loaded = [load(device) for name, load in _PEERS.items() if name in peers and importlib.util.find_spec(name)]
+    loaded = [load(device) for name, load in _LOADERS.items() if name in peers and installed(name)]
     return [_ours(device), *filter(None, loaded)]

@@ -1,7 +1,10 @@
-"""The table of results, through rich if it is installed and the output is a terminal."""
+"""The tables of results, through rich if it is installed and the output is a terminal."""
 
 import importlib.util
+import statistics
 import sys
+
+from .libraries import OURS, UNPOOLED
 
 
 def duration(seconds):
@@ -10,24 +13,23 @@ def duration(seconds):
     return f"{value:.{(value < 10) + (value < 100)}f} {unit}"
 
 
-def _row(result, names):
-    times, goal = result["times"], result.get("goal")
-    return [
-        result["workload"],
-        *(f"{duration(times[name]['median'])} ±{times[name]['spread']:.0%}" if name in times else "" for name in names),
-        f"{result['speedup']:.2f}x" if "speedup" in result else "",
-        f"{duration(goal['seconds'])}: {'met' if goal['met'] else 'MISSED'}" if goal else "",
-    ]
+def _time(time):
+    return duration(time["median"]) + ("" if time["spread"] is None else f" ±{time['spread']:.0%}")
 
 
-def show(results, names):
-    header = ["workload", *names, "speed-up", "goal"]
-    rows = [_row(result, names) for result in results]
+def _table(caption, rows):
+    """Rows are dictionaries with the same keys. Rows and columns with nothing in them are left out."""
+    rows = [row for row in rows if any(list(row.values())[1:])]
+    if not rows:
+        return
+    header = [title for title in rows[0] if any(row[title] for row in rows)]
+    rows = [[row[title] for title in header] for row in rows]
+    print(f"\n{caption}")
     if sys.stdout.isatty() and importlib.util.find_spec("rich"):
         import rich.table
 
-        columns = [rich.table.Column(title, justify="right" if index else "left") for index, title in enumerate(header)]
-        table = rich.table.Table(*columns)
+        sides = ["left"] + ["right"] * len(header)
+        table = rich.table.Table(*(rich.table.Column(t, justify=s, overflow="fold") for t, s in zip(header, sides)))
         for row in rows:
             table.add_row(*row, style="red" if "MISSED" in row[-1] else None)
         rich.print(table)
@@ -35,4 +37,94 @@ def show(results, names):
         first, *widths = (max(map(len, column)) for column in zip(header, *rows))
         for name, *cells in [header, *rows]:
             print(name.ljust(first), *map(str.rjust, cells, widths), sep="  ")
-    print("Median time per call, ± the interquartile range. The speed-up is the fastest peer's time over ours.")
+
+
+def _by_library(result, field, names, describe):
+    figures = result.get(field, {})
+    return {"workload": result["workload"]} | {
+        name: describe(figures[name]) if name in figures else "" for name in names
+    }
+
+
+def _goals(verdicts):
+    missed = [f"{each['goal']} ({each['value']:.2f})" for each in verdicts if not each["met"]]
+    return (
+        f"MISSED {', '.join(missed)}" if missed else "met " + ", ".join(v["goal"] for v in verdicts) if verdicts else ""
+    )
+
+
+def _timed_row(result, names):
+    times, speedup = result.get("times", {}), result.get("speedup")
+    unpooled = speedup and UNPOOLED in times and speedup * times[OURS]["median"] / times[UNPOOLED]["median"]
+    return _by_library(result, "times", names, _time) | {
+        "speed-up": f"{speedup:.2f}x" if speedup else "",
+        "unpooled": f"{unpooled:.2f}x" if unpooled else "",
+        "of copy": f"{result['of_copy'][OURS]:.0%}" if "of_copy" in result else "",
+        "goals": _goals(result.get("goals", [])),
+    }
+
+
+def groups(workloads, results):
+    """The speed-ups of each group of workloads, taken together. Its goal is judged only if all of it was run."""
+    speedups = {each["workload"]: each["speedup"] for each in results if "speedup" in each}
+    summaries = []
+    for group in dict.fromkeys(each.group for each in workloads if each.group):
+        members = [each.name for each in workloads if each.group == group]
+        if found := {name: speedups[name] for name in members if name in speedups}:
+            mean, worst = statistics.geometric_mean(found.values()), min(found, key=found.get)
+            met = mean >= group.mean and found[worst] >= group.minimum
+            summaries.append(
+                {"group": group.name, "run": len(found), "of": len(members), "mean": mean, "minimum": found[worst]}
+                | {
+                    "worst": worst,
+                    "goal": [group.mean, group.minimum],
+                    "met": met if len(found) == len(members) else None,
+                }
+            )
+    return summaries
+
+
+def show(record):
+    results, names = record["results"], record["libraries"]
+    for caption, field, describe in [
+        ("The first call in this process, with disk caches as they were.", "first_call", duration),
+        ("Peak memory of warm calls, beyond inputs and state.", "peak_bytes", lambda size: f"{size / 2**20:.1f} MiB"),
+        ("Launches and bytes of a warm call.", "counts", lambda each: f"{each['launches']}, {each['bytes']:,} B"),
+    ]:
+        _table(caption, [_by_library(each, field, names, describe) for each in results])
+    _table(
+        "Median time per call, ± the interquartile range. The speed-up is the fastest peer's time over ours.",
+        [_timed_row(each, names) for each in results],
+    )
+    for each in record["groups"]:
+        verdict = {True: "met", False: "MISSED", None: "not judged"}[each["met"]]
+        print(
+            "{group}, {run} of {of} workloads: geometric mean {mean:.2f}x, minimum {minimum:.2f}x ({worst});".format(
+                **each
+            ),
+            "the goal of {}x and {}x:".format(*each["goal"]),
+            verdict,
+        )
+
+
+def compare(old, new):
+    """Two records side by side. A change within the two spreads is marked as noise."""
+    for title, record in ("old", old), ("new", new):
+        print(f"{title}: {record['machine']}", *(f"{name} {v}" for name, v in record["versions"].items()), sep=", ")
+    before, after = ({each["workload"]: each for each in r["results"] if "times" in each} for r in (old, new))
+    rows, ratios = [], []
+    for name in filter(before.__contains__, after):
+        was, now = before[name]["times"][OURS], after[name]["times"][OURS]
+        ratios.append(ratio := was["median"] / now["median"])
+        noise = max(ratio, 1 / ratio) - 1 <= (was["spread"] or 0) + (now["spread"] or 0)
+        speedups = [f"{each[name]['speedup']:.2f}x" if "speedup" in each[name] else "" for each in (before, after)]
+        rows.append(
+            {"workload": name, "old": _time(was), "new": _time(now), "old / new": f"{ratio:.2f}x"}
+            | dict(zip(["old speed-up", "new speed-up"], speedups))
+            | {"change": "noise" if noise else "faster" if ratio > 1 else "slower"}
+        )
+    _table("Our median times, and our speed-ups over the fastest peer.", rows)
+    print(f"Geometric mean of old / new: {statistics.geometric_mean(ratios):.2f}x" if ratios else "No times in common")
+    for title, own, other in ("old", before, after), ("new", after, before):
+        if alone := [name for name in own if name not in other]:
+            print(f"Only in the {title}: {', '.join(alone)}")

@@ -11,8 +11,8 @@ import pytest
 
 import gputensor as gt
 from benchmarks import __main__ as command
-from benchmarks import harness, libraries, report
-from benchmarks.harness import Goal
+from benchmarks import checking, libraries, report, timing
+from benchmarks.goals import Goal
 from benchmarks.workloads import WORKLOADS
 
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
@@ -23,7 +23,7 @@ def test_names_are_unique():
 
 
 def test_every_workload_agrees_with_numpy_on_the_cpu(capsys):
-    assert command.main(["--check", "--device", "cpu"]) == 0
+    assert command.main(["--check", "--device", "cpu", "--without", "torch.compile"]) == 0
     assert f"{len(WORKLOADS)} of {len(WORKLOADS)} workloads agree" in capsys.readouterr().out
 
 
@@ -31,7 +31,10 @@ def test_autograd_takes_part_only_where_it_is_named(capsys):
     pytest.importorskip("autograd")
     contenders = libraries.available(gt.Device("cpu"), peers=("numpy", "autograd"))
     for name, peer in [("gradient of 100 tiny ops beside autograd", "autograd"), ("tiny add", "numpy")]:
-        assert [each.name for each in harness.prepare(BY_NAME[name], contenders)] == ["gputensor", peer]
+        assert [each.name for each in checking.prepare(BY_NAME[name], contenders, BY_NAME[name].inputs(1))[0]] == [
+            "gputensor",
+            peer,
+        ]
     assert command.main(["--check", "--device", "cpu", "beside autograd"]) == 0
     assert f", autograd {importlib.metadata.version('autograd')}" in capsys.readouterr().out
 
@@ -52,8 +55,9 @@ def test_workloads_agree_with_numpy_on_the_gpu(cuda, words, capsys):
 )
 def test_a_wrong_result_is_caught(relu, fault):
     [ours] = libraries.available(gt.Device("cpu"), peers=())
-    with pytest.raises(harness.WrongResult, match=f"gputensor gave .*{fault}"):
-        harness.prepare(BY_NAME["relu float32 256K"], [dataclasses.replace(ours, relu=relu)], shrink=256)
+    with pytest.raises(checking.WrongResult, match=f"gputensor gave .*{fault}"):
+        workload = BY_NAME["relu float32 256K"]
+        checking.prepare(workload, [dataclasses.replace(ours, relu=relu)], workload.inputs(256))
 
 
 def test_a_wrong_result_is_not_timed_and_fails_the_run(monkeypatch, tmp_path, capsys):
@@ -73,13 +77,13 @@ def test_libraries_take_turns_and_each_is_timed_per_call():
         work()
         return sum(costs[name] for name in log[start:])
 
-    assert harness.measure(calls, clock, rounds=3, seconds=4) == {"a": [0.25] * 3, "b": [2.0] * 3}
+    assert timing.measure(calls, clock, timing.Effort(3, 4, 99, 3, 1)) == {"a": [0.25] * 3, "b": [2.0] * 3}
     assert "".join(name for name, _ in itertools.groupby(log)) == "ababab"  # warming up, then ab, ba, ab
 
 
 def test_the_clock_waits_for_the_device(device):
     x = gt.zeros(4)
-    assert harness.clock_for(device)(lambda: x.__iadd__(1)) > 0
+    assert timing.clock_for(device)(lambda: x.__iadd__(1)) > 0
     if device != "cpu":
         import cupy
 
@@ -91,10 +95,10 @@ def test_the_clock_waits_for_the_device(device):
     [(Goal(2), True), (Goal(2.1), False), (Goal(4, "torch"), True), (Goal(8, slack=1.5), True), (Goal(1, "jax"), None)],
 )
 def test_summary(goal, met):
-    summary = harness.summarize({"gputensor": [1, 1.5, 2, 2.5, 90], "numpy": [4] * 5, "torch": [8] * 5}, goal)
+    summary = timing.summarize({"gputensor": [1, 1.5, 2, 2.5, 90], "numpy": [4] * 5, "torch": [8] * 5})
     ours = summary["times"]["gputensor"]
     assert (ours["median"], ours["spread"], summary["fastest_peer"], summary["speedup"]) == (2, 0.5, "numpy", 2)
-    assert summary.get("goal", {}).get("met") is met
+    assert (goal.judge(summary, {}) or {}).get("met") is met
 
 
 @pytest.mark.parametrize("with_rich", [False, True])
@@ -104,8 +108,9 @@ def test_table(with_rich, monkeypatch, capsys):
         pytest.importorskip("rich")
     else:
         monkeypatch.setitem(sys.modules, "rich", None)
-    summary = harness.summarize({"gputensor": [2e-3] * 2, "numpy": [5e-4] * 2}, Goal(1))
-    report.show([{"workload": "toy", **summary}], ["gputensor", "numpy"])
+    summary = timing.summarize({"gputensor": [2e-3] * 2, "numpy": [5e-4] * 2})
+    summary["goals"] = [Goal(1).judge(summary, {})]
+    report.show({"results": [{"workload": "toy", **summary}], "libraries": ["gputensor", "numpy"], "groups": []})
     output = capsys.readouterr().out
     assert all(cell in output for cell in ["toy", "2.00 ms ±0%", "500 us ±0%", "0.25x", "MISSED"])
     assert ("│" in output) == with_rich
@@ -116,7 +121,7 @@ def test_a_run_writes_its_samples(tmp_path):
     record = json.loads((tmp_path / "out.json").read_text())
     [result] = record["results"]
     assert record["versions"] == {"gputensor": gt.__version__, "numpy": np.__version__}
-    assert [len(each["samples"]) for each in result["times"].values()] == [command.QUICK["rounds"]] * 2
+    assert [len(each["samples"]) for each in result["times"].values()] == [timing.QUICK.rounds] * 2
 
 
 def test_refuses_to_time_the_simulator(simulator, capsys):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gputensor as gt
-from benchmarks import harness, libraries
+from benchmarks import checking, libraries
 from benchmarks.workloads import gradients
 from examples import heat_source
 
@@ -63,5 +63,5 @@ def test_the_layer_learns_inside_pytorch(device, capsys):
 def test_benchmarks_agree_with_the_gradient_by_hand(workload):
     [peer] = workload.peers
     pytest.importorskip(peer)
-    calls = harness.prepare(workload, libraries.available(gt.Device("cpu"), workload.peers), shrink=4096)
+    calls, _ = checking.prepare(workload, libraries.available(gt.Device("cpu"), workload.peers), workload.inputs(4096))
     assert [library.name for library in calls] == ["gputensor", peer]

@@ -1,5 +1,5 @@
 """What is timed. Each module lists its `WORKLOADS`."""
 
-from . import activations, eager, gradients, overheads
+from . import activations, eager, fused, gradients, overheads
 
-WORKLOADS = [*activations.WORKLOADS, *overheads.WORKLOADS, *eager.WORKLOADS, *gradients.WORKLOADS]
+WORKLOADS = [each for module in (activations, overheads, gradients, fused, eager) for each in module.WORKLOADS]

@@ -1,16 +1,18 @@
-"""relu and exp in float32, the allocation of the result included."""
+"""Eager relu and exp, the allocation of the result included."""
 
-import numpy as np
+from ..goals import Bandwidth, Goal
+from ..workload import Workload, label, normal
 
-from ..harness import Goal, Workload
-
-
-def _vector(size):
-    return lambda shrink: [np.random.default_rng(0).standard_normal(size // shrink, np.float32)]
+PROGRAMS = {"relu": lambda library: library.relu, "exp": lambda library: library.xp.exp}
+_GOALS = {1 << 18: (Goal(1),), 1 << 24: (Goal(2), Bandwidth(0.8), Bandwidth(0.9, on="cuda"))}
 
 
-WORKLOADS = [
-    Workload(f"{name} float32 {label}", program, _vector(size), 1e-6, Goal(speedup))
-    for name, program in [("relu", lambda library: library.relu), ("exp", lambda library: library.xp.exp)]
-    for label, size, speedup in [("256K", 1 << 18, 0.8), ("16M", 1 << 24, 2.0)]
-]
+def workload(name, size, dtype="float32", **fields):
+    def inputs(shrink):
+        return [normal(0, max(size // shrink, 4), dtype)]
+
+    tolerance = {"float32": 1e-6, "bfloat16": 2**-7}[dtype]
+    return Workload(f"{name} {dtype} {label(size)}", PROGRAMS[name], inputs, tolerance, passes=2, **fields)
+
+
+WORKLOADS = [workload(name, size, goals=goals) for name in PROGRAMS for size, goals in _GOALS.items()]

@@ -7,7 +7,8 @@ import operator
 
 import numpy as np
 
-from ..harness import Goal, Workload
+from ..goals import Goal
+from ..workload import Workload
 
 SIDE = 2048
 
@@ -79,8 +80,9 @@ def _workload(name, op, dtype, tolerance):
         lambda library: functools.partial(op, library.xp),
         lambda shrink: [_input(need, dtype, SIDE // math.isqrt(shrink)) for need in needs],
         tolerance,
-        Goal(1 / 1.1, "numpy"),
+        (Goal(1 / 1.1, "numpy"),),
         ("numpy", "cupy"),
+        headline=False,
     )
 
 

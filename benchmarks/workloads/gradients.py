@@ -4,7 +4,8 @@ import numpy as np
 
 import gputensor as gt
 
-from ..harness import Goal, Workload
+from ..goals import Goal
+from ..workload import Workload
 
 
 def _chain(xp, x, links):
@@ -44,7 +45,7 @@ def _vector(size):
 
 
 WORKLOADS = [
-    Workload("gradient of 100 tiny ops beside torch", _gradient(25), _vector(4), 2e-5, Goal(0.5), ("torch",)),
-    Workload("gradient of 100 tiny ops beside autograd", _gradient(25), _vector(4), 2e-5, Goal(1), ("autograd",)),
-    Workload("gradient of 8 ops float32 16M", _gradient(2), _vector(1 << 24), 2e-5, Goal(1), ("torch",)),
+    Workload("gradient of 100 tiny ops beside torch", _gradient(25), _vector(4), 2e-5, (Goal(0.5),), ("torch",)),
+    Workload("gradient of 100 tiny ops beside autograd", _gradient(25), _vector(4), 2e-5, (Goal(1),), ("autograd",)),
+    Workload("gradient of 8 ops float32 16M", _gradient(2), _vector(1 << 24), 2e-5, (Goal(1),), ("torch",)),
 ]

@@ -6,7 +6,8 @@ import sys
 
 import numpy as np
 
-from ..harness import Goal, Workload
+from ..goals import Goal
+from ..workload import Workload
 
 
 def _vectors(count, size):
@@ -34,10 +35,12 @@ def _import(library):
 _MUTABLE = ("numpy", "torch", "cupy")
 
 WORKLOADS = [
-    Workload("tiny add", lambda _: operator.add, _vectors(2, 4), 0.0, Goal(1 / 1.25, "torch")),
-    Workload("loop reading 100 elements", lambda _: _read_elements, _vectors(1, 100), 1e-6, Goal(1, "torch"), _MUTABLE),
+    Workload("tiny add", lambda _: operator.add, _vectors(2, 4), 0.0, (Goal(1 / 1.25, "torch"),)),
     Workload(
-        "loop writing 100 elements", lambda _: _write_elements, _vectors(2, 100), 1e-6, Goal(1, "torch"), _MUTABLE
+        "loop reading 100 elements", lambda _: _read_elements, _vectors(1, 100), 1e-6, (Goal(1, "torch"),), _MUTABLE
     ),
-    Workload("import", _import, lambda shrink: [], None, Goal(1, "numpy", slack=0.1), ("numpy",)),
+    Workload(
+        "loop writing 100 elements", lambda _: _write_elements, _vectors(2, 100), 1e-6, (Goal(1, "torch"),), _MUTABLE
+    ),
+    Workload("import", _import, lambda shrink: [], None, (Goal(1, "numpy", slack=0.1),), ("numpy",)),
 ]

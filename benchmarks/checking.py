@@ -1,0 +1,92 @@
+"""Binds a workload to each library, and compares the results with NumPy's before anything is timed."""
+
+import functools
+import time
+
+import numpy as np
+
+import gputensor as gt
+
+from .libraries import NUMPY, OURS
+
+
+class WrongResult(Exception):
+    pass
+
+
+def _arrays(result):
+    return [each for part in result for each in _arrays(part)] if isinstance(result, (tuple, list)) else [result]
+
+
+def _is_floating(array):
+    return array.dtype.kind == "f" or array.dtype == gt.bfloat16
+
+
+def _last(call, steps):
+    for _ in range(steps - 1):
+        call()
+    return call()
+
+
+def _reference(workload, inputs):
+    """For each result its values, its dtype, and the error that any of its elements may have."""
+    given = [each.astype(np.float64 if workload.cancels and _is_floating(each) else each.dtype) for each in inputs]
+    results = map(np.asarray, _arrays(_last(functools.partial(workload.program(NUMPY), *given), workload.steps)))
+    return [
+        (each, inputs[0].dtype, workload.tolerance * np.sqrt(np.vdot(each, each) / each.size))
+        if workload.cancels and _is_floating(each)
+        else (each, each.dtype, 0)
+        for each in results
+    ]
+
+
+def _fault(actual, expected, dtype, floor, tolerance):
+    if (actual.shape, actual.dtype) != (expected.shape, dtype):
+        return f"{actual.dtype}{actual.shape} in place of {dtype}{expected.shape}"
+    actual, expected, block = actual.reshape(-1), expected.reshape(-1), 1 << 15  # blocks stay in the cache
+    wrong = 0
+    for start in range(0, actual.size, block):
+        found, right = (each[start : start + block].astype(np.float64) for each in (actual, expected))
+        wrong += np.count_nonzero(~np.isclose(found, right, tolerance, floor))
+    return f"{wrong} of {actual.size} elements that differ from NumPy's" if wrong else None
+
+
+def _check(library, result, reference, tolerance):
+    if len(arrays := _arrays(result)) != len(reference):
+        raise WrongResult(f"{library.name} gave {len(arrays)} results in place of {len(reference)}")
+    for array, expected in zip(arrays, reference):
+        if fault := _fault(np.asarray(library.to_host(array)), *expected, tolerance):
+            raise WrongResult(f"{library.name} gave {fault}")
+
+
+def bind(workload, library, inputs):
+    function = workload.program(library)
+    return function and functools.partial(function, *map(library.from_host, inputs))
+
+
+def first_call(library, call):
+    """The result, and the seconds until the device has finished it."""
+    gt.synchronize()
+    start = time.perf_counter()
+    library.wait(result := call())
+    gt.synchronize()
+    return result, time.perf_counter() - start
+
+
+def prepare(workload, libraries, inputs):
+    """For each library that takes part, a call whose result has been checked; and the seconds of each first call."""
+    reference = None if workload.tolerance is None else _reference(workload, inputs)
+    calls, first = {}, {}
+    for library in libraries:
+        if library.package != OURS and library.name not in workload.peers:
+            continue
+        with library.turn():
+            if call := bind(workload, library, inputs):
+                result, first[library.name] = first_call(library, call)
+                if workload.steps > 1:
+                    result = _last(call, workload.steps - 1)
+                if reference is not None:
+                    _check(library, result, reference, workload.tolerance)
+                calls[library] = call
+                del result
+    return calls, first
