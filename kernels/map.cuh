@@ -5,10 +5,12 @@
 //   Body::store<Width>(operands, offsets, inputs, position)    computes the outputs and writes them
 
 // Operands that are contiguous and aligned, or are a single repeated element (with a stride of 0).
-// A thread issues all Unroll of its loads before it uses one, which keeps the memory system busy.
+// A thread takes `turns` packs, at most Unroll. It issues all its loads before it uses one, which keeps the
+// memory system busy.
 template <class Body, int Width, int Unroll, int Count>
-__device__ __forceinline__ void map_contiguous(const Operands<Count + 1> &operands, const Space<1, Count> &space) {
-    const i64 first = (i64(blockIdx.x) * (BLOCK * Unroll) + threadIdx.x) * Width;
+__device__ __forceinline__ void map_contiguous(const Operands<Count + 1> &operands, const Space<1, Count> &space,
+                                               int turns) {
+    const i64 first = (i64(blockIdx.x) * (BLOCK * turns) + threadIdx.x) * Width;
     const i64 whole = space.count / Width * Width;
     i64 offsets[Count];
     auto at = [&](i64 position) {
@@ -21,12 +23,12 @@ __device__ __forceinline__ void map_contiguous(const Operands<Count + 1> &operan
 #pragma unroll
     for (int turn = 0; turn < Unroll; ++turn) {
         const i64 position = first + turn * (BLOCK * Width);
-        if (position < whole) inputs[turn] = Body::template load<Width>(operands, at(position));
+        if (turn < turns && position < whole) inputs[turn] = Body::template load<Width>(operands, at(position));
     }
 #pragma unroll
     for (int turn = 0; turn < Unroll; ++turn) {
         const i64 position = first + turn * (BLOCK * Width);
-        if (position < whole) Body::template store<Width>(operands, at(position), inputs[turn], position);
+        if (turn < turns && position < whole) Body::template store<Width>(operands, at(position), inputs[turn], position);
     }
 
     // The last few elements, which fill no pack.
@@ -38,11 +40,23 @@ __device__ __forceinline__ void map_contiguous(const Operands<Count + 1> &operan
 }
 
 // Any strides. With a Width above 1, rows are whole aligned packs and the space counts packs.
-template <class Body, int Width, typename Index, int Rank, int Count>
-__device__ __forceinline__ void map_strided(const Operands<Count + 1> &operands, const Space<Rank, Count> &space) {
-    const i64 position = i64(blockIdx.x) * BLOCK + threadIdx.x;
-    if (position >= space.count) return;
-    Index offsets[Count] = {};
-    space.locate(Index(position), offsets);
-    Body::template store<Width>(operands, offsets, Body::template load<Width>(operands, offsets), position * Width);
+template <class Body, int Width, int Unroll, typename Index, int Rank, int Count>
+__device__ __forceinline__ void map_strided(const Operands<Count + 1> &operands, const Space<Rank, Count> &space,
+                                            int turns) {
+    const i64 first = i64(blockIdx.x) * (BLOCK * turns) + threadIdx.x;
+    Index offsets[Unroll][Count] = {};
+    typename Body::template Inputs<Width> inputs[Unroll];
+#pragma unroll
+    for (int turn = 0; turn < Unroll; ++turn) {
+        if (turn < turns && first + turn * BLOCK < space.count) {
+            space.locate(Index(first + turn * BLOCK), offsets[turn]);
+            inputs[turn] = Body::template load<Width>(operands, offsets[turn]);
+        }
+    }
+#pragma unroll
+    for (int turn = 0; turn < Unroll; ++turn) {
+        if (turn < turns && first + turn * BLOCK < space.count) {
+            Body::template store<Width>(operands, offsets[turn], inputs[turn], (first + turn * BLOCK) * Width);
+        }
+    }
 }

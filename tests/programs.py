@@ -55,7 +55,7 @@ class Program:
         def entry(size):
             start, stop = sorted(self.random.sample(range(size + 1), 2)) if size else (0, 0)
             options = [slice(None), slice(start, stop), slice(None, None, -1), slice(start, None, 2), slice(1, None)]
-            return self.random.choice(options + [start] * (size > 0))
+            return self.random.choice(options + [slice(1, -1), slice(-1)] * (size > 4) + [start] * (size > 0))
 
         return tuple(map(entry, x.shape[: self.random.randint(0, x.ndim)]))
 

@@ -82,8 +82,13 @@ for name, f in MAPS.items():
     FORMS[f"{name}-contiguous"] = name, f, rf"map_contiguous<Body, {PACKED}, \d>", "i32"
 for index in ("i32", "i64"):
     for name, f in MAPS.items():
-        FORMS[f"{name}-strided-{index}"] = name, lambda x, f=f: f(x.T), f"map_strided<Body, 1, {index}>", index
-        FORMS[f"{name}-rows-{index}"] = name, lambda x, f=f: f(x[::2]), f"map_strided<Body, {PACKED}, {index}>", index
+        FORMS[f"{name}-strided-{index}"] = name, lambda x, f=f: f(x.T), f"map_strided<Body, 1, 1, {index}>", index
+        FORMS[f"{name}-rows-{index}"] = (
+            name,
+            lambda x, f=f: f(x[::2]),
+            f"map_strided<Body, {PACKED}, [12], {index}>",
+            index,
+        )
     for name, f in FOLDS.items():
         FORMS[f"{name}-packed-{index}"] = name, f, f"reduce<Body, {PACKED}, {index}>", index
         FORMS[f"{name}-strided-{index}"] = name, lambda x, f=f: f(x, axis=0), f"reduce<Body, 1, {index}>", index

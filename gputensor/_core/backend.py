@@ -27,7 +27,9 @@ Runner: TypeAlias = Callable[..., Any]
 class Launcher(Protocol):
     """A kernel that is ready for operands of one layout."""
 
-    def run(self, *arrays: Array) -> None: ...
+    def launch(self, *operands: Array | None) -> list[Array]:
+        """Takes the inputs and the results, with None for each fresh one, and returns the results."""
+
     def source(self) -> str: ...
 
 
@@ -53,10 +55,6 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def line_limits(self, along: bool) -> tuple[int, int]:
         """The longest line that a kernel reduces whole, along memory or across it, and the pieces for longer ones."""
-
-    @abc.abstractmethod
-    def allocate(self, shape: Shape, dtype: DType) -> Array:
-        """Uninitialised and C-contiguous."""
 
     @abc.abstractmethod
     def copy(self, array: Array) -> Array:

@@ -21,7 +21,7 @@ def children(tree: Any, stop: Any = ()) -> dict[Any, Any] | None:
     return {} if tree is None else None
 
 
-def _rebuilt(like: Any, children: dict[Any, Any]) -> Any:
+def rebuilt(like: Any, children: dict[Any, Any]) -> Any:
     if isinstance(like, (tuple, list)):
         return like._make(children.values()) if hasattr(like, "_make") else type(like)(children.values())
     result = copy.copy(like)  # keeps a subclass's extras, and runs no __post_init__ on a gradient
@@ -46,7 +46,7 @@ def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, stop: Any 
         key: map_leaves(function, child, *[each[key] for each in matching if each], stop=stop, path=f"{path}[{key!r}]")
         for key, child in own.items()
     }
-    return _rebuilt(tree, results)
+    return rebuilt(tree, results)
 
 
 def _outline(tree: Any) -> str:

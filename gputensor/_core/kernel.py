@@ -43,6 +43,7 @@ class Kernel:
         self.name, self.inputs, self.results, self.folding = name, tuple(inputs), tuple(results), folding
         self.per_line = per_line
         self.values = scalar.in_order(part for result in results for part in scalar.parts(result))
+        self.guarded = {value.detail[0] for value in self.values if value.instruction == "input" and value.arguments}
         self.positional = any(value.instruction == "position" for value in self.values)
 
 
@@ -79,7 +80,7 @@ class Loops(NamedTuple):
     shape: Shape
     operands: tuple[Placement, ...]  # the inputs, then the results
     line: tuple[int, int] | None  # the loop that is reduced, and the length of a piece of it
-    fresh: tuple[bool, ...]  # for each result, whether its memory is new
+    fresh: tuple[Shape | None, ...]  # for each result that needs new memory, its shape
 
 
 def sources(name: str, dtypes: Sequence[DType]) -> tuple[Scalar, ...]:

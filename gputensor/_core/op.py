@@ -331,6 +331,8 @@ class Composite(Record[Tensor]):
 class Transfer(Record[Tensor]):
     """The op whose result is on another device than its operand: the attribute `device`."""
 
+    crosses_devices = True
+
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Tensor:
         (x,), device = operands, attributes["device"]
         return wrap(device._backend.receive(x._array, x._device._backend), device, x._flags & SCALAR)

@@ -200,12 +200,15 @@ def position() -> Value:
     return Value("position", dtypes.int64)
 
 
-def source(instruction: str, index: int, dtype: DType) -> Scalar:
-    """The scalar that a kernel is handed as its input, or its state, number `index`."""
+def source(instruction: str, index: int, dtype: DType, *guard: Value) -> Scalar:
+    """The scalar that a kernel is handed as its input, or its state, number `index`.
+
+    An input with a guard is read only where that holds, so elsewhere its address may be out of bounds.
+    """
     if KIND[dtype] == "c":
         part = dtypes.real_of(dtype)
-        return Complex(Value(instruction, part, detail=(index, 0)), Value(instruction, part, detail=(index, 1)))
-    return Value(instruction, dtype, detail=(index, None))
+        return Complex(Value(instruction, part, guard, (index, 0)), Value(instruction, part, guard, (index, 1)))
+    return Value(instruction, dtype, guard, (index, None))
 
 
 def parts(scalar: Scalar) -> tuple[Value, ...]:

@@ -70,7 +70,7 @@ def bases_of(tensors: list[Tensor], captured_roots: list[Tensor], key: list[Any]
     for tensor in tensors:
         if id(root := root_of(tensor)) not in places:
             places[id(root)] = len(bases)
-            signature.flatten(root, key, bases, [])
+            signature.flatten([root], key, bases, [])
         key.append((places[id(root)], ir.frozen(path_of(_chain(tensor)))))
     key.append("rooted")
     return bases

@@ -16,14 +16,15 @@ from .._autodiff.custom import tapes_following
 from .._autodiff.tape import Tape
 from .._autodiff.transforms import with_tensors
 from .._core import containers
-from .._core.context import default_device
-from .._core.deferred import Abstract, Bindings, Parameter, tracing_error
+from .._core.context import settings
+from .._core.deferred import Bindings, Parameter, tracing_error
+from .._core.device import process_default
 from .._core.dispatch import active_transforms, innermost, untransformed
 from .._core.shapes import Spec
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from . import printing, replay, signature
 from .aliasing import Overlaps, bases_of, rebased, root_of
-from .engines import ENGINES, Fused, Runner
+from .engines import ENGINES, Runner, traced_executable
 from .routines import Function, Routine, call
 from .signature import Static, Variables
 from .tracing import Trace, Traced, record
@@ -45,8 +46,8 @@ class Compiled:
     ) -> None:
         self.overlaps = Overlaps([*inputs, *traced.captured], traced.written) if traced.written else None
         self.traced, self.parameters, self.variables = traced, parameters, Variables.of(f)
-        self._arrays = [tensor._array for tensor in traced.captured]
-        self._engine = engine
+        self._arrays = [(tensor, tensor._array) for tensor in traced.captured]
+        self._engine, self.results = engine, replay.rebuilder(traced)
 
     @functools.cached_property
     def runner(self) -> Runner:
@@ -62,7 +63,7 @@ class Compiled:
 
     def outdated(self) -> str | None:
         """What has changed since it was traced, if anything has."""
-        for tensor, array in zip(self.traced.captured, self._arrays):
+        for tensor, array in self._arrays:
             if tensor._array is not array:  # a saved value has moved out of the way of a write
                 return "a captured tensor"
         return self.variables.rebound()
@@ -109,7 +110,7 @@ class Jitted:
         else:
             with untransformed():
                 outputs = compiled.runner(inputs, bindings)
-        return replay.results(compiled.traced, inputs, outputs, bindings)
+        return compiled.results(inputs, outputs, bindings)
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args, kwargs = self._marked(args, kwargs)
@@ -129,17 +130,12 @@ class Jitted:
         """Given the roots of the captured tensors, the inputs are the bases of the arguments, which may share one."""
         if self._static:
             args, kwargs = self._marked(args, kwargs)
-        parts: list[Any] = [default_device()._name]
+        parts: list[Any] = [len(args), (settings.get().device or process_default())._name]
         tensors: list[Tensor] = []
         floats: list[float] = []
-        for each in args:
-            signature.flatten(each, parts, tensors, floats)
-        if kwargs:
-            signature.flatten(kwargs, parts, tensors, floats)
-        inputs = tensors
-        if captured_roots is not None:
-            inputs = bases_of(tensors, captured_roots, parts)
-        key = (len(args), *parts)
+        signature.flatten((*args, kwargs) if kwargs else args, parts, tensors, floats)
+        inputs = tensors if captured_roots is None else bases_of(tensors, captured_roots, parts)
+        key = tuple(parts)
         try:
             compiled = self._cache.get(key)
         except TypeError as error:
@@ -159,9 +155,6 @@ class Jitted:
         inputs: list[Tensor],
         rooted: bool,
     ) -> Compiled:
-        for tensor in tensors:
-            if type(tensor._array) is Abstract:
-                tensor._array.refuse()
         named = {**{self._name(place): each for place, each in enumerate(args)}, **kwargs}
         with self._lock:
             compiled = self._cache.get(key)
@@ -226,7 +219,7 @@ class Jitted:
     def _count_trace(self, named: dict[str, Any], rebound: str | None) -> None:
         keys: dict[str, list[Any]] = {}
         for name, value in named.items():
-            signature.flatten(value, keys.setdefault(name, []), [], [])
+            signature.flatten([value], keys.setdefault(name, []), [], [])
         previous, self._last_key = self._last_key, keys
         self._traces += 1
         if self._traces == _WARN_AT and not self._quiet:
@@ -238,17 +231,13 @@ class Jitted:
                 stacklevel=5,
             )
 
-    def _fused(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        compiled = self._prepare(args, kwargs)[0]
-        return (compiled.runner if isinstance(compiled.runner, Fused) else Fused(compiled.traced)).executable
-
     def explain(self, *args: Any, **kwargs: Any) -> str:
-        """The fused graph for these arguments: each launch, and the ops in it. Nothing is run."""
-        return printing.launches(self._fused(args, kwargs))
+        """The fused graph for these arguments: each launch, and the ops in it. None is run."""
+        return printing.launches(traced_executable(self._prepare(args, kwargs)[0].traced))
 
     def kernels(self, *args: Any, **kwargs: Any) -> list[str]:
         """The source of each fused kernel for these arguments: LLVM IR on the CPU, and CUDA C++ on a GPU."""
-        return [source() for source in self._fused(args, kwargs).sources.values()]
+        return [each.source() for each in traced_executable(self._prepare(args, kwargs)[0].traced).launchers]
 
 
 _all: weakref.WeakSet[Jitted] = weakref.WeakSet()

@@ -19,15 +19,19 @@ if TYPE_CHECKING:
 Runner: TypeAlias = Callable[[Sequence[Tensor], Bindings], Sequence[Tensor]]
 
 
-class Fused:
-    def __init__(self, traced: Traced) -> None:
-        self._written = traced.written
-        self.executable = Executable(traced.program, traced.strides, traced.count, traced.written)
+def traced_executable(traced: Traced) -> Executable:
+    return Executable(traced.program, traced.strides, traced.count, traced.written)
 
-    def __call__(self, inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
-        for place in self._written:
+
+def _fused(traced: Traced) -> Runner:
+    run, written = traced_executable(traced).run, traced.written
+
+    def run_writing(inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
+        for place in written:
             prepare_write("jit", inputs[place])
-        return self.executable([tensor._array for tensor in inputs], bindings)
+        return run(inputs, bindings)
+
+    return run_writing if written else run
 
 
 def _writing_back(traced: Traced, compute: Runner) -> Runner:
@@ -43,7 +47,7 @@ def _interpreted(traced: Traced) -> Runner:
     return _writing_back(traced, lambda inputs, bindings: replay.interpret(traced.program, inputs, bindings))
 
 
-ENGINES: dict[str, Callable[[Traced], Runner]] = {"fused": Fused, "interpret": _interpreted}
+ENGINES: dict[str, Callable[[Traced], Runner]] = {"fused": _fused, "interpret": _interpreted}
 
 
 def register_engine(name: str, factory: Callable[[Graph], Callable[..., Sequence[Tensor]]]) -> None:

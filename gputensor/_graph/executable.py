@@ -1,16 +1,17 @@
-"""From fused steps to something that runs: their kernels, and the memory that each step uses or reuses."""
+"""From a program to something that runs: a kernel for each fused step, and the Python that launches them."""
 
 from __future__ import annotations
 
-import collections
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from .._core import layout, scalar
-from .._core.backend import Array
+from .._core import scalar
+from .._core.backend import Array, Launcher
 from .._core.deferred import Bindings, Deferred, resolve
 from .._core.kernel import Kernel, Loops, Placement, interned
 from .._core.layout import Strides
@@ -20,13 +21,11 @@ from .._core.scalar import Scalar, Value
 from .._core.tensor import CONSTANT, Tensor, wrap
 from .._ops import basic, views
 from . import passes
-from .fusion import Fusion, Step, is_reduction, overlap, target
-from .ir import NUMBER, RESULT, Node, Program
-from .legalise import Region, legalise
-
-# Does one step on the table of arrays, in which each node with memory has a slot.
-Action: TypeAlias = Callable[[list[Array], Bindings], None]
-_FOREVER = math.inf
+from .buffers import Buffers
+from .fusion import Fusion, Step, is_reduction
+from .ir import NUMBER, RESULT, TABLE, Node, Program
+from .legalise import PATCH, Region, legalise
+from .script import Script
 
 
 def _literal(node: Node) -> Scalar | None:
@@ -40,221 +39,131 @@ def _literal(node: Node) -> Scalar | None:
     return scalar.lift(number, node.dtype)
 
 
+def _number(number: Deferred, dtype: Any, bindings: Bindings) -> Array:
+    return quiet().run(np.array, number.evaluate(bindings), dtype)
+
+
+def _across_devices(node: Node, bindings: Bindings, *arrays: Array) -> Any:
+    operands = (wrap(array, x.device, CONSTANT * (x.op is NUMBER)) for array, x in zip(arrays, node.inputs))
+    result = node.op.execute(tuple(operands), resolve(node.attributes, bindings))
+    return [each._array for each in result] if type(result) is tuple else result._array
+
+
 class Executable:
-    """A program compiled for inputs with these strides. The outputs after the first `count` go to `written` inputs."""
+    """A program compiled for inputs with these strides. The outputs after the first `count` go to `written` inputs.
+
+    Attributes:
+        run: From the input tensors and the run-time numbers, to the first `count` outputs.
+    """
 
     def __init__(self, program: Program, strides: Sequence[Strides], count: int, written: Sequence[int] = ()) -> None:
+        given, script = program.inputs, Script()
         program = legalise(passes.optimise(program), strides)
+        tables = [node for node in program.nodes if node.op is TABLE]
+        program = Program([*given, *tables], program.outputs, program.nodes)
         self._fusion = fusion = Fusion(program, strides)
-        self._slots = {node: place for place, node in enumerate(program.inputs)}
-        self._table: list[Array] = []  # the slots after the inputs, as they are when a call starts
-        self._numbers: list[tuple[int, Deferred, Any]] = []
+        self._buffers = buffers = Buffers(program, fusion, count, written)
+        self._script, self._names = script, {node: f"x{place}" for place, node in enumerate(given)}
+        self._names |= {node: script.name(node.device._backend.adopt(node.attributes["value"])) for node in tables}
         self.steps = fusion.steps
-        self.sources: dict[Step, Callable[[], str]] = {}
+        self.launchers: list[Launcher] = []
 
-        # When each buffer is read, and where. An output is read for ever.
-        self._reads: dict[Node, list[tuple[float, Region | None]]] = collections.defaultdict(list)
+        for place in range(len(given)):
+            script.add(f"x{place} = tensors[{place}]._array")
         for time, step in enumerate(fusion.steps):
-            for region in step.reads:
-                self._reads[region.buffer].append((time, region))
-            if step.first.op is RESULT or step.first.op is basic.assign:
-                self._reads[step.first.inputs[0]].append((time, None))
-        for node in program.outputs:
-            self._reads[fusion.regions[node].buffer].append((_FOREVER, None))
-        # An input's memory may go only to the values that lead to its own final one.
-        self._heirs: dict[Node, Node] = {}
+            self._add(step)
+            if expired := [self._name(node) for node in buffers.expiring[time]]:
+                script.add(f"del {', '.join(expired)}")
         for place, node in zip(written, program.outputs[count:]):
-            while self._is_dense(program.inputs[place]) and node not in self._heirs and node in fusion.step_of:
-                self._heirs[node] = program.inputs[place]
-                node = node.inputs[0] if isinstance(node.op, Write) else node
-        self._home = {node: node for node in program.inputs}  # the values that lie in an input's memory
-        self._older: dict[Node, list[tuple[float, Region | None]]] = {}  # reads of earlier values in the same memory
+            if buffers.homes.get(node) is not given[place]:
+                script.add(script.call(node.device._runners[basic.assign], f"x{place}", self._array(node)))
+        outputs = [script.call(wrap, self._array(node), script.name(node.device)) for node in program.outputs[:count]]
+        script.add(f"return [{', '.join(outputs)}]")
+        self.run: Callable[[Sequence[Tensor], Bindings], list[Tensor]] = script.function(["tensors", "bindings"])
 
-        expiring = collections.defaultdict(list)
-        for node, reads in self._reads.items():
-            if node.op is not NUMBER and node not in self._home:
-                expiring[max(time for time, _ in reads)].append(node)
-        self._actions = [
-            (self._action(time, step), step.first, [self._slot(node) for node in expiring[time]])
-            for time, step in enumerate(fusion.steps)
-        ]
-        self._outputs = [(self._getter(node), node.device) for node in program.outputs[:count]]
-        self._copies_back = [
-            (place, self._getter(node), node.device._runners[basic.assign])
-            for place, node in zip(written, program.outputs[count:])
-            if self._home.get(node) is not program.inputs[place]
-        ]
-
-    def __call__(self, arrays: list[Array], bindings: Bindings) -> list[Tensor]:
-        slots = arrays + self._table
-        for place, number, dtype in self._numbers:
-            slots[place] = quiet().run(np.array, number.evaluate(bindings), dtype)
-        for action, node, expired in self._actions:
-            try:
-                action(slots, bindings)
-            except Exception as error:
-                node.blame(error)
-                raise
-            for place in expired:
-                slots[place] = None
-        for place, get, assign in self._copies_back:
-            assign(slots[place], get(slots))
-        return [wrap(get(slots), device) for get, device in self._outputs]
-
-    def _slot(self, node: Node) -> int:
-        if node not in self._slots:
-            self._slots[node] = len(self._slots)
-            value = node.attributes["value"] if node.op is NUMBER else None
-            self._table.append(None if isinstance(value, Deferred) else value)
+    def _name(self, node: Node) -> str:
+        """The variable that holds a node's memory."""
+        if node not in self._names:
+            script, value = self._script, node.attributes["value"] if node.op is NUMBER else None
+            self._names[node] = script.name(value) if isinstance(value, np.ndarray) else f"x{len(self._names)}"
             if isinstance(value, Deferred):
-                self._numbers.append((self._slots[node], value, node.dtype))
-        return self._slots[node]
+                call = script.call(_number, script.name(value), script.name(node.dtype), "bindings")
+                script.add(f"{self._names[node]} = {call}")
+        return self._names[node]
 
-    def _getter(self, node: Node, path: views.Path = ()) -> Callable[[list[Array]], Array]:
-        steps = [(node.device._runners[op], attributes) for op, attributes in path]
+    def _array(self, node: Node, path: views.Path = ()) -> str:
+        """An expression for a node's array, or for the part of it at the end of a path."""
+        steps = list(path)
         while isinstance(node.op, View):
-            steps.insert(0, (node.device._runners[node.op], node.attributes))
+            steps.insert(0, (node.op, node.attributes))
             node = node.inputs[0]
-        place = self._slot(node)
+        name, script = self._name(node), self._script
+        if not steps:
+            return name
+        runners = [functools.partial(node.device._runners[op], **attributes) for op, attributes in steps]
+        return script.call(functools.reduce, script.name(lambda array, view: view(array)), script.name(runners), name)
 
-        def get(slots: list[Array]) -> Array:
-            array = slots[place]
-            for view, attributes in steps:
-                array = view(array, **attributes)
-            return array
-
-        return get
-
-    def _is_dense(self, node: Node) -> bool:
-        return layout.is_contiguous(node.shape, self._fusion.regions[node].strides, node.dtype.itemsize)
-
-    def _action(self, time: int, step: Step) -> Action:
-        node = step.first
+    def _add(self, step: Step) -> None:
+        node, script = step.first, self._script
+        own, backend = self._name(node), node.device._backend
         if isinstance(node.op, Write):
-            return self._write(time, step)
+            old = self._name(node.inputs[0])
+            script.add(f"{own} = {old if node in self._buffers.donors else script.call(backend.copy, old)}", node)
+            if step.loops is not None:
+                return self._launch(step, [node], [own])
+            operands = self._array(node, node.path), *map(self._array, node.inputs[1:])
+            return script.add(script.call(backend.runners[node.op], *operands, **node.attributes), node)
         if step.loops is not None:
-            return self._kernel(time, step)
-        own = self._slot(node)
+            stored, donors = self._buffers.stored[step], self._buffers.donors
+            return self._launch(step, stored, [self._name(donors[x]) if x in donors else None for x in stored])
         if node.op is RESULT:
-            several, place = self._slot(node.inputs[0]), node.attributes["place"]
-            return lambda slots, _: slots.__setitem__(own, slots[several][place])
-        run = self._eager(node, [self._getter(each) for each in node.inputs])
-
-        def compute(slots: list[Array], bindings: Bindings) -> None:
-            result = run(slots, bindings)
-            slots[own] = [each._array for each in result] if type(result) is tuple else result._array
-
-        return compute
-
-    def _eager(self, node: Node, getters: Sequence[Callable[[list[Array]], Array]]) -> Callable[..., Any]:
-        operands = [(get, x.device, CONSTANT * (x.op is NUMBER)) for get, x in zip(getters, node.inputs)]
-
-        def run(slots: list[Array], bindings: Bindings) -> Any:
-            attributes = resolve(node.attributes, bindings) if node.op.crosses_devices else node.attributes
-            return node.op.execute(
-                tuple([wrap(get(slots), device, flags) for get, device, flags in operands]), attributes
-            )
-
-        return run
-
-    def _may_take(self, node: Node, donor: Node) -> bool:
-        return self._is_dense(donor) and self._home.get(donor, self._heirs.get(node)) is self._heirs.get(node)
-
-    def _takes(self, node: Node, donor: Node) -> None:
-        if donor in self._home:
-            self._home[node] = self._home[donor]
-
-    def _write(self, time: int, step: Step) -> Action:
-        node, base, part = step.first, step.first.inputs[0], target(step.first)
-        later = [read for read in self._reads[base] if read[0] > time]
-        later += [read for read in self._older.get(base, ()) if read[0] >= time]
-        in_place = self._may_take(node, base) and not any(other is None or overlap(other, part) for _, other in later)
-        if in_place:
-            self._older[node] = later
-            self._takes(node, base)
-        own, old, copy = self._slot(node), self._slot(base), node.device._backend.copy
-        if step.loops is None:
-            change = self._eager(node, [self._getter(node, node.path), *map(self._getter, node.inputs[1:])])
+            value = f"{self._name(node.inputs[0])}[{script.name(node.attributes['place'])}]"
+        elif node.op.crosses_devices:
+            value = script.call(_across_devices, script.name(node), "bindings", *map(self._array, node.inputs))
         else:
-            change = self._launch(step, [node], [False])
+            value = script.call(backend.runners[node.op], *map(self._array, node.inputs), **node.attributes)
+        return script.add(f"{own} = {value}", node)
 
-        def write(slots: list[Array], bindings: Bindings) -> None:
-            slots[own] = slots[old] if in_place else copy(slots[old])
-            change(slots, bindings)
-
-        return write
-
-    def _donor(self, time: int, step: Step, node: Node, taken: Sequence[Node | None]) -> Node | None:
-        """A buffer that dies in this kernel, which reads each of its elements just before it could be overwritten."""
-        home = step.home(node)
-        for donor in [self._heirs[node]] if node in self._heirs else [region.buffer for region in step.reads]:
-            if donor.op is NUMBER or donor in taken or donor.spec != node.spec or not self._may_take(node, donor):
-                continue
-            here = home._replace(buffer=donor)
-            reads = [*self._reads.get(donor, ()), *self._older.get(donor, ())]
-            dead = all(when < time or (when == time and step.line is None and where == here) for when, where in reads)
-            if dead and (self._home.get(donor) is not donor or list(self._home.values()).count(donor) == 1):
-                return donor
-        return None
-
-    def _kernel(self, time: int, step: Step) -> Action:
-        stored = [node for node in step.members if node in self._reads]
-        stored.sort(key=lambda node: self._per_line(step, node))
-        donors: list[Node | None] = []
-        for node in stored:
-            donors.append(donor := self._donor(time, step, node, donors))
-            if donor is not None:
-                self._takes(node, donor)
-        launch, allocate = (
-            self._launch(step, stored, [donor is None for donor in donors]),
-            step.first.device._backend.allocate,
-        )
-        places: list[Any] = [
-            (self._slot(node), donor and self._slot(donor), *node.spec) for node, donor in zip(stored, donors)
-        ]
-
-        def compute(slots: list[Array], bindings: Bindings) -> None:
-            for own, reused, shape, dtype in places:
-                slots[own] = allocate(shape, dtype) if reused is None else slots[reused]
-            launch(slots, bindings)
-
-        return compute
-
-    @staticmethod
-    def _per_line(step: Step, node: Node) -> bool:
-        return step.line is not None and (is_reduction(node) or not step.home(node).strides[step.line[0]])
-
-    def _launch(self, step: Step, stored: Sequence[Node], fresh: Sequence[bool]) -> Action:
-        inputs: dict[Region, Scalar] = {}
+    def _kernel(self, step: Step, stored: Sequence[Node]) -> tuple[Kernel, list[Region]]:
+        """The kernel, and where its inputs lie."""
+        inputs: dict[tuple[Region, int], Scalar] = {}
         values: dict[Node, Scalar] = {}
+        guards: dict[tuple[int, ...], Value] = {}
 
-        def read(region: Region) -> Scalar:
+        def guard_of(masks: Sequence[Value]) -> Value:
+            return guards.setdefault(tuple(map(id, masks)), functools.reduce(operator.and_, masks))
+
+        def read(region: Region, masks: Sequence[Value]) -> Scalar:
             if region.buffer in values:
                 return values[region.buffer]
             if region.buffer.op is NUMBER and (literal := _literal(region.buffer)) is not None:
                 return literal
-            if region not in inputs:
-                inputs[region] = scalar.source("input", len(inputs), region.dtype)
-            return inputs[region]
+            guard = (guard_of(masks),) if masks and not region.is_within(self._fusion.regions[region.buffer]) else ()
+            if (key := (region, id(guard[0]) if guard else 0)) not in inputs:
+                inputs[key] = scalar.source("input", len(inputs), region.dtype, *guard)
+            return inputs[key]
 
         def compute(node: Node, *operands: Scalar) -> Scalar:
             step.ops.append(node.op.name)
+            if node.op is PATCH:
+                return scalar.select(guard_of(operands[2:]), operands[1], operands[0])
             if is_reduction(node):
                 return Value("reduce", node.dtype, node.op.start(operands[0], node.dtype), node.op)
             return node.op.expression(*operands, **node.attributes)
 
         for node, indices in step.members.items():
             values[node] = self._fusion.expand(step, node, indices, read, compute)
-        name = "_".join(dict.fromkeys(step.ops))[:48]
-        per_line = sum(self._per_line(step, node) for node in stored)
-        kernel = interned(
-            Kernel(f"fused_{name}", [x.dtype for x in inputs], [values[x] for x in stored], None, per_line)
-        )
+        name, regions = "_".join(["fused", *dict.fromkeys(step.ops)])[:48], [region for region, _ in inputs]
+        per_line = sum(map(step.is_per_line, stored))
+        return interned(Kernel(name, [x.dtype for x in regions], [values[x] for x in stored], None, per_line)), regions
+
+    def _launch(self, step: Step, stored: Sequence[Node], targets: Sequence[str | None]) -> None:
+        """`targets` hold the memory for each stored member. Where there is none, the launcher allocates."""
+        kernel, inputs = self._kernel(step, stored)
         regions = [*inputs, *map(step.home, stored)]
         operands = tuple(Placement(x.offset, None if x.buffer.op is NUMBER else x.strides, x.dtype) for x in regions)
-        compiled = step.first.device._backend.compile(
-            kernel, Loops(step.loops or (), operands, step.line, tuple(fresh))
-        )
-        run, self.sources[step] = compiled.run, compiled.source
-        places = [self._slot(region.buffer) for region in regions]
-        return lambda slots, _: run(*[slots[place] for place in places])
+        fresh = tuple(None if target else node.shape for node, target in zip(stored, targets))
+        launcher = step.first.device._backend.compile(kernel, Loops(step.loops or (), operands, step.line, fresh))
+        self.launchers.append(launcher)
+        call = self._script.call(launcher.launch, *[self._name(x.buffer) for x in inputs], *map(str, targets))
+        self._script.add(f"{', '.join(map(self._name, stored))}, = {call}", step.first)

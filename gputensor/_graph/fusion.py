@@ -20,7 +20,7 @@ from .._core.op import Reduction, View, Write
 from .._core.shapes import Shape
 from .._ops import basic, views
 from .ir import NUMBER, RESULT, Node, Program
-from .legalise import Region, Regions, is_map, whole
+from .legalise import PATCH, Region, Regions, is_map, whole
 
 # For each axis of a node, its index as a constant followed by a step for each of the kernel's loops.
 Indices: TypeAlias = tuple[tuple[int, ...], ...]
@@ -94,6 +94,9 @@ def _base_indices(view: Node, indices: Indices, rank: int) -> Indices:
 
 
 def is_positional(node: Node) -> bool:
+    """Whether it depends on where in the kernel's loops it is. Kernels that reduce do not support that."""
+    if node.op is PATCH:
+        return True
     return "shape" in node.attributes and kernels.elementwise(node.op, node.inputs, node.attributes).positional
 
 
@@ -114,7 +117,7 @@ def _choose_roots(program: Program, regions: Regions) -> set[Node]:
                 continue
             if fused or (node.op is basic.assign and place):
                 size = math.prod(target(node).shape if isinstance(node.op, Write) else node.shape)
-                repeats = not is_reduction(node) and size > math.prod(each.shape)
+                repeats = not is_reduction(node) and size > math.prod(each.shape) * (2 if node.op is PATCH else 1)
                 uses[each] += (uses[node] if view else 1) + repeats
             else:
                 roots.add(regions[each].buffer)
@@ -156,6 +159,9 @@ class Step:
         offset, *strides = _combination(list(zip(region.strides, indices)), len(loops), region.offset)
         return Region(region.buffer, loops, tuple(strides), region.dtype, offset)
 
+    def is_per_line(self, member: Node) -> bool:
+        return self.line is not None and (is_reduction(member) or not self.home(member).strides[self.line[0]])
+
     def home(self, member: Node) -> Region:
         """Where a member is stored. The stride of a piece's result along the line is that between pieces."""
         return self.access(target(member) if member.op is basic.assign else whole(member), self.members[member])
@@ -187,35 +193,41 @@ class Fusion:
                 self.step_of[node] = step
         self.steps = sorted(set(self.step_of.values()), key=lambda step: step.position)
 
-    def expand(
-        self, step: Step, node: Node, indices: Indices, leaf: Callable[[Region], Any], op: Callable[..., Any]
-    ) -> Any:
-        """Walks a root's expression, calling `leaf` on what it reads and `op` on each node and its inputs' results."""
+    def expand(self, step: Step, node: Node, indices: Indices, leaf: Callable[..., Any], op: Callable[..., Any]) -> Any:
+        """Walks a root's expression, calling `op` on each node and its inputs' results.
+
+        `leaf` is called on each region that is read, and the results of the masks outside which it is not needed.
+        """
         rank = len(step.loops or ())
 
-        def visit(node: Node, indices: Indices) -> Any:
+        def visit(node: Node, indices: Indices, masks: Sequence[Any] = ()) -> Any:
+            indices = broadcast(indices, node.shape, rank)
             while isinstance(node.op, View) and self.regions[node].buffer not in self.roots:
                 node, indices = node.inputs[0], _base_indices(node, indices, rank)
             if (region := self.regions[node]).buffer in self.roots:
-                return leaf(step.access(region, indices))
-            return compute(node, indices)
+                return leaf(step.access(region, indices), masks)
+            return compute(node, indices, masks)
 
-        def compute(node: Node, indices: Indices) -> Any:
-            found = {each: visit(each, broadcast(indices, each.shape, rank)) for each in dict.fromkeys(node.inputs)}
+        def compute(node: Node, indices: Indices, masks: Sequence[Any] = ()) -> Any:
+            found = {each: visit(each, indices, masks) for each in dict.fromkeys(node.inputs)}
             return op(node, *[found[each] for each in node.inputs])
 
         if is_reduction(node):
             return op(node, visit(node.inputs[0], identity(node.inputs[0].shape, rank)))
+        if node.op is PATCH:
+            base, value, *rest = node.inputs
+            masks = [visit(each, indices) for each in rest]
+            inner = tuple((index[0] - start, *index[1:]) for index, start in zip(indices, node.attributes["starts"]))
+            return op(node, visit(base, indices), visit(value, inner, masks), *masks)
         if node.op is basic.assign:
-            value = self._values.get(node, node.inputs[1])
-            return visit(value, broadcast(indices, value.shape, rank))
+            return visit(self._values.get(node, node.inputs[1]), indices)
         return compute(node, indices)
 
     def _survey(self, step: Step, node: Node, indices: Indices) -> tuple[list[Region], int]:
         """What a root reads, and the number of ops in its expression."""
         reads: list[Region] = []
         ops: list[Node] = []
-        self.expand(step, node, indices, reads.append, lambda each, *_: ops.append(each))
+        self.expand(step, node, indices, lambda region, _: reads.append(region), lambda each, *_: ops.append(each))
         return reads, len(ops)
 
     def _read(self, step: Step, reads: Sequence[Region]) -> None:

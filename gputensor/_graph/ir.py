@@ -13,7 +13,7 @@ import numpy as np
 from .._core import deferred
 from .._core.deferred import Deferred, Symbol
 from .._core.device import Device
-from .._core.op import NO_ATTRIBUTES, Attributes, Op, Transfer, Write
+from .._core.op import NO_ATTRIBUTES, Attributes, Op, Write
 from .._core.shapes import Spec
 from .._ops.views import Path
 
@@ -26,6 +26,7 @@ class Marker(NamedTuple):
 
 INPUT = Marker("input")
 NUMBER = Marker("number")  # its `value` is a 0-d NumPy array or a deferred number, and is passed by value
+TABLE = Marker("table")  # its `value` is a NumPy array that was computed while compiling
 RESULT = Marker("result")  # the result at `place` of a node that has several
 
 
@@ -140,6 +141,10 @@ def number(value: Any, dtype: Any, device: Device) -> Node:
     return Node(NUMBER, (), {"value": value}, Spec((), dtype), device)
 
 
+def table(value: np.ndarray[Any, Any], device: Device) -> Node:
+    return Node(TABLE, (), {"value": value}, Spec(value.shape, value.dtype), device)
+
+
 def placeholder(spec: Spec, device: Device) -> Node:
     return Node(INPUT, (), NO_ATTRIBUTES, spec, device)
 
@@ -162,6 +167,8 @@ def _problem(node: Node, defined: set[Node]) -> str | None:
         return "does not come once, after its inputs"
     if node.op is NUMBER:
         return "is no single number" if node.inputs or node.shape else None
+    if node.op is TABLE:
+        return None
     try:
         if node.op is RESULT:
             spec = node.inputs[0].spec[node.attributes["place"]]
@@ -174,5 +181,5 @@ def _problem(node: Node, defined: set[Node]) -> str | None:
         return f"does not fit its inputs: {error}"
     if spec != node.spec:
         return f"claims to be {node.spec}, but is {spec}"
-    crosses = node.op is RESULT or isinstance(node.op, Transfer) or node.op.crosses_devices
+    crosses = node.op is RESULT or node.op.crosses_devices
     return None if crosses or all(each.device is node.device for each in node.inputs) else "mixes devices"

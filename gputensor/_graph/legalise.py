@@ -6,17 +6,24 @@ has strides that allow it. And what must have memory of its own, such as an outp
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .._core import dtypes, layout, shapes
+from .._core.device import Device
 from .._core.dtypes import DType
 from .._core.layout import Strides
 from .._core.op import Attributes, Elementwise, Reduction, View, Write
 from .._core.shapes import Shape, Spec
 from .._ops import basic, views
-from .ir import INPUT, NUMBER, RESULT, Node, Program
+from .ir import INPUT, NUMBER, RESULT, TABLE, Marker, Node, Program, table
+
+# Its first input, with the second in place of the part from `starts` on. The rest are masks that all hold there.
+PATCH = Marker("patch")
 
 
 class Region(NamedTuple):
@@ -40,6 +47,10 @@ class Region(NamedTuple):
     def extent(self) -> tuple[int, int]:
         low, high = layout.reach(self.shape, self.strides, self.dtype.itemsize)
         return self.offset + low, self.offset + high
+
+    def is_within(self, other: Region) -> bool:
+        (low, high), (other_low, other_high) = self.extent(), other.extent()
+        return other_low <= low and high <= other_high
 
 
 def whole(node: Node, strides: Strides | None = None) -> Region:
@@ -65,6 +76,8 @@ class Regions(dict[Node, Region]):
 
 def is_map(node: Node) -> bool:
     """Whether a kernel can compute it element by element. One that can fail runs alone, as it does eagerly."""
+    if node.op is PATCH:
+        return True
     if not isinstance(node.op, Elementwise) or node.op is basic.require or 0 in node.shape:
         return False
     return node.op.name != "pow" or dtypes.is_inexact(node.dtype)
@@ -92,8 +105,34 @@ def _by_lines(node: Node) -> Node:
     return node.derive(views.reshape, x, shape=shapes.without(x.shape, node.attributes["axes"]))
 
 
+def _as_patch(node: Node, mask: Callable[..., Node]) -> Node | None:
+    """An assignment to nearly all of a tensor, as a map. Then a stencil, or its gradient, is one pass."""
+    (base, value), path = node.inputs, node.path
+    if len(path) != 1 or path[0][0] is not views.index or base.op is basic.empty:
+        return None
+    spans = list(views.walk(base.shape, path[0][1]["key"]))
+    if any(length is None or step != 1 for _, _, length, step in spans):
+        return None
+    if not 0.75 * math.prod(base.shape) <= math.prod(span[2] for span in spans) < math.prod(base.shape):
+        return None
+    masks = [
+        mask(node.device, (size,) + (1,) * (len(spans) - 1 - axis), start, length)
+        for axis, (size, (_, start, length, _)) in enumerate(zip(base.shape, spans))
+        if length != size
+    ]
+    return Node(
+        PATCH, [base, value, *masks], {"starts": [span[1] for span in spans]}, node.spec, node.device, node.line
+    )
+
+
 def legalise(program: Program, strides: Sequence[Strides]) -> Program:
     regions = Regions(program, strides)
+
+    @functools.cache
+    def mask(device: Device, shape: Shape, start: int, length: int) -> Node:
+        inside = np.zeros(shape, bool)
+        inside[start : start + length] = True
+        return table(inside, device)
 
     def copied(node: Node) -> Node:
         return node.derive(basic.copy, node)
@@ -122,12 +161,14 @@ def legalise(program: Program, strides: Sequence[Strides]) -> Program:
     def rule(node: Node) -> Node:
         if isinstance(node.op, View):
             return view(node, node.op, node.attributes, node.inputs[0])
+        if node.op is basic.assign and (patch := _as_patch(node, mask)):
+            return patch
         if isinstance(node.op, Write):
             return write(node, node.inputs[0], node.path)
         if is_line(node):
             result = _by_lines(node)
             return view(node, views.reshape, result.attributes, result.inputs[0])
-        if node.op is RESULT or is_map(node):
+        if node.op in (RESULT, TABLE) or is_map(node):
             return node
         by_value = isinstance(node.op, Elementwise) or node.op is basic.empty
         return node.reading([x if by_value and x.op is NUMBER else in_memory(x) for x in node.inputs])
@@ -139,7 +180,7 @@ def legalise(program: Program, strides: Sequence[Strides]) -> Program:
         buffer = regions[node].buffer
         # A reshape of a whole result will do as it is.
         whole_buffer = node is buffer or (node.op is views.reshape and node.inputs[0] is buffer)
-        if not whole_buffer or buffer.op in (INPUT, NUMBER) or buffer in taken:
+        if not whole_buffer or buffer.op in (INPUT, NUMBER, TABLE) or buffer in taken:
             node = buffer = copied(node)
         taken.add(buffer)
         outputs.append(node)

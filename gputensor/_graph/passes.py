@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,10 @@ from .._core.device import cpu
 from .._core.op import Elementwise, View, Write
 from .._ops import arithmetic, basic, indexing, views
 from . import ir
-from .ir import NUMBER, RESULT, Node, Program
+from .ir import NUMBER, RESULT, TABLE, Node, Program
 from .routines import call
 
+_LARGEST_TABLE = 1 << 16
 _UNCHANGED = (views.alias, views.stop_gradient, views.named, basic.copy, arithmetic.positive)
 
 
@@ -124,17 +126,36 @@ def _simplify(node: Node) -> Node:
     return node
 
 
+def _tabled(node: Node) -> Any:
+    """The value of a number, of a table, or of a view of either. None for anything else."""
+    path: list[Node] = []
+    while isinstance(node.op, View) and len(path) < 4:
+        path.append(node)
+        node = node.inputs[0]
+    value = node.attributes["value"] if node.op is TABLE else _known(node)
+    for view in reversed(path) if value is not None else ():
+        value = cpu()._runners[view.op](value, **view.attributes)
+    return value
+
+
 def _fold(node: Node) -> Node:
-    if not isinstance(node.op, Elementwise) or node.shape or node.op is basic.require:
+    if (
+        not isinstance(node.op, Elementwise)
+        or node.op is basic.require
+        or not 0 < math.prod(node.shape) <= _LARGEST_TABLE
+    ):
         return node
-    values = [_known(each) for each in node.inputs]
+    values = [_tabled(each) for each in node.inputs]
     if any(value is None for value in values) or not (dtypes.is_inexact(node.dtype) or node.op.name != "pow"):
         return node  # an integer power may be an error, which belongs to the call
-    return ir.number(cpu()._runners[node.op](*values, **node.attributes), node.dtype, node.device)
+    if node.shape and "shape" not in node.attributes and not any(any(value.strides) for value in values):
+        return node  # one number, repeated
+    value = cpu()._runners[node.op](*values, **node.attributes)
+    return ir.table(value, node.device) if node.shape else ir.number(value, node.dtype, node.device)
 
 
 def fold_constants(program: Program) -> Program:
-    """Computes arithmetic on known numbers once."""
+    """Computes arithmetic on known numbers once, and small tensors that are made of them, such as a causal mask."""
     return program.rewritten(_fold)
 
 

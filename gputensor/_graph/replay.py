@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import containers
@@ -72,25 +72,34 @@ def write_back(traced: Traced, inputs: Sequence[Tensor], outputs: Sequence[Tenso
         basic.assign(inputs[place], value)
 
 
-def results(traced: Traced, inputs: Sequence[Tensor], outputs: Sequence[Tensor], bindings: Bindings) -> Any:
-    """What the function returned, from its program's outputs."""
+def rebuilder(traced: Traced) -> Callable[[Sequence[Tensor], Sequence[Tensor], Bindings], Any]:
+    """The function that makes what the traced one returned, from its program's inputs and outputs."""
 
-    def rebuild(leaf: Any) -> Any:
-        if type(leaf) is not Result:
-            return resolve(leaf, bindings)
-        tensor = (inputs if leaf.from_input else outputs)[leaf.place]
-        if leaf.path:
-            tensor = views.through(tensor, _bound(leaf.path, bindings))
-        if leaf.path or not leaf.from_input:
-            tensor._flags = leaf.flags
-        return tensor
+    def builder(part: Any) -> Callable[[Sequence[Tensor], Sequence[Tensor], Bindings], Any]:
+        if type(part) is Result:
+            from_input, place, path, flags = part
 
-    outline = traced.outline
-    return rebuild(outline) if type(outline) is Result else containers.map_leaves(rebuild, outline, stop=Result)
+            def tensor(inputs: Sequence[Tensor], outputs: Sequence[Tensor], bindings: Bindings) -> Tensor:
+                found = (inputs if from_input else outputs)[place]
+                if path:
+                    found = views.through(found, _bound(path, bindings))
+                if path or not from_input:
+                    found._flags = flags
+                return found
+
+            return tensor
+        if (children := containers.children(part)) is None:
+            return lambda inputs, outputs, bindings: resolve(part, bindings)
+        builders, kind = list(map(builder, children.values())), type(part)
+        if kind is tuple or kind is list:
+            return lambda *given: kind([each(*given) for each in builders])
+        return lambda *given: containers.rebuilt(part, dict(zip(children, [each(*given) for each in builders])))
+
+    return builder(traced.outline)
 
 
 def run(traced: Traced, inputs: Sequence[Tensor], bindings: Bindings) -> Any:
     """Does what the function did: its writes, and its results."""
     outputs = interpret(traced.program, inputs, bindings)
     write_back(traced, inputs, outputs)
-    return results(traced, inputs, outputs, bindings)
+    return rebuilder(traced)(inputs, outputs, bindings)

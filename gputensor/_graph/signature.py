@@ -7,7 +7,7 @@ import dis
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from .._core import containers
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 
 _MISSING = object()
+_TELLING = READ_ONLY | SCALAR
 
 
 class Static:
@@ -40,26 +41,29 @@ def _static_key(value: Any) -> Any:
     return type(value), value
 
 
-def flatten(value: Any, key: list[Any], tensors: list[Tensor], floats: list[float]) -> None:
-    """Adds an argument's run-time inputs to the lists, and all else about it to the key."""
-    kind = type(value)
-    if kind is Tensor:
-        data = value._array
-        key.append((data.shape, data.strides, data.dtype, value._device._name, value._flags & (READ_ONLY | SCALAR)))
-        tensors.append(value)
-    elif kind is float:
-        key.append(float)
-        floats.append(value)
-    elif is_array(value):
-        tensor = asarray(value)
-        tensor._flags |= SCALAR * isinstance(value, np.generic)
-        flatten(tensor, key, tensors, floats)
-    elif (children := containers.children(value)) is None:
-        key.append(_static_key(value.value if kind is Static else value))
-    else:
-        key.append((kind, *children))
-        for child in children.values():
-            flatten(child, key, tensors, floats)
+def flatten(values: Iterable[Any], key: list[Any], tensors: list[Tensor], floats: list[float]) -> None:
+    """Adds the arguments' run-time inputs to the lists, and all else about them to the key."""
+    for value in values:
+        kind = type(value)
+        if kind is Tensor:
+            data = value._array
+            key += data.shape, data.strides, data.dtype, value._device._name, value._flags & _TELLING
+            tensors.append(value)
+        elif kind is float:
+            key.append(float)
+            floats.append(value)
+        elif kind is list or kind is tuple:
+            key += kind, len(value)
+            flatten(value, key, tensors, floats)
+        elif is_array(value):
+            tensor = asarray(value)
+            tensor._flags |= SCALAR * isinstance(value, np.generic)
+            flatten([tensor], key, tensors, floats)
+        elif (children := containers.children(value)) is None:
+            key += Static, _static_key(value.value if kind is Static else value)
+        else:
+            key += kind, tuple(children)
+            flatten(children.values(), key, tensors, floats)
 
 
 def parameter_names(f: Callable[..., Any]) -> list[str]:

@@ -138,7 +138,7 @@ class Trace(Transform):
         )
         if isinstance(spec, Spec):
             return self.tensor(node, operands[0]._flags & SCALAR if transfers else op._flags)
-        devices = attributes["routine"].devices if op.crosses_devices else [device] * len(spec)
+        devices = attributes["routine"].devices if "routine" in attributes else [device] * len(spec)
         results = (Node(ir.RESULT, [node], {"place": n}, *each) for n, each in enumerate(zip(spec, devices)))
         return tuple(self.tensor(self._add(result), op._flags) for result in results)
 

@@ -113,17 +113,11 @@ class CpuBackend(Backend):
         return np.concatenate(pieces, axis, out=pool.allocate(*indexing.concat.infer(*pieces, axis=axis)))
 
     def compile(self, kernel: Kernel, loops: Loops) -> Launcher:
-        if loops.line is not None:
-            return launch.LinePlan(kernel, loops)
-        layouts = [(loops.shape, each.strides or (0,) * len(loops.shape), each.dtype) for each in loops.operands]
-        return launch.Plan(kernel, layouts, fresh=loops.fresh, offsets=[each.offset for each in loops.operands])
+        return launch.Fused(kernel, loops)
 
     def line_limits(self, along: bool) -> tuple[int, int]:
         # A line stays in the cache between passes. Across memory, each element of one is a stream to prefetch.
         return (1 << 16, 1 << 13) if along else (64, 16)
-
-    def allocate(self, shape: Shape, dtype: DType) -> HostArray:
-        return pool.allocate(shape, dtype)
 
     def copy(self, array: HostArray) -> HostArray:
         return self.runners[basic.copy](array)  # type: ignore[no-any-return]

@@ -18,6 +18,7 @@ from ..._core.kernel import Kernel, Loops, Space, broadcast_space
 from ..._core.layout import Strides
 from ..._core.shapes import Shape
 from . import compiler, instructions, render_lines, threads
+from .memory import pool
 from .render import Access, render
 
 Layout: TypeAlias = tuple[Shape, Strides, DType]
@@ -143,6 +144,8 @@ class Plan(_Launch):
             whole_lines = len(space.shape) == 1 or (space.shape[-1] % 256 == 0 and Access.STRIDED not in accesses)
             streamed = bool(is_fresh) and whole_lines and count * size >= _PAST_THE_CACHE
             accesses.append(_access(strides[-1], size, output=is_fresh is not None, streamed=streamed))
+        for place in kernel.guarded:
+            accesses[place] = Access.DENSE if accesses[place] is Access.DENSE else Access.STRIDED
         width = _width(kernel, accesses)
         for part, moved in [(space, (0,) * len(sizes))] if kernel.positional else _tiled(space, sizes):
             # An eager op has one form for every length. A fused kernel is larger, and leaves out what it can.
@@ -151,13 +154,13 @@ class Plan(_Launch):
             self._add(recipe, (), part, starts, sum(sizes) + len(kernel.values), 256)
 
 
-class LinePlan(_Launch):
+class _LinePlan(_Launch):
     """A kernel that reduces lines."""
 
     def __init__(self, kernel: Kernel, loops: Loops) -> None:
         super().__init__(len(loops.operands))
         sizes, count = [each.dtype.itemsize for each in loops.operands], math.prod(loops.shape)
-        fresh = [*[None] * len(kernel.inputs), *loops.fresh]
+        fresh = [*[None] * len(kernel.inputs), *(shape is not None for shape in loops.fresh)]
         for job in lines.cut(kernel, loops):
             along, accesses = lines.goes_along(job, sizes), []
             for step, strides, offset, size, is_fresh in zip(job.steps, job.space.strides, job.offsets, sizes, fresh):
@@ -182,3 +185,29 @@ class LinePlan(_Launch):
                 work,
                 1 if along else width,
             )
+
+
+class Fused:
+    """A kernel of a compiled function."""
+
+    def __init__(self, kernel: Kernel, loops: Loops) -> None:
+        plan: _Launch
+        if loops.line is not None:
+            plan = _LinePlan(kernel, loops)
+        else:
+            layouts = [(loops.shape, each.strides or (0,) * len(loops.shape), each.dtype) for each in loops.operands]
+            fresh, offsets = [shape is not None for shape in loops.fresh], [each.offset for each in loops.operands]
+            plan = Plan(kernel, layouts, fresh=fresh, offsets=offsets)
+        self._run, self.source, self._first = plan.run, plan.source, len(kernel.inputs)
+        self._fresh = [
+            (place, pool.allocator(shape, loops.operands[place].dtype))
+            for place, shape in enumerate(loops.fresh, self._first)
+            if shape is not None
+        ]
+
+    def launch(self, *operands: Any) -> list[HostArray]:
+        arrays = [*operands]
+        for place, allocate in self._fresh:
+            arrays[place] = allocate()
+        self._run(*arrays)
+        return arrays[self._first :]

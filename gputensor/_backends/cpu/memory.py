@@ -6,9 +6,11 @@ Fresh memory costs a page fault per page, which takes longer than most kernels d
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import os
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -66,6 +68,9 @@ class Pool:
         self._in_use += size
         self._peak = max(self._peak, self._in_use)
         return array
+
+    def allocator(self, shape: Shape, dtype: DType) -> Callable[[], HostArray]:
+        return functools.partial(np.empty if math.prod(shape) * dtype.itemsize < LARGE else self.allocate, shape, dtype)
 
     def _take(self, size: int) -> Any:
         try:

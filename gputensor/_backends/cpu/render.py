@@ -127,7 +127,8 @@ def _sweep(lanes: Lanes, kernel: Kernel, operands: list[Operand], start: str, fi
         (column,) = columns
         for value in inputs:
             if (operand := operands[value.detail[0]]).access is not Access.REPEATED:
-                lanes.bind(value, load(lanes, operand, column, value.detail[1] or 0))
+                guard = map(lanes.evaluate, value.arguments)
+                lanes.bind(value, load(lanes, operand, column, value.detail[1] or 0, *guard))
         for value in (value for value in kernel.values if value.instruction == "position"):
             here = lanes.splat("i64", let(f"add i64 {start}, {column}"))
             lanes.bind(value, let(f"add {lanes.type(value.dtype)} {here}, {lanes.constant('i64', range(lanes.width))}"))

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._core import dtypes, layout
 from ..._core.backend import Array, Backend, HostArray, Launcher, Runner, out_of_memory
+from ..._core.context import settings
 from ..._core.dtypes import DType
 from ..._core.errors import DeviceError
 from ..._core.kernel import Kernel, Loops, elementwise
@@ -26,6 +27,7 @@ from .memory import Block, CudaArray, Heap, is_exhaustion
 from .streams import Lane, Selected, runtime
 
 _CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+_current_device, _current_stream = runtime.getDevice, cupy.cuda.get_current_stream
 
 
 class CudaBackend(Backend):
@@ -33,6 +35,7 @@ class CudaBackend(Backend):
         super().__init__()
         self.index, self.name, self._process = index, f"cuda:{index}", os.getpid()
         self._heap = Heap(index)
+        self._recent: Work | None = None
         properties = runtime.getDeviceProperties(index)
         self.description = f"{properties['name'].decode()}, sm_{properties['major']}{properties['minor']}"
         with cupy.cuda.Device(index):
@@ -45,8 +48,19 @@ class CudaBackend(Backend):
         if os.getpid() != self._process:
             raise DeviceError(f"{self.name} cannot be used after fork: start processes with the 'spawn' method")
         try:
-            with Selected(self.index, self.name) as lane:
-                return function(Work(self._heap, self._faults, lane), *arguments, **attributes)
+            # Nearly always the GPU and the stream are current already, and are those of the last op.
+            work, index = self._recent, self.index
+            if (
+                work
+                and not settings.get().streams
+                and _current_device() == index
+                and _current_stream(index) is work.lane.stream
+            ):
+                return function(work, *arguments, **attributes)
+            with Selected(index, self.name) as lane:
+                work = Work(self._heap, self._faults, lane)
+                self._recent = work if lane.handle == streams.LEGACY else None  # which lives for ever, for all threads
+                return function(work, *arguments, **attributes)
         except _CUDA_ERRORS as error:
             raise (MemoryError if is_exhaustion(error) else DeviceError)(f"{self.name}: {error}") from error
 
@@ -105,9 +119,6 @@ class CudaBackend(Backend):
 
     def line_limits(self, along: bool) -> tuple[int, int]:
         return fused.LINE_LIMITS[along]
-
-    def allocate(self, shape: Shape, dtype: DType) -> CudaArray:
-        return self._on_device(Work.allocate, shape, dtype)  # type: ignore[no-any-return]
 
     def copy(self, array: CudaArray) -> CudaArray:
         return self.runners[basic.copy](array)  # type: ignore[no-any-return]

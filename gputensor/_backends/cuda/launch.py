@@ -83,6 +83,12 @@ def blocks_for(threads: int) -> int:
     return -(-threads // BLOCK)
 
 
+def spread(tasks: int, most: int, resident: int) -> tuple[int, int]:
+    """The blocks, and the tasks for each thread. A thread takes several only if the GPU is full without it."""
+    turns = max(1, min(most, tasks // resident))
+    return blocks_for(-(-tasks // turns)), turns
+
+
 class Faults:
     """Where kernels report errors in their data: pinned host memory, so that looking costs nothing."""
 

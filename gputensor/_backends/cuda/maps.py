@@ -41,30 +41,33 @@ def _can_pack(space: Space, sizes: Sequence[int], layouts: Sequence[_Layout], wi
 
 
 @functools.lru_cache(maxsize=4096)
-def plan(kernel: Kernel, layouts: tuple[_Layout, ...]) -> Plan:
+def plan(kernel: Kernel, layouts: tuple[_Layout, ...], resident: int) -> Plan:
+    """`resident` is the number of threads that the GPU runs at once."""
     sizes = [dtype.itemsize for dtype in (*kernel.inputs, *(result.dtype for result in kernel.results))]
     in_elements = [(shape, tuple(s // size for s in strides)) for (shape, strides, _), size in zip(layouts, sizes)]
     space = broadcast_space(layouts[-1][0], in_elements)
     width = launch.PACK_BYTES // max(sizes)
-    packs = _can_pack(space, sizes, layouts, width, len(kernel.inputs))
+    packs = not kernel.guarded and _can_pack(space, sizes, layouts, width, len(kernel.inputs))
     accesses = [
         Access.VALUE if remainder is None else Access.REPEATED if packs and not strides[-1] else Access.DENSE
         for strides, (_, _, remainder) in zip(space.strides, layouts)
     ]
+    for place in kernel.guarded:
+        accesses[place] = Access.GUARDED
+    # More loads in flight, for as long as the registers and the code stay few.
+    weight = (width if packs else 1) * len(kernel.values)
+    unroll = 4 if weight <= 64 and accesses.count(Access.DENSE) <= 3 else 2 if weight <= 256 else 1
     if packs and len(space.shape) == 1:
-        # More loads in flight, for as long as the registers and the code stay few.
-        weight = width * len(kernel.values)
-        unroll = 4 if weight <= 64 and accesses.count(Access.DENSE) <= 3 else 2 if weight <= 256 else 1
         rank, call = 1, f"map_contiguous<Body, {width}, {unroll}>"
-        blocks = launch.blocks_for(-(-space.shape[0] // (width * unroll)))
+        blocks, turns = launch.spread(-(-space.shape[0] // width), unroll, resident)
     else:
-        width = width if packs else 1
-        rank, call = launch.capacity(space), f"map_strided<Body, {width}, {launch.index_type(space)}>"
+        width, unroll = (width, min(unroll, 2)) if packs else (1, 1)
+        rank, call = launch.capacity(space), f"map_strided<Body, {width}, {unroll}, {launch.index_type(space)}>"
         space = launch.packed(space, width)
-        blocks = launch.blocks_for(math.prod(space.shape))
-    parameters = (f"Operands<{len(sizes) + 1}>", f"Space<{rank}, {len(sizes)}>")
+        blocks, turns = launch.spread(math.prod(space.shape), unroll, resident)
+    parameters = (f"Operands<{len(sizes) + 1}>", f"Space<{rank}, {len(sizes)}>", "i64")
     compiled = launch.compiled(kernel.name, "map", render.map_body(kernel, accesses), parameters, call)
-    return Plan(compiled, blocks, launch.describe(space, rank))
+    return Plan(compiled, blocks, launch.describe(space, rank) + launch.words(turns))
 
 
 def run(work: Work, kernel: Kernel, inputs: Sequence[Array], outputs: Sequence[CudaArray]) -> None:
@@ -73,7 +76,7 @@ def run(work: Work, kernel: Kernel, inputs: Sequence[Array], outputs: Sequence[C
         layouts = [
             (x.shape, x.strides, x.address % launch.PACK_BYTES if type(x) is CudaArray else None) for x in arrays
         ]
-        chosen = plan(kernel, tuple(layouts))
+        chosen = plan(kernel, tuple(layouts), work.heap.resident)
         work.launch(chosen.kernel, chosen.blocks, arrays, outputs, chosen.space)
 
 

@@ -106,6 +106,8 @@ class Heap:
     def __init__(self, index: int) -> None:
         self.index, self.in_use, self.peak = index, 0, 0
         self._process = os.getpid()
+        properties = runtime.getDeviceProperties(index)
+        self.resident: int = properties["multiProcessorCount"] * properties["maxThreadsPerMultiProcessor"]
         # What nobody refers to any more, but queued work may still use. Its owner would reuse it at once.
         self._draining: collections.deque[tuple[Any, list[Any]]] = collections.deque()
         self._lent: list[Any] = []

@@ -27,6 +27,7 @@ class Access(enum.Enum):
     DENSE = "read_dense"
     REPEATED = "read_repeated"
     VALUE = "read_value"
+    GUARDED = "read_later"
 
 
 @functools.cache
@@ -71,7 +72,10 @@ def expression(value: Value, arguments: list[str], sources: dict[str, str]) -> s
         return name
     if name in sources:
         index, part = value.detail
-        return sources[name].format(index) + ("" if part is None else (".real", ".imag")[part])
+        text = sources[name].format(index)
+        if arguments:  # a guard
+            text = f"read_if({arguments[0]}, operands.each[{index}], offsets[{index}], {text})"
+        return text + ("" if part is None else (".real", ".imag")[part])
     if name == "literal":
         bits = f"u{8 * value.dtype.itemsize}({value.detail:#x}ull)"
         return f"bitcast<{kind}>({bits})" if value.kind == "f" else bits
