@@ -136,8 +136,8 @@ def test_the_records_reach_every_primitive():
                 value, pullback = gt.vjp(record.call, *sample(record, record.shapes[0], gt.float64))
                 pullback(value)
     primitives = {name for name, op in built_in_ops().items() if not isinstance(op, Composite)}
-    # These need two devices, or a graph, and have tests of their own. `call` exists once graphs have been imported.
-    assert primitives - spy.seen - {"call"} == {"transfer", "named"}
+    # These need two devices, a graph or a GPU, and have their own tests. `call` exists once graphs are imported.
+    assert primitives - spy.seen - {"call"} == {"transfer", "named", "relu.with_mask", "relu.from_mask"}
 
 
 def test_every_primitive_has_a_gradient_rule_or_says_why_not():

@@ -13,6 +13,7 @@ from .._core.dtypes import KIND, DType
 from .._core.op import Elementwise
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from .._ops import arithmetic, basic, comparison, transcendental, views
+from .._ops import relu as relu_ops
 from .operands import TensorLike, beside, device_of, matched, promoted, tensor, unary, weak_type
 
 _POWERS = {1: arithmetic.positive, 2: arithmetic.square, -1: arithmetic.reciprocal, 0.5: transcendental.half_power}
@@ -359,7 +360,7 @@ def reciprocal(x: TensorLike, /) -> Tensor:
 
 def relu(x: TensorLike, /) -> Tensor:
     """`x` where it is positive or NaN, and 0 elsewhere. Its slope at 0 is 0."""
-    return unary(transcendental.relu, x)
+    return unary(relu_ops.relu, x)
 
 
 def remainder(x1: TensorLike, x2: TensorLike, /) -> Tensor:

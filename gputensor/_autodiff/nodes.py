@@ -84,18 +84,22 @@ class Computed(Node):
 class Joint(Node):
     """An op with one function for the cotangents of all its inputs, from those of all its results."""
 
-    __slots__ = ("parents", "pullback", "results")
+    __slots__ = ("gives_away", "parents", "pullback", "results")
 
     def __init__(
-        self, results: Sequence[Tensor], parents: Sequence[Node | None], pullback: Callable[..., Iterable[Any]]
+        self, results: Sequence[Tensor], parents: Sequence[Node | None], pullback: Callable[..., Iterable[Any]], gives_away: bool
     ) -> None:
+        """`gives_away` says that the pullback keeps no hold on a tensor that it has made, as a user's might."""
         super().__init__(results[0])
-        self.results, self.parents, self.pullback = len(results), parents, pullback
+        self.results, self.parents, self.pullback, self.gives_away = len(results), parents, pullback, gives_away
 
     def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
-        for parent, result in zip(self.parents, self.pullback(*cotangent)):
+        results = list(self.pullback(*cotangent))
+        seen = [id(each) for each in results + cotangent if each is not None]
+        owned = self.gives_away and len(set(seen)) == len(seen)
+        for parent, result in zip(self.parents, results):
             if parent is not None:
-                backward.send(parent, result, False)
+                backward.send(parent, result, owned and is_fresh(result))
 
     def inputs(self) -> Iterable[Node | None]:
         return self.parents

@@ -104,6 +104,10 @@ class Tape(Transform):
         ]
 
     def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
+        # An outer transform must see the op itself.
+        if op.lean and not self.outer and (parent := self.follow(operands[0])) and (lean := op.lean(*operands)):
+            self.mark(lean[0], Computed(lean[0], [(parent, lean[1], lean[2:])]))
+            return lean[0]
         out = self.hand_on(op, operands, attributes)
         if type(op) is View or not self.active:
             return out
@@ -119,11 +123,11 @@ class Tape(Transform):
             wanted = tuple(parent is not None for parent in parents)
             kept, several = self._keep(op, rule, wanted, operands, attributes, out, {}), type(out) is tuple
             pullback = lambda *cotangents: rule(cotangents if several else cotangents[0], *kept)
-        self.join(out if type(out) is tuple else (out,), parents, pullback)
+        self.join(out if type(out) is tuple else (out,), parents, pullback, gives_away=True)
         return out
 
-    def join(self, results: Sequence[Tensor], parents: Sequence[Node | None], pullback: Callable[..., Any]) -> None:
-        joint = Joint(results, parents, pullback)
+    def join(self, results: Sequence[Tensor], parents: Sequence[Node | None], pullback: Callable[..., Any], *, gives_away: bool = False) -> None:
+        joint = Joint(results, parents, pullback, gives_away)
         for place, result in enumerate(results):
             if KIND[result.dtype] in "fc":
                 self.mark(result, Output(result, joint, place))

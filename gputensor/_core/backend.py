@@ -100,6 +100,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def empty_cache(self) -> None: ...
 
+    def is_packed(self, array: Array) -> bool:
+        """Whether the device has kernels that keep bits for this array's elements, as it lies."""
+        return False
+
     def extent(self, array: Array) -> tuple[int, int]:
         """The range of addresses that holds the array."""
         low, high = layout.reach(array.shape, array.strides, array.dtype.itemsize)

@@ -52,6 +52,9 @@ class Record(Generic[Result]):
     """
 
     crosses_devices = False  # whether its operands and results may be on several
+    # For an op of one operand, a way to run it that leaves less for a tape to keep. It gives the result, a gradient
+    # rule and that rule's argument, or None if it does not suit the operand.
+    lean: Callable[[Tensor], tuple[Tensor, Rule, Tensor] | None] | None = None
 
     def __init__(
         self,

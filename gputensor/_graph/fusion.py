@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from .._core import kernel as kernels
@@ -18,13 +18,14 @@ from .._core import shapes
 from .._core.layout import Strides
 from .._core.op import Reduction, View, Write
 from .._core.shapes import Shape
-from .._ops import basic, views
-from .ir import NUMBER, RESULT, Node, Program
+from .._ops import arithmetic, basic, views
+from .ir import INPUT, NUMBER, RESULT, Node, Program
 from .legalise import PATCH, Region, Regions, is_map, whole
 
 # For each axis of a node, its index as a constant followed by a step for each of the kernel's loops.
 Indices: TypeAlias = tuple[tuple[int, ...], ...]
 
+_CHEAP = (basic.astype, arithmetic.negative, arithmetic.add, arithmetic.subtract, arithmetic.multiply)
 _LONGEST_CHAIN, _MOST_OPS, _MOST_OPERANDS = 48, 192, 48  # bounds on a kernel's compile time and its arguments
 
 
@@ -104,13 +105,19 @@ def is_reduction(node: Node) -> bool:
     return isinstance(node.op, Reduction) and "piece" in node.attributes
 
 
+def _is_trivial(node: Node, regions: Regions) -> bool:
+    """Whether it is one cheap op on one input, and so costs less to compute again than to store."""
+    sources = [regions[each].buffer.op for each in node.inputs]
+    return node.op in _CHEAP and sources.count(INPUT) == 1 and sources.count(NUMBER) == len(sources) - 1
+
+
 def _choose_roots(program: Program, regions: Regions) -> set[Node]:
     roots = {regions[node].buffer for node in program.outputs} | set(program.inputs)
     uses: Counter[Node] = Counter()
     for node in reversed(program.nodes):
         view = isinstance(node.op, View)
         fused = _is_affine(node) if view else is_map(node) or is_reduction(node)
-        if not view and (not is_map(node) or uses[node] > 1 or is_positional(node)):
+        if not view and (not is_map(node) or (uses[node] > 1 and not _is_trivial(node, regions)) or is_positional(node)):
             roots.add(node)
         for place, each in enumerate(node.inputs):
             if each in node.inputs[:place] or node.op is RESULT:
@@ -158,6 +165,10 @@ class Step:
         loops = self.loops or ()
         offset, *strides = _combination(list(zip(region.strides, indices)), len(loops), region.offset)
         return Region(region.buffer, loops, tuple(strides), region.dtype, offset)
+
+    def has_room(self, ops: int, reads: Iterable[Region], members: int) -> bool:
+        operands = len({*self.reads, *reads}) + len(self.members) + members
+        return self.size + ops <= _MOST_OPS and operands <= _MOST_OPERANDS
 
     def is_per_line(self, member: Node) -> bool:
         return self.line is not None and (is_reduction(member) or not self.home(member).strides[self.line[0]])
@@ -260,6 +271,7 @@ class Fusion:
         )
         alone = Step(0, squeezed(shape))
         reads, size = self._survey(alone, node, self._indices(alone, node, line) or ())
+        self._merge_sources(reads, alone.loops)
         for step in self._candidates(reads):
             if self._joins(step, node, line, size):
                 break
@@ -269,6 +281,21 @@ class Fusion:
         for region in reads:
             if region.buffer.op is not NUMBER and 0 not in region.strides:
                 self._last_reader[region.buffer] = step
+
+    def _merge_sources(self, reads: Sequence[Region], loops: Shape | None) -> None:
+        """Makes one kernel of those over the same loops that a root reads from, so that it can join them all."""
+        found = {step for region in reads if (step := self.step_of.get(region.buffer)) and step.loops == loops}
+        steps = sorted((step for step in found if step.first.op is not basic.assign), key=lambda step: step.position)
+        for early, late in itertools.pairwise(steps):
+            lines = {early.line, late.line} - {None}
+            if early.has_users or len(lines) + (early.positional or late.positional) > 1:
+                continue
+            if early.first.device is late.first.device and late.has_room(early.size, early.reads, len(early.members)):
+                self.step_of |= dict.fromkeys(early.members, late)
+                self._last_reader |= {x.buffer: late for x in early.reads if self._last_reader.get(x.buffer) is early}
+                late.members, late.reads = early.members | late.members, early.reads | late.reads
+                late.line, late.size = early.line or late.line, early.size + late.size
+                late.positional |= early.positional
 
     def _candidates(self, reads: Sequence[Region]) -> Iterator[Step]:
         """The kernels that made what a root reads, then those that read the same, latest first."""
@@ -302,9 +329,7 @@ class Fusion:
         ):
             return False
         reads, later = self._survey(step, node, indices)[0], False
-        if step.members and (
-            step.size + size > _MOST_OPS or len({*step.reads, *reads}) + len(step.members) > _MOST_OPERANDS
-        ):
+        if step.members and not step.has_room(size, reads, 1):
             return False
         for region in reads:
             if (buffer := region.buffer) in step.members:

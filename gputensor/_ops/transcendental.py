@@ -1,4 +1,4 @@
-"""relu, powers, logarithms and trigonometry."""
+"""Powers, logarithms and trigonometry."""
 
 from __future__ import annotations
 
@@ -77,25 +77,7 @@ def _circle(x: Tensor) -> Tensor:
     return conjugated(sqrt((1 - x) * (1 + x)))
 
 
-# On a GPU these four are the hand-written functions in kernels/relu.cuh and kernels/exp.cuh.
-relu = Elementwise(
-    "relu",
-    "x",
-    "x where it is positive or NaN, and 0 elsewhere. Its slope at 0 is 0.",
-    form=lambda x: call("relu", x),
-    gradient=(lambda g, out: relu_gradient(g, out),),
-    numpy=lambda x: np.maximum(x, 0) + 0,  # adding 0 turns -0 into 0
-    domain=dtypes.REAL_ARITHMETIC,
-)
-relu_gradient: Elementwise = Elementwise(
-    "relu_gradient",
-    "slope y",
-    "The cotangent of relu's input, from the cotangent and the value of its result.",
-    form=lambda slope, y: call("relu_gradient", slope, y),
-    gradient=(lambda g, y: relu_gradient(g, y), None),
-    numpy=lambda slope, y: np.where(y <= 0, 0, slope),
-    domain=_REAL_FLOATS,
-)
+# On a GPU these two are the hand-written functions in kernels/exp.cuh.
 exp = _function(
     "exp",
     "e to the power x.",

@@ -22,7 +22,7 @@ from ..._core.shapes import Shape
 from ..._ops import basic, views
 from ..._ops import indexing as indexing_ops
 from . import folds, fused, indexing, library, maps, streams
-from .launch import Faults, Work
+from .launch import PACK_BYTES, Faults, Work
 from .memory import Block, CudaArray, Heap, is_exhaustion
 from .streams import Lane, Selected, runtime
 
@@ -122,6 +122,9 @@ class CudaBackend(Backend):
 
     def copy(self, array: CudaArray) -> CudaArray:
         return self.runners[basic.copy](array)  # type: ignore[no-any-return]
+
+    def is_packed(self, array: CudaArray) -> bool:
+        return array.is_contiguous and not array.address % PACK_BYTES
 
     def address(self, array: Array) -> int:
         return array.address if type(array) is CudaArray else 0
