@@ -327,14 +327,20 @@ def test_a_new_shape_compiles_nothing(device):
 def test_one_launch_of_16_byte_accesses_and_no_wait(simulator, name, dtype):
     x, cotangent = gt.asarray(normal(100_003, dtype)), gt.asarray(normal(100_003, dtype))
     size = x.size * dtype.itemsize
+    with simulator.count() as plain:
+        getattr(gt, name)(x)
     with simulator.count() as forward:
         _, pullback = gt.vjp(getattr(gt, name), x)
     with simulator.count() as backward:
         pullback(cotangent)
-    for counts, kernel, inputs in [(forward, name, 1), (backward, f"{name}_gradient", 2)]:
-        assert counts.names == [f"gt_{kernel}"]
-        assert (counts.bytes_loaded, counts.bytes_stored) == (inputs * size, size)
-        assert counts.bytes_16 >= 0.95 * (inputs + 1) * size
+    mask = -(-x.size // 8)
+    launches = {
+        "relu": [("relu_with_mask", size, size + mask), ("relu_gradient_from_mask", size + mask, size)],
+        "exp": [("exp", size, size), ("exp_gradient", 2 * size, size)],
+    }
+    for counts, (kernel, loaded, stored) in zip((plain, forward, backward), [(name, size, size), *launches[name]]):
+        assert (counts.names, counts.bytes_loaded, counts.bytes_stored) == ([f"gt_{kernel}"], loaded, stored)
+        assert counts.bytes_16 >= 0.95 * (loaded + stored)
         assert (counts.syncs, counts.h2d_bytes, counts.d2h_bytes, counts.d2d_bytes) == (0, 0, 0, 0)
 
 

@@ -87,7 +87,11 @@ class Joint(Node):
     __slots__ = ("gives_away", "parents", "pullback", "results")
 
     def __init__(
-        self, results: Sequence[Tensor], parents: Sequence[Node | None], pullback: Callable[..., Iterable[Any]], gives_away: bool
+        self,
+        results: Sequence[Tensor],
+        parents: Sequence[Node | None],
+        pullback: Callable[..., Iterable[Any]],
+        gives_away: bool,
     ) -> None:
         """`gives_away` says that the pullback keeps no hold on a tensor that it has made, as a user's might."""
         super().__init__(results[0])

@@ -126,7 +126,14 @@ class Tape(Transform):
         self.join(out if type(out) is tuple else (out,), parents, pullback, gives_away=True)
         return out
 
-    def join(self, results: Sequence[Tensor], parents: Sequence[Node | None], pullback: Callable[..., Any], *, gives_away: bool = False) -> None:
+    def join(
+        self,
+        results: Sequence[Tensor],
+        parents: Sequence[Node | None],
+        pullback: Callable[..., Any],
+        *,
+        gives_away: bool = False,
+    ) -> None:
         joint = Joint(results, parents, pullback, gives_away)
         for place, result in enumerate(results):
             if KIND[result.dtype] in "fc":

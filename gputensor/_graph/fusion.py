@@ -117,7 +117,9 @@ def _choose_roots(program: Program, regions: Regions) -> set[Node]:
     for node in reversed(program.nodes):
         view = isinstance(node.op, View)
         fused = _is_affine(node) if view else is_map(node) or is_reduction(node)
-        if not view and (not is_map(node) or (uses[node] > 1 and not _is_trivial(node, regions)) or is_positional(node)):
+        if not view and (
+            not is_map(node) or (uses[node] > 1 and not _is_trivial(node, regions)) or is_positional(node)
+        ):
             roots.add(node)
         for place, each in enumerate(node.inputs):
             if each in node.inputs[:place] or node.op is RESULT:
