@@ -107,11 +107,11 @@ def logits(config, weights, tokens):
 
 
 def empty_caches(config, weights, length):
-    """Room for each block's keys and values, in a power of two so that texts of similar length share a trace."""
+    """Room in each block for the keys and values of this many tokens."""
     limit, width = weights["positions"].shape
     if length > limit:
         raise ValueError(f"the model can attend to {limit} tokens, and {length} are needed")
-    shape = (config.heads, min(1 << (length - 1).bit_length(), limit), width // config.heads)
+    shape = (config.heads, length, width // config.heads)
     return [{name: gt.zeros(shape, dtype=gt.float32) for name in ("keys", "values")} for _ in weights["blocks"]]
 
 
@@ -121,7 +121,7 @@ def advance(config, weights, caches, tokens, start):
     return gt.argmax(last @ weights["tokens"].T, axis=-1)
 
 
-decode = gt.jit(advance, static_argnames="config")
+decode = gt.jit(advance, static_argnames="config")  # traced once for each length of cache
 
 
 def generate(config, weights, prompt, count):

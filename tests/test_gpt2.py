@@ -96,22 +96,22 @@ def test_cached_generation_matches_uncached_and_theirs(gpt2, torch, reference, f
 def test_decoding_writes_one_position_of_the_cache_in_place(gpt2, folder, device):
     config, weights = gpt2.load(folder)
     tokens = gt.asarray(PROMPT)
-    stepwise, at_once = (gpt2.empty_caches(config, weights, 16) for _ in range(2))
+    stepwise, at_once = (gpt2.empty_caches(config, weights, 14) for _ in range(2))
     views = [x[...] for x in gt.tree.leaves(stepwise)]
     gpt2.advance(config, weights, at_once, tokens, 0)
     for position in range(len(tokens)):
         gpt2.decode(config, weights, stepwise, tokens[position : position + 1], gt.asarray(position))
     for view, expected in zip(views, gt.tree.leaves(at_once), strict=True):
         np.testing.assert_allclose(view.numpy(), expected.numpy(), atol=1e-4)
-        assert view.numpy().any(axis=(0, 2)).tolist() == [True] * 5 + [False] * 11
+        assert view.numpy().any(axis=(0, 2)).tolist() == [True] * 5 + [False] * 9
 
 
-def test_one_trace_serves_every_token_of_texts_of_similar_length(gpt2, folder, monkeypatch):
+def test_one_trace_serves_every_token_of_texts_of_one_length(gpt2, folder, monkeypatch):
     config, weights = gpt2.load(folder)
     gpt2.generate(config, weights, gt.asarray(PROMPT), 10)
     lengths = []
     monkeypatch.setattr(gpt2, "attention", lambda *given, f=gpt2.attention: lengths.append(len(given[2])) or f(*given))
-    gpt2.generate(config, weights, gt.asarray(PROMPT[:3]), 9)
+    gpt2.generate(config, weights, gt.asarray(PROMPT[:3]), 12)
     assert lengths == [3, 3]  # the prompt, in each block
 
 
