@@ -11,7 +11,7 @@ from pathlib import Path
 
 import gputensor as gt
 
-from . import checking, harness, libraries, report, timing
+from . import chart, checking, harness, libraries, report, timing
 from .workloads import WORKLOADS
 
 
@@ -27,6 +27,8 @@ def _parser():
     add("--quick", action="store_true", help="fewer and shorter rounds, at the same sizes")
     add("--check", action="store_true", help="only check the results, on small inputs")
     add("--json", type=Path, metavar="FILE", help="also write every sample to this file")
+    add("--chart", type=Path, metavar="FILE", help="also draw the speed-ups, as PNG, SVG or PDF")
+    add("--show", type=Path, metavar="FILE", help="run nothing, and report or draw a file that --json wrote")
     add("--compare", type=Path, nargs=2, metavar=("OLD", "NEW"), help="run nothing, and compare two such files")
     return parser
 
@@ -40,7 +42,10 @@ def _selected(options):
 def _read(parser, path):
     try:
         record = json.loads(path.read_text())
-        return {field: record[field] for field in ("machine", "versions", "results")}
+        return {
+            field: record[field]
+            for field in ("machine", "versions", "libraries", "results", "groups", "wrong", "skipped")
+        }
     except (OSError, ValueError, KeyError, TypeError) as error:
         parser.error(f"{path} is not a file that --json wrote: {error!r}")
 
@@ -48,6 +53,8 @@ def _read(parser, path):
 def _measure(workload, contenders, options, earlier):
     if options.check:
         return harness.check(workload, contenders)
+    if options.simulated:
+        return harness.count(workload, contenders)
     result = harness.time(workload, contenders, options.device, timing.QUICK if options.quick else timing.THOROUGH)
     return result | {"goals": harness.judge(workload, result, earlier, options.device)}
 
@@ -57,10 +64,12 @@ def _run(workloads, options):
     contenders = libraries.available(options.device, peers | ({libraries.UNPOOLED} if options.unpooled else set()))
     versions = {each.package: libraries.version(each.package) for each in contenders}
     machine = f"{options.device} ({options.device._backend.description}), Python {platform.python_version()}"
-    print(machine, *(f"{name} {version}" for name, version in versions.items()), sep=", ", flush=True)
-
     record = {"machine": machine, "versions": versions, "libraries": [each.name for each in contenders]}
     record |= {"results": [], "groups": [], "wrong": {}, "skipped": {}}
+    print(report.heading(record), flush=True)
+    if options.simulated:
+        print("Times on the simulator mean nothing, so none are taken. For the CPU's, pass --device cpu.")
+
     results, start = record["results"], time.monotonic()
     for number, workload in enumerate(workloads, 1):
         print(f"[{number}/{len(workloads)}, {time.monotonic() - start:.0f} s] {workload.name}", file=sys.stderr)
@@ -78,8 +87,18 @@ def _run(workloads, options):
     return record
 
 
+def _choose_device(parser, options):
+    try:
+        options.device = gt.Context(options.device).device
+    except (ValueError, gt.DeviceError) as error:
+        parser.error(str(error))
+    options.simulated = options.device != "cpu" and bool(os.environ.get("CUDASIM"))
+    if options.chart and (options.check or options.simulated):
+        parser.error("a chart shows times, and neither --check nor the simulator gives any")
+
+
 def main(arguments=None):
-    """Returns 1 if a result was wrong. A missed goal is only reported."""
+    """Returns 1 if a result was wrong or a peer failed. A missed goal is only reported."""
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
     if options.compare:
@@ -90,22 +109,26 @@ def main(arguments=None):
     if options.list:
         print(*(each.name for each in workloads), sep="\n")
         return 0
-    try:
-        options.device = gt.Context(options.device).device
-    except (ValueError, gt.DeviceError) as error:
-        parser.error(str(error))
-    if options.device != "cpu" and os.environ.get("CUDASIM") and not options.check:
-        parser.error("times on the simulator mean nothing: pass --check, or --device cpu")
+    if options.chart and not libraries.installed("matplotlib"):
+        parser.error("--chart needs matplotlib")
+    for path in filter(None, [options.json, options.chart]):  # now, and not after a long run
+        if not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent}")
 
-    record = _run(workloads, options)
+    if options.show:
+        record, names = _read(parser, options.show), {each.name for each in workloads}
+        record["results"] = [each for each in record["results"] if each["workload"] in names]
+        print(report.heading(record))
+    else:
+        _choose_device(parser, options)
+        record = _run(workloads, options)
     report.show(record)
+    if options.chart:
+        chart.draw(record, options.chart)
+    sound = [each for each in record["results"] if "left_out" not in each]
     if options.check:
-        print(f"{len(record['results'])} of {len(workloads) - len(record['skipped'])} workloads agree with NumPy")
-    for name, lack in record["skipped"].items():
-        print(f"Skipped: {name}: {lack}")
-    for name, fault in record["wrong"].items():
-        print(f"WRONG, and so not timed: {name}: {fault}")
-    return 1 if record["wrong"] else 0
+        print(f"{len(sound)} of {len(workloads) - len(record['skipped'])} workloads agree with NumPy")
+    return 1 if record["wrong"] or sound != record["results"] else 0
 
 
 if __name__ == "__main__":

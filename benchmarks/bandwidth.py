@@ -26,9 +26,13 @@ def _in_threads(own, *others):
         each.result()
 
 
+def filled(size):
+    return np.full(size // 4, 1.5, np.float32)
+
+
 def copier(library, size):
     """A call that copies so many bytes. Both arrays have been written, so no page faults."""
-    target, source = (library.from_host(np.full(size // 4, value, np.float32)) for value in (1, 2))
+    target, source = (library.from_host(filled(size)) for _ in range(2))
     if library is _THREADED:
         return functools.partial(_in_threads, *zip(*(np.array_split(each, _THREADS) for each in (target, source))))
     return functools.partial(_assign, target, source)

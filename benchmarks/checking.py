@@ -73,20 +73,33 @@ def first_call(library, call):
     return result, time.perf_counter() - start
 
 
-def prepare(workload, libraries, inputs):
-    """For each library that takes part, a call whose result has been checked; and the seconds of each first call."""
+def _checked(workload, library, inputs, reference):
+    if not (call := bind(workload, library, inputs)):
+        return None
+    result, seconds = first_call(library, call)
+    if workload.steps > 1:
+        result = _last(call, workload.steps - 1)
+    if reference is not None:
+        _check(library, result, reference, workload.tolerance)
+    return call, seconds
+
+
+def prepare(workload, libraries, inputs, left_out=None):
+    """For each library that takes part, a call whose result has been checked; and the seconds of each first call.
+
+    Given a dictionary, a peer that fails is noted there and the rest go on.
+    """
     reference = None if workload.tolerance is None else _reference(workload, inputs)
     calls, first = {}, {}
     for library in libraries:
         if library.package != OURS and library.name not in workload.peers:
             continue
-        with library.turn():
-            if call := bind(workload, library, inputs):
-                result, first[library.name] = first_call(library, call)
-                if workload.steps > 1:
-                    result = _last(call, workload.steps - 1)
-                if reference is not None:
-                    _check(library, result, reference, workload.tolerance)
-                calls[library] = call
-                del result
+        try:
+            with library.turn():
+                if checked := _checked(workload, library, inputs, reference):
+                    calls[library], first[library.name] = checked
+        except Exception as error:
+            if left_out is None or library.package == OURS:
+                raise
+            left_out[library.name] = f"{type(error).__name__}: {error}".splitlines()[0]
     return calls, first

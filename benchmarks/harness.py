@@ -1,34 +1,91 @@
 """Takes one workload through checking and every measurement, to the record that is reported."""
 
+import functools
+import gc
+import itertools
+import math
 from dataclasses import replace
 
-from . import bandwidth, checking, timing
+from . import bandwidth, checking, cold, memory, timing
+from .libraries import UNPOOLED
 
 CHECK_SHRINK = 256
+_MOST_COPIES = 256  # inputs so small that these fit the cache are limited by launching, not by memory
+
+
+def _prepare(workload, libraries, inputs):
+    left_out = {}
+    calls, first = checking.prepare(workload, libraries, inputs, left_out)
+    return calls, first, {"left_out": left_out} if left_out else {}
 
 
 def check(workload, libraries):
-    checking.prepare(workload, libraries, workload.inputs(CHECK_SHRINK))
-    return {}
+    return _prepare(workload, libraries, workload.inputs(CHECK_SHRINK))[2]
+
+
+def count(workload, libraries):
+    """What the simulator can say of a warm call, on small inputs."""
+    import cudasim
+
+    on_device = [each for each in libraries if each.package in ("gputensor", "cupy")]
+    calls, _, result = _prepare(workload, on_device, workload.inputs(CHECK_SHRINK))
+    counts = {}
+    for library, call in calls.items():
+        with cudasim.count() as counted:
+            call()
+        moved = counted.bytes_loaded + counted.bytes_stored + 2 * counted.d2d_bytes + counted.memset_bytes
+        counts[library.name] = {"launches": counted.launches, "bytes": moved, "waits": counted.syncs}
+    return result | {"counts": counts}
+
+
+def _copies_past_cache(device, size):
+    if device == "cpu":
+        return 1
+    import cupy
+
+    return min(math.ceil(2 * cupy.cuda.Device().attributes["L2CacheSize"] / size), _MOST_COPIES)
+
+
+def _rotating(library, call, inputs, copies):
+    """The call, on each of several copies of its last arguments in turn."""
+    if copies <= 1:
+        return call
+    kept = call.args[: -len(inputs)]
+    others = [functools.partial(call.func, *kept, *map(library.from_host, inputs)) for _ in range(copies - 1)]
+    calls = itertools.cycle([call, *others])
+    return lambda: next(calls)()
+
+
+def _beside_a_copy(workload, calls, inputs, libraries, device, effort):
+    size = inputs[0].nbytes
+    copies, copier = _copies_past_cache(device, size), bandwidth.fastest_copier(device, tuple(libraries), size)
+    turns = {library: _rotating(library, call, inputs, copies) for library, call in calls.items()}
+    copy = _rotating(copier, bandwidth.copier(copier, size), [bandwidth.filled(size)], copies)
+    turns[replace(copier, name=timing.COPY)] = copy
+    result = timing.summarize(timing.measure(turns, timing.clock_for(device), effort))
+    rate = 2 * size / result["times"][timing.COPY]["median"]
+    shares = bandwidth.shares(result["times"], workload.passes)
+    return result | {"copy": {"by": copier.name, "bytes_per_second": rate}, "of_copy": shares}
 
 
 def time(workload, libraries, device, effort):
     inputs = workload.inputs(1)
-    calls, first = checking.prepare(workload, libraries, inputs)
-    result, copy = {"first_call": first}, {}
+    if sum(each.nbytes for each in inputs) > 1 << 24:
+        gc.collect()  # earlier workloads' arrays, which cycles keep; too slow to do every time
+    calls, first, result = _prepare(workload, libraries, inputs)
+    if workload.timed == "cold":
+        names = [each.name for each in calls if each.name != UNPOOLED]
+        return result | timing.summarize(cold.measure(workload, names, device, effort.processes))
     if workload.passes:
-        size = inputs[0].nbytes
-        copier = bandwidth.fastest_copier(device, tuple(libraries), size)
-        copy = {replace(copier, name=timing.COPY): bandwidth.copier(copier, size)}
-    clock = timing.host_clock if workload.timed == "host" else timing.clock_for(device)
-    result |= timing.summarize(timing.measure(calls | copy, clock, effort))
-    if copy:
-        rate = 2 * size / result["times"][timing.COPY]["median"]
-        result["copy"] = {"by": copier.name, "bytes_per_second": rate}
-        result["of_copy"] = bandwidth.shares(result["times"], workload.passes)
-    return result
+        result |= _beside_a_copy(workload, calls, inputs, libraries, device, effort)
+    else:
+        clock = timing.host_clock if workload.timed == "host" else timing.clock_for(device)
+        result |= timing.summarize(timing.measure(calls, clock, effort))
+    return result | {"first_call": first, "peak_bytes": memory.peaks(calls, device)}
 
 
 def judge(workload, result, earlier, device):
+    """Nothing is judged without a peer that should have taken part."""
     kind, by_name = str(device).partition(":")[0], {each["workload"]: each for each in earlier}
-    return [verdict for goal in workload.goals if goal.on == kind and (verdict := goal.judge(result, by_name))]
+    goals = [goal for goal in workload.goals if goal.on == kind and "left_out" not in result]
+    return [verdict for goal in goals if (verdict := goal.judge(result, by_name))]

@@ -119,7 +119,8 @@ def _cupy(device):
 
 def _cupy_fuse(device):
     eager = _cupy(device)
-    return eager and replace(eager, name="cupy.fuse", compile=eager.xp.fuse)
+    # The default name is the function's, and "<lambda>" does not compile.
+    return eager and replace(eager, name="cupy.fuse", compile=eager.xp.fuse(kernel_name="fused"))
 
 
 def _autograd(device):

@@ -17,6 +17,10 @@ def _time(time):
     return duration(time["median"]) + ("" if time["spread"] is None else f" ±{time['spread']:.0%}")
 
 
+def _counts(counts):
+    return "{launches} / {bytes:,} / {waits}".format(**counts)
+
+
 def _table(caption, rows):
     """Rows are dictionaries with the same keys. Rows and columns with nothing in them are left out."""
     rows = [row for row in rows if any(list(row.values())[1:])]
@@ -53,9 +57,13 @@ def _goals(verdicts):
     )
 
 
-def _timed_row(result, names):
+def unpooled_speedup(result):
     times, speedup = result.get("times", {}), result.get("speedup")
-    unpooled = speedup and UNPOOLED in times and speedup * times[OURS]["median"] / times[UNPOOLED]["median"]
+    return speedup * times[OURS]["median"] / times[UNPOOLED]["median"] if speedup and UNPOOLED in times else None
+
+
+def _timed_row(result, names):
+    speedup, unpooled = result.get("speedup"), unpooled_speedup(result)
     return _by_library(result, "times", names, _time) | {
         "speed-up": f"{speedup:.2f}x" if speedup else "",
         "unpooled": f"{unpooled:.2f}x" if unpooled else "",
@@ -66,7 +74,7 @@ def _timed_row(result, names):
 
 def groups(workloads, results):
     """The speed-ups of each group of workloads, taken together. Its goal is judged only if all of it was run."""
-    speedups = {each["workload"]: each["speedup"] for each in results if "speedup" in each}
+    speedups = {each["workload"]: each["speedup"] for each in results if "speedup" in each and "left_out" not in each}
     summaries = []
     for group in dict.fromkeys(each.group for each in workloads if each.group):
         members = [each.name for each in workloads if each.group == group]
@@ -84,12 +92,16 @@ def groups(workloads, results):
     return summaries
 
 
+def heading(record):
+    return ", ".join([record["machine"], *(f"{name} {version}" for name, version in record["versions"].items())])
+
+
 def show(record):
     results, names = record["results"], record["libraries"]
     for caption, field, describe in [
         ("The first call in this process, with disk caches as they were.", "first_call", duration),
         ("Peak memory of warm calls, beyond inputs and state.", "peak_bytes", lambda size: f"{size / 2**20:.1f} MiB"),
-        ("Launches and bytes of a warm call.", "counts", lambda each: f"{each['launches']}, {each['bytes']:,} B"),
+        ("Launches / bytes moved / host waits of a warm call, on small inputs.", "counts", _counts),
     ]:
         _table(caption, [_by_library(each, field, names, describe) for each in results])
     _table(
@@ -105,12 +117,19 @@ def show(record):
             "the goal of {}x and {}x:".format(*each["goal"]),
             verdict,
         )
+    for name, lack in record["skipped"].items():
+        print(f"Skipped: {name}: {lack}")
+    for each in results:
+        for peer, fault in each.get("left_out", {}).items():
+            print(f"FAILED, and so left out: {peer} in {each['workload']}: {fault}")
+    for name, fault in record["wrong"].items():
+        print(f"WRONG, and so not timed: {name}: {fault}")
 
 
 def compare(old, new):
     """Two records side by side. A change within the two spreads is marked as noise."""
     for title, record in ("old", old), ("new", new):
-        print(f"{title}: {record['machine']}", *(f"{name} {v}" for name, v in record["versions"].items()), sep=", ")
+        print(f"{title}: {heading(record)}")
     before, after = ({each["workload"]: each for each in r["results"] if "times" in each} for r in (old, new))
     rows, ratios = [], []
     for name in filter(before.__contains__, after):

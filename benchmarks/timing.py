@@ -24,7 +24,7 @@ class Effort:
     processes: int  # for each library, where a cold call is timed
 
 
-THOROUGH = Effort(rounds=15, seconds=0.03, budget=4, fewest=5, processes=3)
+THOROUGH = Effort(rounds=11, seconds=0.025, budget=3, fewest=5, processes=3)
 QUICK = Effort(rounds=5, seconds=0.01, budget=1, fewest=3, processes=1)
 
 

@@ -63,17 +63,20 @@ run_tests() {
     return $worst
 }
 
-# The steps run one after another, so that nothing disturbs the benchmarks. Their limits add up to 440 s.
+# The steps run one after another, so that nothing disturbs the benchmarks. Their limits add up to 460 s.
 : >"$out/summary.txt"
 step info describe || { cat "$out/info.txt"; exit 1; }
 step check limited 60 "$python" -m gputensor check --device cuda:0
 step tests run_tests "$@"
-# Under ci/cudasim/run, which is how to try this script without a GPU, there is nothing to time.
-if [ -n "${CUDASIM:-}" ]; then workloads="--check relu"; else workloads="float32 tiny loop"; fi
-step benchmarks-gpu limited 135 "$python" -m benchmarks --quick --device cuda:0 --json "$out/benchmarks-gpu.json" \
-    $workloads
-step benchmarks-cpu limited 35 "$python" -m benchmarks --quick --device cpu --json "$out/benchmarks-cpu.json" \
-    "relu float32" "exp float32 256K" "exp float32 16M" "tiny add"
+# Under ci/cudasim/run, which is how to try this script without a GPU, launches and bytes are counted instead.
+benchmarks=("$python" -m benchmarks --quick --headline)
+step benchmarks-gpu limited 95 "${benchmarks[@]}" --device cuda:0 --json "$out/benchmarks-gpu.json" \
+    --without torch.compile "float32 16M" tiny host dlpack mlp
+# Apart, because compiling may well use up the time.
+step benchmarks-compiled limited 70 "${benchmarks[@]}" --device cuda:0 --json "$out/benchmarks-compiled.json" \
+    "fused "{gelu,chain,softmax,"layer norm"}" float32 16M"
+step benchmarks-cpu limited 25 "${benchmarks[@]}" --device cpu --json "$out/benchmarks-cpu.json" \
+    "relu float32" "exp float32" "tiny add"
 
 {
     grep -h -E 'DLPack|FAILED' "$out/check.txt"

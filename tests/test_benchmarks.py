@@ -1,9 +1,10 @@
-"""The benchmark harness. Nothing here depends on how fast anything is."""
+"""The benchmark suite. Nothing here depends on how fast anything is."""
 
 import dataclasses
-import importlib.metadata
 import itertools
 import json
+import os
+import platform
 import sys
 
 import numpy as np
@@ -11,63 +12,156 @@ import pytest
 
 import gputensor as gt
 from benchmarks import __main__ as command
-from benchmarks import checking, libraries, report, timing
-from benchmarks.goals import Goal
-from benchmarks.workloads import WORKLOADS
+from benchmarks import bandwidth, chart, checking, cold, harness, libraries, memory, report, timing
+from benchmarks.goals import Bandwidth, Goal, Group, Growth, Memory
+from benchmarks.workload import Workload
+from benchmarks.workloads import WORKLOADS, fused
+from gputensor._backends.cpu.memory import pool
 
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
+CPU = gt.Device("cpu")
+BRIEF = timing.Effort(rounds=2, seconds=1e-4, budget=1, fewest=2, processes=1)
+MIB = 1 << 20
+
+
+@pytest.fixture(autouse=True)
+def _no_idling(monkeypatch):
+    monkeypatch.setattr(timing, "_settle", lambda: None)
+
+
+def _without(*peers):
+    return [f"--without={peer}" for peer in ("torch.compile", *peers)]
+
+
+def _prepared(name, contenders):
+    with gt.Context("cpu"):
+        return checking.prepare(BY_NAME[name], contenders, BY_NAME[name].inputs(256))[0]
+
+
+def _record(*results):
+    names = list(dict.fromkeys(name for each in results for name in each["times"] if name != timing.COPY))
+    empty = {"groups": [], "wrong": {}, "skipped": {}}
+    return {"machine": "a toy", "versions": {}, "libraries": names, "results": list(results), **empty}
+
+
+def _result(name, ours, **peers):
+    return {"workload": name, **timing.summarize({n: [t] * 2 for n, t in {"gputensor": ours, **peers}.items()})}
 
 
 def test_names_are_unique():
     assert len(BY_NAME) == len(WORKLOADS)
 
 
-def test_every_workload_agrees_with_numpy_on_the_cpu(capsys):
-    assert command.main(["--check", "--device", "cpu", "--without", "torch.compile"]) == 0
-    assert f"{len(WORKLOADS)} of {len(WORKLOADS)} workloads agree" in capsys.readouterr().out
+def test_one_word_selects_the_fused_group(capsys):
+    assert command.main(["--list", "fused"]) == 0
+    assert capsys.readouterr().out.splitlines() == [each.name for each in WORKLOADS if each.group == fused.GROUP]
+    command.main(["--list", "--headline", "exp*16M", "eager"])
+    assert capsys.readouterr().out.splitlines() == ["exp float32 16M"]
 
 
-def test_autograd_takes_part_only_where_it_is_named(capsys):
-    pytest.importorskip("autograd")
-    contenders = libraries.available(gt.Device("cpu"), peers=("numpy", "autograd"))
-    for name, peer in [("gradient of 100 tiny ops beside autograd", "autograd"), ("tiny add", "numpy")]:
-        assert [each.name for each in checking.prepare(BY_NAME[name], contenders, BY_NAME[name].inputs(1))[0]] == [
-            "gputensor",
-            peer,
-        ]
-    assert command.main(["--check", "--device", "cpu", "beside autograd"]) == 0
-    assert f", autograd {importlib.metadata.version('autograd')}" in capsys.readouterr().out
+def test_an_unknown_name_lists_the_workloads(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        command.main(["frobnicate"])
+    assert "tiny add" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("words", [["relu float32 16M"], pytest.param([], marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["fused*256K", "eager", "strided", "nodes", "host", "dlpack", "mlp", "heat", *_without("jax")],
+        ["tiny", "loop", "relu bfloat16 256K", "fused layer norm gradient*256K", "fused adam*256K", *_without()],
+        pytest.param(_without(), marks=pytest.mark.exhaustive),
+    ],
+    ids=["without jax", "with jax", "all"],
+)
+def test_workloads_agree_with_numpy_on_the_cpu(arguments):
+    assert command.main(["--check", "--device", "cpu", *arguments]) == 0
+
+
+@pytest.mark.parametrize(
+    "words", [["relu float32 16M", "dlpack"], pytest.param([], marks=pytest.mark.exhaustive)], ids=["some", "all"]
+)
 def test_workloads_agree_with_numpy_on_the_gpu(cuda, words, capsys):
-    assert command.main(["--check", "--device", str(cuda), *words]) == 0
+    assert command.main(["--check", "--device", str(cuda), *_without(), *words]) == 0
     assert ", cupy " in capsys.readouterr().out
+
+
+def test_a_peer_takes_part_only_where_it_is_named_and_has_a_form():
+    pytest.importorskip("autograd")
+    pytest.importorskip("numexpr")
+    contenders = libraries.available(CPU, peers=("numpy", "numexpr", "autograd"))
+    for name, peers in [
+        ("gradient of 100 tiny ops beside autograd", ["autograd"]),
+        ("tiny add", ["numpy"]),
+        ("fused chain float32 256K", ["numexpr"]),
+        ("fused gelu float32 256K", []),
+    ]:
+        assert [each.name for each in _prepared(name, contenders)] == ["gputensor", *peers]
 
 
 @pytest.mark.parametrize(
     ("relu", "fault"),
     [
         (lambda x: gt.relu(x) * 1.00001, "elements that differ"),
+        (lambda x: gt.relu(x) * np.nan, "1024 of 1024 elements"),
         (lambda x: gt.relu(x)[None], r"float32\(1, 1024\) in place of float32\(1024,\)"),
         (lambda x: gt.astype(gt.relu(x), gt.float64), "float64.* in place of float32"),
+        (lambda x: (gt.relu(x), x), "2 results in place of 1"),
     ],
 )
 def test_a_wrong_result_is_caught(relu, fault):
-    [ours] = libraries.available(gt.Device("cpu"), peers=())
+    [ours] = libraries.available(CPU, peers=())
     with pytest.raises(checking.WrongResult, match=f"gputensor gave .*{fault}"):
-        workload = BY_NAME["relu float32 256K"]
-        checking.prepare(workload, [dataclasses.replace(ours, relu=relu)], workload.inputs(256))
+        _prepared("relu float32 256K", [dataclasses.replace(ours, relu=relu)])
+
+
+def test_a_gradient_that_is_slightly_wrong_is_caught(monkeypatch):
+    vjp = gt.vjp
+
+    def scaled(f, *args):
+        value, pullback = vjp(f, *args)
+        return value, lambda g: pullback(g * 1.001)
+
+    monkeypatch.setattr(gt, "vjp", scaled)
+    with pytest.raises(checking.WrongResult):
+        _prepared("fused softmax gradient float32 256K", libraries.available(CPU, peers=()))
+
+
+@pytest.mark.parametrize("name", ["fused adam float32 256K", "mlp training step"])
+def test_an_optimiser_without_momentum_is_caught(name, monkeypatch):
+    adam = gt.optim.Adam
+    monkeypatch.setattr(gt.optim, "Adam", lambda params, lr: adam(params, lr, betas=(0, 0.999)))
+    with pytest.raises(checking.WrongResult):
+        _prepared(name, libraries.available(CPU, peers=()))
 
 
 def test_a_wrong_result_is_not_timed_and_fails_the_run(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(gt, "sqrt", gt.square)
-    assert command.main(["eager sqrt float32", "--json", str(tmp_path / "out.json")]) == 1
+    assert command.main(["--device", "cpu", "eager sqrt float32", "--json", str(tmp_path / "out.json")]) == 1
     assert "WRONG, and so not timed: eager sqrt float32" in capsys.readouterr().out
     assert json.loads((tmp_path / "out.json").read_text())["results"] == []
 
 
-def test_libraries_take_turns_and_each_is_timed_per_call():
+def test_a_peer_that_fails_is_named_and_no_goal_is_judged_without_it(monkeypatch, capsys):
+    pytest.importorskip("numexpr")
+    program = lambda library: (lambda x: 1 / 0) if library.name == "numexpr" else abs
+    toy = Workload("toy", program, lambda shrink: [np.ones(4)], 0.0, (Goal(1e-9),), ("numpy", "numexpr"))
+    monkeypatch.setattr(command, "WORKLOADS", [toy])
+    assert command.main(["--quick", "--device", "cpu"]) == 1
+    output = capsys.readouterr().out
+    assert "FAILED, and so left out: numexpr in toy: ZeroDivisionError" in output
+    assert "speed-up" in output
+    assert "goals" not in output
+
+
+def test_a_workload_that_lacks_something_is_skipped_aloud(monkeypatch, capsys):
+    monkeypatch.setattr(command, "WORKLOADS", [Workload("toy", None, None, 0, peers=(), missing=lambda: "no weights")])
+    assert command.main(["--device", "cpu"]) == 0
+    assert "Skipped: toy: no weights" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("budget", "rounds", "order"), [(99, 3, "ababab"), (1, 2, "ababa")])
+def test_libraries_take_turns_and_each_is_timed_per_call(budget, rounds, order):
     log = []
     costs = {"a": 0.25, "b": 2.0}
     calls = {dataclasses.replace(libraries.NUMPY, name=name): lambda name=name: log.append(name) for name in costs}
@@ -77,8 +171,9 @@ def test_libraries_take_turns_and_each_is_timed_per_call():
         work()
         return sum(costs[name] for name in log[start:])
 
-    assert timing.measure(calls, clock, timing.Effort(3, 4, 99, 3, 1)) == {"a": [0.25] * 3, "b": [2.0] * 3}
-    assert "".join(name for name, _ in itertools.groupby(log)) == "ababab"  # warming up, then ab, ba, ab
+    effort = timing.Effort(rounds=3, seconds=4, budget=budget, fewest=2, processes=1)
+    assert timing.measure(calls, clock, effort) == {"a": [0.25] * rounds, "b": [2.0] * rounds}
+    assert "".join(name for name, _ in itertools.groupby(log)) == order  # warming up, then ab, ba, ab
 
 
 def test_the_clock_waits_for_the_device(device):
@@ -90,15 +185,128 @@ def test_the_clock_waits_for_the_device(device):
         assert cupy.cuda.get_current_stream().done
 
 
+def test_waiting_for_jaxs_last_result_waits_for_the_whole_batch():
+    pytest.importorskip("jax")
+    jax = libraries.available(CPU, ["jax"])[-1]
+    sizes, results = itertools.cycle([jax.from_host(np.ones(n, np.float32)) for n in (1 << 22, 1 << 18)]), []
+    f = jax.compile(jax.xp.sin)
+    call = lambda: results.append(f(next(sizes))) or results[-1]
+    for _ in range(3):  # the first compiles
+        timing._seconds_per_call(timing.clock_for(CPU), jax, call, 2)
+        assert all(each.is_ready() for each in results)
+
+
+def test_the_unpooled_column_keeps_no_buffer_and_is_no_peer():
+    _, unpooled = libraries.available(CPU, [libraries.UNPOOLED])
+    x, limit = unpooled.from_host(np.ones(MIB, np.float32)), pool.limit
+    with unpooled.turn():
+        gt.relu(x)
+        assert gt.memory_stats(CPU)["cached"] == 0
+    gt.relu(x)
+    assert (pool.limit, gt.memory_stats(CPU)["cached"]) == (limit, 4 * MIB)
+    result = _result("toy", 1, numpy=6, **{libraries.UNPOOLED: 3, timing.COPY: 0.5})
+    assert (result["speedup"], report.unpooled_speedup(result)) == (6, 2)
+
+
+def test_shares_of_a_copy():
+    times = _result("toy", 4, numpy=8, copy=1)["times"]
+    assert bandwidth.shares(times, passes=4) == {"gputensor": 0.5, "numpy": 0.25}
+
+
+def test_the_threaded_copy_copies_everything():
+    copy = bandwidth.copier(bandwidth._THREADED, 4 * 1001)
+    for _, source in copy.args:
+        source[...] = 7
+    copy()
+    assert np.concatenate([target for target, _ in copy.args]).tolist() == [7] * 1001
+
+
+def test_peak_memory_counts_temporaries_and_what_the_pool_held(device):
+    if device == "cpu" and platform.libc_ver()[0] != "glibc":
+        pytest.skip("resident memory is measured only with glibc")
+    if device != "cpu" and os.environ.get("CUDASIM_STRICT"):
+        pytest.skip("CuPy's pool is off")
+    size = 32 * MIB if device == "cpu" else 1 << 16
+    [ours], x = libraries.available(device, ()), gt.ones(size // 4, dtype=gt.float32)
+    call = lambda: gt.relu(gt.relu(x))
+    call()
+    assert memory.peaks({ours: call}, device) == {"gputensor": pytest.approx(2 * size, rel=0.1)}
+
+
+def test_inputs_rotate_until_they_exceed_a_gpus_cache(cuda):
+    import cupy
+
+    cache = cupy.cuda.Device().attributes["L2CacheSize"]
+    assert [harness._copies_past_cache(cuda, size) for size in (cache // 2, 2 * cache)] == [4, 1]
+    inputs = [np.ones(4)]
+    toy = Workload("toy", lambda library: id, None, None)
+    call = harness._rotating(libraries.NUMPY, checking.bind(toy, libraries.NUMPY, inputs), inputs, 3)
+    seen = [call() for _ in range(6)]
+    assert (len(set(seen)), seen[:3]) == (3, seen[3:])
+
+
+def test_every_measurement_is_taken(device):
+    workload = fused.workload("toy", fused.CHAIN, 1 << 12)
+    if device != "cpu":
+        workload = dataclasses.replace(workload, peers=("cupy", "cupy.fuse"))
+    contenders = libraries.available(device, ["cupy", "cupy.fuse"])
+    result = harness.time(workload, contenders, device, BRIEF)
+    names = {each.name for each in contenders}
+    assert {*result["times"]} == {*names, timing.COPY}
+    assert {*result["of_copy"]} == {*result["first_call"]} == names
+    assert result["copy"]["bytes_per_second"] == 2 * 4 * 4096 / result["times"][timing.COPY]["median"]
+
+
+def test_a_cold_call_leaves_the_usual_cache_alone(monkeypatch, tmp_path):
+    monkeypatch.setenv("GPUTENSOR_CACHE_DIR", str(tmp_path))
+    samples = cold.measure(BY_NAME["cold chain 256K"], ["gputensor"], CPU, processes=1, shrink=256)
+    assert [len(each) for each in samples.values()] == [1]
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_long_program_has_the_nodes_that_it_is_named_for():
+    class Counting(np.ndarray):
+        def __array_ufunc__(self, ufunc, method, *operands, **options):
+            ops.append(ufunc)
+            return np.asarray(getattr(ufunc, method)(*map(np.asarray, operands), **options)).view(Counting)
+
+        def mean(self, **_):
+            return np.add.reduce(self)
+
+    workload, ops = BY_NAME["trace and compile 1000 nodes"], []
+    workload.program(libraries.NUMPY)(workload.inputs(1)[0].view(Counting))
+    assert len(ops) == 1000
+
+
 @pytest.mark.parametrize(
     ("goal", "met"),
-    [(Goal(2), True), (Goal(2.1), False), (Goal(4, "torch"), True), (Goal(8, slack=1.5), True), (Goal(1, "jax"), None)],
+    [
+        *[(Goal(2), True), (Goal(2.1), False), (Goal(4, "torch"), True), (Goal(1, "jax"), None)],
+        *[(Goal(8, slack=1.5), True), (Goal(8, slack=1.4), False), (Goal(1, on="cuda"), None)],
+        *[(Bandwidth(0.5), True), (Bandwidth(0.6), False)],
+        *[(Memory("torch"), True), (Memory("numpy"), False), (Memory("jax"), None)],
+        *[(Growth("small", 4), True), (Growth("small", 3.9), False), (Growth("not run", 9), None)],
+    ],
 )
-def test_summary(goal, met):
-    summary = timing.summarize({"gputensor": [1, 1.5, 2, 2.5, 90], "numpy": [4] * 5, "torch": [8] * 5})
-    ours = summary["times"]["gputensor"]
-    assert (ours["median"], ours["spread"], summary["fastest_peer"], summary["speedup"]) == (2, 0.5, "numpy", 2)
-    assert (goal.judge(summary, {}) or {}).get("met") is met
+def test_goals(goal, met):
+    result = timing.summarize({"gputensor": [1, 1.5, 2, 2.5, 90], "numpy": [4] * 5, "torch": [8] * 5})
+    ours = result["times"]["gputensor"]
+    assert (ours["median"], ours["spread"], result["fastest_peer"], result["speedup"]) == (2, 0.5, "numpy", 2)
+    result |= {"of_copy": {"gputensor": 0.5}, "peak_bytes": {"gputensor": 2, "torch": 2, "numpy": 1}}
+    verdicts = harness.judge(Workload("toy", None, None, 0, (goal,)), result, [_result("small", 0.5)], CPU)
+    assert [each["met"] for each in verdicts] == ([] if met is None else [met])
+
+
+@pytest.mark.parametrize(
+    ("speedups", "mean", "met"), [((1, 9), 3, True), ((0.5, 32), 4, False), ((1, 2.25), 1.5, False), ((9,), 9, None)]
+)
+def test_a_group_is_judged_by_its_mean_and_its_minimum_once_it_is_complete(speedups, mean, met, capsys):
+    workloads = [Workload(name, None, None, 0, group=Group("toys", 2, 0.9)) for name in "ab"]
+    results = [_result(name, 1, numpy=speedup) for name, speedup in zip("ab", speedups)]
+    [summary] = report.groups(workloads, results)
+    assert summary["met"] is met
+    report.show(_record(*results) | {"groups": [summary]})
+    assert f"geometric mean {mean:.2f}x, minimum {speedups[0]:.2f}x (a)" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("with_rich", [False, True])
@@ -108,29 +316,54 @@ def test_table(with_rich, monkeypatch, capsys):
         pytest.importorskip("rich")
     else:
         monkeypatch.setitem(sys.modules, "rich", None)
-    summary = timing.summarize({"gputensor": [2e-3] * 2, "numpy": [5e-4] * 2})
-    summary["goals"] = [Goal(1).judge(summary, {})]
-    report.show({"results": [{"workload": "toy", **summary}], "libraries": ["gputensor", "numpy"], "groups": []})
+    result = _result("toy", 2e-3, numpy=5e-4)
+    report.show(_record(result | {"goals": [Goal(1).judge(result, {})], "peak_bytes": {"numpy": 3 * MIB}}))
     output = capsys.readouterr().out
-    assert all(cell in output for cell in ["toy", "2.00 ms ±0%", "500 us ±0%", "0.25x", "MISSED"])
+    assert all(cell in output for cell in ["toy", "2.00 ms ±0%", "500 us ±0%", "0.25x", "MISSED", "3.0 MiB"])
     assert ("│" in output) == with_rich
 
 
-def test_a_run_writes_its_samples(tmp_path):
-    assert command.main(["--quick", "--json", str(tmp_path / "out.json"), "eager negative float32"]) == 0
-    record = json.loads((tmp_path / "out.json").read_text())
+def test_chart(tmp_path):
+    pytest.importorskip("matplotlib")
+    record = _record(_result("won", 1, numpy=4), _result("alone", 1), _result("lost", 2, numpy=1))
+    [axes] = chart.draw(record, tmp_path / "chart.png").axes
+    assert [bar.get_x() + bar.get_width() for bar in axes.patches] == [4, 0.5]
+    assert [each.get_text() for each in axes.get_yticklabels()] == ["won", "lost"]
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_comparing_two_files(tmp_path, capsys):
+    paths = [tmp_path / "old.json", tmp_path / "new.json"]
+    paths[0].write_text(json.dumps(_record(_result("a", 8), _result("b", 1), _result("c", 1), _result("d", 1))))
+    paths[1].write_text(json.dumps(_record(_result("a", 0.5), _result("b", 2), _result("c", 1))))
+    assert command.main(["--compare", *map(str, paths)]) == 0
+    *_, a, b, c, mean, alone = capsys.readouterr().out.splitlines()
+    assert [row.split()[-2:] for row in (a, b, c)] == [["16.00x", "faster"], ["0.50x", "slower"], ["1.00x", "noise"]]
+    assert (mean, alone) == ("Geometric mean of old / new: 2.00x", "Only in the old: d")
+    paths[1].write_text("[]")
+    with pytest.raises(SystemExit, match="2"):
+        command.main(["--compare", *map(str, paths)])
+    assert "new.json is not a file that --json wrote" in capsys.readouterr().err
+
+
+def test_a_run_writes_its_samples_and_can_be_shown_again(tmp_path, capsys):
+    path = tmp_path / "out.json"
+    assert command.main(["--quick", "--device", "cpu", "--json", str(path), "eager negative float32"]) == 0
+    record, output = json.loads(path.read_text()), capsys.readouterr().out
     [result] = record["results"]
     assert record["versions"] == {"gputensor": gt.__version__, "numpy": np.__version__}
-    assert [len(each["samples"]) for each in result["times"].values()] == [timing.QUICK.rounds] * 2
+    assert all(timing.QUICK.fewest <= len(each["samples"]) <= timing.QUICK.rounds for each in result["times"].values())
+    assert command.main(["--show", str(path)]) == 0
+    assert capsys.readouterr().out == output
 
 
-def test_refuses_to_time_the_simulator(simulator, capsys):
+def test_the_simulator_counts_and_gives_no_times(simulator, tmp_path, capsys):
+    path = tmp_path / "out.json"
+    assert command.main(["--device", "cuda:0", "--json", str(path), *_without(), "host time of 8"]) == 0
+    assert "Times on the simulator mean nothing" in capsys.readouterr().out
+    [result] = json.loads(path.read_text())["results"]
+    assert {*result} == {"workload", "counts"}
+    assert result["counts"]["gputensor"] == {"launches": 8, "bytes": 2 * 4 * sum(range(64, 96, 4)), "waits": 0}
+    assert [result["counts"][peer]["launches"] for peer in ("cupy", "cupy.fuse")] == [8, 8]
     with pytest.raises(SystemExit, match="2"):
-        command.main(["--device", "cuda:0", "tiny"])
-    assert "times on the simulator mean nothing" in capsys.readouterr().err
-
-
-def test_an_unknown_name_lists_the_workloads(capsys):
-    with pytest.raises(SystemExit, match="2"):
-        command.main(["frobnicate"])
-    assert "tiny add" in capsys.readouterr().err
+        command.main(["--device", "cuda:0", "--chart", str(tmp_path / "chart.png")])

@@ -1,5 +1,9 @@
 """What is timed. Each module lists its `WORKLOADS`."""
 
-from . import activations, eager, fused, gradients, overheads
+from . import activations, compiling, eager, exchange, fused, gpt2, gradients, heat, mlp, overheads, sweeps
 
-WORKLOADS = [each for module in (activations, overheads, gradients, fused, eager) for each in module.WORKLOADS]
+WORKLOADS = [
+    each
+    for module in (activations, overheads, exchange, gradients, fused, compiling, mlp, heat, sweeps, gpt2, eager)
+    for each in module.WORKLOADS
+]

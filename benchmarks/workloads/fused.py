@@ -6,8 +6,8 @@ from .kernels import ADAM, CHAIN, CROSS_ENTROPY, GELU, GELU_TANH, LAYER_NORM, RO
 
 GROUP = Group("fused", mean=2.0, minimum=0.9)
 PEERS = ("numexpr", "torch", "torch.compile", "jax", "cupy", "cupy.fuse")
-_FORWARD = [GELU, GELU_TANH, CHAIN, SOFTMAX, LAYER_NORM, CROSS_ENTROPY, STENCIL]
-KERNELS = [*(each for kernel in _FORWARD for each in (kernel, gradient(kernel))), ADAM]
+FORWARD = [GELU, GELU_TANH, CHAIN, SOFTMAX, LAYER_NORM, CROSS_ENTROPY, STENCIL]
+KERNELS = [*(each for kernel in FORWARD for each in (kernel, gradient(kernel))), ADAM]
 
 
 def workload(name, kernel, size, dtype="float32", **fields):

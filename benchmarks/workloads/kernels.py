@@ -1,6 +1,7 @@
 """Small programs that a compiler should fuse, each as every library would best write it."""
 
 import functools
+import importlib
 import itertools
 import math
 from collections.abc import Callable
@@ -26,9 +27,12 @@ class Kernel:
     pullback: Callable | None = None  # the gradients in NumPy or CuPy, given the namespace, a cotangent and the inputs
     result_shape: Callable = lambda shape: shape
     differentiated: int = 1  # how many of the inputs are
+    elementwise: bool = False
 
     def program(self, library):
         function = self.forms(library)
+        if library.name == "cupy.fuse" and not self.elementwise:
+            return function  # which fuses the parts that it can
         return function and library.compile(function)
 
 
@@ -51,7 +55,7 @@ def _layers(library):
         import jax
 
         return jax.nn
-    return library.xp.nn.functional if library.package == "torch" else gt.nn
+    return library.xp.nn.functional if library.package == "torch" else getattr(library.xp, "nn", None)
 
 
 def _normal_cdf(xp, x):
@@ -105,23 +109,31 @@ def _chain_pullback(xp, g, x):
     return [g * xp.exp(-positive) * (1 - positive)]
 
 
-def _plain_softmax(xp, x):
-    weights = xp.exp(x - x.max(axis=-1, keepdims=True))
+def _shifted_exp(library):
+    """NumExpr and `cupy.fuse` take the elementwise parts of a program. NumPy and CuPy reduce faster than they do."""
+    if library.name == "numexpr":
+        return lambda x, peak: _evaluate("exp(x - peak)", x=x, peak=peak)
+    return library.compile(lambda x, peak: library.xp.exp(x - peak))
+
+
+def _plain_softmax(xp, x, shifted_exp=None):
+    peak = x.max(axis=-1, keepdims=True)
+    weights = shifted_exp(x, peak) if shifted_exp else xp.exp(x - peak)
     weights /= weights.sum(axis=-1, keepdims=True)
     return weights
 
 
 def _numexpr_softmax(x):
-    """Its reductions run on one thread and are slower than NumPy's, so here and below NumPy does those."""
     weights = _evaluate("exp(x - peak)", x=x, peak=x.max(axis=-1, keepdims=True))
     return _evaluate("weights / total", weights, weights=weights, total=weights.sum(axis=-1, keepdims=True))
 
 
 def _softmax(library):
-    nn = _layers(library)
-    own = lambda x: nn.softmax(x, -1)
-    plain = functools.partial(_plain_softmax, library.xp)
-    return _form(library, gputensor=own, jax=own, torch=own, numexpr=_numexpr_softmax, numpy=plain)
+    if nn := _layers(library):
+        return lambda x: nn.softmax(x, -1)
+    if library.name == "numexpr":
+        return _numexpr_softmax
+    return functools.partial(_plain_softmax, library.xp, shifted_exp=_shifted_exp(library))
 
 
 def _softmax_pullback(xp, g, x):
@@ -141,7 +153,20 @@ def _numexpr_layer_norm(x, weight, bias):
     return _evaluate("centred * scale * w + b", centred, centred=centred, scale=scale, w=weight, b=bias)
 
 
+def _layer_norm_in_parts(library):
+    squares = library.compile(lambda x, mean: (x - mean) * (x - mean))
+    finish = library.compile(lambda x, mean, variance, w, b: (x - mean) / library.xp.sqrt(variance + EPS) * w + b)
+
+    def layer_norm(x, w, b):
+        mean = x.mean(axis=-1, keepdims=True)
+        return finish(x, mean, squares(x, mean).mean(axis=-1, keepdims=True), w, b)
+
+    return layer_norm
+
+
 def _layer_norm(library):
+    if library.name == "cupy.fuse":
+        return _layer_norm_in_parts(library)
     nn = _layers(library)
     return _form(
         library,
@@ -161,14 +186,14 @@ def _layer_norm_pullback(xp, g, x, weight, bias):
 
 def cross_entropy(library):
     xp, nn = library.xp, _layers(library)
+    shifted_exp = None if nn else _shifted_exp(library)
 
     def chosen(x, labels):
         return xp.take_along_axis(x, labels[:, None], axis=-1)[:, 0]
 
     def plain(x, labels):
         peak = x.max(axis=-1, keepdims=True)
-        weights = _evaluate("exp(x - peak)", x=x, peak=peak) if library.name == "numexpr" else xp.exp(x - peak)
-        return xp.log(weights.sum(axis=-1)) + peak[:, 0] - chosen(x, labels)
+        return xp.log(shifted_exp(x, peak).sum(axis=-1)) + peak[:, 0] - chosen(x, labels)
 
     return _form(
         library,
@@ -176,6 +201,7 @@ def cross_entropy(library):
         jax=lambda x, labels: nn.logsumexp(x, axis=-1) - chosen(x, labels),  # as Optax has it
         torch=lambda x, labels: nn.cross_entropy(x, labels, reduction="none"),
         numexpr=plain,
+        fuse=plain,
         numpy=plain,
     )
 
@@ -197,7 +223,8 @@ def _diffused(c, n, s, w, e):
 def _stencil(library):
     if library.name == "numexpr":
         return lambda u: _evaluate("c + k * (n + s + w + e - 4 * c)", k=0.2, **dict(zip("cnswe", _neighbours(u))))
-    return lambda u: _diffused(*_neighbours(u))
+    diffused = library.compile(_diffused) if library.name == "cupy.fuse" else _diffused
+    return lambda u: diffused(*_neighbours(u))
 
 
 def _stencil_pullback(xp, g, u):
@@ -219,9 +246,9 @@ def _with_labels(shape, dtype):
     return [normal(0, shape, dtype), np.random.default_rng(1).integers(shape[1], size=shape[0])]
 
 
-GELU = Kernel("gelu", _gelu, _matrix, 2, _gelu_pullback)
-GELU_TANH = Kernel("gelu tanh", _gelu_tanh, _matrix, 2, _gelu_tanh_pullback)
-CHAIN = Kernel("chain", _chain, _matrix, 2, _chain_pullback)
+GELU = Kernel("gelu", _gelu, _matrix, 2, _gelu_pullback, elementwise=True)
+GELU_TANH = Kernel("gelu tanh", _gelu_tanh, _matrix, 2, _gelu_tanh_pullback, elementwise=True)
+CHAIN = Kernel("chain", _chain, _matrix, 2, _chain_pullback, elementwise=True)
 SOFTMAX = Kernel("softmax", _softmax, _matrix, 2, _softmax_pullback)
 LAYER_NORM = Kernel("layer norm", _layer_norm, _with_factors, 2, _layer_norm_pullback, differentiated=3)
 CROSS_ENTROPY = Kernel("cross-entropy", cross_entropy, _with_labels, 1, cross_entropy_pullback, lambda shape: shape[:1])
@@ -234,7 +261,7 @@ def gradient(kernel):
 
     def forms(library):
         f, xp = kernel.forms(library), library.xp
-        if f is None or library.name == "numexpr":
+        if f is None or library.name == "numexpr" or (library.name == "cupy.fuse" and not kernel.elementwise):
             return None
         if library.package in ("numpy", "cupy"):
             return lambda x, g, *rest: (f(x, *rest), *kernel.pullback(xp, g, x, *rest))
@@ -247,7 +274,7 @@ def gradient(kernel):
 
             return eagerly
         # PyTorch's functional form is compiled as one graph, which `backward` would split in two.
-        vjp = xp.func.vjp if library.package == "torch" else __import__(library.package).vjp
+        vjp = xp.func.vjp if library.package == "torch" else importlib.import_module(library.package).vjp
 
         def both(x, g, *rest):
             value, pullback = vjp(lambda *varied: f(*varied, *rest[count - 1 :]), x, *rest[: count - 1])
@@ -259,10 +286,10 @@ def gradient(kernel):
         x, *rest = kernel.inputs(shape, dtype)
         return [x, normal(3, kernel.result_shape(shape), dtype), *rest]
 
-    return Kernel(f"{kernel.name} gradient", forms, inputs, 2 * kernel.passes)
+    return Kernel(f"{kernel.name} gradient", forms, inputs, 2 * kernel.passes, elementwise=kernel.elementwise)
 
 
-RATE, _FIRST, _SECOND, _TINY = 0.01, 0.9, 0.999, 1e-8
+RATE, _FIRST, _SECOND, _TINY = 0.001, 0.9, 0.999, 1e-8
 
 
 def adam_update(xp, x, mean, square, g, count):
