@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gputensor as gt
+from gputensor._ops.relu import relu_gradient
 
 from .support import FLOATS
 
@@ -67,11 +68,15 @@ def gradient_of(function):
     return lambda x: gt.vjp(function, x)[1](x)
 
 
+def relu_slope(x):
+    return relu_gradient(x, x)  # directly, since the tape would keep a mask for a contiguous tensor
+
+
 def assign(x, rows):
     x[rows] = x[0]
 
 
-MAPS = {"relu": gt.relu, "exp": gt.exp, "relu_gradient": gradient_of(gt.relu), "exp_gradient": gradient_of(gt.exp)}
+MAPS = {"relu": gt.relu, "exp": gt.exp, "relu_gradient": relu_slope, "exp_gradient": gradient_of(gt.exp)}
 FOLDS = {"sum": gt.sum, "max": gt.max, "argmax": gt.argmax}
 ROWS = np.array([3, 1, 3])
 PACKED = "[248]"
