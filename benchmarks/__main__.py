@@ -51,6 +51,8 @@ def _read(parser, path):
 
 
 def _measure(workload, contenders, options, earlier):
+    if lack := workload.missing():
+        raise harness.Unavailable(lack)
     if options.check:
         return harness.check(workload, contenders)
     if options.simulated:
@@ -74,11 +76,10 @@ def _run(workloads, options):
     for number, workload in enumerate(workloads, 1):
         print(f"[{number}/{len(workloads)}, {time.monotonic() - start:.0f} s] {workload.name}", file=sys.stderr)
         try:
-            if lack := workload.missing():
-                record["skipped"][workload.name] = lack
-            else:
-                with gt.Context(options.device):
-                    results.append({"workload": workload.name, **_measure(workload, contenders, options, results)})
+            with gt.Context(options.device):
+                results.append({"workload": workload.name, **_measure(workload, contenders, options, results)})
+        except harness.Unavailable as error:
+            record["skipped"][workload.name] = str(error)
         except checking.WrongResult as error:
             record["wrong"][workload.name] = str(error)
         record["groups"] = report.groups(WORKLOADS if options.device == "cpu" else [], results)

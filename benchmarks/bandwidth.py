@@ -42,8 +42,8 @@ def copier(library, size):
 def fastest_copier(device, libraries, size):
     able = [each for each in libraries if each.name in ("gputensor", "torch", "cupy")]
     able += [NUMPY, _THREADED] if device == "cpu" else []
-    samples = timing.measure({each: copier(each, size) for each in able}, timing.clock_for(device), timing.QUICK)
-    return min(able, key=lambda each: min(samples[each.name]))
+    samples = timing.measure({each: copier(each, size) for each in able}, timing.clock_for(device), timing.THOROUGH)
+    return min(able, key=lambda each: min(samples[each.name]))  # a disturbance only ever slows one
 
 
 def shares(times, passes):

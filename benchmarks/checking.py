@@ -28,7 +28,7 @@ def _last(call, steps):
     return call()
 
 
-def _reference(workload, inputs):
+def reference_for(workload, inputs):
     """For each result its values, its dtype, and the error that any of its elements may have."""
     given = [each.astype(np.float64 if workload.cancels and _is_floating(each) else each.dtype) for each in inputs]
     results = map(np.asarray, _arrays(_last(functools.partial(workload.program(NUMPY), *given), workload.steps)))
@@ -51,7 +51,7 @@ def _fault(actual, expected, dtype, floor, tolerance):
     return f"{wrong} of {actual.size} elements that differ from NumPy's" if wrong else None
 
 
-def _check(library, result, reference, tolerance):
+def compare(library, result, reference, tolerance):
     if len(arrays := _arrays(result)) != len(reference):
         raise WrongResult(f"{library.name} gave {len(arrays)} results in place of {len(reference)}")
     for array, expected in zip(arrays, reference):
@@ -80,7 +80,7 @@ def _checked(workload, library, inputs, reference):
     if workload.steps > 1:
         result = _last(call, workload.steps - 1)
     if reference is not None:
-        _check(library, result, reference, workload.tolerance)
+        compare(library, result, reference, workload.tolerance)
     return call, seconds
 
 
@@ -89,7 +89,7 @@ def prepare(workload, libraries, inputs, left_out=None):
 
     Given a dictionary, a peer that fails is noted there and the rest go on.
     """
-    reference = None if workload.tolerance is None else _reference(workload, inputs)
+    reference = None if workload.tolerance is None else reference_for(workload, inputs)
     calls, first = {}, {}
     for library in libraries:
         if library.package != OURS and library.name not in workload.peers:

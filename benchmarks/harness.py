@@ -7,10 +7,14 @@ import math
 from dataclasses import replace
 
 from . import bandwidth, checking, cold, memory, timing
-from .libraries import UNPOOLED
+from .libraries import OURS, UNPOOLED
 
 CHECK_SHRINK = 256
 _MOST_COPIES = 256  # inputs so small that these fit the cache are limited by launching, not by memory
+
+
+class Unavailable(Exception):
+    pass
 
 
 def _prepare(workload, libraries, inputs):
@@ -65,17 +69,21 @@ def _beside_a_copy(workload, calls, inputs, libraries, device, effort):
     result = timing.summarize(timing.measure(turns, timing.clock_for(device), effort))
     rate = 2 * size / result["times"][timing.COPY]["median"]
     shares = bandwidth.shares(result["times"], workload.passes)
-    return result | {"copy": {"by": copier.name, "bytes_per_second": rate}, "of_copy": shares}
+    return result | {"copy": {"by": copier.name, "bytes": size, "bytes_per_second": rate}, "of_copy": shares}
 
 
 def time(workload, libraries, device, effort):
-    inputs = workload.inputs(1)
+    if workload.timed == "cold":  # each process checks its own result
+        names = [each.name for each in libraries if each.name in (OURS, *workload.peers)]
+        return timing.summarize(cold.measure(workload, names, device, effort))
+    try:
+        inputs = workload.inputs(1)
+    except OSError as error:  # weights, with no network
+        raise Unavailable(f"its inputs cannot be read: {error}".splitlines()[0]) from error
     if sum(each.nbytes for each in inputs) > 1 << 24:
         gc.collect()  # earlier workloads' arrays, which cycles keep; too slow to do every time
     calls, first, result = _prepare(workload, libraries, inputs)
-    if workload.timed == "cold":
-        names = [each.name for each in calls if each.name != UNPOOLED]
-        return result | timing.summarize(cold.measure(workload, names, device, effort.processes))
+    first.pop(UNPOOLED, None)  # it finds our kernels compiled
     if workload.passes:
         result |= _beside_a_copy(workload, calls, inputs, libraries, device, effort)
     else:

@@ -1,10 +1,12 @@
 """The tables of results, through rich if it is installed and the output is a terminal."""
 
+import collections
 import importlib.util
 import statistics
 import sys
 
 from .libraries import OURS, UNPOOLED
+from .workload import label
 
 
 def duration(seconds):
@@ -108,6 +110,11 @@ def show(record):
         "Median time per call, ± the interquartile range. The speed-up is the fastest peer's time over ours.",
         [_timed_row(each, names) for each in results],
     )
+    rates = collections.defaultdict(list)
+    for copy in (each["copy"] for each in results if "copy" in each):
+        rates[copy["bytes"], copy["by"]].append(copy["bytes_per_second"])
+    for (size, name), found in sorted(rates.items()):
+        print(f"The copy of {label(size)}iB is by {name}: {statistics.median(found) / 1e9:.1f} GB/s, read and written")
     for each in record["groups"]:
         verdict = {True: "met", False: "MISSED", None: "not judged"}[each["met"]]
         print(

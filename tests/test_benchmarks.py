@@ -154,10 +154,12 @@ def test_a_peer_that_fails_is_named_and_no_goal_is_judged_without_it(monkeypatch
     assert "goals" not in output
 
 
-def test_a_workload_that_lacks_something_is_skipped_aloud(monkeypatch, capsys):
-    monkeypatch.setattr(command, "WORKLOADS", [Workload("toy", None, None, 0, peers=(), missing=lambda: "no weights")])
+def test_a_workload_that_lacks_something_is_skipped_aloud(monkeypatch, tmp_path, capsys):
+    a = Workload("a", None, None, 0, peers=(), missing=lambda: "needs a package")
+    b = Workload("b", None, lambda shrink: np.load(tmp_path / "weights.npy"), 0, peers=())
+    monkeypatch.setattr(command, "WORKLOADS", [a, b])
     assert command.main(["--device", "cpu"]) == 0
-    assert "Skipped: toy: no weights" in capsys.readouterr().out
+    assert "Skipped: a: needs a package\nSkipped: b: its inputs cannot be read" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("budget", "rounds", "order"), [(99, 3, "ababab"), (1, 2, "ababa")])
@@ -259,9 +261,14 @@ def test_every_measurement_is_taken(device):
 
 def test_a_cold_call_leaves_the_usual_cache_alone(monkeypatch, tmp_path):
     monkeypatch.setenv("GPUTENSOR_CACHE_DIR", str(tmp_path))
-    samples = cold.measure(BY_NAME["cold chain 256K"], ["gputensor"], CPU, processes=1, shrink=256)
+    samples = cold.measure(BY_NAME["cold chain 256K"], ["gputensor"], CPU, BRIEF, shrink=256)
     assert [len(each) for each in samples.values()] == [1]
     assert not list(tmp_path.iterdir())
+
+
+def test_a_cold_call_is_checked(monkeypatch):
+    monkeypatch.setattr(gt, "exp", gt.cos)
+    assert "elements that differ" in cold._first_call("cold chain 256K", "gputensor", "cpu", 256)["wrong"]
 
 
 def test_the_long_program_has_the_nodes_that_it_is_named_for():

@@ -39,8 +39,10 @@ def _all():
         for size in 1 << 18, 1 << 24:
             yield activations.workload(name, size, "bfloat16", peers=("torch", "jax"))
     # Not Adam: our moments stay in float32 and the peers' do not, which is different work.
-    for kernel in [*fused.FORWARD, *map(gradient, (GELU, SOFTMAX, LAYER_NORM))]:
+    for kernel in [*fused.FORWARD, *map(gradient, (GELU, SOFTMAX))]:
         yield _compiled(kernel, 1 << 24, "bfloat16", ("torch", "torch.compile", "jax"))
+    # Eager PyTorch's gradients of the weight and bias fail the check over this many rows, on the CPU.
+    yield _compiled(gradient(LAYER_NORM), 1 << 24, "bfloat16", ("torch.compile", "jax"))
     for layout in _VIEWS:
         yield _strided("exp", activations.PROGRAMS["exp"], layout, ("numpy", "torch", "cupy"), compiled=False)
         yield _strided(
