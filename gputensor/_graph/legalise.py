@@ -78,7 +78,7 @@ def is_map(node: Node) -> bool:
     """Whether a kernel can compute it element by element. One that can fail runs alone, as it does eagerly."""
     if node.op is PATCH:
         return True
-    if not isinstance(node.op, Elementwise) or node.op is basic.require or 0 in node.shape:
+    if not isinstance(node.op, Elementwise) or "fault" in node.attributes or 0 in node.shape:
         return False
     return node.op.name != "pow" or dtypes.is_inexact(node.dtype)
 

@@ -141,7 +141,7 @@ def _tabled(node: Node) -> Any:
 def _fold(node: Node) -> Node:
     if (
         not isinstance(node.op, Elementwise)
-        or node.op is basic.require
+        or "fault" in node.attributes
         or not 0 < math.prod(node.shape) <= _LARGEST_TABLE
     ):
         return node
