@@ -12,6 +12,7 @@ import numpy as np
 
 from .._core import dtypes, shapes
 from .._core.context import device_or_default
+from .._core.deferred import Deferred
 from .._core.device import Device, DeviceLike
 from .._core.dtypes import KIND, DType, DTypeLike
 from .._core.op import Elementwise
@@ -52,7 +53,7 @@ def _as_int64(bound: Parameter, device: Device) -> Tensor:
 
 
 def _is_number(x: Any) -> bool:
-    return isinstance(x, (int, float, np.integer, np.floating))
+    return isinstance(x, (int, float, np.integer, np.floating)) and not isinstance(x, Deferred)
 
 
 class Generator:
@@ -275,8 +276,8 @@ def default_rng(
         if device is not None and Device(device) is not seed.device:
             raise ValueError(f"default_rng: the given generator is on {seed.device}, not {Device(device)}")
         return seed
+    entropy: Any = seed.tolist() if isinstance(seed, Tensor) else seed
     try:
-        entropy: Any = seed.tolist() if isinstance(seed, Tensor) else seed
         (key,) = np.random.SeedSequence(entropy).generate_state(1, np.uint64).view(np.int64)
     except (TypeError, ValueError) as error:
         raise type(error)(f"default_rng: a seed is a non-negative integer or several, not {seed!r}") from None

@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, TypeAlias
 
+import gputensor as gt
+
 from .dispatch import active_trace
 from .errors import TracingError
 
@@ -76,6 +78,9 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     return forward, reflected
 
 
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge)
+
+
 def _is_number(x: Any) -> bool:
     return isinstance(x, Deferred) or type(x) in (bool, int, float, complex)
 
@@ -100,6 +105,18 @@ class Deferred:
     __mod__, __rmod__ = _arithmetic(operator.mod)
     __pow__, __rpow__ = _arithmetic(operator.pow)
 
+    __and__, __rand__ = _arithmetic(operator.and_)
+    __or__, __ror__ = _arithmetic(operator.or_)
+    __lt__, __le__, __gt__, __ge__ = (_arithmetic(compare)[0] for compare in _COMPARISONS)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(x, float)` takes the branch that it takes eagerly."""
+        return float if self.kind is float else type(self)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+        return gt.numpy._protocols.call_ufunc(ufunc, method, inputs, kwargs)
+
     def __neg__(self) -> Any:
         return self * -1
 
@@ -116,10 +133,6 @@ class Deferred:
         )
 
     __bool__ = __float__ = __int__ = __index__ = __complex__ = __round__ = __array__ = _refuse
-    __lt__: Any = _refuse
-    __le__: Any = _refuse
-    __gt__: Any = _refuse
-    __ge__: Any = _refuse
     __eq__: Any = _refuse
     __hash__ = object.__hash__
 
@@ -167,6 +180,8 @@ class Derived(Deferred):
         self._function, self._arguments = function, arguments
         kinds = {x.kind if isinstance(x, Deferred) else type(x) for x in arguments}
         self.kind = complex if complex in kinds else float if float in kinds or function is operator.truediv else int
+        if function in _COMPARISONS or (kinds == {bool} and function in (operator.and_, operator.or_)):
+            self.kind = bool
 
     def evaluate(self, bindings: Bindings) -> Any:
         return self._function(*resolve(self._arguments, bindings))
@@ -219,7 +234,7 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Any:
         if isinstance(gap, int):
             return compare(gap, 0)
         signs = {factor > 0 for names, factor in (self if gap is None else gap)._terms.items() if names}
-        if len(signs) > 1 or (gap is None and not isinstance(other, float)):
+        if len(signs) > 1 or (gap is None and not issubclass(type(other), float)):
             self._refuse()
         answer = compare(1 if signs.pop() else -1, 0)
         if trace := active_trace():
@@ -267,7 +282,7 @@ class Symbol(Deferred):
     def __mod__(self, other: Any) -> Any:
         return 0 if _terms(other) and exact_quotient(self, other) is not None else super().__mod__(other)
 
-    __lt__, __le__, __gt__, __ge__ = map(_ordering, (operator.lt, operator.le, operator.gt, operator.ge))
+    __lt__, __le__, __gt__, __ge__ = map(_ordering, _COMPARISONS)
 
     def __bool__(self) -> bool:  # type: ignore[override]
         return True

@@ -138,6 +138,7 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
     On a GPU it waits for `pred`.
     """
     device = device_of(pred, containers.leaves(operands))
+    pred = asarray(pred, device=device) if isinstance(pred, Deferred) else pred
     if not isinstance(_truth("cond", pred), Tensor) or active_trace() is None:
         return _own(_tensors("cond", (if_true if pred else if_false)(*operands), device))
     leaves = containers.leaves(operands)

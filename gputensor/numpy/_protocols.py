@@ -12,11 +12,12 @@ import gputensor as gt
 import gputensor.numpy
 
 from .._api.conversion import first_tensor
+from .._core.deferred import Deferred
 from .._core.tensor import Tensor
 from ._common import deliver
 from ._ufunc import ufunc
 
-_OURS = (None, np.ndarray.__array_ufunc__, Tensor.__array_ufunc__)
+_OURS = (Deferred.__array_ufunc__, None, np.ndarray.__array_ufunc__, Tensor.__array_ufunc__)
 
 
 def _missing(name: str) -> TypeError:
