@@ -98,6 +98,57 @@ def test_gradients(record, device, exhaustive):
         check_grads(record.call, [gt.asarray(x) for x in sample(record, record.shapes[0], dtype)], order=2)
 
 
+# The shapes of their results depend on values.
+UNTRACEABLE = {"array_index", "mask", "nonzero", "unique"}
+
+
+def pulled_back(f):
+    def slopes(*args):
+        value, pullback = gt.vjp(f, *args)
+        return pullback(value)
+
+    return slopes
+
+
+def check_compiled(compiled, eager, arrays, ulps, scale):
+    outcomes = [as_tuple(f(*[gt.asarray(array, copy=True) for array in arrays])) for f in (compiled, eager)]
+    for actual, expected in zip(*outcomes, strict=True):
+        floor = ulps * scale * gt.finfo(expected.dtype).eps if kind(expected.dtype) in "fc" else 0
+        assert_same(actual, expected.numpy(), ulps, atol=floor)
+        facts = lambda x: (x.device, x._is_scalar, x.flags.writeable)
+        assert facts(actual) == facts(expected)
+
+
+def compiled_cases():
+    """Every record on the CPU, and one in 40 on a GPU. Each kernel takes time, so the rest is for the long run."""
+    for place, record in enumerate(RECORDS):
+        if record.name not in UNTRACEABLE:
+            yield pytest.param(record, "cpu", id=f"{record.name}-cpu")
+            marks = [pytest.mark.cuda, *[pytest.mark.exhaustive] * bool(place % 40)]
+            yield pytest.param(record, "cuda:0", id=f"{record.name}-cuda:0", marks=marks)
+
+
+@pytest.mark.parametrize(("record", "device"), list(compiled_cases()), indirect=["device"])
+def test_compiled(record, device, exhaustive):
+    chosen, turn = dtypes_of(record), zlib.crc32(record.name.encode())
+    for dtype in chosen if exhaustive and device == "cpu" else [chosen[turn % len(chosen)]]:
+        for shapes in record.shapes if exhaustive else record.shapes[:1]:
+            check_compiled(gt.jit(record.call), record.call, sample(record, shapes, dtype), record.ulps, record.scale)
+    if record.differentiable and "f" in record.kinds:
+        # Op by op, it shows all that tracing can get wrong, and compiles nothing.
+        engine = "fused" if exhaustive or not turn % 4 else "interpret"
+        eager, arrays = pulled_back(record.call), sample(record, record.shapes[0], gt.float64)
+        orders = [gt.jit(eager, engine=engine), pulled_back(gt.jit(record.call, engine=engine))]
+        for compiled in orders if exhaustive or engine == "interpret" else [orders[turn // 4 % 2]]:
+            check_compiled(compiled, eager, arrays, 64 * max(record.ulps, 1), max(record.scale, 1))
+
+
+@pytest.mark.parametrize("record", [r for r in RECORDS if r.name in UNTRACEABLE], ids=lambda record: record.name)
+def test_a_shape_that_depends_on_values_cannot_be_compiled(record):
+    with pytest.raises(gt.TracingError, match="depends on values"):
+        gt.jit(record.call)(*sample(record, record.shapes[0], gt.float64))
+
+
 @pytest.mark.parametrize("record", [r for r in RECORDS if r.bad], ids=lambda record: record.name)
 def test_bad_input(record, device):
     for call, error in record.bad:

@@ -14,7 +14,7 @@ from .._core.backend import HostArray
 from .._core.context import default_device, device_or_default
 from .._core.deferred import Deferred
 from .._core.device import Device, DeviceLike, cpu
-from .._core.dispatch import active_trace, untransformed
+from .._core.dispatch import active_trace, borrowed, untransformed
 from .._core.dtypes import DType, DTypeLike
 from .._core.errors import CopyRequiredError
 from .._core.op import device_mismatch
@@ -35,7 +35,7 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     return basic.astype(x, dtype=dtype)
 
 
-def first_tensor(nested: Any, depth: int = 0, kind: type = Tensor) -> Any:
+def first_tensor(nested: Any, depth: int = 0, kind: Any = Tensor) -> Any:
     """The first tensor, or other `kind` of thing, in nested lists and tuples. None if there is none."""
     if isinstance(nested, kind):
         return nested
@@ -48,6 +48,11 @@ def first_tensor(nested: Any, depth: int = 0, kind: type = Tensor) -> Any:
             if (found := first_tensor(item, depth + 1, kind)) is not None:
                 return found
     return None
+
+
+def is_on_host(nested: Any) -> bool:
+    """Whether these are values that can be read at once, even in a trace."""
+    return first_tensor(nested, kind=(Tensor, Deferred)) is None and not hasattr(nested, "__cuda_array_interface__")
 
 
 def _stacked(items: Any, dtype: DType | None, home: Device, device: Device | None) -> Tensor:
@@ -111,7 +116,7 @@ def _traced(obj: Any, dtype: DType | None, device: Device) -> Tensor:
 def _foreign(obj: Any, copy: bool | None) -> Tensor | None:
     if hasattr(obj, "__dlpack__"):
         return _dlpack.from_dlpack(obj, copy=False if copy is False else None)
-    return _dlpack.from_cuda_array(obj) if hasattr(obj, "__cuda_array_interface__") else None
+    return borrowed(_dlpack.from_cuda_array(obj)) if hasattr(obj, "__cuda_array_interface__") else None
 
 
 def asarray(
@@ -135,7 +140,7 @@ def asarray(
     elif isinstance(obj, _HOST_TYPES) or (imported := _foreign(obj, copy)) is None:
         if copy is not False and active_trace():
             return _traced(obj, dtype, device_or_default(target))
-        return _from_host(obj, dtype, device_or_default(target), copy)
+        return borrowed(_from_host(obj, dtype, device_or_default(target), copy))
     else:
         x, target = imported, target or (default_device() if imported.device is cpu() else None)
 

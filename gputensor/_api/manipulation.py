@@ -12,10 +12,12 @@ import numpy as np
 
 from .._core import dtypes, shapes
 from .._core.deferred import exact_quotient
+from .._core.dispatch import active_trace
 from .._core.errors import CopyRequiredError
 from .._core.shapes import Axes, Shape, ShapeLike
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, ordering, views
+from .conversion import is_on_host
 from .operands import TensorLike, beside, device_of, tensor, together
 
 
@@ -155,8 +157,11 @@ def repeat(x: TensorLike, repeats: TensorLike, /, *, axis: int | None = None) ->
             raise TypeError(f"repeat: counts must be integers, not {counts.dtype}")
         if counts.size != 1 or counts.ndim > 1:
             shapes.check_broadcast("repeat", counts.shape, (size,))
+            if active_trace() and is_on_host(repeats):
+                places = np.repeat(np.arange(size), np.asarray(repeats, np.int64))
+                return indexing.gather(x, beside("repeat", places, x.device), axis=axis)
             return ordering.repeat(x, basic.cast(counts, dtypes.int64), axis=axis)
-        repeats = counts.item()
+        repeats = (np.asarray(repeats) if is_on_host(repeats) else counts).item()
     (count,) = shapes.as_shape("repeat", operator.index(repeats))
     return _repeated(x, (*before, size, 1, *after), (*before, size, count, *after), (*before, size * count, *after))
 
@@ -169,12 +174,26 @@ def tile(x: TensorLike, repetitions: ShapeLike, /) -> Tensor:
     return _repeated(x, own, tuple(n for pair in pairs for n in pair), tuple(count * size for count, size in pairs))
 
 
+def _rolled_by_tensor(x: Tensor, shifts: Tensor, axes: Sequence[int]) -> Tensor:
+    if shifts.dtype.kind not in "iu":
+        raise TypeError(f"roll: shifts must be integers, not {shifts.dtype}")
+    (count,) = shapes.broadcast("roll", shifts.shape, (len(axes),))
+    for turn in range(count):
+        axis = shapes.as_axis("roll", axes[turn % len(axes)], x.ndim)
+        size, shift = x.shape[axis], basic.cast(shifts[turn % shifts.size], dtypes.int64)
+        x = indexing.gather(x, (basic.counting(size, x.device) - shift) % (size or 1), axis=axis)
+    return x if count else basic.copy(x)
+
+
 def roll(x: TensorLike, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tensor:
     """The elements shifted along axes, with those that fall off the end coming back in front."""
     x = tensor(x)
     if axis is None:
         return views.reshaped(roll(flattened(x), shift, axis=0), x.shape)
-    shifts, axes = shapes.integers(shift), shapes.integers(axis)
+    axes = shapes.integers(axis)
+    if not is_on_host(shift):
+        return _rolled_by_tensor(x, flattened(beside("roll", shift, x.device)), axes)
+    shifts = shapes.integers(shift)
     (count,) = shapes.broadcast("roll", (len(shifts),), (len(axes),))
     totals = [0] * x.ndim
     for turn in range(count):

@@ -5,14 +5,16 @@ from __future__ import annotations
 import builtins
 import math
 import operator
+from typing import Any
 
 from .._core import dtypes, shapes
+from .._core.deferred import Deferred
 from .._core.dtypes import DType, DTypeLike
 from .._core.op import Reduction, Scan
 from .._core.shapes import Axes
 from .._core.tensor import SCALAR, Tensor
 from .._ops import arithmetic, basic, folds, indexing, transcendental, views
-from .conversion import converted
+from .conversion import asarray, converted
 from .manipulation import concat, flattened
 from .operands import TensorLike, beside, tensor
 
@@ -91,8 +93,13 @@ def _spread(name: str, x: TensorLike, axis: Axes, correction: float, keepdims: b
     wide = dtypes.widened(dtype)
     gap = x - finished(folds.total(x, axes=axes, dtype=wide) / count, wide, x, axes, True)
     squares = (gap * basic.conj(gap)).real if wide.kind == "c" else arithmetic.square(gap)
-    freedom = count - correction
-    variance = folds.total(squares, axes=axes, dtype=squares.dtype) / (freedom if count > correction else math.nan)
+    freedom: Any = count - correction
+    if isinstance(correction, Deferred):
+        freedom = asarray(freedom, dtype=squares.dtype, device=x.device)
+        freedom = basic.where(freedom > 0, freedom, basic.number(math.nan, freedom))
+    elif not count > correction:
+        freedom = math.nan
+    variance = folds.total(squares, axes=axes, dtype=squares.dtype) / freedom
     result = transcendental.sqrt(variance) if name == "std" else variance
     return finished(result, dtypes.real_of(dtype), x, axes, keepdims)
 

@@ -12,8 +12,9 @@ from .._core import dtypes, shapes
 from .._core.deferred import Deferred
 from .._core.device import cpu
 from .._core.dispatch import active_trace
+from .._core.scalar import Fault
 from .._core.tensor import READ_ONLY, SCALAR, Tensor, constant
-from .._ops import basic, indexing, views
+from .._ops import basic, folds, indexing, ordering, views
 from .._ops.views import Key
 from .conversion import converted, first_tensor
 from .operands import beside
@@ -21,6 +22,7 @@ from .updates import compute_into
 
 _ALL = slice(None)
 _BOUNDS = (int, type(None))
+_MISCOUNTED = Fault(ValueError, "assign: the mask does not select as many places as there are values")
 
 
 def _slice(part: slice) -> slice:
@@ -231,7 +233,33 @@ def _write_at_arrays(x: Tensor, entries: list[Any], spare: int, value: Any) -> N
             shapes.check_broadcast("assign", value.shape, x.shape[mask.ndim :])
             mask = views.reshaped(beside("index", mask, x._device), mask.shape + (1,) * spare)
             return compute_into(basic.where, x, (mask, value, x))
+    arrays = [entry for entry in entries if _is_array(entry)]
+    if len(arrays) == 1 and type(mask := arrays[0]) is Tensor and mask.dtype == dtypes.bool_ and active_trace():
+        return _write_uncounted(x, entries, spare, mask, value)
     return _scatter(x, _select(x, entries, spare), value, None)
+
+
+def _write_uncounted(x: Tensor, entries: list[Any], spare: int, mask: Tensor, value: Any) -> None:
+    """Assignment through a mask that cannot be read. The value's shape says how many places it must select."""
+    stand_ins: list[Any] = [basic.counting(0, x._device)] * mask.ndim or [np.array(True)]
+    spelled = [part for entry in entries for part in (stand_ins if entry is mask else [entry])]
+    view, _, axis, _ = _select(x, spelled, spare)
+    mask = mask if mask.ndim else mask[None]
+    after = view.shape[axis + mask.ndim :]
+    _check_mask(mask, view.shape[axis : axis + mask.ndim])
+    value = _value_for(x, value, axis + 1 + len(after))
+    place = value.ndim - 1 - len(after)
+    count = value.shape[place] if place >= 0 else 1
+    shapes.check_broadcast("assign", value.shape, (*view.shape[:axis], count, *after))
+    if count == 1:
+        if place >= 0:
+            value = views.reshaped(value, value.shape[:place] + (1,) * mask.ndim + value.shape[place + 1 :])
+        return compute_into(basic.where, view, (views.reshaped(mask, mask.shape + (1,) * len(after)), value, view))
+    flat = basic.cast(views.reshaped(mask, (mask.size,)), dtypes.int64)
+    totals = folds.running_total(flat, axis=0, dtype=dtypes.int64)
+    turns = basic.require(flat.sum() == count, basic.counting(count, x._device), fault=_MISCOUNTED)
+    places = unravel(ordering.searchsorted(totals, turns, side="right"), mask.shape)
+    return _scatter(x, _Selection(view, places, axis, False), value, None)
 
 
 def _scatter(x: Tensor, selection: _Selection, value: Any, combine: str | None) -> None:

@@ -112,7 +112,7 @@ class Tape(Transform):
         if type(op) is View or not self.active:
             return out
         parents = [self.follow(operand) for operand in operands]
-        if not any(parents):
+        if not any(parents) or (type(out) is tuple and not out):
             return out
         if type(op.gradient) is tuple:
             if KIND[out._array.dtype] in "fc" and (edges := self._edges(op, parents, operands, attributes, out)):

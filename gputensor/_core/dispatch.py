@@ -103,6 +103,13 @@ def active_trace() -> Any:
     return transform
 
 
+def borrowed(tensor: Tensor) -> Tensor:
+    """A tensor that has just been made over another library's memory."""
+    if trace := active_trace():
+        trace.borrow(tensor)
+    return tensor
+
+
 @contextlib.contextmanager
 def untransformed() -> Iterator[None]:
     """Ops inside go straight to their device."""

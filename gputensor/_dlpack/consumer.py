@@ -11,6 +11,7 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.device import Device, DeviceLike, backend_package, cpu
+from .._core.dispatch import active_trace, borrowed
 from .._core.errors import CopyRequiredError, DeviceError
 from .._core.layout import Strides
 from .._core.shapes import MAX_DIMENSIONS, Shape
@@ -207,6 +208,9 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
         tensor, copied = _request(x, target, copy)
     else:
         raise _NotExchangeableError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method; use asarray")
+    if not isinstance(x, Tensor):
+        borrowed(tensor)
+        copied = copied and not (copy and active_trace())  # each call needs a copy of its own
     if target is not None and target is not tensor.device:
         if copy is False:
             raise CopyRequiredError(f"from_dlpack: moving from {tensor.device} to {target} needs a copy")

@@ -40,6 +40,13 @@ class Trace(Transform):
         # Slices at a traced index are copies that eagerly would be views. Each is kept with its base and their nodes.
         self._stand_ins: dict[int, tuple[Tensor, Tensor, Node, Node]] = {}
         self._unsaved: dict[int, Tensor] = {}  # by base, the stand-in that has a write which the base lacks
+        self._borrowed: dict[int, Tensor] = {}
+
+    def borrow(self, tensor: Tensor) -> None:
+        """Notes memory that the function itself imports. Nothing tells whether each call would get the same."""
+        while tensor._link is not None:
+            tensor = tensor._link.base
+        self._borrowed[id(tensor)] = tensor
 
     def check_release(self, tensor: Tensor, action: str, *, reading: bool) -> None:
         if tensor._flags & CONSTANT and type(tensor._array) is not Abstract:
@@ -171,6 +178,11 @@ class Trace(Transform):
         self._device(op, operands)
         op.infer(*[operand._array for operand in operands], **attributes)
         base, chain = self.locate(operands[0])
+        if id(base) in self._borrowed:
+            raise tracing_error(
+                "the function writes to another library's memory, which it imported only once, when it was traced",
+                "Import it outside the function, or with copy=True",
+            )
         others = [self.follow(operand) for operand in operands[1:]]
         # The last step of `x[i] += v` puts the changed slice back.
         if op is indexing.scatter and self._unsaved.get(id(base)) is operands[1]:

@@ -125,6 +125,10 @@ def _concat_gradient(g: Tensor, specs: tuple[Spec, ...], axis: int) -> list[Tens
     return slopes
 
 
+def _infer_set_element(target: Shaped, value: Shaped, key: Key) -> None:
+    views.index.infer(target, key=key)
+
+
 def _numpy_set_element(target: HostArray, value: HostArray, key: Key) -> None:
     target[key] = value
 
@@ -145,7 +149,7 @@ set_element: Write = Write(
     "set_element",
     "target value",
     "Overwrites the element at a tuple of integers with a 0-d value.",
-    infer=lambda target, value, key: None,
+    infer=_infer_set_element,
     gradient=(lambda g, key: set_element(g, basic.number(0, g), key=key), lambda g, key: element(g, key=key)),
     numpy=_numpy_set_element,
 )

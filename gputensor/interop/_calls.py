@@ -11,7 +11,8 @@ import numpy as np
 from .._api.conversion import asarray
 from .._autodiff.transforms import Recording, as_tensor
 from .._core import containers
-from .._core.dispatch import refuse_tracked
+from .._core.deferred import tracing_error
+from .._core.dispatch import active_trace, refuse_tracked
 from .._core.tensor import INHERITED, READ_ONLY, Tensor, wrap
 from .._ops import basic
 
@@ -64,8 +65,17 @@ def untracked(x: Tensor) -> Tensor:
     return wrap(x._array, x._device, x._flags & INHERITED)
 
 
+def _refuse_tracing(name: str) -> None:
+    if active_trace():
+        raise tracing_error(
+            f"{name} runs another library's code, which cannot be traced",
+            "Call it outside the compiled function, and compile the parts before and after it",
+        )
+
+
 def our_call(name: str, f: Callable[..., Any], arguments: Any, kind: type) -> tuple[Call, list[Any]]:
     """A gputensor function, and the arrays of another library that it is called on."""
+    _refuse_tracing(name)
     call = Call(f, arguments, kind, lambda leaf: as_tensor(name, "the function's results", leaf))
     return call, [leaf for leaf in containers.leaves(arguments) if isinstance(leaf, kind)]
 
@@ -80,6 +90,7 @@ def their_call(name: str, f: Callable[..., Any], arguments: Any, kind: type) -> 
 
     arguments = containers.map_leaves(lambda leaf: asarray(leaf) if is_host_array(leaf) else leaf, arguments)
     tensors = [leaf for leaf in containers.leaves(arguments) if isinstance(leaf, Tensor)]
+    _refuse_tracing(name)
     return Call(f, arguments, Tensor, checked), tensors
 
 

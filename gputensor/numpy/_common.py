@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._api.conversion import converted
+from .._api.conversion import converted, is_on_host
 from .._api.operands import beside, device_of
+from .._api.searching import nonzero
 from .._core import dtypes, layout
 from .._core.dispatch import refuse_tracked
 from .._core.dtypes import DType
@@ -58,6 +59,11 @@ def tensors(name: str, *operands: Any) -> list[Tensor]:
     """The operands on one device, each in its own dtype."""
     device = device_of(*operands)
     return [beside(name, x, device) for x in operands]
+
+
+def true_places(name: str, given: Any, vector: Tensor) -> Tensor:
+    """Where a vector is nonzero. If it was `given` on the host they are found there, which a trace can do too."""
+    return beside(name, np.flatnonzero(given), vector.device) if is_on_host(given) else nonzero(vector)[0]
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ from ._common import as_order, check_casting, laid_out
 
 Place: TypeAlias = DeviceLike | None
 
+_NOT_FINITE = Fault(ValueError, "asarray_chkfinite: the array must not contain infs or NaNs")
 _THROUGH_ZERO = Fault(ValueError, "geomspace: a geometric sequence cannot include zero")
 
 
@@ -72,10 +73,10 @@ def asfortranarray(a: Any, dtype: DTypeLike = None, *, like: Any = None) -> Tens
 
 
 def asarray_chkfinite(a: Any, dtype: DTypeLike = None, order: str | None = None) -> Tensor:
-    """`asarray`, with a `ValueError` for an infinity or a NaN. It waits for the device."""
+    """`asarray`, with a `ValueError` for an infinity or a NaN: on a GPU, when the host next waits."""
     x = asarray(a, dtype, order)
-    if not elementwise.isfinite(x).all():
-        raise ValueError("asarray_chkfinite: the array must not contain infs or NaNs")
+    finite = elementwise.isfinite(x).all()
+    basic.require(finite, finite, fault=_NOT_FINITE)
     return x
 
 
@@ -265,7 +266,7 @@ def geomspace(
     start: TensorLike, stop: TensorLike, num: int = 50, endpoint: bool = True, dtype: DTypeLike = None, axis: int = 0
 ) -> Tensor:
     """`num` values from `start` to `stop`, each a constant multiple of the last."""
-    if any(weak_type(end) and end == 0 for end in (start, stop)):
+    if any(weak_type(end) and conversion.is_on_host(end) and end == 0 for end in (start, stop)):
         raise ValueError(_THROUGH_ZERO.message)
     low, high = (beside("geomspace", end, device_of(start, stop)) for end in (start, stop))
     common = dtypes.result_type([low.dtype, high.dtype, dtypes.float64, dtypes.as_dtype(dtype)])

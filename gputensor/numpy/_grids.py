@@ -9,7 +9,7 @@ from typing import Any
 
 from .._api import creation, elementwise, manipulation, searching, subscripts
 from .._api.conversion import asarray
-from .._api.operands import TensorLike, device_of, tensor
+from .._api.operands import TensorLike, device_of, tensor, weak_type
 from .._core import dtypes, shapes
 from .._core.context import Context
 from .._core.dtypes import DTypeLike
@@ -17,7 +17,7 @@ from .._core.scalar import Fault
 from .._core.shapes import ShapeLike
 from .._core.tensor import Tensor
 from .._ops import basic, views
-from ._common import as_order, as_scalar, tensors
+from ._common import as_order, as_scalar, tensors, true_places
 from ._creation import array, tri
 
 _OUTSIDE = Fault(ValueError, "an index lies outside the shape given to unravel_index or ravel_multi_index")
@@ -72,9 +72,7 @@ class _Joiner:
         axis, ndmin, first = settings
         with Context(device_of(*items)):
             items = [_spaced(item) if isinstance(item, slice) else item for item in items]
-            dtype = dtypes.result_type(
-                [type(x) if type(x) in (bool, int, float, complex) else tensor(x).dtype for x in items]
-            )
+            dtype = dtypes.result_type([weak_type(x) or tensor(x).dtype for x in items])
             pieces = [asarray(item, dtype=dtype) for item in items]
         for n, piece in enumerate(pieces):
             extra = max(ndmin - piece.ndim, 0)
@@ -114,7 +112,7 @@ def ix_(*args: TensorLike) -> tuple[Tensor, ...]:
     vectors = tensors("ix_", *args)
     if any(x.ndim != 1 for x in vectors):
         raise ValueError(f"ix_: expected vectors, got shapes {[x.shape for x in vectors]}")
-    vectors = [searching.nonzero(x)[0] if x.dtype == dtypes.bool_ else x for x in vectors]
+    vectors = [true_places("ix_", given, x) if x.dtype == dtypes.bool_ else x for given, x in zip(args, vectors)]
     return _open([x if x.size else basic.cast(x, dtypes.int64) for x in vectors])
 
 

@@ -18,7 +18,7 @@ from .._core.dtypes import DTypeLike
 from .._core.scalar import Fault
 from .._core.tensor import Tensor
 from .._ops import basic, views
-from ._common import check_casting, deliver, tensors
+from ._common import check_casting, deliver, tensors, true_places
 from ._grids import as_places
 from ._shaping import atleast_1d, atleast_2d, atleast_3d, ravel
 
@@ -178,7 +178,7 @@ def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = Non
     places = beside("insert", range(*obj.indices(size)) if isinstance(obj, slice) else obj, x.device)
     if places.ndim > 1:
         raise ValueError(f"insert: the indices must be a scalar or a vector, not of shape {places.shape}")
-    places = searching.nonzero(places)[0] if places.dtype == dtypes.bool_ else as_places("insert", places)
+    places = true_places("insert", obj, places) if places.dtype == dtypes.bool_ else as_places("insert", places)
     places = basic.require((places >= -size) & (places <= size), places, fault=_NO_SUCH_PLACE)
     new = converted(beside("insert", values, x.device, x.dtype), x.dtype)
     count = places.size

@@ -144,9 +144,10 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Ten
         raise LinAlgError(f"lstsq: expected shapes (M, N) and (M,) or (M, K), got {a.shape} and {b.shape}")
     # As NumPy does, in double precision: the default cutoff would lose the rank of a tall float32 matrix.
     a, b = (basic.cast(x, dtypes.promote(x.dtype, dtypes.float64)) for x in (a, b))
-    if rcond is not None and not 0 <= rcond < 1:
-        rcond = ops.epsilon(a) / 2  # LAPACK's reading of such a value
-    inverse, values, kept = linalg.pseudo_inverse("lstsq", a, rcond)
+    cutoff = None if rcond is None else beside("lstsq", rcond, a.device, dtypes.float64)
+    if cutoff is not None:  # LAPACK's reading of a value out of range
+        cutoff = basic.where((cutoff >= 0) & (cutoff < 1), cutoff, basic.number(ops.epsilon(a) / 2, cutoff))
+    inverse, values, kept = linalg.pseudo_inverse("lstsq", a, cutoff)
     x = inverse @ b
     x = x + inverse @ (b - a @ x)  # wins back the digits that an explicit inverse loses
     rank, real = statistical.sum(kept, dtype=dtypes.int32), dtypes.real_of(dtype)

@@ -13,7 +13,7 @@ from .._core import dtypes, shapes
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, views
-from ._statistics import cast, inexact, scalar_if_0d, tensors
+from ._statistics import cast, inexact, required, scalar_if_0d, tensors
 
 # fmt: off
 __all__ = [
@@ -45,13 +45,12 @@ def interp(
         raise TypeError("interp: x and xp must be real")
     at, knots, values = cast(at, gt.float64), cast(knots, gt.float64), cast(values, gt.result_type(values, gt.float64))
     if period is not None:
-        if period == 0:
-            raise ValueError("interp: period cannot be zero")
-        period = abs(period)
-        at, knots = at % period, knots % period
+        span = abs(gt.asarray(period, dtype=gt.float64, device=at.device))
+        span = required(span != 0, span, ValueError, "interp: period cannot be zero")
+        at, knots = at % span, knots % span
         order = gt.argsort(knots)
         knots, values = knots[order], values[order]
-        knots = gt.concat([knots[-1:] - period, knots, knots[:1] + period])
+        knots = gt.concat([knots[-1:] - span, knots, knots[:1] + span])
         values = gt.concat([values[-1:], values, values[:1]])
     following = gt.searchsorted(knots, at, side="right")
     inside = (following > 0) & (following < knots.size)

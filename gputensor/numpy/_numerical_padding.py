@@ -9,7 +9,7 @@ import numpy as np
 
 import gputensor as gt
 
-from .._api.conversion import first_tensor
+from .._api.conversion import is_on_host
 from .._api.operands import TensorLike, beside, tensor
 from .._core import dtypes, shapes
 from .._core.tensor import Tensor
@@ -75,7 +75,7 @@ def _pairs(what: str, given: Any, x: Tensor) -> Any:
     """A value for both ends of each axis."""
     if given is None or isinstance(given, str):
         return [(given, given)] * x.ndim
-    values = np.asarray(given) if first_tensor(given) is None else beside("pad", given, x.device)
+    values = np.asarray(given) if is_on_host(given) else beside("pad", given, x.device)
     shapes.check_broadcast(f"pad: {what}", values.shape, (x.ndim, 2))
     if isinstance(values, Tensor):
         return gt.broadcast_to(values, (x.ndim, 2))

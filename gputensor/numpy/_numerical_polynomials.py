@@ -12,6 +12,7 @@ import gputensor as gt
 
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, tensor
+from .._core.dispatch import active_trace
 from .._core.tensor import Tensor
 from .._ops import basic
 from ._numerical import convolve
@@ -133,7 +134,8 @@ def polyfit(
     scale = gt.stop_gradient(gt.linalg.vector_norm(design, axis=0))
     design = design / scale
     singular = gt.linalg.svdvals(design)
-    rank = int(gt.sum(singular > rcond * singular[0]))
+    # Unless it is asked for, the rank only serves a warning, which a compiled function cannot give.
+    rank = count if active_trace() and not full else int(gt.sum(singular > rcond * singular[0]))
     inverse = gt.linalg.pinv(design, rtol=rcond)
     solution = inverse @ columns
     fit = gt.reshape(solution / scale[:, None], (count, *values.shape[1:]))

@@ -100,7 +100,7 @@ def _average(name: str, x: Tensor, axis: Axes, dtype: DType, keepdims: bool, whe
     total = sum(x, axes, dtypes.widened(dtype), None, keepdims, None, where)
     if where is True:
         count = math.prod(x.shape[each] for each in axes) - ddof
-        return total / (count if count > 0 else 0)
+        return total / ((count + abs(count)) / 2)  # never negative, with no branch on a run-time `ddof`
     counts = sum(views.spread(as_mask(name, where, x), x.shape), axes, None, None, keepdims)
     return total / basic.cast(elementwise.maximum(counts - ddof, 0), total.dtype)
 
@@ -133,13 +133,14 @@ def _variance(
 ) -> Tensor:
     if correction is not None and ddof:
         raise ValueError(f"{name}: ddof and correction are the same thing; give only one")
+    ddof = ddof if correction is None else correction
     dtype = _mean_dtype(x, dtype)
     centre = _average(name, x, axis, dtypes.promote(dtype, x.dtype), True, where) if mean is None else mean
     gap = x - beside(name, centre, x.device)
     if where is not True:  # before squaring, so that a NaN that is left out stays out of the gradient
         gap = basic.masked(as_mask(name, where, x), gap)
     squares = (gap * basic.conj(gap)).real if gap.dtype.kind == "c" else elementwise.square(gap)
-    result = _average(name, squares, axis, dtypes.real_of(dtype), keepdims, where, correction or ddof)
+    result = _average(name, squares, axis, dtypes.real_of(dtype), keepdims, where, ddof)
     return (elementwise.sqrt(result) if name == "std" else result).astype(dtypes.real_of(dtype), copy=False)
 
 

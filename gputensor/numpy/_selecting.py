@@ -14,12 +14,13 @@ from .._core.context import Context
 from .._core.scalar import Fault
 from .._core.tensor import READ_ONLY, Tensor
 from .._ops import basic, indexing, ordering, views
-from ._common import check_casting, deliver, tensors, writing
+from ._common import check_casting, deliver, tensors, true_places, writing
 from ._grids import as_places, confined
 from ._shaping import ravel, resize
 from ._ufunc import as_mask
 
 _NO_SUCH_CHOICE = Fault(ValueError, "choose: an index names none of the choices")
+_NO_VALUES = Fault(ValueError, "place: there are no values to write")
 _OUTSIDE = Fault(IndexError, "an index is out of bounds for the flattened tensor")
 
 
@@ -102,13 +103,13 @@ def compress(condition: TensorLike, a: TensorLike, axis: int | None = None, out:
     mask, x = tensors("compress", condition, a)
     if mask.ndim != 1:
         raise ValueError(f"compress: the condition must be a vector, not of shape {mask.shape}")
-    return take(x, flatnonzero(mask), axis, out)
+    return take(x, true_places("compress", condition, mask), axis, out)
 
 
 def extract(condition: TensorLike, arr: TensorLike) -> Tensor:
     """The elements where the condition is nonzero, with both flattened. It waits for the device."""
     mask, x = tensors("extract", condition, arr)
-    return compress(ravel(mask), x)
+    return take(x, true_places("extract", condition, ravel(mask)))
 
 
 def choose(a: TensorLike, choices: Any, out: Any = None, mode: str = "raise") -> Tensor:
@@ -219,12 +220,14 @@ def putmask(a: Tensor, /, mask: TensorLike, values: TensorLike) -> None:
 
 
 def place(arr: Tensor, mask: TensorLike, vals: TensorLike) -> None:
-    """Writes the values in turn, repeated as often as it takes, where the mask holds. It waits for the device."""
+    """Writes the values in turn, repeated as often as it takes, where the mask holds."""
     with writing("place", arr, mask, vals) as x:
-        places, values = flatnonzero(_full_mask("place", mask, x)), _values("place", vals, x)
-        if places.size and not values.size:
-            raise ValueError("place: there are no values to write")
-        write_flat("place", x, places, values)
+        mask, values = _full_mask("place", mask, x), _values("place", vals, x)
+        if values.size:
+            turns = views.reshaped((mask.cumsum() - 1) % values.size, x.shape)
+            updates.compute_into(basic.where, x, (mask, values[turns], x))
+        else:
+            basic.require(~mask, mask, fault=_NO_VALUES)
 
 
 def copyto(dst: Tensor, src: TensorLike, casting: str = "same_kind", where: Any = True) -> None:

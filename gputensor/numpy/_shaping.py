@@ -198,7 +198,7 @@ def view(x: Tensor, dtype: DTypeLike) -> Tensor:
     if dtype == x.dtype:
         result = views.alias(x)
     else:
-        if dtypes.is_inexact(dtype):
+        if dtypes.is_inexact(dtype) and dtypes.is_inexact(x.dtype):
             refuse_tracked(x, "view")
         shape, strides = (
             numpy_extras.reinterpret.infer(x, dtype).shape,
@@ -224,6 +224,7 @@ def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
 
 def _overlap(test: Any, a: Any, b: Any) -> bool:
     x, y = (each if isinstance(each, Tensor) else asarray(each, device="cpu") for each in (a, b))
+    refuse_tracked(x, test.__name__, reading=True)  # a trace knows no addresses
     if x.device is not y.device or not x.size or not y.size:
         return False
     # NumPy solves this from addresses and strides alone, so it never reads the memory.

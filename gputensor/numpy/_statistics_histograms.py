@@ -7,12 +7,17 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 import gputensor as gt
 
+from .._api.conversion import is_on_host
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, beside, device_of
 from .._api.subscripts import accumulate
 from .._core import dtypes
+from .._core.deferred import shape_depends_on_values
+from .._core.dispatch import active_trace
 from .._core.dtypes import DType
 from .._core.tensor import Tensor
 from ._statistics import cast, inexact, required, scalar_if_0d, tensors
@@ -42,6 +47,14 @@ def _tally(index: Tensor, size: int, weights: Tensor | None) -> Tensor:
     return gt.sum(gt.reshape(totals, (rows, size)), axis=0)
 
 
+def _extremes(given: Any, index: Tensor) -> Any:
+    if is_on_host(given):
+        return int(np.min(given)), int(np.max(given))
+    if active_trace():
+        raise shape_depends_on_values("bincount")
+    return gt.stack([gt.min(index), gt.max(index)]).tolist()
+
+
 def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights. It waits for the device."""
     index, w = tensors("bincount", x, weights)
@@ -54,7 +67,7 @@ def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int
     if w is not None and w.shape != index.shape:
         raise ValueError(f"bincount: weights of shape {w.shape} do not match values of shape {index.shape}")
     index = cast(index, gt.int64)
-    least, most = gt.stack([gt.min(index), gt.max(index)]).tolist() if index.size else (0, -1)
+    least, most = _extremes(x, index) if index.size else (0, -1)
     if least < 0:
         raise ValueError(f"bincount: values cannot be negative, got {least}")
     return _tally(index, max(most + 1, operator.index(minlength)), None if w is None else inexact(_real("bincount", w)))
@@ -78,7 +91,7 @@ def _limits(name: str, x: Tensor, given: Any) -> tuple[Any, Any]:
         return 0, 1
     low, high = (gt.min(x), gt.max(x)) if given is None else given
     message = f"{name}: the range must be finite, and its end not below its start"
-    if not isinstance(low, Tensor) and not isinstance(high, Tensor):
+    if is_on_host((low, high)):
         if not -math.inf < low <= high < math.inf:
             raise ValueError(f"{message}, got {given}")
         return (low - 0.5, high + 0.5) if low == high else (low, high)

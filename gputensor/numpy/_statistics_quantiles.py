@@ -10,7 +10,7 @@ import numpy as np
 
 import gputensor as gt
 
-from .._api.conversion import first_tensor
+from .._api.conversion import is_on_host
 from .._api.operands import TensorLike, tensor, weak_type
 from .._core import dtypes, shapes
 from .._core.shapes import Axes
@@ -99,7 +99,7 @@ def _fractions(name: str, q: Any, given: Tensor) -> Tensor:
     message = f"{name}: q must be in the range [0, {whole}]"
     if given.ndim > 2:
         raise ValueError(f"{name}: q must be a number or a vector, got shape {given.shape}")
-    if first_tensor(q) is not None:
+    if not is_on_host(q):
         given = required((given >= 0) & (given <= whole), given, ValueError, message)
     elif not all(0 <= each <= whole for each in np.ravel(q)):  # on the host the error can be immediate
         raise ValueError(message)

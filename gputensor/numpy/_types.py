@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._api import data_types
-from .._api.conversion import asarray, converted, first_tensor
+from .._api.conversion import asarray, converted, first_tensor, is_on_host
 from .._api.operands import TensorLike, weak_type
 from .._core import dtypes
 from .._core.dtypes import KIND, DType, DTypeLike
@@ -128,7 +128,7 @@ def _is_array(x: Any) -> builtins.bool:
 
 def _described(x: Any) -> Any:
     """Something with the shape and dtype that `x` would have as a tensor. Host data stays where it is."""
-    return x if _is_array(x) else np.asarray(x) if first_tensor(x) is None else asarray(x)
+    return x if _is_array(x) else np.asarray(x) if is_on_host(x) else asarray(x)
 
 
 def shape(a: TensorLike) -> Shape:

@@ -7,17 +7,24 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+import gputensor as gt
+
 from .._api import data_types, manipulation, searching, sorting, statistical, subscripts, updates
-from .._api.conversion import converted
+from .._api.conversion import converted, is_on_host
 from .._api.operands import TensorLike, beside, device_of, promoted, tensor, weak_type
 from .._core import dtypes, shapes
-from .._core.dispatch import innermost
+from .._core.dispatch import active_trace, innermost
 from .._core.dtypes import DType, DTypeLike
 from .._core.op import Elementwise
+from .._core.scalar import Fault
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, views
 from ._common import as_order, as_scalar, check_casting, deliver, laid_out, tensors, writing
+
+_NO_SUCH_START = Fault(IndexError, "reduceat: an index is out of bounds")
 
 
 def as_mask(name: str, where: Any, x: Tensor) -> Tensor:
@@ -244,12 +251,30 @@ class ufunc:
         x, starts = tensors(name, array, indices)
         axis = shapes.as_axis(name, axis, x.ndim)
         size, parts = x.shape[axis], []
-        for start, stop in itertools.pairwise([*starts.tolist(), size]):
+        if active_trace() and not is_on_host(indices) and self._associative and starts.size and size:
+            return deliver(name, self._segments(x, starts, axis, dtype), _only(out), "unsafe")
+        for start, stop in itertools.pairwise(
+            [*(np.asarray(indices) if is_on_host(indices) else starts).tolist(), size]
+        ):
             if not 0 <= start < size:
                 raise IndexError(f"{name}: index {start} is out of bounds for axis {axis} with size {size}")
             parts.append(self.reduce(views.along(x, axis, slice(start, max(stop, start + 1))), axis, dtype, None, True))
         result = manipulation.concat(parts or [views.along(x, axis, slice(0))], axis=axis)
         return deliver(name, result, _only(out), "unsafe")
+
+    def _segments(self, x: Tensor, starts: Tensor, axis: int, dtype: DTypeLike) -> Tensor:
+        """`reduceat` without reading the indices. Each bit of a slice's length adds a run of that many elements."""
+        runs = self.reduce(views.moved(x, axis, 0)[None], 0, dtype)
+        size = len(runs)
+        starts = basic.require((starts >= 0) & (starts < size), basic.cast(starts, dtypes.int64), fault=_NO_SUCH_START)
+        stops = manipulation.concat([starts[1:], basic.filled(size, (1,), dtypes.int64, x.device)])
+        result, place, rest = runs[starts], starts + 1, (stops - starts - 1).clip(0)
+        for length in (1 << power for power in range((size - 1).bit_length())):
+            taken = rest & length
+            longer = self._function(result, runs[place.clip(None, len(runs) - 1)])
+            result = basic.where(views.reshaped(taken != 0, (starts.size,) + (1,) * (x.ndim - 1)), longer, result)
+            place, runs = place + taken, self._function(runs[:-length], runs[length:])
+        return basic.copy(views.moved(result, 0, axis))
 
     def outer(self, A: TensorLike, B: TensorLike, /, **kwargs: Any) -> Any:
         """The function of every pair of an element of `A` and one of `B`."""
@@ -274,18 +299,29 @@ class ufunc:
                 self._in_rounds(x, indices, others)
 
     def _in_rounds(self, x: Tensor, key: Any, others: list[Any]) -> None:
-        """`at` for any function. Each round takes the first occurrence of every index that is left, and waits."""
+        """`at` for any function. Round n takes the nth occurrence of every index, and waits."""
         places = views.reshaped(basic.counting(x.size, x.device), x.shape)[key]
         others = [y if weak_type(y) else manipulation.broadcast_to(y, places.shape).ravel() for y in others]
-        places, x = places.ravel(), x if x.ndim else x[None]
-        while places.size:
-            first = sorting.unique_all(places).indices
-            chosen = tuple(subscripts.unravel(places[first], x.shape))
-            x[chosen] = self._function(x[chosen], *[y if weak_type(y) else y[first] for y in others])
-            waiting = basic.filled(True, places.shape, dtypes.bool_, x.device)
-            waiting[first] = False
-            (rest,) = searching.nonzero(waiting)
-            places, others = places[rest], [y if weak_type(y) else y[rest] for y in others]
+        if not (places := places.ravel()).size:
+            return
+        order = sorting.argsort(places, stable=True)
+        places, others = places[order], [y if weak_type(y) else y[order] for y in others]
+        turns = basic.counting(places.size, x.device) - searching.searchsorted(places, places)
+        last = turns.max()
+
+        def advance(state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            turn, flat = state
+            due = turns == turn
+            # Those that are not due go to a spare place, and pass no gradient back, not even a NaN.
+            operands = [
+                y if weak_type(y) else basic.where(due, y, gt.stop_gradient(y)) for y in (flat[places], *others)
+            ]
+            flat[searching.where(due, places, x.size)] = self._function(*operands)
+            return turn + 1, flat
+
+        padded = manipulation.concat([x.ravel(), basic.filled(0, (1,), x.dtype, x.device)])
+        _, flat = gt.while_loop(lambda state: state[0] <= last, advance, (0, padded))
+        x[...] = views.reshaped(flat[:-1], x.shape)
 
 
 # The ops that `at` hands to a scatter: under a transform, and outside any.
