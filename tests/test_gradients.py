@@ -438,3 +438,9 @@ class TestCheckGrads:
             check_grads(f, (X,))
         with pytest.raises(AssertionError):
             check_grads(scaled_exp(np.nan), (X,))
+
+
+def test_a_python_int_is_a_constant_result(device):
+    assert gt.grad(lambda x: max(x, 0))(-1.0) == 0
+    (value, aux), slope = gt.value_and_grad(lambda x: (max(x, 0), 7), has_aux=True)(-1.0)
+    assert (value.dtype, value, aux, slope) == (gt.float64, 0, 7, 0)

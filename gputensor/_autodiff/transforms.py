@@ -139,8 +139,15 @@ def _differentiated(name: str, f: Callable[..., Any], argnums: Any, has_aux: boo
     if not callable(f):
         raise TypeError(f"{name}: expected a function, got {type(f).__name__}")
 
+    def real(*args: Any, **kwargs: Any) -> Any:
+        """Python's `max(x, 0)` and `sum([])` give an int where a float is meant."""
+        value = f(*args, **kwargs)
+        if has_aux and isinstance(value, (tuple, list)) and value and type(value[0]) is int:
+            return float(value[0]), *value[1:]
+        return float(value) if type(value) is int else value
+
     def call(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        recording = Recording(name, f, args, kwargs, chosen_places(name, argnums, len(args)), has_aux)
+        recording = Recording(name, real, args, kwargs, chosen_places(name, argnums, len(args)), has_aux)
         value = recording.value
         if not isinstance(value, Tensor) or value.shape or dtypes.KIND[value.dtype] != "f":
             got = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
