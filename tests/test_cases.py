@@ -125,7 +125,7 @@ def test_relu_of_nothing(device, run):
 
 def test_nothing_is_launched_for_nothing(simulator):
     x, relu = gt.empty((0, 3)), gt.jit(gt.relu)
-    with simulator.counters() as counted:
+    with simulator.count() as counted:
         relu(x)
     assert counted.launches == 0
 
