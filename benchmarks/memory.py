@@ -7,6 +7,8 @@ from pathlib import Path
 
 import gputensor as gt
 
+from . import timing
+
 
 def _twice(library, call):
     """The second call shows what a library keeps from the first and fails to reuse."""
@@ -65,6 +67,7 @@ def peaks(calls, device):
     found = {}
     for library, call in calls.items():
         if meter := _resident if device == "cpu" else _ON_GPU.get(library.package):
+            timing.settle()  # other threads may still be letting go of earlier results, which would make room
             gt.empty_cache()
             with library.turn():
                 found[library.name] = meter(library, call)

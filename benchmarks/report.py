@@ -102,7 +102,11 @@ def show(record):
     results, names = record["results"], record["libraries"]
     for caption, field, describe in [
         ("The first call in this process, with disk caches as they were.", "first_call", duration),
-        ("Peak memory of warm calls, beyond inputs and state.", "peak_bytes", lambda size: f"{size / 2**20:.1f} MiB"),
+        (
+            "Peak memory of warm calls, beyond inputs and state. JAX's is a lower bound.",
+            "peak_bytes",
+            lambda size: f"{size / 2**20:.1f} MiB",
+        ),
         ("Launches / bytes moved / host waits of a warm call, on small inputs.", "counts", _counts),
     ]:
         _table(caption, [_by_library(each, field, names, describe) for each in results])

@@ -58,7 +58,7 @@ def clock_for(device):
     return _elapsed if device == "cpu" else on_gpu
 
 
-def _settle():
+def settle():
     """Waits until this process is idle. OpenMP and BLAS threads spin after a job, and would slow the next library."""
     for _ in range(30):
         before = time.process_time()
@@ -93,7 +93,7 @@ def measure(calls, clock, effort):
     turns = []
     for library, call in calls.items():
         batch = functools.partial(_seconds_per_call, clock, library, call)
-        _settle()
+        settle()
         with library.turn():
             turns.append((library, batch, _calls_in(effort.seconds, batch)))
     samples, spent = {library.name: [] for library in calls}, 0
@@ -101,7 +101,7 @@ def measure(calls, clock, effort):
         if done >= effort.fewest and spent > effort.budget:
             break
         for library, batch, count in turns:
-            _settle()
+            settle()
             with library.turn():
                 for size in math.ceil(count / 4), count:  # the first wakes its threads and refills its caches
                     seconds = batch(size)

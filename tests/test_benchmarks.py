@@ -26,7 +26,7 @@ MIB = 1 << 20
 
 @pytest.fixture(autouse=True)
 def _no_idling(monkeypatch):
-    monkeypatch.setattr(timing, "_settle", lambda: None)
+    monkeypatch.setattr(timing, "settle", lambda: None)
 
 
 def _without(*peers):
