@@ -79,3 +79,16 @@ def test_gradients_of_writes_that_count_places(device):
     x, y = gt.asarray([1.0, -1, 2]), gt.asarray([2.0, 3])
     for slopes in (gt.grad(f, (0, 1)), gt.jit(gt.grad(f, (0, 1))), gt.grad(gt.jit(f), (0, 1))):
         assert [each.tolist() for each in slopes(x, y)] == [[0, 0, 0], [12, 5]]
+
+
+def test_a_copy_taken_between_two_writes_has_its_own_memory(device):
+    def f(x, y):
+        x[0] = 1
+        kept = x.copy()
+        x[1] = 2
+        y[...] = x
+        x[2] = 3
+        return kept
+
+    x, y = gt.zeros(8), gt.zeros(8)
+    assert [each[:3].tolist() for each in (gt.jit(f)(x, y), y, x)] == [[1, 0, 0], [1, 2, 0], [1, 2, 3]]

@@ -43,7 +43,8 @@ class Buffers:
         for place, node in zip(written, program.outputs[count:]):
             while self._is_dense(program.inputs[place]) and node not in self._heirs and node in fusion.step_of:
                 self._heirs[node] = program.inputs[place]
-                node = node.inputs[0] if isinstance(node.op, Write) else node
+                if isinstance(node.op, Write) and self._last.get(node.inputs[0]) != math.inf:  # not to another output
+                    node = node.inputs[0]
         self._older: dict[Node, list[_Read]] = {}  # reads, still to come, of earlier values in the same memory
         self._taken: set[Node] = set()
         self.homes = {node: node for node in program.inputs}
