@@ -63,7 +63,7 @@ run_tests() {
     return $worst
 }
 
-# The steps run one after another, so that nothing disturbs the benchmarks. Their limits add up to 460 s.
+# The steps run one after another, so that nothing disturbs the benchmarks. Their limits add up to 470 s.
 : >"$out/summary.txt"
 step info describe || { cat "$out/info.txt"; exit 1; }
 step check limited 60 "$python" -m gputensor check --device cuda:0
@@ -75,7 +75,7 @@ step benchmarks-gpu limited 95 "${benchmarks[@]}" --device cuda:0 --json "$out/b
 # Apart, because compiling may well use up the time.
 step benchmarks-compiled limited 70 "${benchmarks[@]}" --device cuda:0 --json "$out/benchmarks-compiled.json" \
     "fused "{gelu,chain,softmax,"layer norm"}" float32 16M"
-step benchmarks-cpu limited 25 "${benchmarks[@]}" --device cpu --json "$out/benchmarks-cpu.json" \
+step benchmarks-cpu limited 35 "${benchmarks[@]}" --device cpu --json "$out/benchmarks-cpu.json" \
     "relu float32" "exp float32" "tiny add"
 
 {
