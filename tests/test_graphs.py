@@ -89,6 +89,22 @@ def test_what_was_assumed_of_a_size_is_checked():
         gt.trace(lambda x: [x[i] for i in range(x.shape[0])], spec("n"))
 
 
+@pytest.mark.parametrize(
+    ("f", "size"),
+    [
+        (lambda x: x * (x.shape[0] == 2), 2),
+        (lambda x: x * (x.shape != (2,)), 2),
+        (lambda x: x * bool(x.shape[0]), 0),
+        (lambda x: x.squeeze(), 1),
+    ],
+)
+def test_a_size_that_was_taken_to_differ_is_checked(f, size):
+    graph = gt.trace(f, spec("n"))
+    assert graph(gt.ones(3)).tolist() == f(gt.ones(3)).tolist()
+    with pytest.raises(ValueError, match="traced for sizes where"):
+        graph(gt.ones(size))
+
+
 def test_it_is_a_function_like_any_other(device):
     graph = gt.trace(model, spec(None, 2), spec(2, "k"))
     expected = np.maximum(X @ W, 0).mean(0) + 1

@@ -93,9 +93,8 @@ def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
 def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
     """A view without these axes, which must have length 1. By default, without all such axes."""
     x = tensor(x)
-    axes = (
-        [n for n, size in enumerate(x.shape) if size == 1] if axis is None else shapes.as_axes("squeeze", axis, x.ndim)
-    )
+    ones = (n for n, size in enumerate(x.shape) if size < 2 and size == 1)  # a graph checks `<` on an open size
+    axes = list(ones) if axis is None else shapes.as_axes("squeeze", axis, x.ndim)
     if any(x.shape[each] != 1 for each in axes):
         raise ValueError(f"squeeze: axis {axis} of shape {x.shape} does not have length 1")
     return views.reshaped(x, shapes.without(x.shape, axes))

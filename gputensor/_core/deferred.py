@@ -236,12 +236,20 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Any:
         signs = {factor > 0 for names, factor in (self if gap is None else gap)._terms.items() if names}
         if len(signs) > 1 or (gap is None and not issubclass(type(other), float)):
             self._refuse()
-        answer = compare(1 if signs.pop() else -1, 0)
-        if trace := active_trace():
-            trace.assumptions.append((Derived(compare, self, other), answer))
-        return answer
+        return _assumed(Derived(compare, self, other), compare(1 if signs.pop() else -1, 0))
 
     return method
+
+
+def _assumed(condition: Deferred, answer: bool) -> bool:
+    if trace := active_trace():
+        trace.assumptions.append((condition, answer))
+    return answer
+
+
+def _asked_by_user() -> bool:
+    """Our shape rules hold whatever a size turns out to equal. The user's own branches need not."""
+    return not sys._getframe(2).f_code.co_filename.startswith(_PACKAGE)
 
 
 class Symbol(Deferred):
@@ -285,10 +293,12 @@ class Symbol(Deferred):
     __lt__, __le__, __gt__, __ge__ = map(_ordering, _COMPARISONS)
 
     def __bool__(self) -> bool:  # type: ignore[override]
-        return True
+        return _assumed(Derived(bool, self), True) if _asked_by_user() else True
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Symbol) and self._terms == other._terms
+        if isinstance(other, Symbol) and self._terms == other._terms:
+            return True
+        return bool(_terms(other)) and _asked_by_user() and _assumed(Derived(operator.eq, self, other), False)
 
     def __hash__(self) -> int:
         return hash(frozenset(self._terms.items()))
