@@ -95,7 +95,16 @@ def scores_from_jax(layers, images):
 PEERS = [("PyTorch", "torch", scores_from_torch), ("JAX", "jax", scores_from_jax)]
 
 
-def run(steps):
+def signatures(layers):
+    """The network as graphs that take any number of images, and share the weights."""
+    images = gt.TensorSpec((None, SIZES[0]), gt.float32)
+    return {
+        "logits": gt.trace(lambda images: network(layers, images), images),
+        "predict": gt.trace(lambda images: gt.argmax(network(layers, images), axis=1), images),
+    }
+
+
+def run(steps, path, peers):
     """Returns whether every installed peer predicts the same digits."""
     rng = np.random.default_rng(0)
     training, (images, labels) = load(rng)
@@ -112,8 +121,12 @@ def run(steps):
     predicted = gt.argmax(network(layers, images), axis=1)
     print(f"Accuracy: {int(gt.sum(predicted == labels)) / len(labels):.1%} on {len(labels)} held-out images")
 
+    if path:
+        gt.save(path, signatures(layers))
+        print(f"Saved to {path}; see it with: gputensor show {path}")
+
     agreed = True
-    for title, module, scores in PEERS:
+    for title, module, scores in peers:
         if importlib.util.find_spec(module) is None:
             print(f"{title} is not installed; if it were, it would get the weights by DLPack")
             continue
@@ -127,6 +140,8 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", help='"cpu" or "cuda:N" (default: a GPU if there is one)')
     parser.add_argument("--steps", type=int, default=600, help=f"batches of {BATCH} images (default: %(default)s)")
+    parser.add_argument("--save", metavar="FILE", help='write the model there, with "logits" and "predict" signatures')
+    parser.add_argument("--no-peers", action="store_true", help="do not hand the weights to PyTorch and JAX")
     options = parser.parse_args(arguments)
     if options.steps < 1:
         parser.error("--steps must be at least 1")
@@ -135,7 +150,7 @@ def main(arguments=None):
     except (ValueError, gt.DeviceError) as error:
         parser.error(str(error))
     with context:
-        return 0 if run(options.steps) else 1
+        return 0 if run(options.steps, options.save, [] if options.no_peers else PEERS) else 1
 
 
 if __name__ == "__main__":

@@ -344,3 +344,43 @@ def test_numpys_spellings_have_gradients(device):
     check_grads(lambda a: (numpy_linalg.qr(a, "r"), numpy_linalg.cond(a, 1), numpy_linalg.cond(a)), [np.array(SQUARE)])
     with pytest.raises(TypeError, match="mode='raw'"):
         slope(lambda a: numpy_linalg.qr(a, "raw")[0], SQUARE)
+
+
+@pytest.mark.parametrize("values", [gt.linalg.eigvalsh, gt.linalg.svdvals])
+def test_a_second_derivative_at_repeated_values_is_refused(device, values):
+    with pytest.raises(np.linalg.LinAlgError):
+        gt.hessian(lambda a: gt.sum(values(a) ** 2))(gt.eye(2))
+        gt.synchronize()
+
+
+STACKS = {
+    "transposed": lambda x: x.mT,
+    "cut": lambda x: x[..., :3, :],
+    "one row": lambda x: x[..., 2:3, :],
+    "heads last": lambda x: gt.permute_dims(x, (0, 2, 1, 3)),
+    "shared": lambda x: x[:1, :1],
+    "partly shared": lambda x: x[:, :1],
+    "reversed": lambda x: x[::-1, ::-1, :, ::-1],
+    "repeated rows": lambda x: gt.broadcast_to(x[..., :1, :], x.shape),
+}
+
+
+@pytest.mark.parametrize("dtype", [gt.bfloat16, gt.float64], ids=str)
+def test_stacks_of_any_layout(device, dtype):
+    x = gt.asarray(np.random.default_rng(0).integers(-3, 4, (2, 4, 4, 4)), dtype=dtype)
+    for first in STACKS.values():
+        for second in STACKS.values():
+            a, b = first(x), second(x).mT
+            assert (a @ b).tolist() == (a.numpy().astype(float) @ b.numpy().astype(float)).tolist()
+
+
+def test_attention_copies_no_keys(simulator):
+    keys, query = gt.ones((12, 64, 8), dtype=gt.bfloat16), gt.ones((12, 1, 8), dtype=gt.bfloat16)
+    with simulator.count() as counts:
+        query @ keys[:, :40].mT
+    assert (counts.launches, counts.allocations) == (1, 1)
+
+
+def test_the_gradients_of_a_layer_are_made_in_their_final_form():
+    slope = gt.jit(gt.grad(lambda w, x: gt.sum(gt.tanh(x @ w.T))))
+    assert slope.explain(gt.ones((5, 4)), gt.ones((2, 3, 4))).splitlines()[2:] == ["matmul -> float64[5, 4]"]

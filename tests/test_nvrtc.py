@@ -98,11 +98,33 @@ for index in ("i32", "i64"):
         FORMS[f"{name}-packed-{index}"] = name, f, f"reduce<Body, {PACKED}, {index}>", index
         FORMS[f"{name}-strided-{index}"] = name, lambda x, f=f: f(x, axis=0), f"reduce<Body, 1, {index}>", index
     FORMS[f"scan-{index}"] = "cumulative_sum", lambda x: gt.cumulative_sum(x, axis=0), f"scan<Body, {index}>", index
+FORMS["relu-mask"] = "relu_with_mask", gradient_of(gt.relu), r"relu_with_mask<\w+, 4>", "i32"
 FORMS["indices"] = "check_indices", lambda x: x[ROWS], "map_strided<.*>", "i32"
 FORMS["gather"] = "gather", lambda x: x[ROWS], r"gather<\d>", "i32"
 FORMS["merge"] = "merge", lambda x: assign(x, ROWS), r"merge<\d>", "i32"
 FORMS["scatter"] = "scatter", lambda x: assign(x, ROWS), "scatter<Body>", "i32"
 FORMS["scatter-add"] = "scatter", gradient_of(lambda x: x[np.arange(128) // 2]), "scatter<Body>", "i32"
+
+
+def row_gradient(x):
+    return gt.vjp(gt.nn.layer_norm, x)[1](x)
+
+
+@pytest.mark.parametrize(
+    ("f", "shape", "dtype", "architecture"),
+    [
+        (gt.nn.softmax, (2, 8192), "float32", 90),
+        (gt.nn.layer_norm, (2, 8192), "bfloat16", 80),
+        (gt.nn.layer_norm, (2, 8191), "float32", 120),
+        (row_gradient, (2, 4096), "float32", 90),
+        (lambda x: gt.sum(x * x, axis=0), (256, 64), "float64", 75),
+    ],
+)
+def test_fused_lines_fit_in_registers(cuda, f, shape, dtype, architecture):
+    from gputensor._backends.cuda.render import OPTIONS
+
+    for source in gt.jit(f).kernels(gt.empty(shape, dtype=getattr(gt, dtype))):
+        assert_fits_in_registers(source, OPTIONS, architecture)
 
 
 def cases():

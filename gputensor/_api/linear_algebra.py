@@ -26,6 +26,10 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
         a, b = x1, x2
     else:
         a, b = together("matmul", (x1, x2))
+    if a.ndim > 2 and b.ndim == 2 and a.shape[-1] == b.shape[0]:
+        # One large product is quicker than a stack, and b's gradient is not first made for each matrix.
+        rows = views.reshaped(a, (math.prod(a.shape[:-1]), a.shape[-1]))
+        return _computed(products.matmul(rows, b), (*a.shape[:-1], b.shape[1]))
     if a.ndim > 1 and b.ndim > 1:
         return products.matmul(a, b)
     if not a.ndim or not b.ndim:

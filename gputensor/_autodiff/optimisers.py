@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import abc
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, cast
 
 from .._api.elementwise import imag, real, sqrt
@@ -11,6 +13,8 @@ from .._api.operands import beside
 from .._core import containers, dtypes
 from .._core.deferred import Deferred, Setting
 from .._core.dispatch import active_trace, untransformed
+from .._core.device import Device
+from .._core.dtypes import DType
 from .._core.tensor import READ_ONLY, Tensor
 from .._ops import basic
 
@@ -54,6 +58,7 @@ class _Optimiser(abc.ABC):
             pairs.append((parameter, slope))
 
         containers.map_leaves(collect, self.params, grads)  # all are checked before any changes
+        shared = self._begin([(parameter, slope is not None) for parameter, slope in pairs])
         for place, (parameter, slope) in enumerate(pairs):
             if slope is not None:
                 slope = basic.cast(slope, dtypes.widened(parameter.dtype))
@@ -62,7 +67,7 @@ class _Optimiser(abc.ABC):
                     if (place, part) not in self._state:
                         with untransformed():  # the state outlives a trace
                             self._state[place, part] = self._initial(wide)
-                    basic.assign(x, basic.cast(self._updated(wide, g, *self._state[place, part]), x.dtype))
+                    basic.assign(x, basic.cast(self._updated(wide, g, *shared(place, wide), *self._state[place, part]), x.dtype))
 
     @property
     def _rate(self) -> float:
@@ -70,6 +75,10 @@ class _Optimiser(abc.ABC):
         if active_trace() and not isinstance(self.lr, (Tensor, Deferred)):
             return cast(float, Setting(self, "lr"))
         return self.lr
+
+    def _begin(self, parameters: list[tuple[Tensor, bool]]) -> Callable[[int, Tensor], list[Tensor]]:
+        """Is told which parameters will change. The function gives what a parameter's update needs besides its state."""
+        return lambda place, x: []
 
     @abc.abstractmethod
     def _initial(self, x: Tensor) -> tuple[Tensor, ...]: ...
@@ -142,25 +151,35 @@ class Adam(_Optimiser):
         first, second = betas
         _check("Adam", eps=eps, weight_decay=weight_decay)
         _check("Adam", 1, beta1=first, beta2=second)
-        self._betas, self._eps, self._decay, self._decoupled = (
-            (first, second),
-            eps,
-            weight_decay,
-            decoupled_weight_decay,
-        )
+        self._betas, self._eps = (first, second), eps
+        self._decay, self._decoupled = weight_decay, decoupled_weight_decay
+        # Each parameter's steps so far. They are on the device with the rest, so a step has no state on the host.
+        self._counts: dict[Device, Tensor] = {}
+
+    def _begin(self, parameters: list[tuple[Tensor, bool]]) -> Callable[[int, Tensor], list[Tensor]]:
+        (first, second), changing = self._betas, [changes for _, changes in parameters]
+        for device in dict.fromkeys(x.device for x, _ in parameters):
+            if device not in self._counts:
+                with untransformed():
+                    self._counts[device] = basic.filled(0, (len(parameters),), dtypes.float64, device)
+            self._counts[device] += 1 if all(changing) else changing
+
+        @functools.cache
+        def corrections(device: Device, dtype: DType) -> list[Tensor]:
+            counts = self._counts[device]
+            return [basic.cast(x, dtype) for x in (self._rate / (1 - first**counts), sqrt(1 - second**counts))]
+
+        return lambda place, x: [each[place] for each in corrections(x.device, x.dtype)]
 
     def _initial(self, x: Tensor) -> tuple[Tensor, ...]:
-        # The count of steps is on the device with the rest, so that a step has no state on the host.
-        return _zeros_like(x), _zeros_like(x), basic.filled(0, (), dtypes.float64, x.device)
+        return _zeros_like(x), _zeros_like(x)
 
     def _updated(self, x: Tensor, g: Tensor, *state: Tensor) -> Tensor:
-        (mean, square, count), (first, second) = state, self._betas
+        (size, scale, mean, square), (first, second) = state, self._betas
         if self._decay and self._decoupled:
             x = x * (1 - self._rate * self._decay)
         elif self._decay:
             g = g + self._decay * x
-        count += 1
         mean += (1 - first) * (g - mean)
         square += (1 - second) * (g * g - square)
-        size, scale = (basic.cast(each, x.dtype) for each in (self._rate / (1 - first**count), sqrt(1 - second**count)))
         return x - size * mean / (sqrt(square) / scale + self._eps)

@@ -15,6 +15,8 @@ from .._core.tensor import Tensor
 from .._ops import basic, views
 from .nodes import Computed, Edge, Joint, Node, Output, Step, Viewed, Written
 
+_SOURCES = ("out", "like", "strides", "specs", "wanted", "all_attributes", "out_specs")
+
 
 @functools.cache
 def _needs(op: Op, rule: Rule) -> tuple[tuple[str, Any], ...]:
@@ -22,12 +24,14 @@ def _needs(op: Op, rule: Rule) -> tuple[tuple[str, Any], ...]:
     code = rule.__code__
     found: list[tuple[str, Any]] = []
     for name in code.co_varnames[1 : code.co_argcount]:
-        if name in op.inputs:
+        if name == "all_inputs":
+            found.append(("inputs", 0))
+        elif name in op.inputs and op.library is None:
             found.append(("input", op.inputs.index(name)))
         elif f"*{name}" in op.inputs:
             found.append(("inputs", len(op.inputs) - 1))
         else:
-            found.append((name, None) if name in ("out", "like", "specs", "wanted") else ("attribute", name))
+            found.append((name, None) if name in _SOURCES else ("attribute", name))
     return tuple(found)
 
 
@@ -86,6 +90,12 @@ class Tape(Transform):
                 arguments.append(saved[detail])
             elif source == "inputs":
                 arguments.append(tuple(map(self.save, operands[detail:])))
+            elif source == "all_attributes":
+                arguments.append(attributes)
+            elif source == "out_specs":
+                arguments.append([Spec(x.shape, x.dtype) for x in (out if type(out) is tuple else (out,))])
+            elif source == "strides":
+                arguments.append(operands[place]._array.strides)
             elif source == "like":
                 arguments.append(Spec(operands[place].shape, operands[place].dtype))
             else:

@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from .._version import __version__
 from .check import check
 from .info import info
+from .show import show
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
-    parser = argparse.ArgumentParser(prog="gputensor", description="Describes and checks this installation.")
+    parser = argparse.ArgumentParser(
+        prog="gputensor", description="Describes and checks this installation, and shows saved files."
+    )
     parser.add_argument("--version", action="version", version=f"gputensor {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("info", help="show devices and versions, and why CUDA is not in use").set_defaults(run=info)
@@ -21,6 +24,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "--device", action="append", dest="names", metavar="DEVICE", help="check only this one; may be repeated"
     )
     checking.set_defaults(run=check)
+    showing = commands.add_parser("show", help="list the tensors and signatures in a saved file")
+    showing.add_argument("file", metavar="FILE")
+    showing.set_defaults(run=show)
     options = vars(parser.parse_args(arguments))
     status: int = options.pop("run")(**options)
     return status

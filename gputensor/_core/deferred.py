@@ -177,27 +177,28 @@ class Setting(Deferred):
 
 class Derived(Deferred):
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._function, self._arguments = function, arguments
+        self.function, self.arguments = function, arguments
         kinds = {x.kind if isinstance(x, Deferred) else type(x) for x in arguments}
         self.kind = complex if complex in kinds else float if float in kinds or function is operator.truediv else int
         if function in _COMPARISONS or (kinds == {bool} and function in (operator.and_, operator.or_)):
             self.kind = bool
 
     def evaluate(self, bindings: Bindings) -> Any:
-        return self._function(*resolve(self._arguments, bindings))
+        return self.function(*resolve(self.arguments, bindings))
 
     def atoms(self) -> Iterable[Any]:
-        return atoms(self._arguments)
+        return atoms(self.arguments)
 
     def __repr__(self) -> str:
-        return f"{self._function.__name__}({', '.join(map(repr, self._arguments))})"
+        return f"{self.function.__name__}({', '.join(map(repr, self.arguments))})"
 
 
+_MOST_TERMS = 64
 _Terms: TypeAlias = dict[tuple[str, ...], int]
 
 
 def _terms(size: Any) -> _Terms | None:
-    return size._terms if isinstance(size, Symbol) else {(): size} if isinstance(size, int) else None
+    return size.terms if isinstance(size, Symbol) else {(): size} if isinstance(size, int) else None
 
 
 def _polynomial(terms: Iterable[tuple[Iterable[str], int]]) -> Any:
@@ -205,10 +206,12 @@ def _polynomial(terms: Iterable[tuple[Iterable[str], int]]) -> Any:
     for names, factor in terms:
         totals[tuple(sorted(names))] += factor
     kept = {names: factor for names, factor in totals.items() if factor}
+    if len(kept) > _MOST_TERMS or any(len(names) > _MOST_TERMS or abs(factor) >> 63 for names, factor in kept.items()):
+        raise ValueError("an open size has become too large or too complicated to keep track of")
     if not any(kept):
         return kept.get((), 0)
     result = object.__new__(Symbol)
-    result._terms = kept
+    result.terms = kept
     return result
 
 
@@ -233,7 +236,7 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Any:
         gap = self - other if _terms(other) else None
         if isinstance(gap, int):
             return compare(gap, 0)
-        signs = {factor > 0 for names, factor in (self if gap is None else gap)._terms.items() if names}
+        signs = {factor > 0 for names, factor in (self if gap is None else gap).terms.items() if names}
         if len(signs) > 1 or (gap is None and not issubclass(type(other), float)):
             self._refuse()
         return _assumed(Derived(compare, self, other), compare(1 if signs.pop() else -1, 0))
@@ -258,22 +261,24 @@ class Symbol(Deferred):
     kind = int
 
     def __init__(self, name: str) -> None:
-        self._terms: _Terms = {(name,): 1}
+        self.terms: _Terms = {(name,): 1}
+
+    of = staticmethod(_polynomial)
 
     def evaluate(self, bindings: Bindings) -> Any:
-        return sum(math.prod((bindings[name] for name in names), start=n) for names, n in self._terms.items())
+        return sum(math.prod((bindings[name] for name in names), start=n) for names, n in self.terms.items())
 
     def atoms(self) -> Iterable[Any]:
-        return [name for names in self._terms for name in names]
+        return [name for names in self.terms for name in names]
 
     def __add__(self, other: Any) -> Any:
         theirs = _terms(other)
-        return super().__add__(other) if theirs is None else _polynomial([*self._terms.items(), *theirs.items()])
+        return super().__add__(other) if theirs is None else _polynomial([*self.terms.items(), *theirs.items()])
 
     def __mul__(self, other: Any) -> Any:
         if (theirs := _terms(other)) is None:
             return super().__mul__(other)
-        return _polynomial((a + b, p * q) for a, p in self._terms.items() for b, q in theirs.items())
+        return _polynomial((a + b, p * q) for a, p in self.terms.items() for b, q in theirs.items())
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -296,15 +301,15 @@ class Symbol(Deferred):
         return _assumed(Derived(bool, self), True) if _asked_by_user() else True
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Symbol) and self._terms == other._terms:
+        if isinstance(other, Symbol) and self.terms == other.terms:
             return True
         return bool(_terms(other)) and _asked_by_user() and _assumed(Derived(operator.eq, self, other), False)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self._terms.items()))
+        return hash(frozenset(self.terms.items()))
 
     def __repr__(self) -> str:
-        ordered = sorted(self._terms.items(), key=lambda term: (-len(term[0]), term[0]))
+        ordered = sorted(self.terms.items(), key=lambda term: (-len(term[0]), term[0]))
         terms = ("*".join(names if factor == 1 and names else (str(factor), *names)) for names, factor in ordered)
         return " + ".join(terms).replace("+ -", "- ")
 
@@ -320,6 +325,12 @@ def resolve(value: Any, bindings: Bindings) -> Any:
     if type(value) is slice:
         return slice(*resolve((value.start, value.stop, value.step), bindings))
     return value
+
+
+def is_deferred(value: Any) -> bool:
+    """Whether an attribute, or a dict of them, needs resolving."""
+    parts = value.values() if type(value) is dict else value if type(value) is tuple else ()
+    return isinstance(value, Deferred) or any(map(is_deferred, parts))
 
 
 def atoms(value: Any) -> list[Any]:

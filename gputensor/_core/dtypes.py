@@ -167,6 +167,10 @@ def domain(kinds: str, **converted: DType | Callable[[DType], DType]) -> Domain:
     return Table(resolve)
 
 
+def only(*taken: DType) -> Domain:
+    return Table(lambda dtype: CANONICAL[dtype] if dtype in taken else None)
+
+
 def _smallest_float(dtype: DType) -> DType:
     return promote(dtype, float16)
 

@@ -15,3 +15,9 @@ class TracingError(TypeError, ValueError):
     """A function that is being traced did something that needs values, or a traced tensor outlived its trace."""
 
     __module__ = "gputensor"
+
+
+class FormatError(ValueError):
+    """A file is damaged, malformed, too new, or needs an op that is not there."""
+
+    __module__ = "gputensor"

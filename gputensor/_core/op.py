@@ -9,6 +9,8 @@ parameters say, by name, what the tape must keep for it:
     an input's name   that input's value        out        the result's value
     an attribute      that attribute            like       the shape and dtype of the rule's own input
     specs             those of every input      wanted     for each input, whether its cotangent is needed
+    strides           those of the rule's own input
+    all_inputs, all_attributes, out_specs: for a rule that serves ops of any signature
 
 The tape sums away broadcasting and casts back, so rules do neither. An op with several results has one
 rule for all its inputs, which is given a tuple of cotangents with None for the results that nothing used.
@@ -16,6 +18,8 @@ rule for all its inputs, which is given a tuple of cotangents with None for the 
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -48,10 +52,14 @@ class Record(Generic[Result]):
         inputs: Their names, separated by spaces.
         infer: From the inputs' shapes and dtypes and the attributes, those of the result. Raises on a mismatch.
         numpy: The op on NumPy arrays: its definition, and the CPU's way to run it where there is no kernel.
+        domain: The dtypes that the op takes, and what its public function converts others to.
         scalars: Whether a 0-d result acts as a NumPy scalar.
     """
 
     crosses_devices = False  # whether its operands and results may be on several
+    devices: tuple[str, ...] = ("cpu", "cuda")
+    library: str | None = None  # the module that defined it, if it is a user's
+    cuda: Any = None  # a user's kernel
     # For an op of one operand, a way to run it that leaves less for a tape to keep. It gives the result, a gradient
     # rule and that rule's argument, or None if it does not suit the operand.
     lean: Callable[[Tensor], tuple[Tensor, Rule, Tensor] | None] | None = None
@@ -65,14 +73,24 @@ class Record(Generic[Result]):
         infer: Callable[..., Any],
         gradient: Gradient,
         numpy: Callable[..., Any] | None,
+        domain: Domain = dtypes.ANY,
         scalars: bool = True,
     ) -> None:
         if name in OPS:
             raise ValueError(f"there is already an op named {name!r}")
         self.name, self.inputs, self.doc = name, tuple(inputs.split()), doc
-        self.infer, self.gradient, self.numpy = infer, gradient, numpy
+        self.infer, self.gradient, self.numpy, self.domain = infer, gradient, numpy, domain
         self._flags = SCALAR if scalars else 0
         OPS[name] = self
+
+    @functools.cached_property
+    def attributes(self) -> tuple[str, ...]:
+        """Their names: the parameters of the shape rule, or of the scalar form, that follow the inputs."""
+        try:
+            found = inspect.signature(getattr(self, "form", self.infer)).parameters.values()
+        except ValueError:  # some of Python's own functions have no signature
+            return ()
+        return tuple(each.name for each in list(found)[len(self.inputs) :] if each.kind is not each.VAR_KEYWORD)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -145,7 +163,6 @@ class Elementwise(Record[Tensor]):
 
     Args:
         form: The scalar form, which is given half-precision values as float32 unless the op is `exact`.
-        domain: The dtypes that the op takes, and what others are converted to.
         result: The result's dtype, from that of the last operand.
         mended: For kinds of dtype where `numpy` departs from the op's definition, the function to use instead.
     """
@@ -165,8 +182,10 @@ class Elementwise(Record[Tensor]):
         mended: Mapping[str, Callable[..., Any]] = NO_ATTRIBUTES,
         scalars: bool = True,
     ) -> None:
-        super().__init__(name, inputs, doc, infer=self._infer, gradient=gradient, numpy=numpy, scalars=scalars)
-        self.form, self.domain, self.result, self.exact = form, domain, result, exact
+        super().__init__(
+            name, inputs, doc, infer=self._infer, gradient=gradient, numpy=numpy, domain=domain, scalars=scalars
+        )
+        self.form, self.result, self.exact = form, result, exact
         self._mended = mended
 
     def numpy_for(self, dtype: DType) -> Callable[..., Any] | None:
@@ -230,6 +249,8 @@ class Fold(Record[Tensor]):
 class Reduction(Fold):
     """A fold that removes the sorted `axes`."""
 
+    attributes = ("axes", "dtype")
+
     def _infer(self, x: Shaped, **attributes: Any) -> Spec:
         if self.identity is None and any(x.shape[axis] == 0 for axis in attributes["axes"]):
             raise ValueError(f"{self.name}: no elements to reduce along axes {attributes['axes']} of shape {x.shape}")
@@ -238,6 +259,8 @@ class Reduction(Fold):
 
 class Scan(Fold):
     """A fold that keeps its running result along `axis`."""
+
+    attributes = ("axis", "dtype")
 
     def _infer(self, x: Shaped, **attributes: Any) -> Spec:
         return Spec(x.shape, attributes["dtype"])
@@ -248,6 +271,7 @@ class View(Record[Tensor]):
 
     Args:
         layout: From the operand's array and the attributes, the result's strides and its offset in bytes.
+        fits: From the same, whether the operand's strides allow the view.
         read_only: Whether writes are refused, as they must be where an element may be shown twice.
     """
 
@@ -260,10 +284,12 @@ class View(Record[Tensor]):
         layout: Callable[..., tuple[Strides, int]],
         gradient: Gradient,
         numpy: Callable[..., Any],
+        fits: Callable[..., bool] | None = None,
+        domain: Domain = dtypes.ANY,
         read_only: bool = False,
     ) -> None:
-        super().__init__(name, "x", doc, infer=infer, gradient=gradient, numpy=numpy)
-        self.layout = layout
+        super().__init__(name, "x", doc, infer=infer, gradient=gradient, numpy=numpy, domain=domain)
+        self.layout, self.fits = layout, fits
         self.read_only = read_only
         self._flags = READ_ONLY if read_only else 0
 

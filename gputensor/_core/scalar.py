@@ -181,6 +181,10 @@ def lift(value: Operand, dtype: DType) -> Value:
     return Value("literal", dtype, detail=bits)
 
 
+def literal(number: Any, dtype: DType) -> Scalar:
+    return Complex(lift(number.real, dtypes.real_of(dtype)), number.imag) if KIND[dtype] == "c" else lift(number, dtype)
+
+
 def call(instruction: str, *arguments: Operand) -> Value:
     """An instruction whose result has the dtype of its operands."""
     dtype = next(argument.dtype for argument in arguments if isinstance(argument, Value))

@@ -13,7 +13,7 @@ from .._core.shapes import Spec
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from . import ir, replay
 from .compiling import Jitted
-from .tracing import Trace, record
+from .tracing import Trace, Traced, record
 
 
 def placeholders(tree: Any, drop: int = 0) -> Any:
@@ -23,22 +23,32 @@ def placeholders(tree: Any, drop: int = 0) -> Any:
 class Body:
     """A function of one container of tensors, traced once."""
 
-    def __init__(self, f: Callable[[Any], Any], like: Any) -> None:
+    results: Any  # like what it returns, with nodes in place of tensors
+
+    def __init__(self, traced: Traced, engine: str = "fused") -> None:
+        self.traced, self.atoms, self._engine = traced, traced.atoms(), engine
+        self.count = len(traced.program.inputs) - len(traced.captured)
+
+    @classmethod
+    def of(cls, f: Callable[[Any], Any], like: Any) -> Body:
+        results = []
+
         def prepare(trace: Trace) -> Callable[[], Any]:
-            flags: Callable[..., Any] = lambda x: (
-                SCALAR if not isinstance(x, Tensor) else x._flags & (SCALAR | READ_ONLY)
-            )
-            tree = containers.map_leaves(lambda x: trace.argument(Spec(x.shape, x.dtype), x.device, flags(x)), like)
-            return lambda: self._note(f(tree))
+            def argument(x: Any) -> Tensor:
+                flags = x._flags & (SCALAR | READ_ONLY) if isinstance(x, Tensor) else SCALAR
+                return trace.argument(Spec(x.shape, x.dtype), x.device, flags)
 
-        self._engine = trace.engine if (trace := active_trace()) else "fused"
-        self.traced = record(prepare, engine=self._engine)
-        self.count = len(containers.leaves(like))
-        self.atoms = self.traced.atoms()
+            def run() -> Any:
+                results.append(placeholders(returned := f(tree)))
+                return returned
 
-    def _note(self, returned: Any) -> Any:
-        self.results = containers.map_leaves(lambda x: ir.placeholder(Spec(x.shape, x.dtype), x.device), returned)
-        return returned
+            tree = containers.map_leaves(argument, like)
+            return run
+
+        engine = outer.engine if (outer := active_trace()) else "fused"
+        body = cls(record(prepare, engine=engine), engine)
+        (body.results,) = results
+        return body
 
     def _replay(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> Any:
         return replay.run(self.traced, tensors, dict(zip(self.atoms, numbers)))
@@ -47,6 +57,6 @@ class Body:
     def _compiled(self) -> Jitted:
         return Jitted(self._replay, engine=self._engine, quiet=True)
 
-    def bound(self, captured: dict[int, Tensor], bindings: Bindings) -> Callable[[Any], Any]:
-        extra, numbers = [captured[id(x)] for x in self.traced.captured], [bindings[atom] for atom in self.atoms]
-        return lambda tree: self._compiled([*containers.leaves(tree), *extra], numbers)
+    def bound(self, captured: Sequence[Tensor], bindings: Bindings) -> Callable[[Any], Any]:
+        numbers = [bindings[atom] for atom in self.atoms]
+        return lambda tree: self._compiled([*containers.leaves(tree), *captured], numbers)

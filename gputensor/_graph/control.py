@@ -14,7 +14,7 @@ import numpy as np
 from .._api.conversion import asarray
 from .._api.operands import device_of
 from .._core import containers
-from .._core.deferred import Deferred, Symbol, tracing_error
+from .._core.deferred import Deferred, Symbol, resolve, tracing_error
 from .._core.dispatch import active_trace
 from .._core.shapes import Spec
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
@@ -81,15 +81,48 @@ def _truth(name: str, value: Any) -> Any:
     return value
 
 
-def _as_op(
-    name: str,
-    bodies: Sequence[Body],
-    operands: Any,
-    results: Any,
-    drive: Callable[..., Any],
-    exposed: Sequence[Tensor] = (),
-) -> Any:
-    """Records `drive(operands, *bodies)` as one op. The bodies' first arguments are the `exposed` tensors, if any."""
+class Control(Routine):
+    """A branch or a loop. Its results are followed by the new values of the operands that it `changed`.
+
+    Args:
+        operands: What the Python code for this kind is given, with the place of an operand for each tensor.
+        captures: For each body, the places of the operands that it captured.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        bodies: Sequence[Body],
+        operands: Any,
+        captures: Sequence[Sequence[int]],
+        changed: Sequence[int],
+        results: Sequence[Any],
+        atoms: Sequence[Any],
+    ) -> None:
+        if {"cond": 2, "while_loop": 2, "scan": 1}[kind] != len(bodies):
+            raise ValueError(f"{kind} cannot have {len(bodies)} functions")
+        super().__init__(kind, self._run, results, atoms)
+        self.bodies, self.operands, self.captures, self.changed = bodies, operands, captures, changed
+
+    def _run(self, values: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
+        values = [basic.copy(x) if place in self.changed else x for place, x in enumerate(values)]
+        bindings, given = dict(zip(self.atoms, numbers)), containers.map_leaves(values.__getitem__, self.operands)
+        first, *rest = (
+            body.bound([values[n] for n in places], bindings) for body, places in zip(self.bodies, self.captures)
+        )
+        if self.name == "cond":
+            found = (first if given[0] else rest[0])(given[1])
+        elif self.name == "while_loop":
+            found = _loop(given, first, *rest)
+        else:
+            stacked = self.specs[len(containers.leaves(given[0])) : len(self.specs) - len(self.changed)]
+            rows = [Spec(resolve(shape[1:], bindings), dtype) for shape, dtype in stacked]
+            found = _scan(given, first, lambda: [ir.placeholder(spec, values[0].device) for spec in rows])
+        return [*containers.leaves(found), *(values[place] for place in self.changed)]
+
+
+def _as_op(name: str, bodies: Sequence[Body], operands: Any, results: Any, exposed: Sequence[Tensor] = ()) -> Any:
+    """Records a branch or a loop as one op. The bodies' first arguments are the `exposed` tensors, if any."""
     given = containers.leaves(operands)
     captured = list({id(x): x for body in bodies for x in body.traced.captured}.values())
     written: dict[int, Tensor] = {}
@@ -112,16 +145,10 @@ def _as_op(
         for atom in ir.Program([ir.placeholder(Spec(x.shape, x.dtype), x.device) for x in tensors], []).atoms()
         if atom not in atoms
     ]
-    identities, outline = [id(x) for x in tensors], containers.map_leaves(id, operands)
-
-    def run(values: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
-        values = [basic.copy(x) if place in changed else x for place, x in enumerate(values)]
-        known, bindings = dict(zip(identities, values)), dict(zip(atoms, numbers))
-        found = drive(containers.map_leaves(known.get, outline), *[body.bound(known, bindings) for body in bodies])
-        return [*containers.leaves(found), *(values[place] for place in changed)]
-
-    specs = containers.leaves(results)
-    routine = Routine(name, run, [*specs, *(tensors[place] for place in changed)], atoms)
+    places, specs = {id(x): place for place, x in enumerate(tensors)}, containers.leaves(results)
+    outline = containers.map_leaves(lambda x: places[id(x)], operands)
+    captures = [[places[id(x)] for x in body.traced.captured] for body in bodies]
+    routine = Control(name, bodies, outline, captures, changed, [*specs, *(tensors[n] for n in changed)], atoms)
     numbers = tuple(Symbol(atom) if isinstance(atom, str) else atom for atom in atoms)
     outputs = call(*tensors, routine=routine, numbers=numbers)
     for place, value in zip(changed, outputs[len(specs) :]):
@@ -153,10 +180,9 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
 
         return run
 
-    first = Body(branch(if_true), exposed)
-    second = Body(branch(if_false, first.results), exposed)
-    choose = lambda given, yes, no: (yes if given[0] else no)(given[1])
-    return _as_op("cond", [first, second], (pred, exposed), first.results, choose, exposed)
+    first = Body.of(branch(if_true), exposed)
+    second = Body.of(branch(if_false, first.results), exposed)
+    return _as_op("cond", [first, second], (pred, exposed), first.results, exposed)
 
 
 def _advanced(name: str, state: Any, new: Any) -> Any:
@@ -185,7 +211,7 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], state: An
     if active_trace() is None:
         return _loop(state, check, advance)
     like = placeholders(state)
-    return _as_op("while_loop", [Body(f, like) for f in (check, advance)], state, like, _loop)
+    return _as_op("while_loop", [Body.of(f, like) for f in (check, advance)], state, like)
 
 
 def _scan(operands: tuple[Any, Any], step: Callable[[Any], Any], outline: Callable[[], Any]) -> tuple[Any, Any]:
@@ -229,12 +255,11 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any) -> tu
             raise TypeError("scan: step must return a pair, (state, y)")
         return _advanced("scan", pair[0], returned[0]), _tensors("scan", returned[1], device)
 
-    trace_step: Callable[..., Any] = lambda: Body(advance, (placeholders(state), placeholders(xs, 1)))
+    trace_step: Callable[..., Any] = lambda: Body.of(advance, (placeholders(state), placeholders(xs, 1)))
     if active_trace() is None:
         return _scan((state, xs), advance, lambda: trace_step().results[1])
     body, length = trace_step(), lengths.pop()
     stacked = containers.map_leaves(
         lambda y: ir.placeholder(Spec((length, *y.shape), y.dtype), y.device), body.results[1]
     )
-    drive = lambda operands, step: _scan(operands, step, lambda: body.results[1])
-    return _as_op("scan", [body], (state, xs), (body.results[0], stacked), drive)  # type: ignore[no-any-return]
+    return _as_op("scan", [body], (state, xs), (body.results[0], stacked))  # type: ignore[no-any-return]

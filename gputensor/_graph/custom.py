@@ -13,7 +13,7 @@ from .bodies import Body, placeholders
 from .routines import Routine, call
 
 
-class _Custom(Routine):
+class Custom(Routine):
     """Hands on its first operands, and has a pullback of its own to the next ones."""
 
     forwards = True
@@ -22,14 +22,14 @@ class _Custom(Routine):
         atoms = () if isinstance(body, Exception) else body.atoms
         sizes = ir.Program(list(placeholders(list(results))), []).atoms()
         super().__init__("custom_gradient", lambda tensors, _: tensors[: len(results)], results, [*atoms, *sizes])
-        self._count, self._body = count, body
+        self.count, self.body = count, body
 
     def cotangents(self, g: Sequence[Tensor | None], operands: Sequence[Tensor], *rest: Any) -> list[Tensor | None]:
-        if isinstance(self._body, Exception):
-            raise self._body
+        if isinstance(self.body, Exception):
+            raise self.body
         given = [basic.filled(0, x.shape, x.dtype, x.device) if each is None else each for each, x in zip(g, operands)]
-        closure = operands[len(g) + self._count :]
-        found = replay.run(self._body.traced, [*given, *closure], dict(zip(self.atoms, rest[1])))
+        closure = operands[len(g) + self.count :]
+        found = replay.run(self.body.traced, [*given, *closure], dict(zip(self.atoms, rest[1])))
         return [*[None] * len(g), *found, *[None] * len(closure)]
 
 
@@ -39,10 +39,10 @@ def with_pullback(
     """New tensors that equal the results, and that keep this pullback when the trace is differentiated later."""
     body: Body | Exception
     try:
-        body = Body(lambda cotangents: list(pullback(*cotangents)), placeholders(list(results)))
+        body = Body.of(lambda cotangents: list(pullback(*cotangents)), placeholders(list(results)))
     except Exception as error:  # it matters only if someone asks for the gradient
         body = error
-    routine = _Custom(results, len(operands), body)
+    routine = Custom(results, len(operands), body)
     closure = [] if isinstance(body, Exception) else body.traced.captured
     numbers = tuple(Symbol(atom) if isinstance(atom, str) else atom for atom in routine.atoms)
     return call(*results, *operands, *closure, routine=routine, numbers=numbers)

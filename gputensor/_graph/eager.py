@@ -11,7 +11,7 @@ from .compiling import Jitted
 
 Parameters = ParamSpec("Parameters")
 
-_WORTH_TRACING = 4096  # each new shape is traced, which takes as long as a hundred small ops
+_WORTH_TRACING = 512  # each new shape is traced, which takes as long as a hundred small ops
 _PLAIN = (Tensor, int, float, bool, type(None))  # host data would go to the default device, and not beside x
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._core import scalar
 from .._core.backend import Array, Launcher
-from .._core.deferred import Bindings, Deferred, resolve
+from .._core.deferred import Bindings, Deferred, is_deferred, resolve
 from .._core.kernel import Kernel, Loops, Placement, interned
 from .._core.layout import Strides
 from .._core.op import View, Write
@@ -43,7 +43,7 @@ def _number(number: Deferred, dtype: Any, bindings: Bindings) -> Array:
     return quiet().run(np.array, number.evaluate(bindings), dtype)
 
 
-def _across_devices(node: Node, bindings: Bindings, *arrays: Array) -> Any:
+def _through_tensors(node: Node, bindings: Bindings, *arrays: Array) -> Any:
     operands = (wrap(array, x.device, CONSTANT * (x.op is NUMBER)) for array, x in zip(arrays, node.inputs))
     result = node.op.execute(tuple(operands), resolve(node.attributes, bindings))
     return [each._array for each in result] if type(result) is tuple else result._array
@@ -118,8 +118,8 @@ class Executable:
             return self._launch(step, stored, [self._name(donors[x]) if x in donors else None for x in stored])
         if node.op is RESULT:
             value = f"{self._name(node.inputs[0])}[{script.name(node.attributes['place'])}]"
-        elif node.op.crosses_devices:
-            value = script.call(_across_devices, script.name(node), "bindings", *map(self._array, node.inputs))
+        elif node.op.crosses_devices or is_deferred(node.attributes):
+            value = script.call(_through_tensors, script.name(node), "bindings", *map(self._array, node.inputs))
         else:
             value = script.call(backend.runners[node.op], *map(self._array, node.inputs), **node.attributes)
         return script.add(f"{own} = {value}", node)

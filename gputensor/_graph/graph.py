@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import itertools
-import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,9 +13,11 @@ from .._api.operands import beside, tensor
 from .._core import containers, dtypes
 from .._core.context import default_device
 from .._core.deferred import Symbol, resolve
+from .._core.device import DeviceLike
 from .._core.dispatch import active_trace
 from .._core.dtypes import DType, DTypeLike
-from .._core.shapes import Spec
+from .._core.errors import FormatError
+from .._core.shapes import Shaped, Spec, as_size
 from .._core.tensor import SCALAR, Tensor
 from .._ops import views
 from . import ir, printing, replay, signature
@@ -37,14 +38,14 @@ class TensorSpec:
     dtype: DType
 
     def __init__(self, shape: Sequence[int | str | None], dtype: DTypeLike) -> None:
-        sizes = tuple(size if size is None or isinstance(size, str) else operator.index(size) for size in shape)
+        sizes = tuple(size if size is None or isinstance(size, str) else as_size(size) for size in shape)
         if any(size == "" or (isinstance(size, int) and size < 0) for size in sizes):
             raise ValueError(f"TensorSpec: a dimension is a size, None or a name, got {sizes}")
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", dtypes.as_dtype(dtype))
 
 
-def _spec(given: Any) -> Spec:
+def open_spec(given: Any) -> Spec:
     if not isinstance(given, TensorSpec):
         if not hasattr(given, "dtype"):
             raise TypeError(f"trace: expected a TensorSpec or an example tensor, got {type(given).__name__}")
@@ -53,7 +54,7 @@ def _spec(given: Any) -> Spec:
     return Spec(tuple(Symbol(size) if isinstance(size, str) else size for size in sizes), given.dtype)  # type: ignore[misc]
 
 
-def _public(node: Node) -> TensorSpec:
+def public_spec(node: Shaped) -> TensorSpec:
     return TensorSpec(
         [size if isinstance(size, int) else None if "?" in repr(size) else repr(size) for size in node.shape],
         node.dtype,
@@ -125,10 +126,14 @@ class Graph:
     def __init__(self, *_: object) -> None:
         raise TypeError("Graph cannot be called: use gputensor.trace(f, *specs)")
 
+    @classmethod
+    def _made(cls, *parts: Any) -> Graph:
+        return object.__new__(cls)._start(*parts)
+
     def _start(self, name: str, traced: Traced, arguments: dict[str, Any], numbers: Sequence[Any] = ()) -> Graph:
         self.name, self._traced, self._arguments, self._numbers = name, traced, arguments, numbers
         self.attributes: dict[str, Any] = {}
-        self._inputs = dict(zip(containers.leaves(_paths(arguments)), traced.program.inputs))
+        self._inputs = dict(zip(containers.leaves(leaf_names(arguments)), traced.program.inputs))
         self._captured = dict(zip(traced.program.inputs[len(self._inputs) :], traced.captured))
         self._assumptions, self._order = list(traced.assumptions), list(traced.nodes)
         self._values: dict[str, Node] = {}
@@ -148,17 +153,19 @@ class Graph:
     @property
     def inputs(self) -> dict[str, TensorSpec]:
         """The parameters by name. A leaf of a container is named by its path, as in `params.w`."""
-        return {name: _public(node) for name, node in self._inputs.items()}
+        return {name: public_spec(node) for name, node in self._inputs.items()}
 
     @property
     def outputs(self) -> Any:
         """The function's results, with a `TensorSpec` in place of each tensor."""
-        return containers.map_leaves(lambda x: _public(x) if isinstance(x, Node) else x, _result_nodes(self._traced))
+        return containers.map_leaves(
+            lambda x: public_spec(x) if isinstance(x, Node) else x, _result_nodes(self._traced)
+        )
 
     @property
     def names(self) -> dict[str, TensorSpec]:
         """Everything that `run` can feed or fetch: parameters, `named` values, and the keys of a dict of results."""
-        return {name: _public(node) for name, node in self._values.items()}
+        return {name: public_spec(node) for name, node in self._values.items()}
 
     def _whole(self) -> Program:
         inputs = [*self._inputs.values(), *self._captured]
@@ -179,7 +186,7 @@ class Graph:
                 tuple(places[each] for each in node.inputs),
                 dict(node.attributes)
                 | ({"through": tuple((op.name, dict(a)) for op, a in node.path)} if node.path else {}),
-                tuple(_public(ir.placeholder(spec, node.device)) for spec in results(node)),
+                tuple(public_spec(spec) for spec in results(node)),
                 node.line,
             )
             for node in program.nodes
@@ -191,6 +198,21 @@ class Graph:
     def to_dot(self) -> str:
         """The graph in Graphviz's DOT language."""
         return printing.dot(self.name, self._whole(), self._values)
+
+    def to_bytes(self) -> bytes:
+        """What `gputensor.save` would write: the graph, its attributes and the tensors that it captured."""
+        from .._files import to_bytes  # which is built on graphs
+
+        return to_bytes(self)
+
+    @staticmethod
+    def from_bytes(data: bytes, device: DeviceLike | None = None) -> Graph:
+        """The graph that `to_bytes` gave, on a device: by default the default one."""
+        from .._files import from_bytes
+
+        if not isinstance(graph := from_bytes(data, device), Graph):
+            raise FormatError(f"these bytes hold a {type(graph).__name__}, and not a graph")
+        return graph
 
     def _bind(self, given: Mapping[str, Tensor]) -> dict[Any, Any]:
         """The sizes that these tensors give the open dimensions, once everything is known to agree with them."""
@@ -207,7 +229,7 @@ class Graph:
             wanted = [resolve(size, bindings) if known(size) else actual for size, actual in zip(node.shape, x.shape)]
             if x.ndim != len(node.shape) or tuple(wanted) != x.shape:
                 sizes = "".join(f", and {key} is {value}" for key, value in bindings.items() if "?" not in key)
-                raise ValueError(f"{self.name}: {name} must have shape {_public(node).shape}{sizes}; got {x.shape}")
+                raise ValueError(f"{self.name}: {name} must have shape {public_spec(node).shape}{sizes}; got {x.shape}")
             if x.dtype != node.dtype:
                 raise TypeError(f"{self.name}: {name} must be {node.dtype}, not {x.dtype}; convert it with astype")
         for condition, answer in self._assumptions:
@@ -227,7 +249,7 @@ class Graph:
         given = dict(zip(names, args)) | kwargs
         if len(args) + len(kwargs) != len(names) or given.keys() != self._arguments.keys():
             raise TypeError(f"{self.name} takes the arguments {names}")
-        tensors = containers.leaves(containers.map_leaves(self._tensor, _paths(self._arguments), given))
+        tensors = containers.leaves(containers.map_leaves(self._tensor, leaf_names(self._arguments), given))
         inputs, written = [*tensors, *self._traced.captured], self._traced.written
         if written and (writes_to_shared(inputs, written) if active_trace() else Overlaps(inputs, written)(inputs)):
             raise ValueError(f"{self.name}: it writes to a tensor that shares memory with another of its inputs")
@@ -281,7 +303,7 @@ class Graph:
         names its own values with `named`, or returns a dict of them.
         """
         with self._lock:
-            new = {name: ir.placeholder(_spec(spec), default_device()) for name, spec in specs.items()}
+            new = {name: ir.placeholder(open_spec(spec), default_device()) for name, spec in specs.items()}
             known, names = self._values | new, signature.parameter_names(f)
             if unknown := [name for name in names if name not in known]:
                 raise KeyError(
@@ -304,12 +326,12 @@ class Graph:
             self._assumptions += traced.assumptions
 
 
-def _paths(tree: Any, prefix: str = "") -> Any:
+def leaf_names(tree: Any, prefix: str = "") -> Any:
     """The container, with each leaf's name in its place."""
     children = containers.children(tree)
     if children is None:
         return prefix
-    found = [_paths(child, f"{prefix}.{key}" if prefix else str(key)) for key, child in children.items()]
+    found = [leaf_names(child, f"{prefix}.{key}" if prefix else str(key)) for key, child in children.items()]
     return containers.refilled(tree, containers.leaves(found))
 
 
@@ -330,17 +352,17 @@ def trace(f: Callable[..., Any], *specs: Any) -> Graph:
         raise TypeError(f"trace: expected a function, got {type(f).__name__}")
     names = list(f._arguments) if isinstance(f, Graph) else signature.parameter_names(f)
     names += [f"argument{place}" for place in range(len(names), len(specs))]
-    node_for = lambda leaf: ir.placeholder(_spec(leaf), leaf.device if isinstance(leaf, Tensor) else default_device())
+    node_for = lambda leaf: ir.placeholder(
+        open_spec(leaf), leaf.device if isinstance(leaf, Tensor) else default_device()
+    )
     nodes = containers.map_leaves(node_for, list(specs), stop=TensorSpec)
     title = f.name if isinstance(f, Graph) else getattr(inspect.unwrap(f), "__name__", type(f).__name__)
-    return object.__new__(Graph)._start(title, _record(f, nodes), dict(zip(names, nodes)))
+    return Graph._made(title, _record(f, nodes), dict(zip(names, nodes)))
 
 
 def flat_graph(program: Program) -> Graph:
     """A graph that takes a program's inputs and then its run-time numbers, and returns a list of its outputs."""
-    traced = object.__new__(Traced)
-    traced.program, traced.nodes, traced.count = program, program.nodes, len(program.outputs)
-    traced.written, traced.captured, traced.names, traced.assumptions = [], [], [], []
-    traced.outline = [Result(False, place, (), 0) for place in range(traced.count)]
+    count = len(program.outputs)
+    traced = Traced.assembled(program, count, (), [Result(False, place, (), 0) for place in range(count)])
     arguments = {f"argument{place}": node for place, node in enumerate(program.inputs)}
-    return object.__new__(Graph)._start("jit", traced, arguments, program.atoms())
+    return Graph._made("jit", traced, arguments, program.atoms())

@@ -16,6 +16,7 @@ from .._core.device import Device
 from .._core.op import NO_ATTRIBUTES, Attributes, Op, Write
 from .._core.shapes import Spec
 from .._ops.views import Path
+from . import checks
 
 
 class Marker(NamedTuple):
@@ -71,8 +72,10 @@ class Node:
             error.add_note("In {}, traced at {}:{}".format(self.op.name, *self.line))
 
 
-def region(spec: Spec, path: Path) -> Spec:
+def region(spec: Spec, path: Path, *, checked: bool = False) -> Spec:
     for op, attributes in path:
+        if checked:
+            checks.check(op, [spec], attributes)
         spec = op.infer(spec, **attributes)
     return spec
 
@@ -83,6 +86,21 @@ def infer(op: Op, inputs: Sequence[Node], attributes: Attributes, path: Path = (
         op.infer(region(specs[0], path), *specs[1:], **attributes)
         return specs[0]
     return op.infer(*specs, **attributes)
+
+
+def checked_spec(op: Any, inputs: Sequence[Node], attributes: Attributes, path: Path) -> Any:
+    """`infer`, taking nothing for granted."""
+    specs = [node.spec for node in inputs]
+    if op is RESULT:
+        (several,), place = specs, attributes["place"]
+        if isinstance(several, Spec) or type(place) is not int or not 0 <= place < len(several):
+            raise ValueError(f"its input has no result {place!r:.20}")
+        return several[place]
+    checks.check(op, [region(specs[0], path, checked=True), *specs[1:]] if path else specs, attributes)
+    spec = infer(op, inputs, attributes, path)
+    if not all(checks.is_shape(each.shape) for each in ([spec] if isinstance(spec, Spec) else spec)):
+        raise ValueError(f"{op.name}: its result would have an impossible shape")
+    return spec
 
 
 def frozen(value: Any) -> Any:
@@ -170,13 +188,7 @@ def _problem(node: Node, defined: set[Node]) -> str | None:
     if node.op is TABLE:
         return None
     try:
-        if node.op is RESULT:
-            spec = node.inputs[0].spec[node.attributes["place"]]
-        else:
-            names = node.op.inputs
-            if len(node.inputs) != len(names) and not (names[-1][0] == "*" and len(node.inputs) >= len(names)):
-                return f"has {len(node.inputs)} inputs"
-            spec = infer(node.op, node.inputs, node.attributes, node.path)
+        spec = checked_spec(node.op, node.inputs, node.attributes, node.path)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         return f"does not fit its inputs: {error}"
     if spec != node.spec:

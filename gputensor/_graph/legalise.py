@@ -40,9 +40,9 @@ class Region(NamedTuple):
         return Region(self.buffer, shape, strides, dtype, self.offset + offset)
 
     def allows(self, op: View, attributes: Attributes) -> bool:
-        if op is not views.reshape:
-            return True
-        return layout.reshaped_strides(self.shape, self.strides, self.dtype.itemsize, attributes["shape"]) is not None
+        # A GPU needs the alignment, which a view of part of a buffer may lack.
+        whole_elements = not self.offset % op.infer(self, **attributes).dtype.itemsize
+        return op.fits is None or (whole_elements and op.fits(self, **attributes))
 
     def extent(self) -> tuple[int, int]:
         low, high = layout.reach(self.shape, self.strides, self.dtype.itemsize)

@@ -57,27 +57,36 @@ class Routine:
         return [next(found) if is_wanted else None for is_wanted in wanted]
 
     def _pullback(self, operands: Sequence[Tensor], wanted: tuple[bool, ...], given: tuple[bool, ...]) -> Routine:
-        """From the operands and the cotangents that are `given`, to the cotangents that are `wanted`.
-
-        It computes the function again, which for a fused one costs less than keeping its intermediates would.
-        """
-        places = [place for place, is_wanted in enumerate(wanted) if is_wanted]
-
-        def pull(tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Sequence[Tensor]:
-            cotangents = iter(tensors[len(wanted) :])
-            forward = lambda *inputs: list(self._plain(inputs, numbers))
-            recording = Recording(self.name, forward, tensors[: len(wanted)], {}, places, False)
-            return recording.pull([next(cotangents) if is_given else None for is_given in given], last_use=True)
-
-        key = (wanted, given, tuple(operands[place].shape for place in places))
+        results = [x for x, is_wanted in zip(operands, wanted) if is_wanted]
+        key = (wanted, given, tuple(x.shape for x in results))
         if key not in self._pullbacks:
-            results = [operands[place] for place in places]
-            self._pullbacks[key] = Routine(f"{self.name}'", pull, results, self.atoms, self._compiler)
+            self._pullbacks[key] = Pullback(self, wanted, given, results)
         return self._pullbacks[key]
 
 
+class Pullback(Routine):
+    """From a routine's operands and the cotangents that are `given`, to the cotangents that are `wanted`.
+
+    It computes the function again, which for a fused one costs less than keeping its intermediates would.
+    """
+
+    def __init__(self, parent: Routine, wanted: Sequence[bool], given: Sequence[bool], results: Sequence[Any]) -> None:
+        self.parent, self.wanted, self.given = parent, tuple(wanted), tuple(given)
+        super().__init__(f"{parent.name}'", self._pull, results, parent.atoms, parent._compiler)
+
+    def _pull(self, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Sequence[Tensor]:
+        operands, cotangents = tensors[: len(self.wanted)], iter(tensors[len(self.wanted) :])
+        places = [place for place, is_wanted in enumerate(self.wanted) if is_wanted]
+        recording = Recording(
+            self.name, lambda *inputs: list(self.parent._plain(inputs, numbers)), operands, {}, places, False
+        )
+        return recording.pull([next(cotangents) if is_given else None for is_given in self.given], last_use=True)
+
+
 def _infer(*operands: Shaped, routine: Routine, numbers: tuple[Any, ...]) -> tuple[Spec, ...]:
-    bindings = dict(zip(routine.atoms, numbers))
+    if not isinstance(routine, Routine) or type(numbers) is not tuple:
+        raise TypeError("call: its attributes are a routine and a tuple of numbers")
+    bindings = dict(zip(routine.atoms, numbers, strict=True))
     return tuple(Spec(resolve(shape, bindings), dtype) for shape, dtype in routine.specs)
 
 
@@ -88,6 +97,10 @@ class _Call(Record[tuple[Tensor, ...]]):
         token = innermost.set(None)  # the transforms have seen this op, and must not see its parts
         try:
             results = owned(attributes["routine"].function(operands, attributes["numbers"]), operands)
+            if tuple((x.shape, x.dtype) for x in results) != _infer(**attributes):  # kernels are about to rely on it
+                raise ValueError(
+                    f"{attributes['routine']}: its results are not of the shapes and dtypes that it declares"
+                )
             # New tensors, since the routine's own may be snapshots or carry its scalars' flags.
             return tuple(wrap(x._array if x._storage is None else basic.copy(x)._array, x._device) for x in results)
         finally:

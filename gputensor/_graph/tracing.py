@@ -241,6 +241,20 @@ class Traced:
         checks = [node for node in trace.nodes if node.op is basic.require and node not in used]
         self.program = Program([node for _, node in trace.inputs], values + checks, trace.nodes)
 
+    @classmethod
+    def assembled(cls, program: Program, count: int, written: Sequence[int], outline: Any) -> Traced:
+        """One that was not traced here. It has captured nothing."""
+        self = object.__new__(cls)
+        self.program, self.nodes, self.count, self.written, self.outline = (
+            program,
+            program.nodes,
+            count,
+            list(written),
+            outline,
+        )
+        self.captured, self.names, self.assumptions = [], [], []
+        return self
+
     def atoms(self) -> list[Any]:
         leaves = containers.leaves(self.outline, stop=Result)
         loose = tuple(

@@ -1,1 +1,21 @@
 """The primitives, by family. `_core/op.py` says what a record holds."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+
+from .._core.op import OPS, Op
+
+
+@functools.cache
+def _import_all() -> None:
+    for name in (*(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)), "gputensor._graph"):
+        importlib.import_module(name)
+
+
+def everything() -> dict[str, Op]:
+    """Every op by name, those of the families that load on first use included."""
+    _import_all()
+    return OPS

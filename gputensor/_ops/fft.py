@@ -49,6 +49,7 @@ fft: Record[Tensor] = Record(
     infer=lambda x, axes, inverse, norm: Spec(x.shape, x.dtype),
     gradient=(lambda g, axes, inverse, norm: fft(g, axes=axes, inverse=not inverse, norm=OPPOSITE[norm]),),
     numpy=_numpy_fft,
+    domain=dtypes.domain("c"),
 )
 rfft: Record[Tensor] = Record(
     "fft.rfft",
@@ -57,6 +58,7 @@ rfft: Record[Tensor] = Record(
     infer=lambda x, axis, norm: _resized(x, axis, x.shape[axis] // 2 + 1, dtypes.complex_of(x.dtype)),
     gradient=(_rfft_gradient,),
     numpy=lambda x, axis, norm: np.fft.rfft(x, None, axis, norm),
+    domain=dtypes.only(dtypes.float32, dtypes.float64),
 )
 irfft: Record[Tensor] = Record(
     "fft.irfft",
@@ -65,4 +67,5 @@ irfft: Record[Tensor] = Record(
     infer=lambda x, size, axis, norm: _resized(x, axis, size, dtypes.real_of(x.dtype)),
     gradient=(_irfft_gradient,),
     numpy=lambda x, size, axis, norm: np.fft.irfft(x, size, axis, norm),
+    domain=dtypes.domain("c"),
 )

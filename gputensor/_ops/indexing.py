@@ -42,7 +42,9 @@ def _infer_gather(x: Shaped, *indices: Shaped, axis: int) -> Spec:
     return Spec((*x.shape[:axis], *index_shape(indices), *x.shape[axis + len(indices) :]), x.dtype)
 
 
-def _infer_scatter(target: Shaped, value: Shaped, *indices: Shaped, axis: int, **_: object) -> None:
+def _infer_scatter(
+    target: Shaped, value: Shaped, *indices: Shaped, axis: int, combine: str | None, unique: bool
+) -> None:
     shapes.check_broadcast("assign", value.shape, _infer_gather(target, *indices, axis=axis).shape)
 
 

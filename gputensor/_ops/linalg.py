@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -89,6 +90,21 @@ def leading_columns(g: Tensor, count: int) -> Tensor:
     return vanishing(basic.counting(g.shape[-1], g.device) >= count, g, fault=_COMPLETED)[..., :count]
 
 
+def factorisation(
+    name: str, inputs: str, doc: str, *, infer: Callable[..., Any], square: bool = True, **record: Any
+) -> Record[Any]:
+    """An op on stacks of matrices, in the dtypes that LAPACK has."""
+
+    @functools.wraps(infer)
+    def checked(a: Shaped, *rest: Shaped, **attributes: Any) -> Any:
+        if len(a.shape) < 2 or (square and a.shape[-1] != a.shape[-2]):
+            raise LinAlgError(f"{name}: expected {'square ' * square}matrices, got shape {a.shape}")
+        return infer(a, *rest, **attributes)
+
+    domain = dtypes.only(dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
+    return Record(name, inputs, doc, infer=checked, domain=domain, **record)
+
+
 def _infer_solve(a: Shaped, b: Shaped) -> Spec:
     if a.shape[:-1] != b.shape[:-1]:
         raise ValueError(f"solve: matrices of shape {a.shape} do not match right-hand sides of shape {b.shape}")
@@ -174,7 +190,7 @@ def nonzero_divisor(zero: Tensor, x: Tensor) -> Tensor:
     return where(zero, number(1, x), x)
 
 
-solve: Record[Tensor] = Record(
+solve: Record[Tensor] = factorisation(
     "linalg.solve",
     "a b",
     "The matrices x for which a @ x is b. The stacks have one shape.",
@@ -182,7 +198,7 @@ solve: Record[Tensor] = Record(
     gradient=_solve_gradient,
     numpy=_numpy_solve,
 )
-cholesky: Record[Tensor] = Record(
+cholesky: Record[Tensor] = factorisation(
     "linalg.cholesky",
     "a",
     "The lower Cholesky factor of the Hermitian matrix that has this lower triangle.",
@@ -190,11 +206,12 @@ cholesky: Record[Tensor] = Record(
     gradient=(_cholesky_gradient,),
     numpy=_numpy_cholesky,
 )
-qr: Record[Results] = Record(
+qr: Record[Results] = factorisation(
     "linalg.qr",
     "a",
     'The QR factorisation, in the `mode` "reduced", "complete", "r" or "raw".',
     infer=_infer_qr,
+    square=False,
     gradient=_qr_gradient,
     numpy=_numpy_qr,
 )

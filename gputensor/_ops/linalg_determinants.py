@@ -12,7 +12,7 @@ from .._core.shapes import Spec
 from .._core.tensor import Tensor
 from . import basic, folds, transcendental, views
 from .basic import conjugated, masked
-from .linalg import Cotangents, Results, adjoint, eliminated, inverse, nonzero_divisor, offsets
+from .linalg import Cotangents, Results, adjoint, eliminated, factorisation, inverse, nonzero_divisor, offsets
 from .linalg_spectra import known, svd
 
 
@@ -61,7 +61,7 @@ def _slogdet_gradient(g: Cotangents, a: Tensor, out: Results) -> Cotangents:
     return (None if factor is None else factor[..., None, None] * adjoint(inverse(a)),)
 
 
-det: Record[Tensor] = Record(
+det: Record[Tensor] = factorisation(
     "linalg.det",
     "a",
     "The determinant.",
@@ -69,7 +69,7 @@ det: Record[Tensor] = Record(
     gradient=(_det_gradient,),
     numpy=lambda a: eliminated(np.linalg.det, a),
 )
-slogdet: Record[Results] = Record(
+slogdet: Record[Results] = factorisation(
     "linalg.slogdet",
     "a",
     "The sign of the determinant, and the logarithm of its magnitude.",

@@ -20,6 +20,7 @@ from .linalg import (
     Results,
     adjoint,
     epsilon,
+    factorisation,
     inverse,
     leading_columns,
     nonzero_divisor,
@@ -77,13 +78,18 @@ def _per_gap(overlaps: Tensor, values: Tensor, g_values: Tensor | None, *, ortho
     return vanishing(close & apart, masked(apart, overlaps), fault=_REPEATED) / nonzero_divisor(close, gaps)
 
 
+def _tied(g_values: Tensor, values: Tensor) -> Tensor:
+    """The same cotangent, made to depend on the values, so that a higher order does not look blind to them."""
+    return g_values + 0 * values
+
+
 def _eigh_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool) -> Cotangents:
     if not a.size:
         return (None,)
     (values, basis), (g_values, g_basis) = (out, g) if vectors else (eigh(a, vectors=True), (*g, None))
     if g_basis is None:
         assert g_values is not None
-        left = basis * g_values[..., None, :]
+        left = basis * _tied(g_values, values)[..., None, :]
     else:
         left = basis @ _with_diagonal(_per_gap(adjoint(basis) @ g_basis, values, g_values, orthogonal=True), g_values)
     return (onto_lower_triangle(left @ adjoint(basis)),)
@@ -118,7 +124,7 @@ def _svd_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool, full: b
     u, v = u[..., :count], adjoint(vh[..., :count, :])
     if g_u is None and g_vh is None:
         assert g_s is not None
-        return ((u * g_s[..., None, :]) @ adjoint(v),)
+        return ((u * _tied(g_s, s)[..., None, :]) @ adjoint(v),)
     g_u, g_v = (
         basic.filled(0, x.shape, x.dtype, x.device) if each is None else leading_columns(each, count)
         for each, x in ((g_u, u), (None if g_vh is None else adjoint(g_vh), v))
@@ -182,7 +188,7 @@ def known(name: str, doc: str, rule: Any) -> Record[Tensor]:
     )
 
 
-eigh: Record[Results] = Record(
+eigh: Record[Results] = factorisation(
     "linalg.eigh",
     "a",
     "The ascending eigenvalues, and the eigenvectors, of the Hermitian matrix that has this lower triangle.",
@@ -190,7 +196,7 @@ eigh: Record[Results] = Record(
     gradient=_eigh_gradient,
     numpy=lambda a, vectors: np.linalg.eigh(a) if vectors else (np.linalg.eigvalsh(a),),
 )
-eig: Record[Results] = Record(
+eig: Record[Results] = factorisation(
     "linalg.eig",
     "a",
     "The eigenvalues and the unit eigenvectors of any square matrix, as complex numbers.",
@@ -198,11 +204,12 @@ eig: Record[Results] = Record(
     gradient=_eig_gradient,
     numpy=lambda a, vectors: np.linalg.eig(a) if vectors else (np.linalg.eigvals(a),),
 )
-svd: Record[Results] = Record(
+svd: Record[Results] = factorisation(
     "linalg.svd",
     "a",
     "U, the descending singular values, and V^H. If `full`, U and V^H are square.",
     infer=_infer_svd,
+    square=False,
     gradient=_svd_gradient,
     numpy=_numpy_svd,
 )

@@ -71,6 +71,8 @@ exp2 = Elementwise(
 
 
 def _infer_windows(x: Shaped, axis: int, size: int) -> Spec:
+    if size > x.shape[axis]:
+        raise ValueError(f"windows: a window of {size} does not fit an axis of {x.shape[axis]}")
     return Spec((*x.shape[:axis], x.shape[axis] - size + 1, *x.shape[axis + 1 :], size), x.dtype)
 
 
@@ -117,6 +119,9 @@ reinterpret = View(
     "The bytes of a constant as another dtype. It is read-only, since a tape could not follow a write to them.",
     infer=_infer_reinterpret,
     layout=lambda x, dtype: (reinterpreted_strides(x, dtype), 0),
+    fits=lambda x, dtype: (
+        dtype.itemsize == x.dtype.itemsize or layout.is_contiguous(x.shape[-1:], x.strides[-1:], x.dtype.itemsize)
+    ),
     gradient=(None,),
     numpy=_numpy_reinterpret,
     read_only=True,

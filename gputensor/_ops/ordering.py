@@ -11,7 +11,7 @@ from .._core.backend import HostArray
 from .._core.deferred import Symbol, shape_depends_on_values
 from .._core.dispatch import active_trace
 from .._core.op import Composite, Record
-from .._core.shapes import Spec
+from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor
 from . import basic, comparison, folds, indexing, views
 
@@ -54,6 +54,12 @@ def _numpy_argsort(x: HostArray) -> Any:
     return order
 
 
+def _infer_search(ordered: Shaped, values: Shaped, side: str) -> Spec:
+    if len(ordered.shape) != 1:
+        raise ValueError(f"searchsorted: the sorted tensor must be a vector, not of shape {ordered.shape}")
+    return Spec(values.shape, dtypes.int64)
+
+
 def _contains(values: Tensor, known: Tensor) -> Tensor:
     known = sort(known)
     return comparison.equal(indexing.gather(known, searchsorted(known[:-1], values, side="left"), axis=0), values)
@@ -89,7 +95,7 @@ searchsorted: Record[Tensor] = Record(
     "searchsorted",
     "ordered values",
     'Where each value would go in a sorted vector: on the "left" or the "right" `side` of its equals.',
-    infer=lambda ordered, values, side: Spec(values.shape, dtypes.int64),
+    infer=_infer_search,
     gradient=(None, None),
     numpy=lambda ordered, values, side: np.searchsorted(_wide(ordered), _wide(values), side),
 )

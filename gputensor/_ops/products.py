@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core import dtypes, shapes
 from .._core.backend import HostArray
+from .._core.layout import Strides
 from .._core.op import Record
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor
@@ -30,11 +31,21 @@ def _numpy_matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> A
     return np.matmul(a, b, out=out)
 
 
+def _laid_out(strides: Strides, a: Tensor, b: Tensor) -> Tensor:
+    """a @ b. For an operand that was a transpose, it is one too, so that its base's gradient needs no copy."""
+    if type(strides[-1]) is type(strides[-2]) is int and strides[-1] > strides[-2] > 0:
+        return transposed(matmul(transposed(b), transposed(a)))
+    return matmul(a, b)
+
+
 matmul: Record[Tensor] = Record(
     "matmul",
     "a b",
     "The product of matrices, or of stacks of them, which broadcast.",
     infer=_infer_matmul,
-    gradient=(lambda g, b: matmul(g, transposed(conjugated(b))), lambda g, a: matmul(transposed(conjugated(a)), g)),
+    gradient=(
+        lambda g, b, strides: _laid_out(strides, g, transposed(conjugated(b))),
+        lambda g, a, strides: _laid_out(strides, transposed(conjugated(a)), g),
+    ),
     numpy=_numpy_matmul,
 )

@@ -69,12 +69,14 @@ with_mask: Record[tuple[Tensor, Tensor]] = Record(
     infer=lambda x: (Spec(x.shape, x.dtype), _mask_of(x)),
     gradient=lambda g, out: [from_mask(g[0], out[1])],
     numpy=_numpy_with_mask,
+    domain=dtypes.domain("f"),
 )
 from_mask: Record[Tensor] = Record(
     "relu.from_mask",
-    "slope mask",
+    "slope bits",
     "The cotangent of relu's input, from that of its result and the mask.",
     infer=_infer_from_mask,
-    gradient=(lambda g, mask: from_mask(g, mask), None),
+    gradient=(lambda g, bits: from_mask(g, bits), None),
     numpy=_numpy_from_mask,
+    domain=dtypes.domain("f"),
 )

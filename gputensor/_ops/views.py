@@ -113,9 +113,13 @@ def _strides_for(x: Array, shape: Shape) -> Strides | None:
     return layout.reshaped_strides(x.shape, x.strides, x.dtype.itemsize, shape)
 
 
+def _allows(x: Array, shape: Shape) -> bool:
+    _infer_reshape(x, shape)
+    return _strides_for(x, shape) is not None
+
+
 def can_reshape(x: Tensor, shape: Shape) -> bool:
-    _infer_reshape(x._array, shape)
-    return _strides_for(x._array, shape) is not None
+    return _allows(x._array, shape)
 
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
@@ -147,16 +151,14 @@ def transposed(x: Tensor) -> Tensor:
 def through(x: Tensor, path: Path) -> Tensor:
     """The part at the end of a path that was made for other strides, and so perhaps of a copy."""
     for op, attributes in path:
-        x = op.dispatch(
-            (basic.copy(x) if op is reshape and not can_reshape(x, attributes["shape"]) else x,), attributes
-        )
+        x = op.dispatch((basic.copy(x) if op.fits and not op.fits(x._array, **attributes) else x,), attributes)
     return x
 
 
 def edit(x: Tensor, path: Sequence[tuple[View, Attributes]], action: Callable[[Tensor], Any]) -> None:
     """Writes to the part at the end of a path that was made for other strides."""
     for place, (op, attributes) in enumerate(path):
-        if op is reshape and not can_reshape(x, attributes["shape"]):
+        if op.fits and not op.fits(x._array, **attributes):
             dense = basic.copy(x)
             edit(dense, path[place:], action)
             basic.assign(x, dense)
@@ -215,6 +217,7 @@ reshape = View(
     "The same elements in another shape, which the strides must allow.",
     infer=_infer_reshape,
     layout=lambda x, shape: (_strides_for(x, shape) or (), 0),
+    fits=_allows,
     gradient=(lambda g, like: reshaped(g, like.shape),),
     numpy=lambda x, shape: x.reshape(shape),
 )
@@ -242,4 +245,5 @@ part = View(
     layout=lambda x, imaginary: (x.strides, imaginary * x.dtype.itemsize // 2),
     gradient=(placed,),
     numpy=lambda x, imaginary: x.imag if imaginary else x.real,
+    domain=dtypes.domain("c"),
 )

@@ -85,8 +85,7 @@ class CpuBackend(Backend):
                     return result if result.ndim == 1 else _as_array(result, None, "C")
             return general(a, b)
 
-        takes_attributes = len(inspect.signature(op.form).parameters) > len(op.inputs)
-        return general if takes_attributes else {1: unary, 2: binary}.get(len(op.inputs), general)  # type: ignore[return-value]
+        return general if op.attributes else {1: unary, 2: binary}.get(len(op.inputs), general)  # type: ignore[return-value]
 
     def _apart(self, array: HostArray, target: HostArray) -> HostArray:
         return (

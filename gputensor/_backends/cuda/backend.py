@@ -21,7 +21,8 @@ from ..._core.op import Attributes, Elementwise, Op, Reduction, Scan, View
 from ..._core.shapes import Shape
 from ..._ops import basic, views
 from ..._ops import indexing as indexing_ops
-from . import folds, fused, indexing, library, maps, streams
+from . import folds, fused, indexing, library, maps, raw, streams
+from . import products as products  # it registers itself with the library
 from .launch import PACK_BYTES, Faults, Work
 from .memory import Block, CudaArray, Heap, is_exhaustion
 from .streams import Lane, Selected, runtime
@@ -73,6 +74,8 @@ class CudaBackend(Backend):
     def _function_for(self, op: Op) -> Callable[..., Any]:
         if isinstance(op, Elementwise):
             return lambda work, *arrays, **attributes: maps.compute(work, op, arrays, attributes)
+        if op.cuda is not None:
+            return functools.partial(raw.run, op)
         if isinstance(op, (Reduction, Scan)):
             fold: Any = folds.reduce if isinstance(op, Reduction) else folds.scan
             return lambda work, x, **attributes: fold(work, op, x, **attributes)

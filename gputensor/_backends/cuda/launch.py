@@ -105,7 +105,9 @@ class Faults:
             self._record[:] = 0
             if code:
                 fault = scalar.FAULTS[code]
-                error = fault.error(fault.message.format(*numbers))
+                error = fault.error(
+                    functools.reduce(lambda text, n: text.replace("{}", str(n), 1), numbers, fault.message)
+                )
                 error.add_note(f"An earlier op on cuda:{heap.index} met this; its results are not valid.")
                 raise error
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..._core import dtypes, layout
 from ..._core.dtypes import DType
 from ..._core.op import Op
-from ..._ops import indexing, ordering, products
+from ..._ops import indexing, ordering
 from . import maps
 from .launch import Work
 from .memory import CudaArray
@@ -41,25 +41,6 @@ def from_cupy(work: Work, result: Any, dtype: DType) -> CudaArray:
         result = result.copy()
     array = work.heap.adopt(work.lane, result.data, result.shape, dtypes.as_dtype(result.dtype))
     return maps.contiguous(work, array.viewed(result.shape, result.strides), dtype)
-
-
-@runs(products.matmul)
-def _matmul(work: Work, a: CudaArray, b: CudaArray) -> CudaArray:
-    shape, dtype = products.matmul.infer(a, b)
-    if not a.size or not b.size:
-        return maps.fill(work, work.allocate(shape, dtype), np.zeros((), dtype))
-    # CuPy accumulates half precision in float32 only for a plain matrix product, and has no bfloat16 before Ampere.
-    plain = (
-        len(shape) == 2
-        and shape != (1, 1)
-        and (dtype == dtypes.float16 or int(cupy.cuda.Device().compute_capability) >= 80)
-    )
-    wide = dtypes.int64 if dtype == dtypes.bool_ else dtype if plain else dtypes.widened(dtype)
-    if len(shape) > 2 and b.ndim == 2:  # a stack of matrices times one is a single larger product
-        rows = (a.size // a.shape[-1], a.shape[-1])
-        a = maps.contiguous(work, a).viewed(rows, layout.contiguous_strides(rows, dtype.itemsize))
-        return _matmul(work, a, b).viewed(shape, layout.contiguous_strides(shape, dtype.itemsize))
-    return from_cupy(work, cupy.matmul(to_cupy(work, a, wide), to_cupy(work, b, wide)), dtype)
 
 
 @runs(indexing.nonzero)

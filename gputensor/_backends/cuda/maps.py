@@ -96,3 +96,10 @@ def contiguous(work: Work, array: CudaArray, dtype: DType | None = None) -> Cuda
     if dtype is not None and dtype != array.dtype:
         return compute(work, basic.astype, [array], {"dtype": dtype})
     return array if array.is_contiguous else compute(work, basic.copy, [array])
+
+
+def in_packs(work: Work, array: CudaArray) -> CudaArray:
+    """The same, and aligned for the widest access."""
+    return (
+        array if array.is_contiguous and not array.address % launch.PACK_BYTES else compute(work, basic.copy, [array])
+    )

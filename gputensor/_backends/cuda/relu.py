@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from ..._ops import basic, relu
+from ..._ops import relu
 from . import launch, maps, render
 from .launch import PACK_BYTES, Work
 from .library import runs
 from .memory import CudaArray
 
 _UNROLL = 4
-
-
-def _in_packs(work: Work, x: CudaArray) -> CudaArray:
-    return x if x.is_contiguous and not x.address % PACK_BYTES else maps.compute(work, basic.copy, [x])
 
 
 def _launch(
@@ -28,13 +24,13 @@ def _launch(
 @runs(relu.with_mask)
 def _with_mask(work: Work, x: CudaArray) -> tuple[CudaArray, CudaArray]:
     y, mask = (work.allocate(*spec) for spec in relu.with_mask.infer(x))
-    _launch(work, "relu_with_mask", y, [_in_packs(work, x)], [y, mask])
+    _launch(work, "relu_with_mask", y, [maps.in_packs(work, x)], [y, mask])
     return y, mask
 
 
 @runs(relu.from_mask)
 def _from_mask(work: Work, slope: CudaArray, mask: CudaArray) -> CudaArray:
     result, repeated = work.allocate(*relu.from_mask.infer(slope, mask)), not any(slope.strides)
-    given = [slope if repeated else _in_packs(work, slope), maps.contiguous(work, mask)]
+    given = [slope if repeated else maps.in_packs(work, slope), maps.contiguous(work, mask)]
     _launch(work, "relu_gradient_from_mask", result, given, [result], repeated)
     return result

@@ -1,0 +1,70 @@
+"""What the op records say of themselves."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+from typing import Any
+
+from .._core import dtypes
+from .._core.dtypes import DType
+from .._core.op import Composite, Op
+from .._graph import checks
+from .._graph.graph import TensorSpec, open_spec, public_spec
+from .._ops import everything
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    name: str
+    doc: str
+    inputs: tuple[str, ...]  # one that starts with * is any number of tensors
+    attributes: tuple[str, ...]
+    dtypes: tuple[DType, ...]
+    gradient: bool
+    devices: tuple[str, ...]
+    library: str | None  # None for a built-in op
+
+
+def _find(function: str, name: str) -> Op:
+    if name not in (ops := everything()):
+        near = difflib.get_close_matches(str(name), ops, 1)
+        raise KeyError(f"{function}: there is no op named {name!r}" + (f"; did you mean {near[0]!r}?" if near else ""))
+    return ops[name]
+
+
+def names() -> list[str]:
+    """The names of all ops, users' included, in order. Every other function is made of these."""
+    return sorted(everything())
+
+
+def describe(name: str) -> Description:
+    """An op's `doc`, `inputs`, `attributes`, `dtypes`, `devices` and `library`, and whether it has a `gradient`."""
+    op = _find("describe", name)
+    taken = tuple(
+        dtype
+        for dtype in (*dtypes.STANDARD[:-4], dtypes.float16, dtypes.bfloat16(), *dtypes.STANDARD[-4:])
+        if op.domain[dtype] is dtype
+    )
+    gradient = isinstance(op, Composite) or (
+        any(op.gradient) if isinstance(op.gradient, tuple) else callable(op.gradient)
+    )
+    return Description(op.name, op.doc, op.inputs, op.attributes, taken, gradient, op.devices, op.library)
+
+
+def infer(name: str, /, *specs: Any, **attributes: Any) -> Any:
+    """The `TensorSpec` of an op's result, a tuple of them if it has several, or None if it writes in place.
+
+    The specs are `TensorSpec`s or example tensors. What the op would refuse is an error here too.
+    """
+    op, inputs = _find("infer", name), [open_spec(spec) for spec in specs]
+    attributes = {key: tuple(each) if isinstance(each, list) else each for key, each in attributes.items()}
+    if "dtype" in attributes and op.library is None:
+        attributes["dtype"] = dtypes.as_dtype(attributes["dtype"])
+    checks.check(op, inputs, attributes)
+    found = op.infer(*inputs, **attributes)
+    result: TensorSpec | tuple[TensorSpec, ...] | None
+    result = (
+        None if found is None else public_spec(found) if hasattr(found, "dtype") else tuple(map(public_spec, found))
+    )
+    return result

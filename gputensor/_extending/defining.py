@@ -1,0 +1,313 @@
+"""Users' own primitives: from an expression of other ops, or from a NumPy function and a CUDA kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._api.operands import beside, device_of, promoted, weak_type
+from .._autodiff.nodes import Node
+from .._autodiff.transforms import Recording, fitted
+from .._core import scalar, shapes
+from .._core.backend import HostArray
+from .._core.containers import map_leaves
+from .._core.context import Context
+from .._core.deferred import Deferred
+from .._core.device import cpu
+from .._core.dtypes import (
+    CANONICAL,
+    KIND,
+    DType,
+    DTypeLike,
+    Table,
+    as_dtype,
+    float32,
+    float64,
+    int64,
+    is_half,
+    only,
+    result_type,
+    widened,
+)
+from .._core.op import Elementwise, Record, Rule
+from .._core.scalar import Scalar
+from .._core.shapes import Shaped, Spec
+from .._core.tensor import READ_ONLY, Tensor
+from .._graph import passes
+from .._graph.ir import NUMBER, Program
+from .._graph.legalise import is_map
+from .._graph.tracing import Result, Trace, record
+from .._ops import basic, views
+from . import libraries
+from .raw import RawSource
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def _parameters(name: str, function: Any) -> tuple[list[str], dict[str, Any]]:
+    """The inputs, and the attributes with their defaults."""
+    found = inspect.signature(function).parameters.values()
+    inputs = [each.name for each in found if each.kind in _POSITIONAL]
+    attributes = {each.name: each.default for each in found if each.kind is each.KEYWORD_ONLY}
+    if not inputs or len(inputs) + len(attributes) < len(found):
+        raise TypeError(f"{name}: its function needs a parameter for each input, and no *args or **kwargs")
+    return inputs, attributes
+
+
+def _attributes(name: str, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    def plain(key: str, value: Any) -> Any:
+        if isinstance(value, (tuple, list)):
+            return tuple(plain(key, each) for each in value)
+        if value is inspect.Parameter.empty:
+            raise TypeError(f"{name}: the attribute {key!r} is missing")
+        value = value.item() if isinstance(value, np.generic) else value
+        if value is not None and not isinstance(value, (bool, int, float, str, Deferred)):
+            raise TypeError(
+                f"{name}: {key} must be a number, a string or a tuple of them, not a {type(value).__name__}"
+            )
+        return value
+
+    if unknown := given.keys() - defaults.keys():
+        raise TypeError(f"{name} takes the attributes {list(defaults)}, not {sorted(unknown)}")
+    return {key: plain(key, value) for key, value in (defaults | given).items()}
+
+
+def _rule(name: str, gradient: Callable[..., Any], *, broadcasts: bool) -> Rule:
+    def rule(
+        g: Any, all_inputs: tuple[Tensor, ...], all_attributes: Any, wanted: tuple[bool, ...], out_specs: Any
+    ) -> list[Any]:
+        def given(each: Tensor | None, spec: Spec) -> Tensor:
+            view = views.alias.dispatch((basic.filled(0, *spec, all_inputs[0].device) if each is None else each,))
+            view._flags |= READ_ONLY
+            return view
+
+        cotangent = tuple(map(given, g, out_specs)) if type(g) is tuple else given(g, out_specs[0])
+        inputs = [basic.full(x, shape=()) if x._is_constant else x for x in all_inputs]
+        if broadcasts:
+            inputs = [views.spread(x, g.shape) for x in inputs]
+        found = gradient(cotangent, *inputs, **all_attributes)
+        found = found if isinstance(found, (tuple, list)) else (found,)
+        if len(found) != len(inputs):
+            raise ValueError(f"{name}: its gradient must return {len(inputs)} cotangents, one for each input")
+        # Views, so that the tape takes over nothing that the user's code may have kept.
+        return [
+            views.alias.dispatch((fitted(f"{name}: its gradient", Node(x), each),))
+            if is_wanted and each is not None
+            else None
+            for x, each, is_wanted in zip(inputs, found, wanted)
+        ]
+
+    return rule
+
+
+def _published(op: Record[Any], call: Callable[..., Any], like: Callable[..., Any]) -> Callable[..., Any]:
+    op.library = sys._getframe(2).f_globals.get("__name__", "__main__")
+    functools.update_wrapper(call, like, assigned=(), updated=())
+    call.__name__ = call.__qualname__ = op.name
+    call.__doc__, call.__module__ = op.doc, "gputensor.ops"
+    libraries.FUNCTIONS[op.name] = call
+    return call
+
+
+def _doc(doc: str | None, function: Any) -> str:
+    return doc or inspect.getdoc(function) or "A user's op."
+
+
+def _expression(name: str, function: Callable[..., Any], count: int, dtype: DType) -> Program:
+    def prepare(trace: Trace) -> Callable[[], Any]:
+        arguments = [trace.argument(Spec((), dtype), cpu(), READ_ONLY) for _ in range(count)]
+        return lambda: basic.copy(beside(name, function(*arguments), cpu()))
+
+    with Context(cpu()):
+        traced = record(prepare)
+    program = passes.optimise(traced.program)
+    if traced.captured or type(traced.outline) is not Result or program.outputs[0].shape:
+        raise ValueError(f"{name}: its function must make one element from one of each input, and capture no tensor")
+    for node in program.nodes:
+        if (
+            not (is_map(node) if node.op is not NUMBER else not isinstance(node.attributes["value"], Deferred))
+            or "shape" in node.attributes
+        ):
+            raise ValueError(f"{name}: its function uses {node.op.name}, which a kernel cannot do element by element")
+    return program
+
+
+def elementwise(
+    name: str, function: Callable[..., Any], *, gradient: Callable[..., Any] | None = None, doc: str | None = None
+) -> Callable[..., Tensor]:
+    """Makes one op of an expression of elementwise ones, and returns the function that calls it.
+
+    Its operands broadcast and are promoted to one dtype. It is one kernel, and fuses like a built-in op. Half
+    precision is computed in float32 and rounded once.
+
+    Args:
+        function: From one tensor for each input, to the result.
+        gradient: From the result's cotangent and the inputs, to the cotangent of each input. By default,
+            `function` is differentiated.
+    """
+    inputs, attributes = _parameters(name, function)
+    if attributes:
+        raise TypeError(
+            f"{name}: an elementwise op has no attributes; make {list(attributes)} inputs, which may be numbers"
+        )
+    programs: Table[DType, Program] = Table(lambda dtype: _expression(name, function, len(inputs), dtype))
+
+    def taken(dtype: DType) -> DType | None:
+        try:
+            programs[widened(dtype)]
+        except (TypeError, ValueError):
+            return None
+        return CANONICAL[dtype]
+
+    def result(dtype: DType) -> DType:
+        wide: DType = programs[widened(dtype)].outputs[0].dtype
+        return dtype if is_half(dtype) and wide == float32 else wide
+
+    def form(*operands: Scalar) -> Scalar:
+        program = programs[operands[0].dtype]
+        known = dict(zip(program.inputs, operands))
+        for node in program.nodes:
+            if node.op is NUMBER:
+                known[node] = scalar.literal(node.attributes["value"].item(), node.dtype)
+            else:
+                known[node] = node.op.expression(*[known[each] for each in node.inputs], **node.attributes)
+        return known[program.outputs[0]]
+
+    def derived(g: Tensor, *operands: Tensor) -> Any:
+        def widely(*given: Tensor) -> Any:
+            return basic.cast(
+                views.spread(
+                    beside(name, function(*[basic.cast(x, widened(x.dtype)) for x in given]), g.device), g.shape
+                ),
+                g.dtype,
+            )
+
+        return Recording(name, widely, operands, {}, range(len(operands)), False).pull([g], last_use=True)
+
+    with libraries.lock:
+        libraries.check_name("elementwise", name)
+        if taken(int64) is None:
+            programs[float64]  # raises, if no usual dtype will do
+        rule = _rule(name, gradient or derived, broadcasts=True)
+        op = Elementwise(
+            name,
+            " ".join(inputs),
+            _doc(doc, function),
+            form=form,
+            gradient=rule,
+            numpy=None,
+            domain=Table(taken),
+            result=result,
+        )
+        op.attributes = ()
+
+        def call(*operands: Any) -> Tensor:
+            if len(operands) != len(inputs):
+                raise TypeError(f"{name} takes the inputs {inputs}, and got {len(operands)}")
+            return op.dispatch(promoted(name, operands, op.domain))
+
+        return _published(op, call, function)
+
+
+def _specs(name: str, found: Any, dtype: DType) -> Any:
+    """What a shape rule returned, as one spec or a tuple of them."""
+    if hasattr(found, "dtype"):
+        return Spec(shapes.as_shape(name, found.shape), as_dtype(found.dtype))
+    if (
+        isinstance(found, (tuple, list))
+        and found
+        and all(hasattr(each, "shape") for each in found)
+        and not any(isinstance(x, np.generic) for x in found)
+    ):
+        return tuple(_specs(name, each, dtype) for each in found)
+    return Spec(shapes.as_shape(name, found), dtype)
+
+
+def define(
+    name: str,
+    *,
+    numpy: Callable[..., Any],
+    shape: Callable[..., Any] | None = None,
+    cuda: str | None = None,
+    launch: Callable[..., dict[str, Any]] | None = None,
+    gradient: Callable[..., Any] | None = None,
+    dtypes: Sequence[DTypeLike] = ("float32", "float64"),
+    doc: str | None = None,
+) -> Callable[..., Any]:
+    """Makes an op of a NumPy function and a CUDA kernel, and returns the function that calls it.
+
+    Both are given C-contiguous inputs, which they must not change. Half precision is computed in float32.
+
+    Args:
+        numpy: The op on the CPU. Its positional parameters are the inputs, and its keyword-only ones the attributes.
+        shape: From the inputs, of which only `shape` and `dtype` are known, and the attributes, to the result's
+            shape, its `TensorSpec`, or a list of those. By default the result is like the first input.
+        cuda: Source with one `__global__` function. Its pointers are the inputs and then the results, and `T` is
+            the first input's type. Its scalars are filled by name, from `launch`, the attributes, and `size`,
+            the number of elements in the first result.
+        launch: Takes what `shape` does, and returns a dict of further scalars. In it, `threads` (by default `size`),
+            or `grid` and `block`, give the launch's shape, and `shared` its bytes of dynamic shared memory.
+        gradient: From the result's cotangent, the inputs and the attributes, to the cotangent of each input.
+        dtypes: Those that the first input may have.
+    """
+    inputs, defaults = _parameters(name, numpy)
+    allowed = [as_dtype(each) for each in dtypes]
+
+    def infer(*given: Shaped, **attributes: Any) -> Any:
+        specs = [Spec(each.shape, each.dtype) for each in given]
+        if specs[0].dtype not in allowed:
+            raise TypeError(f"{name} is not defined for {specs[0].dtype}, only for {', '.join(map(str, allowed))}")
+        return _specs(name, shape(*specs, **attributes), specs[0].dtype) if shape else specs[0]
+
+    def on_host(*arrays: HostArray, **attributes: Any) -> Any:
+        wanted, given = infer(*arrays, **attributes), [np.asarray(x, order="C").view() for x in arrays]
+        for array in given:
+            array.flags.writeable = False
+        found, results = numpy(*given, **attributes), []
+        specs, found = ((wanted,), (found,)) if isinstance(wanted, Spec) else (wanted, found)
+        if [np.shape(each) for each in found] != [spec.shape for spec in specs]:
+            got, promised = [np.shape(each) for each in found], [spec.shape for spec in specs]
+            raise ValueError(f"{name}: its NumPy function gave the shapes {got}, and its shape rule {promised}")
+        for each, spec in zip(found, specs):  # copies, since the function may have kept them
+            results.append(np.array(each, spec.dtype, order="C"))
+        return results[0] if isinstance(wanted, Spec) else tuple(results)
+
+    with libraries.lock:
+        libraries.check_name("define", name)
+        source = None if cuda is None else RawSource(name, cuda, launch)
+        rule = _rule(name, gradient, broadcasts=False) if gradient else "none was given to gputensor.ops.define"
+        op: Record[Any] = Record(
+            name, " ".join(inputs), _doc(doc, numpy), infer=infer, gradient=rule, numpy=on_host, domain=only(*allowed)
+        )
+        op.attributes, op.cuda, op.devices = tuple(defaults), source, ("cpu", "cuda")[: 1 + bool(source)]
+
+        def call(*operands: Any, **attributes: Any) -> Any:
+            if len(operands) != len(inputs):
+                raise TypeError(f"{name} takes the inputs {inputs}, and got {len(operands)}")
+            device = device_of(*operands)
+            first, *rest = tensors = [beside(name, x, device) for x in operands]
+            # A Python number takes the first input's dtype, as it does beside any op.
+            for place, (x, given) in enumerate(zip(rest, operands[1:]), 1):
+                if (
+                    (kind := weak_type(given))
+                    and kind is not bool
+                    and result_type([first.dtype, kind]) == first.dtype
+                    and KIND[x.dtype] == KIND[first.dtype]
+                ):
+                    tensors[place] = basic.cast(x, first.dtype)
+            narrow = first.dtype if first.dtype not in allowed and is_half(first.dtype) else None
+            if narrow is not None:
+                tensors = [basic.cast(x, widened(x.dtype)) for x in tensors]
+            found = op.dispatch(tuple(tensors), _attributes(name, defaults, attributes))
+            return (
+                found
+                if narrow is None
+                else map_leaves(lambda y: basic.cast(y, narrow) if y.dtype == float32 else y, found)
+            )
+
+        return _published(op, call, numpy)

@@ -1,0 +1,244 @@
+"""Traced functions as JSON. A node holds no shape: each is inferred again, and so checked, as it is read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import containers, dtypes
+from .._core.deferred import Deferred, Parameter
+from .._core.device import Device
+from .._core.errors import FormatError
+from .._core.op import OPS, Composite, Op, View, Write
+from .._core.shapes import Spec
+from .._core.tensor import READ_ONLY, SCALAR
+from .._graph import checks, ir
+from .._graph.bodies import Body
+from .._graph.control import Control
+from .._graph.custom import Custom
+from .._graph.ir import NUMBER, RESULT, Node, Program
+from .._graph.routines import Pullback, Routine
+from .._graph.tracing import Result, Traced
+from .._ops import basic, everything, indexing
+from .._ops.views import Path
+from . import values
+from .values import expect, pick
+
+MOST_NODES, DEEPEST_ROUTINE = 1_000_000, 16
+
+
+class Encoder:
+    """Turns functions, and the values in them, into JSON.
+
+    Attributes:
+        routines: The branches, loops and gradients that nodes refer to by number, each after those that it uses.
+        libraries: For each user's op that was met, its library.
+        parameters: The run-time floats that were met.
+    """
+
+    def __init__(self, other: Callable[[Any], Any] = lambda value: None) -> None:
+        self.routines: list[Any] = []
+        self.libraries: dict[str, str] = {}
+        self.parameters: dict[Parameter, int] = {}
+        self._numbers: dict[Routine, int] = {}
+        self._other = other
+
+    def value(self, value: Any) -> Any:
+        return values.encode(value, self._special)
+
+    def _special(self, value: Any) -> Any:
+        if type(value) is Result:
+            return {"result": [value.from_input, value.place, self._path(value.path), value.flags]}
+        if type(value) is Node:  # that stands for a tensor like it
+            return {"spec": [value.dtype.name, self.value(list(value.shape))]}
+        if type(value) is Parameter:
+            return {"parameter": self.parameters.setdefault(value, len(self.parameters))}
+        if isinstance(value, Routine):
+            if value not in self._numbers:
+                self.routines.append(self._routine(value))
+                self._numbers[value] = len(self.routines) - 1
+            return {"routine": self._numbers[value]}
+        return self._other(value)
+
+    def _routine(self, routine: Routine) -> Any:
+        results = [ir.placeholder(spec, device) for spec, device in zip(routine.specs, routine.devices)]
+        if isinstance(routine, Control):
+            parts = {
+                "kind": routine.name,
+                "operands": routine.operands,
+                "captures": routine.captures,
+                "changed": routine.changed,
+            }
+            bodies = routine.bodies
+        elif isinstance(routine, Pullback):
+            parts, bodies = (
+                {"kind": "pullback", "of": routine.parent, "wanted": routine.wanted, "given": routine.given},
+                (),
+            )
+        else:
+            assert isinstance(routine, Custom)
+            parts = {"kind": "custom_gradient", "operands": routine.count}
+            bodies = () if isinstance(routine.body, Exception) else (routine.body,)
+        described = {
+            key: self.value(each) for key, each in (parts | {"results": results, "atoms": routine.atoms}).items()
+        }
+        return described | {"bodies": [self.traced(body.traced)[0] for body in bodies]}
+
+    def _attributes(self, attributes: Any) -> dict[str, Any]:
+        return {name: self.value(each) for name, each in attributes.items()}
+
+    def _path(self, path: Path) -> list[Any]:
+        return [[op.name, self._attributes(attributes)] for op, attributes in path]
+
+    def _node(self, node: Node, places: dict[Node, int]) -> dict[str, Any]:
+        op, attributes = (basic.copy, {}) if node.op is basic.transfer else (node.op, node.attributes)
+        if op is NUMBER:
+            number = attributes["value"]
+            attributes = {"dtype": node.dtype} | (
+                {"value": number} if isinstance(number, Deferred) else {"bytes": number.tobytes().hex()}
+            )
+        elif op is not RESULT and op.library is not None:
+            self.libraries[op.name] = op.library
+        parts = {
+            "op": op.name,
+            "inputs": [places[each] for each in node.inputs],
+            "attributes": self._attributes(attributes),
+            "through": self._path(node.path),
+            "line": node.line and [os.path.basename(node.line[0]), node.line[1]],
+        }
+        return {key: part for key, part in parts.items() if part}
+
+    def traced(self, traced: Traced, program: Program | None = None) -> tuple[dict[str, Any], dict[Node, int]]:
+        """The JSON, and each node's number in it. `program` may have more inputs and nodes than the function needs."""
+        program = program or traced.program
+        if len(program.nodes) > MOST_NODES:
+            raise ValueError(f"save: the graph has {len(program.nodes)} nodes, and the limit is {MOST_NODES}")
+        places = {node: place for place, node in enumerate([*program.inputs, *program.nodes])}
+        return {
+            "inputs": self.value(program.inputs),
+            "nodes": [self._node(node, places) for node in program.nodes],
+            "outputs": [places[node] for node in program.outputs],
+            "new": traced.count,
+            "written": traced.written,
+            "returns": self.value(traced.outline),
+        }, places
+
+
+class Decoder:
+    """Malformed data raises `FormatError` or one of Python's usual errors."""
+
+    def __init__(
+        self, document: dict[str, Any], device: Device, other: Callable[[str, Any], Any], parameters: int = 0
+    ) -> None:
+        self._device, self._other, self._libraries = (
+            device,
+            other,
+            expect(document.get("libraries", {}), dict, "libraries"),
+        )
+        self.parameters = [Parameter(f"number{place}") for place in range(parameters)]
+        self._depth = 0  # of the deepest routine that has been referred to
+        self._routines: list[tuple[Routine, int]] = []
+        for data in expect(document.get("routines", []), list, "routines"):
+            self._depth = 0
+            self._routines.append((self._routine(data), self._depth + 1))
+            if self._depth >= DEEPEST_ROUTINE:
+                raise FormatError(f"branches, loops and their gradients are nested more than {DEEPEST_ROUTINE} deep")
+
+    def value(self, data: Any) -> Any:
+        return values.decode(data, self._special)
+
+    def _special(self, kind: str, content: Any) -> Any:
+        match kind, content:
+            case "result", [bool(from_input), int(place), list(path), int(flags)]:
+                return Result(from_input, place, self._path(path), flags & (SCALAR | READ_ONLY))
+            case "spec", [dtype, list(sizes)] if checks.is_shape(shape := tuple(self.value(sizes))):
+                return ir.placeholder(Spec(shape, self.value({"dtype": dtype})), self._device)
+            case "parameter", _:
+                return pick(self.parameters, content, "parameter")
+            case "routine", _:
+                routine, depth = pick(self._routines, content, "routine")
+                self._depth = max(self._depth, depth)
+                return routine
+        return self._other(kind, content)
+
+    def _routine(self, data: Any) -> Routine:
+        parts = {key: self.value(each) for key, each in data.items() if key != "bodies"}
+        results, atoms = [expect(each, Node, "a result") for each in parts["results"]], parts["atoms"]
+        bodies = [Body(self.traced(each)[0]) for each in data["bodies"]]
+        if parts["kind"] == "pullback" and isinstance(parts["of"], Routine):
+            return Pullback(parts["of"], parts["wanted"], parts["given"], results)
+        if parts["kind"] == "custom_gradient":
+            missing = TypeError("custom_gradient: its pullback could not be traced, so it was not saved")
+            return Custom(results, expect(parts["operands"], int, "a count"), bodies[0] if bodies else missing)
+        return Control(parts["kind"], bodies, parts["operands"], parts["captures"], parts["changed"], results, atoms)
+
+    def _op(self, name: Any) -> Op:
+        op = OPS.get(expect(name, str, "an op's name")) or everything().get(name)
+        if op is None and name in self._libraries:
+            library = self._libraries[name]
+            raise FormatError(
+                f"it needs the op {name!r:.60} from the library {library!r:.60}; call gputensor.ops.load_library first"
+            )
+        if op is None or isinstance(op, Composite) or op in (basic.transfer, indexing.nonzero):
+            raise FormatError(f"it has an unknown op, {name!r:.60}")
+        return op
+
+    def _attributes(self, data: Any) -> dict[str, Any]:
+        return {name: self.value(each) for name, each in expect(data, dict, "attributes").items()}
+
+    def _path(self, data: Any) -> Path:
+        return tuple((expect(self._op(name), View, "a step of a path"), self._attributes(each)) for name, each in data)
+
+    def _node(self, data: Any, earlier: Sequence[Node]) -> Node:
+        inputs = [pick(earlier, place, "node") for place in data.get("inputs", ())]
+        attributes, path = self._attributes(data.get("attributes", {})), self._path(data.get("through", ()))
+        if data["op"] == NUMBER.name:
+            dtype, number = dtypes.CANONICAL[attributes["dtype"]], attributes.get("value")
+            if not isinstance(number, Deferred):
+                number = (
+                    np.frombuffer(bytes.fromhex(attributes["bytes"]), dtype)
+                    if number is None
+                    else np.array([number], dtype)
+                )
+                number = (number.view(np.uint8) != 0 if dtype == dtypes.bool_ else number.copy()).reshape(())
+            return ir.number(number, dtype, self._device)
+        op = RESULT if data["op"] == RESULT.name else self._op(data["op"])
+        if path and not isinstance(op, Write):
+            raise FormatError("only a write goes through views")
+        line = (
+            (expect(data["line"][0], str, "a file"), expect(data["line"][1], int, "a line")) if "line" in data else None
+        )
+        return Node(op, inputs, attributes, ir.checked_spec(op, inputs, attributes, path), self._device, line, path)
+
+    def traced(self, data: Any, used: Callable[[list[Node]], list[Node]] = list) -> tuple[Traced, list[Node]]:
+        """The function, and every node by its number. `used` picks the function's own inputs."""
+        nodes = [expect(each, Node, "an input") for each in self.value(data["inputs"])]
+        inputs = used(nodes)
+        if len(data["nodes"]) > MOST_NODES:
+            raise FormatError(f"a graph has {len(data['nodes'])} nodes, and the limit is {MOST_NODES}")
+        for place, each in enumerate(data["nodes"]):
+            try:
+                nodes.append(self._node(each, nodes))
+            except FormatError:
+                raise
+            except (TypeError, ValueError, IndexError) as error:
+                raise FormatError(f"node {place} is invalid: {error}") from None
+        program = Program(inputs, [pick(nodes, place, "node") for place in data["outputs"]], nodes)
+        ir.verify(program)
+        count, written, outline = expect(data["new"], int, "a count"), data["written"], self.value(data["returns"])
+        finals = [pick(program.outputs, place, "output").spec for place in range(count, count + len(written))]
+        if finals != [pick(inputs, place, "input").spec for place in written] or len(set(written)) < len(written):
+            raise FormatError("what it writes does not fit its inputs")
+        if not 0 <= count <= len(program.outputs):
+            raise FormatError("it has fewer outputs than it says")
+        for leaf in containers.leaves(outline, stop=Result):
+            if type(leaf) is Result:
+                ir.region(
+                    pick(inputs if leaf.from_input else program.outputs[:count], leaf.place, "result").spec,
+                    leaf.path,
+                    checked=True,
+                )
+        return Traced.assembled(program, count, written, outline), nodes

@@ -1,0 +1,237 @@
+"""`save` and `load`: the manifest that says how a file's tensors and graphs make up an object."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import secrets
+import stat
+from collections import Counter
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from .._api.conversion import asarray
+from .._core import containers, dtypes
+from .._core.context import device_or_default
+from .._core.deferred import Deferred, Symbol
+from .._core.device import Device, DeviceLike
+from .._core.dispatch import refuse_tracked, untransformed
+from .._core.errors import FormatError
+from .._core.shapes import Spec
+from .._core.tensor import SCALAR, Tensor, wrap
+from .._graph.aliasing import root_of
+from .._graph.graph import Graph, leaf_names
+from .._ops import numpy_extras
+from . import container
+from .programs import Decoder, Encoder
+from .values import expect, pick
+
+VERSION = 1
+_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+
+class _Contents:
+    """The tensors of an object by name, and its manifest."""
+
+    def __init__(self, obj: Any) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self._graphs: list[Any] = []
+        self._encoder = Encoder(self._leaf)
+        self._names: dict[int, str] = {}
+        self._hints: dict[int, str] = {}
+        self._written: list[Tensor] = []
+        # Other programs look for every key of a flat dict, so there a tensor is written as often as it occurs.
+        if isinstance(obj, dict) and all(isinstance(key, str) and _is_array(x) for key, x in obj.items()):
+            root: Any = {"dict": [[key, self._add(key, x)] for key, x in obj.items()]}
+        else:
+            Encoder(lambda leaf: isinstance(leaf, Graph) or _is_array(leaf) or None).value(obj)  # finds cycles first
+            self._hints = dict(zip(map(id, containers.leaves(obj)), containers.leaves(leaf_names(obj))))
+            root = self._encoder.value(obj)
+        sharing = Counter(id(root_of(x)) for x in self.tensors.values())
+        if any(sharing[id(root_of(x))] > 1 for x in self._written):
+            raise ValueError(
+                "save: a graph writes to a tensor that is saved under two views, which a file cannot share"
+            )
+        parts = {"graphs": self._graphs, "routines": self._encoder.routines, "libraries": self._encoder.libraries}
+        self.manifest = {"version": VERSION, "root": root} | {key: part for key, part in parts.items() if part}
+
+    def _add(self, name: str, given: Any) -> Any:
+        x = given if isinstance(given, Tensor) else asarray(given, device="cpu")
+        refuse_tracked(x, "save", reading=True)
+        while name in self.tensors or name == container.METADATA:
+            name += "_"
+        self.tensors[name] = x
+        return self._reference(name, given)
+
+    def _reference(self, name: str, given: Any) -> Any:
+        self._names[id(given)], x = name, self.tensors[name]
+        traits = ["scalar"] * (x._is_scalar or isinstance(given, np.generic)) + ["pairs"] * (
+            x.dtype == dtypes.complex128
+        )
+        return {"tensor": [name, *traits]}
+
+    def _leaf(self, value: Any) -> Any:
+        if isinstance(value, Graph):
+            self._graphs.append(self._graph(value))
+            return {"graph": len(self._graphs) - 1}
+        if not _is_array(value):
+            return None
+        if id(value) in self._names:
+            return self._reference(self._names[id(value)], value)
+        return self._add(self._hints.get(id(value)) or f"tensor{len(self.tensors)}", value)
+
+    def _graph(self, graph: Graph) -> Any:
+        traced, value = graph._traced, self._encoder.value
+        described, places = self._encoder.traced(traced, graph._whole())
+        self._written += [
+            graph._captured[x] for n in traced.written if (x := traced.program.inputs[n]) in graph._captured
+        ]
+        return described | {
+            "name": expect(graph.name, str, "a graph's name"),
+            "attributes": value(graph.attributes),
+            "arguments": value(containers.refilled(graph._arguments, [places[x] for x in traced.program.inputs])),
+            "own": [places[node] for node in traced.program.inputs],
+            "captured": [[places[node], value(x)] for node, x in graph._captured.items()],
+            "names": [[name, places[node]] for name, node in graph._values.items()],
+            "assumptions": value(graph._assumptions),
+        }
+
+
+def _is_array(leaf: Any) -> bool:
+    return isinstance(leaf, (Tensor, np.ndarray, np.generic))
+
+
+class _Loader:
+    def __init__(self, manifest: dict[str, Any], tensors: dict[str, Tensor], device: Device) -> None:
+        self._tensors, self._paired = tensors, set[str]()
+        self._graphs: list[Graph] = []
+        self._decoder = Decoder(manifest, device, self._leaf)
+        for data in manifest.get("graphs", ()):
+            self._graphs.append(self._graph(data))
+        self.root = self._decoder.value(manifest["root"])
+
+    def _leaf(self, kind: str, content: Any) -> Any:
+        match kind, content:
+            case "graph", _:
+                return pick(self._graphs, content, "graph")
+            case "tensor", [str(name), *traits] if name in self._tensors:
+                if "pairs" in traits and name not in self._paired:
+                    x = self._tensors[name]
+                    if (x.dtype, x.shape[-1:]) != (dtypes.float64, (2,)):
+                        raise FormatError(f"the tensor {name!r:.100} does not hold pairs of float64")
+                    pairs = numpy_extras.reinterpret(x, dtype=dtypes.complex128)[..., 0]
+                    self._tensors[name] = wrap(pairs._array, x.device)
+                    self._paired.add(name)
+                self._tensors[name]._flags |= SCALAR * ("scalar" in traits)
+                return self._tensors[name]
+        raise FormatError(f"it has an unknown or malformed value, { ({kind: content})!r:.100}")
+
+    def _graph(self, data: Any) -> Graph:
+        value = self._decoder.value
+        traced, nodes = self._decoder.traced(
+            data, lambda inputs: [pick(inputs, place, "input") for place in data["own"]]
+        )
+        given, own = nodes[: len(data["inputs"])], traced.program.inputs
+        captured = {pick(given, place, "input"): expect(value(x), Tensor, "a weight") for place, x in data["captured"]}
+        if any(node.spec != (x.shape, x.dtype) for node, x in captured.items()):
+            raise FormatError("a weight's shape or dtype is not the one that its graph needs")
+        arguments = containers.map_leaves(
+            lambda place: pick(given, place, "input"), expect(value(data["arguments"]), dict, "arguments")
+        )
+        count = len(leaves := containers.leaves(arguments))
+        names = {expect(name, str, "a name"): pick(nodes, place, "node") for name, place in data["names"]}
+        inputs = {name: node for name, node in names.items() if node in given and node not in captured}
+        if leaves != own[:count] or len(set(own)) < len(own) or {*inputs.values(), *captured} != set(given):
+            raise FormatError("a graph's arguments and weights do not make up its inputs")
+        traced.captured, traced.names = [captured[node] for node in own[count:]], list(names.items())
+        traced.assumptions = [
+            (condition, answer) for condition, answer in value(data["assumptions"]) if isinstance(condition, Deferred)
+        ]
+        graph = Graph._made(expect(data["name"], str, "a name"), traced, arguments)
+        graph._inputs, graph._captured, graph._order = graph._inputs | inputs, captured, nodes
+        graph.attributes = expect(value(data["attributes"]), dict, "a graph's attributes")
+        sizes = {size for node in leaves for size in node.shape}
+        if unknown := [atom for atom in traced.atoms() if Symbol(atom) not in sizes]:
+            raise FormatError(f"no argument gives the size {unknown[0]!r:.60}")
+        if not all(isinstance(node.spec, Spec) for node in names.values()):
+            raise FormatError("a name stands for no one tensor")
+        return graph
+
+
+def _write(file: BinaryIO, contents: _Contents) -> None:
+    with untransformed():
+        container.write(file, contents.tensors, contents.manifest)
+
+
+def _read(file: BinaryIO, device: Device) -> Any:
+    with untransformed():
+        reader = container.Reader(file)
+        if reader.manifest is None:
+            return reader.tensors(device)
+        manifest = container.parse(reader.manifest, "its manifest")
+        if type(version := manifest.get("version")) is not int or not 1 <= version <= VERSION:
+            raise FormatError(
+                f"it has format version {version!r:.20}, and this gputensor reads up to {VERSION}; upgrade it"
+            )
+        tensors = reader.tensors(device)
+        try:
+            return _Loader(manifest, tensors, device).root
+        except FormatError:
+            raise
+        except _MALFORMED as error:
+            raise FormatError(f"its manifest is malformed ({type(error).__name__}: {error!s:.200})") from error
+
+
+def to_bytes(obj: Any) -> bytes:
+    _write(file := io.BytesIO(), _Contents(obj))
+    return file.getvalue()
+
+
+def from_bytes(data: bytes, device: DeviceLike | None = None) -> Any:
+    try:
+        return _read(io.BytesIO(data), device_or_default(device))
+    except FormatError as error:
+        raise FormatError(f"cannot load these bytes: {error}") from error.__cause__
+
+
+def save(path: str | os.PathLike[str], obj: Any) -> None:
+    """Writes tensors, graphs, numbers and strings, in any nested containers, to one safetensors file.
+
+    The file appears whole or not at all: after a failure, or a kill, the old one is as it was.
+    """
+    contents, target = _Contents(obj), os.path.realpath(path)
+    folder, name = os.path.split(target)
+    temporary = os.path.join(folder, f".{name[:100]}.{secrets.token_hex(4)}.tmp")
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise (IsADirectoryError if os.path.isdir(target) else OSError)(
+            f"save: {os.fspath(path)!r} is not a regular file"
+        )
+    try:
+        with open(temporary, "xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
+            _write(file, contents)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        if isinstance(error, OSError) and error.filename == temporary:
+            error.filename = os.fspath(path)
+        raise
+
+
+def load(path: str | os.PathLike[str], device: DeviceLike | None = None) -> Any:
+    """What `save` wrote, or any other safetensors file as a dict of tensors, on a device: by default the default one.
+
+    It runs no code from the file. One that is damaged, malformed or too new is a `FormatError`.
+    """
+    place = device_or_default(device)
+    with open(path, "rb") as file:
+        try:
+            return _read(file, place)
+        except FormatError as error:
+            raise FormatError(f"cannot load {os.fspath(path)!r}: {error}") from error.__cause__

@@ -1,0 +1,113 @@
+"""Containers, numbers and attributes as JSON. What JSON lacks is an object with one key, which names its kind."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core import containers, dtypes
+from .._core.deferred import Deferred, Derived, Setting, Symbol
+from .._core.errors import FormatError
+from .._core.scalar import Fault
+
+DEEPEST = 64
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": abs, "bool": bool} | {
+    name: getattr(operator, name)
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "le", "gt", "ge", "eq", "and_", "or_")
+}
+_ERRORS = {error.__name__: error for error in (ValueError, IndexError, RuntimeError, np.linalg.LinAlgError)}
+_DTYPES = {*(dtype.name for dtype in dtypes.STANDARD), "float16", "bfloat16"}
+
+
+def expect(value: Any, kind: type, what: str) -> Any:
+    if type(value) is not kind:
+        raise FormatError(f"{what} must be of type {kind.__name__}, not {value!r:.60}")
+    return value
+
+
+def pick(items: Any, place: Any, what: str) -> Any:
+    """An item of a list. Only earlier ones are there yet, so this also rules out cycles."""
+    if type(place) is not int or not 0 <= place < len(items):
+        raise FormatError(f"it refers to {what} {place!r:.20}, which is missing or comes later, as in a cycle")
+    return items[place]
+
+
+def encode(value: Any, other: Callable[[Any], Any], depth: int = 0) -> Any:
+    """`other` has the first turn with all but plain values, and returns None for what it does not know."""
+    kind = type(value)
+    if value is None or kind in (bool, str) or (kind is int and abs(value) < 1 << 53):
+        return value
+    if depth >= DEEPEST:
+        raise ValueError(f"save: containers may be nested {DEEPEST} deep, and must not contain themselves")
+    if (known := other(value)) is not None:
+        return known
+
+    def each(items: Any) -> list[Any]:
+        return [encode(item, other, depth + 1) for item in items]
+
+    if kind in (int, float):
+        return {kind.__name__: repr(value)}
+    if kind is complex:
+        return {"complex": each((value.real, value.imag))}
+    if kind is slice:
+        return {"slice": each((value.start, value.stop, value.step))}
+    if isinstance(value, np.dtype):
+        return {"dtype": value.name}
+    if kind is Fault:
+        return {"fault": [value.error.__name__, value.message]}
+    if kind is Symbol:
+        return {"size": [[factor, *names] for names, factor in value.terms.items()]}
+    if kind is Derived:
+        return {"derived": [value.function.__name__, *each(value.arguments)]}
+    if kind is Setting:
+        return encode(value.evaluate({}), other)
+    if isinstance(value, (tuple, list)):
+        return each(value) if isinstance(value, list) else {"tuple": each(value)}
+    if isinstance(value, dict) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+        return {"dict": [each(pair) for pair in (containers.children(value) or {}).items()]}
+    raise TypeError(f"save: cannot save a {kind.__name__}: only tensors, graphs, numbers, strings and containers")
+
+
+def decode(data: Any, other: Callable[[str, Any], Any], depth: int = 0) -> Any:
+    """`other` is given the kinds that are not known here. Malformed data may raise any of Python's usual errors."""
+    if data is None or type(data) in (bool, int, str):
+        return data
+    if depth >= DEEPEST:
+        raise FormatError(f"a value is nested more than {DEEPEST} deep")
+
+    def each(items: Any) -> list[Any]:
+        return [decode(item, other, depth + 1) for item in expect(items, list, "a container's items")]
+
+    if type(data) is list:
+        return each(data)
+    ((kind, content),) = expect(data, dict, "a value").items()
+    match kind, content:
+        case "int" | "float", str():
+            return (int if kind == "int" else float)(content)
+        case "complex", [_, _]:
+            return complex(*(expect(part, float, "a part of a complex number") for part in each(content)))
+        case "slice", [_, _, _]:
+            return slice(*each(content))
+        case "dtype", str() if content in _DTYPES:
+            return dtypes.as_dtype(content)
+        case "fault", [str(error), str(message)]:
+            return Fault(_ERRORS[error], message)
+        case "size", list():
+            terms = (
+                ([expect(name, str, "a size's name") for name in names], expect(n, int, "a factor"))
+                for n, *names in content
+            )
+            return Symbol.of(terms)
+        case "derived", [str(name), *rest] if len(rest) == 1 + (name not in ("abs", "bool")):
+            arguments = each(rest)
+            if all(isinstance(argument, (Deferred, int, float, complex)) for argument in arguments):
+                return Derived(_FUNCTIONS[name], *arguments)
+        case "tuple", list():
+            return tuple(each(content))
+        case "dict", list():
+            return dict(each(pair) for pair in content)
+    return other(kind, content)
