@@ -12,8 +12,8 @@ from .._api.elementwise import imag, real, sqrt
 from .._api.operands import beside
 from .._core import containers, dtypes
 from .._core.deferred import Deferred, Setting
-from .._core.dispatch import active_trace, untransformed
 from .._core.device import Device
+from .._core.dispatch import active_trace, untransformed
 from .._core.dtypes import DType
 from .._core.tensor import READ_ONLY, Tensor
 from .._ops import basic
@@ -67,7 +67,9 @@ class _Optimiser(abc.ABC):
                     if (place, part) not in self._state:
                         with untransformed():  # the state outlives a trace
                             self._state[place, part] = self._initial(wide)
-                    basic.assign(x, basic.cast(self._updated(wide, g, *shared(place, wide), *self._state[place, part]), x.dtype))
+                    basic.assign(
+                        x, basic.cast(self._updated(wide, g, *shared(place, wide), *self._state[place, part]), x.dtype)
+                    )
 
     @property
     def _rate(self) -> float:
@@ -77,7 +79,7 @@ class _Optimiser(abc.ABC):
         return self.lr
 
     def _begin(self, parameters: list[tuple[Tensor, bool]]) -> Callable[[int, Tensor], list[Tensor]]:
-        """Is told which parameters will change. The function gives what a parameter's update needs besides its state."""
+        """Is told which parameters will change. The function gives what an update needs besides its state."""
         return lambda place, x: []
 
     @abc.abstractmethod

@@ -68,11 +68,9 @@ class _Text:
             self.add(3, f"write(operands.each[{first + place}], line.offset({first + place}, turn), y{place});")
         self.add(2, "}")
         for value in walk.reductions:
-            name = names[value]
-            self.add(
-                2,
-                f"const auto {name} = line.reduce(part_{name}, [](auto a, auto b) {{ return combine_{name}(a, b); }});",
-            )
+            name, kind = names[value], register_type(value.dtype)
+            combine = f"[]({kind} a, {kind} b) {{ return combine_{name}(a, b); }}"
+            self.add(2, f"const {kind} {name} = line.reduce(part_{name}, {combine});")
 
 
 def body(kernel: Kernel, accesses: Sequence[Access], varying: Sequence[bool]) -> str:
