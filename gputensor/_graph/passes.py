@@ -114,6 +114,10 @@ def _simplify(node: Node) -> Node:
     if isinstance(op, View) and op is not views.part:
         if op in (views.reshape, views.broadcast_to) and inputs[0].shape == node.shape:
             return inputs[0]
+        if op is views.permute_dims and (axes := node.attributes["axes"]) == tuple(range(len(axes))):
+            return inputs[0]
+        if op is views.permute_dims and inputs[0].op is op:
+            return node.derive(op, *inputs[0].inputs, axes=tuple(inputs[0].attributes["axes"][axis] for axis in axes))
         if op in (views.reshape, views.broadcast_to) and inputs[0].op is op:
             return node.reading(inputs[0].inputs)
         if not (base := _unspread(inputs[0])).shape and (op is not views.broadcast_to or base is not inputs[0]):
