@@ -121,3 +121,21 @@ class Program:
             x[x < -0.2] = self.scale
         else:
             x[self.indices(x)] = self.fitting((3, *x.shape[1:]))
+
+
+class Shuffle(Program):
+    """Mostly copies and writes, all of which it returns, which strains the reuse of memory."""
+
+    def __call__(self, x, y, z, scale):
+        self.random, self.pool, self.scale = random.Random(self.seed), [x, y, z], scale
+        steps = [self.write] * 4 + [gt.Tensor.copy] * 2 + [self.replace, self.view, self.binary]
+        for _ in range(self.length):
+            chosen = self.random.choice([x, y] if self.random.random() < 0.6 else self.pool)
+            if (made := self.random.choice(steps)(chosen)) is not None:
+                self.pool.append(made)
+        results, self.pool = self.pool[3:], None
+        return results
+
+    def replace(self, x):
+        if x.flags.writeable and x.ndim:
+            x[...] = self.fitting(x.shape)

@@ -5,7 +5,7 @@ import pytest
 
 import gputensor as gt
 
-from .programs import Program, arguments
+from .programs import Program, Shuffle, arguments
 
 LONG = (1, 3, 17, 32, 64, 70, 130)
 
@@ -20,9 +20,9 @@ def assert_close(actual, expected):
         np.testing.assert_allclose(found.numpy(), wanted.numpy(), 1e-9, 1e-11)
 
 
-def check_values(seed, engine="fused", length=12, shared=False, **sizes):
+def check_values(seed, engine="fused", length=12, shared=False, kind=Program, **sizes):
     outcomes = []
-    for function in (gt.jit(Program(seed, length), engine=engine), Program(seed, length)):
+    for function in (gt.jit(kind(seed, length), engine=engine), kind(seed, length)):
         x, y, z, scale = arguments(seed, **sizes)
         if shared:
             y, z = x[::-1], x[(0,) * (x.ndim - 1)]
@@ -57,7 +57,9 @@ def each_seed(check, numbers, **options):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize(
-    "options", [{}, {"shared": True}, {"sizes": LONG}, {"length": 40}], ids=["small", "shared", "long_axes", "long"]
+    "options",
+    [{}, {"shared": True}, {"sizes": LONG}, {"length": 40}, {"kind": Shuffle}],
+    ids=["small", "shared", "long_axes", "long", "shuffle"],
 )
 def test_values(device, exhaustive, options):
     each_seed(check_values, seeds(device, exhaustive, 20 if "length" in options else 60, 2), **options)
