@@ -1,5 +1,7 @@
 """Where tracing meets ops that can fail, run-time floats and other libraries."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -92,3 +94,15 @@ def test_a_copy_taken_between_two_writes_has_its_own_memory(device):
 
     x, y = gt.zeros(8), gt.zeros(8)
     assert [each[:3].tolist() for each in (gt.jit(f)(x, y), y, x)] == [[1, 0, 0], [1, 2, 0], [1, 2, 3]]
+
+
+def test_threads_that_share_a_generator_get_draws_of_their_own():
+    rng = gt.random.default_rng(0)
+    draw = gt.jit(lambda: rng.random(100_000))
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda _: draw()[0].item(), range(400)))) == 400
+
+
+def test_equal_keys_of_two_types_are_two_signatures():
+    f = gt.jit(lambda weights: gt.asarray(next(iter(weights))))
+    assert (f({1: None}).dtype, f({1.0: None}).dtype) == (gt.int64, gt.float64)

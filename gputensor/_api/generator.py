@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
@@ -67,6 +68,7 @@ class Generator:
     def __init__(self, key: Tensor, draw: Tensor) -> None:
         self._key, self._draw = key, draw
         self._lock = threading.Lock()
+        _owners[id(draw)] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
@@ -262,6 +264,14 @@ class Generator:
         """New generators, independent of this one and of each other. Their states are one draw from this one."""
         states = self._bits(shapes.as_shape("spawn", (n_children, 2)))
         return [Generator(basic.copy(key), basic.copy(draw)) for key, draw in states]
+
+
+_owners: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictionary()
+
+
+def locks_for(tensors: Sequence[Tensor]) -> list[threading.Lock]:
+    """What to hold, in this order, while changing these tensors: some may count a generator's draws."""
+    return [owner._lock for key in sorted(map(id, tensors)) if (owner := _owners.get(key))]
 
 
 def default_rng(

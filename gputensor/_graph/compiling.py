@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
@@ -12,6 +13,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._api.generator import locks_for
 from .._autodiff.custom import tapes_following
 from .._autodiff.tape import Tape
 from .._autodiff.transforms import with_tensors
@@ -48,10 +50,22 @@ class Compiled:
         self.traced, self.parameters, self.variables = traced, parameters, Variables.of(f)
         self._arrays = [(tensor, tensor._array) for tensor in traced.captured]
         self._engine, self.results = engine, replay.rebuilder(traced)
+        self._locks = locks_for(traced.captured)
 
     @functools.cached_property
     def runner(self) -> Runner:
-        return ENGINES[self._engine](self.traced)
+        return self._in_turn(ENGINES[self._engine](self.traced))
+
+    def _in_turn(self, run: Runner) -> Runner:
+        """Threads that share a generator must not take the same draw."""
+
+        def locked(inputs: Sequence[Tensor], bindings: Bindings) -> Any:
+            with contextlib.ExitStack() as stack:
+                for lock in self._locks:
+                    stack.enter_context(lock)
+                return run(inputs, bindings)
+
+        return locked if self._locks else run
 
     @functools.cached_property
     def routine(self) -> Routine:
@@ -69,6 +83,9 @@ class Compiled:
         return self.variables.rebound()
 
     def run_recorded(self, inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
+        return self._in_turn(self._recorded)(inputs, bindings)
+
+    def _recorded(self, inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
         routine = self.routine
         outputs = call(*inputs, routine=routine, numbers=tuple(bindings[atom] for atom in routine.atoms))
         replay.write_back(self.traced, inputs, outputs)

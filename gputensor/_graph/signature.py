@@ -62,7 +62,7 @@ def flatten(values: Iterable[Any], key: list[Any], tensors: list[Tensor], floats
         elif (children := containers.children(value)) is None:
             key += Static, _static_key(value.value if kind is Static else value)
         else:
-            key += kind, tuple(children)
+            key += kind, tuple(children), tuple(map(type, children))  # as keys, 1 equals 1.0
             flatten(children.values(), key, tensors, floats)
 
 
