@@ -187,3 +187,23 @@ def test_names_are_nothing_outside_a_graph():
     assert f(gt.ones(1)).tolist() == gt.jit(f)(gt.ones(1)).tolist() == [3]
     with pytest.raises(ValueError, match="already has a value named 'step'"):
         gt.trace(f, spec(1))
+
+
+def test_a_write_changes_the_value_that_was_fed(device):
+    def f(x):
+        hidden = gt.named(x * 2, "hidden")
+        hidden[0] = 0
+        hidden += 1
+        return {"out": hidden * 1}
+
+    graph = gt.trace(f, spec(2))
+    assert graph(gt.ones(2))["out"].tolist() == [1, 3]
+    assert graph.run({"hidden": [5.0, 7]}, "out").tolist() == [1, 8]
+
+
+def test_what_an_extension_assumes_binds_only_its_own_values():
+    graph = gt.trace(lambda x: {"double": x * 2}, spec("n"))
+    graph.extend(lambda double: {"head": double[:3] * 1})
+    assert graph(gt.ones(1))["double"].tolist() == graph.run({"x": [1.0]}, "double").tolist() == [2]
+    with pytest.raises(ValueError, match="traced for sizes where"):
+        graph.run({"x": [1.0]}, "head")

@@ -136,6 +136,7 @@ class Graph:
         self._inputs = dict(zip(containers.leaves(leaf_names(arguments)), traced.program.inputs))
         self._captured = dict(zip(traced.program.inputs[len(self._inputs) :], traced.captured))
         self._assumptions, self._order = list(traced.assumptions), list(traced.nodes)
+        self._extensions: list[tuple[set[Node], Traced]] = []  # each with the nodes that it added
         self._values: dict[str, Node] = {}
         self._plans: dict[Any, Jitted] = {}
         self._lock = threading.Lock()
@@ -214,7 +215,7 @@ class Graph:
             raise FormatError(f"these bytes hold a {type(graph).__name__}, and not a graph")
         return graph
 
-    def _bind(self, given: Mapping[str, Tensor]) -> dict[Any, Any]:
+    def _bind(self, given: Mapping[str, Tensor], extensions: Sequence[Traced] = ()) -> dict[Any, Any]:
         """The sizes that these tensors give the open dimensions, once everything is known to agree with them."""
         bindings: dict[Any, Any] = {}
         for name, x in given.items():
@@ -232,7 +233,7 @@ class Graph:
                 raise ValueError(f"{self.name}: {name} must have shape {public_spec(node).shape}{sizes}; got {x.shape}")
             if x.dtype != node.dtype:
                 raise TypeError(f"{self.name}: {name} must be {node.dtype}, not {x.dtype}; convert it with astype")
-        for condition, answer in self._assumptions:
+        for condition, answer in (each for traced in (self._traced, *extensions) for each in traced.assumptions):
             if all(atom in bindings for atom in condition.atoms()) and condition.evaluate(bindings) != answer:
                 raise ValueError(
                     f"{self.name}: it was traced for sizes where {condition!r} is {answer}; got {bindings}"
@@ -284,9 +285,10 @@ class Graph:
         )
         if missing := [name for name, node in self._inputs.items() if node in program.nodes]:
             raise ValueError(f"{self.name}: fetching {list(wanted)} needs a feed for {missing}")
+        extensions = [traced for nodes, traced in self._extensions if not nodes.isdisjoint(program.nodes)]
 
         def compute(tensors: list[Tensor]) -> list[Tensor]:
-            bindings = self._bind(dict(zip(fed, tensors)))
+            bindings = self._bind(dict(zip(fed, tensors)), extensions)
             if unbound := [atom for atom in program.atoms() if atom not in bindings]:
                 raise ValueError(f"{self.name}: no feed gives the size {unbound[0]}")
             results = replay.interpret(program, [*tensors, *captured.values()], bindings)
@@ -318,12 +320,13 @@ class Graph:
             joined = dict(
                 zip(traced.program.inputs, [*(known[name] for name in names), *traced.program.inputs[len(names) :]])
             )
-            for node in ir.ancestry([node for _, node in added], set(joined)):
+            for node in (own := ir.ancestry([node for _, node in added], set(joined))):
                 joined[node] = node.reading([joined[each] for each in node.inputs])
             self._name_all([*new.items(), *((name, joined[node]) for name, node in added)])
             self._inputs |= new
             self._captured |= dict(zip(traced.program.inputs[len(names) :], traced.captured))
             self._assumptions += traced.assumptions
+            self._extensions.append(({joined[node] for node in own}, traced))
 
 
 def leaf_names(tree: Any, prefix: str = "") -> Any:

@@ -188,6 +188,9 @@ class Trace(Transform):
         if op is indexing.scatter and self._unsaved.get(id(base)) is operands[1]:
             del self._unsaved[id(base)]
         old, path = self.follow(base), path_of(chain)
+        while path and path[0][0] is views.named:  # a value that is fed in by this name is the one to change
+            path = path[1:]
+            old = self._through(base, chain[: len(chain) - len(path)])
         self.mark(base, self._add(Node(op, [old, *others], attributes, old.spec, old.device, users_line(), path)))
         if id(base) in self._stand_ins:
             self._unsaved[id(self._stand_ins[id(base)][1])] = base
