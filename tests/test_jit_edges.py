@@ -106,3 +106,7 @@ def test_threads_that_share_a_generator_get_draws_of_their_own():
 def test_equal_keys_of_two_types_are_two_signatures():
     f = gt.jit(lambda weights: gt.asarray(next(iter(weights))))
     assert (f({1: None}).dtype, f({1.0: None}).dtype) == (gt.int64, gt.float64)
+
+
+def test_a_repeated_number_may_fill_nothing(device):
+    assert gt.jit(lambda: gt.ones((0, 3)))().shape == (0, 3)

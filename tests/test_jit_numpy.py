@@ -67,7 +67,7 @@ MORE = """
     m[g > 9] = v[:0]; m
     m[b[:3], ..., None] = t[:, 0, :, None]; m
     v[..., o > 0] = p[:, None]; v
-    v[b] = p[:2]; v
+    w = v.copy(); w[b] = p[:2]; w
     m[:, b] = 0; m
     np.roll(m, k[0]), np.roll(m, i[:2], (0, 1)), np.roll(m, [k[4], 1], 1), np.roll(e, k[0], 0), np.roll(v, v[0])
     np.add.reduceat(v, k), np.maximum.reduceat(m, k[:5], 1), np.add.reduceat(b, k[1:3]), np.add.reduceat(v, i)

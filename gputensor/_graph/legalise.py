@@ -20,7 +20,7 @@ from .._core.layout import Strides
 from .._core.op import Attributes, Elementwise, Reduction, View, Write
 from .._core.shapes import Shape, Spec
 from .._ops import basic, views
-from .ir import INPUT, NUMBER, RESULT, TABLE, Marker, Node, Program, table
+from .ir import INPUT, NUMBER, RESULT, TABLE, Marker, Node, Program, number, table
 
 # Its first input, with the second in place of the part from `starts` on. The rest are masks that all hold there.
 PATCH = Marker("patch")
@@ -160,6 +160,9 @@ def legalise(program: Program, strides: Sequence[Strides]) -> Program:
 
     def rule(node: Node) -> Node:
         if isinstance(node.op, View):
+            if 0 in node.shape and regions[node.inputs[0]].buffer.op is NUMBER:  # no kernel will read it
+                sample = number(np.zeros((), node.dtype), node.dtype, node.device)
+                return node.derive(basic.empty, sample, shape=node.shape)
             return view(node, node.op, node.attributes, node.inputs[0])
         if node.op is basic.assign and (patch := _as_patch(node, mask)):
             return patch
