@@ -81,7 +81,7 @@ def softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
     x, dtype = _widened("softmax", x)
     axes = shapes.as_axes("softmax", axis, x.ndim)
     weights = elementwise.exp(x - _peak(x, axes))
-    return _rounded(weights / statistical.sum(weights, axis=axes, keepdims=True), dtype)
+    return _rounded(weights * (1 / statistical.sum(weights, axis=axes, keepdims=True)), dtype)
 
 
 def log_softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
@@ -108,15 +108,15 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tenso
 def _standardised(x: Tensor, eps: float) -> Tensor:
     if not x.size:
         return basic.copy(x)
-    # Each line is first brought into [-1, 1], which changes no result. Then no square overflows, and an offset
-    # that is large beside the spread costs no digits.
-    fixed = stop_gradient(x)
-    low, high = (extreme(fixed, axis=-1, keepdims=True) * 0.5 for extreme in (statistical.min, statistical.max))
-    radius = elementwise.maximum(high - low, 1)
-    unit = (x - (high + low)) / radius
+    # Neither of these changes a result. Subtracting one of a line's elements means that an offset which is large
+    # beside the spread costs no digits, and a spread that is too large to square is scaled down.
+    half, bits = x * 0.5 - stop_gradient(x)[..., :1] * 0.5, 128 if x.dtype == dtypes.float32 else 1024
+    large = statistical.max(elementwise.abs(stop_gradient(half)), axis=-1, keepdims=True) > 2.0 ** (bits // 3)
+    scale = basic.where(large, basic.number(2.0 ** (-2 * bits // 3), x), basic.number(1, x))
+    unit = half * (2 * scale)
     centred = unit - statistical.mean(unit, axis=-1, keepdims=True)
     variance = statistical.mean(centred * centred, axis=-1, keepdims=True)
-    return centred / elementwise.sqrt(variance + eps / radius / radius)
+    return centred * (1 / elementwise.sqrt(variance + eps * scale * scale))
 
 
 def layer_norm(

@@ -141,6 +141,24 @@ def _choose_roots(program: Program, regions: Regions) -> set[Node]:
     return roots
 
 
+def _grouped_by_lines(nodes: Sequence[Node]) -> Iterator[Node]:
+    """The nodes in an order that finishes with a tensor's rows before it turns to its columns, or the reverse."""
+    directions: dict[Shape, int] = {}
+    waiting: dict[Node, None] = {}
+    for node in nodes:
+        fusible = is_map(node) or is_reduction(node) or isinstance(node.op, View) or node.op is NUMBER
+        if not fusible or len(waiting) > _MOST_OPS:  # what waits keeps its inputs alive
+            yield from waiting
+            waiting, directions = {}, {}
+        axis = node.attributes["axis"] if is_reduction(node) else None
+        turns = axis is not None and directions.setdefault(node.inputs[0].shape, axis) != axis
+        if turns or any(each in waiting for each in node.inputs):
+            waiting[node] = None
+        else:
+            yield node
+    yield from waiting
+
+
 def target(write: Node) -> Region:
     region = whole(write)
     for step in write.path:
@@ -188,9 +206,10 @@ class Fusion:
         self.roots = _choose_roots(program, self.regions)
         self.step_of: dict[Node, Step] = {}
         self._last_reader: dict[Node, Step] = {}
+        self._outputs = set(program.outputs)
         self._positions = itertools.count()
         self._values: dict[Node, Node] = {}  # of assignments, where that is not their second input
-        for node in program.nodes:
+        for node in _grouped_by_lines(program.nodes):
             if node not in self.roots or node.op is NUMBER:
                 continue
             if is_map(node) or is_reduction(node):
@@ -274,7 +293,7 @@ class Fusion:
         alone = Step(0, squeezed(shape))
         reads, size = self._survey(alone, node, self._indices(alone, node, line) or ())
         self._merge_sources(reads, alone.loops)
-        for step in self._candidates(reads):
+        for step in self._candidates(node, reads):
             if self._joins(step, node, line, size):
                 break
         else:
@@ -288,22 +307,39 @@ class Fusion:
         """Makes one kernel of those over the same loops that a root reads from, so that it can join them all."""
         found = {step for region in reads if (step := self.step_of.get(region.buffer)) and step.loops == loops}
         steps = sorted((step for step in found if step.first.op is not basic.assign), key=lambda step: step.position)
-        for early, late in itertools.pairwise(steps):
-            lines = {early.line, late.line} - {None}
-            if early.has_users or len(lines) + (early.positional or late.positional) > 1:
-                continue
-            if early.first.device is late.first.device and late.has_room(early.size, early.reads, len(early.members)):
-                self.step_of |= dict.fromkeys(early.members, late)
-                self._last_reader |= {x.buffer: late for x in early.reads if self._last_reader.get(x.buffer) is early}
-                late.members, late.reads = early.members | late.members, early.reads | late.reads
-                late.line, late.size = early.line or late.line, early.size + late.size
-                late.positional |= early.positional
+        while len(steps) > 1:
+            early, late = steps[:2]
+            if not self._merged(early, late):
+                del steps[0]
+            else:
+                steps.remove(late if self.step_of[late.first] is early else early)
 
-    def _candidates(self, reads: Sequence[Region]) -> Iterator[Step]:
+    def _merged(self, early: Step, late: Step) -> bool:
+        lines = {early.line, late.line} - {None}
+        if len(lines) + (early.positional or late.positional) > 1 or early.first.device is not late.first.device:
+            return False
+        if not late.has_room(early.size, early.reads, len(early.members)):
+            return False
+        if not early.has_users:
+            kept, gone = late, early
+        elif all(self.step_of[x.buffer].position < early.position for x in late.reads if x.buffer in self.step_of):
+            kept, gone = early, late
+        else:
+            return False
+        self.step_of |= dict.fromkeys(gone.members, kept)
+        self._last_reader |= {x.buffer: kept for x in gone.reads if self._last_reader.get(x.buffer) is gone}
+        kept.members, kept.reads = early.members | late.members, early.reads | late.reads
+        kept.line, kept.size = early.line or late.line, early.size + late.size
+        kept.positional, kept.has_users = early.positional or late.positional, early.has_users or late.has_users
+        return True
+
+    def _candidates(self, node: Node, reads: Sequence[Region]) -> Iterator[Step]:
         """The kernels that made what a root reads, then those that read the same, latest first."""
         for table in (self.step_of, self._last_reader):
             found = {step for region in reads if (step := table.get(region.buffer)) and step.loops is not None}
-            yield from sorted(found, key=lambda step: -step.position)
+            # A mere neighbour that reduces could tie the root to other lines than its users need.
+            free = table is self.step_of or is_reduction(node) or node in self._outputs
+            yield from sorted((step for step in found if free or not step.line), key=lambda step: -step.position)
 
     def _indices(self, step: Step, node: Node, line: tuple[int, int] | None) -> Indices | None:
         """How the root would lie in the kernel's loops, if it fits them."""

@@ -57,7 +57,7 @@ def _ndtr(x: Value) -> Scalar:
     # In the left tail erfc magnifies the rounding of t by 2 t**2, so that is put back along its slope.
     lost = call("fma", x, -head, -t) - x * tail
     half = call("erfc", t) * 0.5
-    return select((t > 0) & (t < 30), call("fma", -half, (t + call("sqrt", t * t + 1.5)) * lost, half), half)
+    return select((t > 0) & (t < 30), call("fma", -half, (t + t + 0.05) * lost, half), half)
 
 
 def _gammaln(x: Value) -> Scalar:

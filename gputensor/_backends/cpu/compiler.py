@@ -69,6 +69,11 @@ def vector_bytes() -> int:
     return 64 if "avx512bw" in features() else 32 if "avx2" in features() else 16
 
 
+def masks(itemsize: int) -> bool:
+    """Whether the processor can load and store part of a vector of such elements."""
+    return "avx512bw" in features() or ("avx2" in features() and itemsize >= 4)
+
+
 def converts_float16() -> bool:
     return "f16c" in features() or not is_x86()
 

@@ -19,7 +19,7 @@ from ..._core.layout import Strides
 from ..._core.shapes import Shape
 from . import compiler, instructions, render_lines, threads
 from .memory import pool
-from .render import Access, render
+from .render import Access, Tail, render
 
 Layout: TypeAlias = tuple[Shape, Strides, DType]
 
@@ -147,9 +147,11 @@ class Plan(_Launch):
         for place in kernel.guarded:
             accesses[place] = Access.DENSE if accesses[place] is Access.DENSE else Access.STRIDED
         width = _width(kernel, accesses)
+        simple = Access.STRIDED not in accesses and is_fast(kernel) and all(each[2].kind != "c" for each in layouts)
+        tail = Tail.MASKED if simple and compiler.masks(min(sizes)) else Tail.ONE_BY_ONE
         for part, moved in [(space, (0,) * len(sizes))] if kernel.positional else _tiled(space, sizes):
             # An eager op has one form for every length. A fused kernel is larger, and leaves out what it can.
-            recipe = render, kernel, tuple(accesses), width, not offsets or part.shape[-1] % width != 0
+            recipe = render, kernel, tuple(accesses), width, tail if not offsets or part.shape[-1] % width else Tail.NONE
             starts = [a + b for a, b in zip(moved, offsets)] or moved
             self._add(recipe, (), part, starts, sum(sizes) + len(kernel.values), 256)
 

@@ -56,13 +56,29 @@ def word(function: Function, table: str, index: object, kind: str = "i64") -> st
     return function.let(f"load {kind}, ptr {function.let(f'getelementptr {kind}, ptr {table}, i64 {index}')}")
 
 
-def render(kernel: Kernel, accesses: tuple[Access, ...], width: int, ragged: bool = True) -> str:
-    """Unless `ragged`, every row is a whole number of vectors."""
+class Tail(enum.Enum):
+    """How a row's last few elements are done."""
+
+    NONE = enum.auto()
+    MASKED = enum.auto()
+    ONE_BY_ONE = enum.auto()
+
+
+def render(kernel: Kernel, accesses: tuple[Access, ...], width: int, tail: Tail) -> str:
     function = Function()
     with rows(function, kernel, accesses, "%loops") as (operands, start, column, stop):
-        for count in dict.fromkeys((width, 1)[: 1 + ragged]):
-            column = _sweep(Lanes(function, count), kernel, operands, start, column, stop)
+        column = _sweep(Lanes(function, width), kernel, operands, start, column, stop, masked=False)
+        if tail is not Tail.NONE:
+            masked = tail is Tail.MASKED
+            _sweep(Lanes(function, width if masked else 1), kernel, operands, start, column, stop, masked=masked)
     return module(function, accesses)
+
+
+def lanes_before(lanes: Lanes, first: str, stop: str) -> str:
+    """The mask of the lanes that come before `stop`, for a vector that starts at `first`."""
+    let = lanes.function.let
+    left = lanes.splat("i32", let(f"trunc i64 {let(f'sub i64 {stop}, {first}')} to i32"))
+    return let(f"icmp slt {lanes.type(dtypes.int32)} {lanes.constant('i32', range(lanes.width))}, {left}")
 
 
 @contextlib.contextmanager
@@ -116,25 +132,28 @@ def module(function: Function, accesses: Sequence[Access]) -> str:
     )
 
 
-def _sweep(lanes: Lanes, kernel: Kernel, operands: list[Operand], start: str, first: str, stop: str) -> str:
-    """Goes along a row for as long as whole vectors fit, and returns the column that it reached."""
+def _sweep(lanes: Lanes, kernel: Kernel, operands: list[Operand], start: str, first: str, stop: str, *, masked: bool) -> str:
+    """Goes along a row, unless `masked` only for as long as whole vectors fit, and returns the column that it reached."""
     let = lanes.function.let
     inputs = [value for value in kernel.values if value.instruction == "input"]
     for value in inputs:
         if (operand := operands[value.detail[0]]).access is Access.REPEATED:
             lanes.bind(value, load(lanes, operand, "0", value.detail[1] or 0))
-    with lanes.function.loop(let(f"sub i64 {stop}, {lanes.width - 1}"), first) as columns:
+    with lanes.function.loop(stop if masked else let(f"sub i64 {stop}, {lanes.width - 1}"), first) as columns:
         (column,) = columns
+        inside = lanes_before(lanes, column, stop) if masked else None
         for value in inputs:
             if (operand := operands[value.detail[0]]).access is not Access.REPEATED:
-                guard = map(lanes.evaluate, value.arguments)
-                lanes.bind(value, load(lanes, operand, column, value.detail[1] or 0, *guard))
+                mask = inside
+                for guard in map(lanes.evaluate, value.arguments):
+                    mask = let(f"and {lanes.type(dtypes.bool_)} {guard}, {inside}") if inside else guard
+                lanes.bind(value, load(lanes, operand, column, value.detail[1] or 0, mask))
         for value in (value for value in kernel.values if value.instruction == "position"):
             here = lanes.splat("i64", let(f"add i64 {start}, {column}"))
             lanes.bind(value, let(f"add {lanes.type(value.dtype)} {here}, {lanes.constant('i64', range(lanes.width))}"))
         results = [[lanes.evaluate(part) for part in scalar.parts(result)] for result in kernel.results]
         for operand, result in zip(operands[len(kernel.inputs) :], results):
-            store(lanes, operand, column, result)
+            store(lanes, operand, column, result, inside)
         columns[0] = let(f"add i64 {column}, {lanes.width}")
     return columns[0]
 

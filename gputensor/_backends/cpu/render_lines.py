@@ -15,7 +15,7 @@ from ..._core.kernel import Kernel
 from ..._core.lines import Pass
 from ..._core.scalar import Value
 from .instructions import Function, Lanes, register_type
-from .render import Access, Operand, load, module, rows, shuffled, store, word
+from .render import Access, Operand, lanes_before, load, module, rows, shuffled, store, word
 
 _SERIAL = 16  # the most that is added in a row, at each of three levels: as accurate as pairwise summation
 
@@ -79,11 +79,6 @@ class _Walker:
             row=let(f"getelementptr i8, ptr {operand.row}, i64 {let(f'mul i64 {turns}, {stride}')}")
         )
 
-    def _mask(self, lanes: Lanes, first: str, stop: str) -> str:
-        let = self.function.let
-        left = lanes.splat("i32", let(f"trunc i64 {let(f'sub i64 {stop}, {first}')} to i32"))
-        return let(f"icmp slt {lanes.type(dtypes.int32)} {lanes.constant('i32', range(lanes.width))}, {left}")
-
     def along(self, operands: list[Operand], first: str, stop: str) -> None:
         function, let, width = self.function, self.function.let, self.form.width
         whole = let(f"and i64 {self.length}, {-width}")
@@ -104,7 +99,7 @@ class _Walker:
                 totals = self._accumulate(lanes, each, whole, width, visit)
                 if self.form.ragged and (each.reductions or each.stored):
                     totals = self._merged(
-                        lanes, each.reductions, totals, visit(whole, self._mask(lanes, whole, self.length))
+                        lanes, each.reductions, totals, visit(whole, lanes_before(lanes, whole, self.length))
                     )
                 for reduction, total in zip(each.reductions, totals):
                     lanes.bind(reduction, self._folded(lanes, reduction, total))
@@ -118,7 +113,7 @@ class _Walker:
         for masked in (False, True)[: 1 + self.form.ragged]:
             with function.loop(stop if masked else let(f"sub i64 {stop}, {width - 1}"), first) as columns:
                 lanes, (column,) = Lanes(function, width), columns
-                self._group(lanes, operands, column, self._mask(lanes, column, stop) if masked else None)
+                self._group(lanes, operands, column, lanes_before(lanes, column, stop) if masked else None)
                 columns[0] = let(f"add i64 {column}, {width}")
             first = columns[0]
 
