@@ -184,8 +184,8 @@ def for_arm(monkeypatch):
     except RuntimeError:
         pytest.skip("this llvmlite has no AArch64 target")
 
-    def compile_functions(source, *names):
-        objects.append(compiler._object_code(source, arm))
+    def compile_functions(source, *names, level=2):
+        objects.append(compiler._object_code(source, arm, level))
         return [0] * len(names)
 
     monkeypatch.setattr(compiler, "host", lambda: arm)

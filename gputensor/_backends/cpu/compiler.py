@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from . import disk_cache
 
-_OPTIONS = {"opt": 2, "jit": True}
 _DECLARED = re.compile(r"declare [^@\n]*@(?!llvm\.)(\w+)\(")
 
 _lock = threading.RLock()
@@ -49,8 +48,12 @@ def features() -> frozenset[str]:
     return frozenset(flag[1:] for flag in host().flags.split(",") if flag.startswith("+"))
 
 
-def _machine(target: Target) -> Any:
-    return _llvm().Target.from_triple(target.triple).create_target_machine(target.processor, target.flags, **_OPTIONS)
+def _machine(target: Target, level: int) -> Any:
+    return (
+        _llvm()
+        .Target.from_triple(target.triple)
+        .create_target_machine(target.processor, target.flags, opt=level, jit=True)
+    )
 
 
 _shared_machine = functools.cache(_machine)  # a machine builds its tables on first use, which takes milliseconds
@@ -83,9 +86,9 @@ def fuses() -> bool:
     return "fma" in features() or not is_x86()
 
 
-def _object_code(source: str, target: Target) -> bytes:
+def _object_code(source: str, target: Target, level: int = 2) -> bytes:
     """The IR is explicit about vectors, so no optimiser runs on it."""
-    machine = _shared_machine(target)
+    machine = _shared_machine(target, level)
     with _llvm().parse_assembly(source) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()  # LLVM would abort the process
@@ -97,7 +100,7 @@ def _link(code: bytes, source: str) -> Any:
     for name in _DECLARED.findall(source):  # LLVM would link a function that it cannot find to address 0
         llvm.add_symbol(name, ctypes.cast(getattr(_c_library(), name), ctypes.c_void_p).value)
     # An engine must be made with a module, and even an empty one takes a millisecond to compile.
-    engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), _machine(host()))
+    engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), _machine(host(), 0))
     engine.remove_module(empty)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
@@ -110,12 +113,15 @@ class Code(int):
     engine: Any
 
 
-def compile_functions(source: str, *names: str) -> list[Code]:
-    """The addresses of these functions, which come from the disk cache if they were ever compiled before."""
+def compile_functions(source: str, *names: str, level: int = 2) -> list[Code]:
+    """The addresses of these functions, which come from the disk cache if they were ever compiled before.
+
+    `level` is the code generator's effort. At 0 it takes a quarter of the time.
+    """
     with _lock:
-        key = disk_cache.key_of(_llvm().llvm_version_info, *host(), _OPTIONS, source)
+        key = disk_cache.key_of(_llvm().llvm_version_info, *host(), level, source)
         if (code := disk_cache.load(key)) is None:
-            disk_cache.store(key, code := _object_code(source, host()))
+            disk_cache.store(key, code := _object_code(source, host(), level))
         engine = _link(code, source)
         functions = [Code(engine.get_function_address(name)) for name in names]
         for function in functions:

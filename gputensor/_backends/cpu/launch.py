@@ -24,6 +24,7 @@ from .render import Access, Tail, render
 Layout: TypeAlias = tuple[Shape, Strides, DType]
 
 _WORK_PER_THREAD = 1 << 17  # in bytes moved, where an instruction on an element counts as one more
+_WORTH_OPTIMISING = 1 << 15
 _PAST_THE_CACHE = 16 << 20
 _STRIP = 32
 # For work that is too small to share. It keeps the GIL, which costs less than giving that up.
@@ -51,8 +52,8 @@ def _width(kernel: Kernel, accesses: Sequence[Access]) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def _compiled(render: Callable[..., str], kernel: Kernel, *form: Any) -> compiler.Code:
-    return compiler.compile_functions(render(kernel, *form), "kernel")[0]
+def _compiled(level: int, render: Callable[..., str], kernel: Kernel, *form: Any) -> compiler.Code:
+    return compiler.compile_functions(render(kernel, *form), "kernel", level=level)[0]
 
 
 def _tiled(space: Space, sizes: Sequence[int]) -> list[tuple[Space, tuple[int, ...]]]:
@@ -94,7 +95,9 @@ class _Job(NamedTuple):
 class _Launch:
     """Calls of compiled code, which are prepared in all but the operands' addresses."""
 
-    def __init__(self, operands: int) -> None:
+    def __init__(self, operands: int, *, fused: bool) -> None:
+        # An eager op has one form for every shape. A fused kernel is larger, and leaves out what it can.
+        self._fused = fused
         self._pack = struct.Struct(f"{operands}Q").pack
         self._jobs: list[_Job] = []
 
@@ -110,7 +113,8 @@ class _Launch:
         words = [*header, len(space.shape), *offsets]
         for axis in reversed(range(len(space.shape))):
             words += [space.shape[axis], *(strides[axis] for strides in space.strides)]
-        function, count = _compiled(*recipe), math.prod(space.shape)
+        count = math.prod(space.shape)
+        function = _compiled(0 if self._fused and count * work < _WORTH_OPTIMISING else 2, *recipe)
         useful_threads = max(1, min(count * work // _WORK_PER_THREAD, count, 1024))
         loops = struct.pack(f"{len(words)}q", *words)
         self._jobs.append(_Job(function, _Direct(function), loops, count, useful_threads, grain))
@@ -136,7 +140,7 @@ class Plan(_Launch):
     def __init__(
         self, kernel: Kernel, layouts: Sequence[Layout], *, fresh: Sequence[bool], offsets: Sequence[int] = ()
     ) -> None:
-        super().__init__(len(layouts))
+        super().__init__(len(layouts), fused=bool(offsets))
         space = broadcast_space(layouts[-1][0], [(shape, strides) for shape, strides, _ in layouts])
         count, sizes = math.prod(space.shape), [dtype.itemsize for _, _, dtype in layouts]
         accesses: list[Access] = []
@@ -150,8 +154,8 @@ class Plan(_Launch):
         simple = Access.STRIDED not in accesses and is_fast(kernel) and all(each[2].kind != "c" for each in layouts)
         tail = Tail.MASKED if simple and compiler.masks(min(sizes)) else Tail.ONE_BY_ONE
         for part, moved in [(space, (0,) * len(sizes))] if kernel.positional else _tiled(space, sizes):
-            # An eager op has one form for every length. A fused kernel is larger, and leaves out what it can.
-            recipe = render, kernel, tuple(accesses), width, tail if not offsets or part.shape[-1] % width else Tail.NONE
+            ragged, flat = not self._fused or part.shape[-1] % width, self._fused and len(part.shape) <= 2
+            recipe = render, kernel, tuple(accesses), width, tail if ragged else Tail.NONE, flat
             starts = [a + b for a, b in zip(moved, offsets)] or moved
             self._add(recipe, (), part, starts, sum(sizes) + len(kernel.values), 256)
 
@@ -160,7 +164,7 @@ class _LinePlan(_Launch):
     """A kernel that reduces lines."""
 
     def __init__(self, kernel: Kernel, loops: Loops) -> None:
-        super().__init__(len(loops.operands))
+        super().__init__(len(loops.operands), fused=True)
         sizes, count = [each.dtype.itemsize for each in loops.operands], math.prod(loops.shape)
         fresh = [*[None] * len(kernel.inputs), *(shape is not None for shape in loops.fresh)]
         for job in lines.cut(kernel, loops):
@@ -173,10 +177,16 @@ class _LinePlan(_Launch):
                 )
             length = job.length if along else job.space.shape[-1]
             width = min(_width(kernel, accesses), max(4, 1 << (length - 1).bit_length()))
-            varying = tuple(step != 0 for step in job.steps)
-            far = count * max(sizes) >= _PAST_THE_CACHE // 4
             form = render_lines.Form(
-                along, tuple(accesses), varying, width, length % width != 0, along or job.length <= 256, far
+                along,
+                tuple(accesses),
+                varying=tuple(step != 0 for step in job.steps),
+                width=width,
+                ragged=length % width != 0,
+                keeps=along or job.length <= 256,
+                prefetches=count * max(sizes) >= _PAST_THE_CACHE // 4,
+                flat=len(job.space.shape) <= 2,
+                levels=render_lines.levels_for(job.length // (width if along else 1)),
             )
             work = job.length * (sum(sizes) + len(kernel.values))
             self._add(

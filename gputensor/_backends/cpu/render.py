@@ -64,9 +64,9 @@ class Tail(enum.Enum):
     ONE_BY_ONE = enum.auto()
 
 
-def render(kernel: Kernel, accesses: tuple[Access, ...], width: int, tail: Tail) -> str:
+def render(kernel: Kernel, accesses: tuple[Access, ...], width: int, tail: Tail, flat: bool) -> str:
     function = Function()
-    with rows(function, kernel, accesses, "%loops") as (operands, start, column, stop):
+    with rows(function, kernel, accesses, "%loops", flat) as (operands, start, column, stop):
         column = _sweep(Lanes(function, width), kernel, operands, start, column, stop, masked=False)
         if tail is not Tail.NONE:
             masked = tail is Tail.MASKED
@@ -82,8 +82,8 @@ def lanes_before(lanes: Lanes, first: str, stop: str) -> str:
 
 
 @contextlib.contextmanager
-def rows(function: Function, kernel: Kernel, accesses: Sequence[Access], words: str) -> Iterator[Row]:
-    """Repeats for each run of the innermost loop between `begin` and `end`."""
+def rows(function: Function, kernel: Kernel, accesses: Sequence[Access], words: str, flat: bool) -> Iterator[Row]:
+    """Repeats for each run of the innermost loop between `begin` and `end`. If `flat` there are at most two loops."""
     let, read = function.let, functools.partial(word, function)
     types = [*kernel.inputs, *(result.dtype for result in kernel.results)]
     per_loop = 1 + len(types)
@@ -94,15 +94,17 @@ def rows(function: Function, kernel: Kernel, accesses: Sequence[Access], words: 
     first_row = let(f"udiv i64 %begin, {length}")
     with function.loop("%end", let(f"mul i64 {first_row}, {length}"), first_row) as counters:
         start, row = counters
-        # Each outer loop but the last takes its digit of the row's number. The last takes what is left.
-        with function.loop(let(f"sub i64 {rank}, 1"), "1", row, *starts) as digits:
-            axis, rest, *offsets = digits
-            table = let(f"getelementptr i64, ptr {loops}, i64 {let(f'mul i64 {axis}, {per_loop}')}")
-            size = read(table, 1)
-            digit = let(f"urem i64 {rest}, {size}")
-            steps = [let(f"mul i64 {digit}, {read(table, 2 + index)}") for index in range(len(types))]
-            digits[:2] = let(f"add i64 {axis}, 1"), let(f"udiv i64 {rest}, {size}")
-            digits[2:] = [let(f"add i64 {offset}, {step}") for offset, step in zip(offsets, steps)]
+        digits = ["1", row, *starts]
+        if not flat:
+            # Each outer loop but the last takes its digit of the row's number. The last takes what is left.
+            with function.loop(let(f"sub i64 {rank}, 1"), *digits) as digits:
+                axis, rest, *offsets = digits
+                table = let(f"getelementptr i64, ptr {loops}, i64 {let(f'mul i64 {axis}, {per_loop}')}")
+                size = read(table, 1)
+                digit = let(f"urem i64 {rest}, {size}")
+                steps = [let(f"mul i64 {digit}, {read(table, 2 + index)}") for index in range(len(types))]
+                digits[:2] = let(f"add i64 {axis}, 1"), let(f"udiv i64 {rest}, {size}")
+                digits[2:] = [let(f"add i64 {offset}, {step}") for offset, step in zip(offsets, steps)]
         _, rest, *offsets = digits
         last = let(f"mul i64 {let(f'sub i64 {rank}, 1')}, {per_loop}")
         table = let(f"getelementptr i64, ptr {loops}, i64 {last}")
@@ -132,7 +134,9 @@ def module(function: Function, accesses: Sequence[Access]) -> str:
     )
 
 
-def _sweep(lanes: Lanes, kernel: Kernel, operands: list[Operand], start: str, first: str, stop: str, *, masked: bool) -> str:
+def _sweep(
+    lanes: Lanes, kernel: Kernel, operands: list[Operand], start: str, first: str, stop: str, *, masked: bool
+) -> str:
     """Goes along a row, unless `masked` only for as long as whole vectors fit, and returns the column that it reached."""
     let = lanes.function.let
     inputs = [value for value in kernel.values if value.instruction == "input"]

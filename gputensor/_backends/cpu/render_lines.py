@@ -17,7 +17,12 @@ from ..._core.scalar import Value
 from .instructions import Function, Lanes, register_type
 from .render import Access, Operand, lanes_before, load, module, rows, shuffled, store, word
 
-_SERIAL = 16  # the most that is added in a row, at each of three levels: as accurate as pairwise summation
+_SERIAL = 16
+
+
+def levels_for(terms: int) -> int:
+    """With so many levels of partial sums, few terms are added in a row: as accurate as pairwise summation."""
+    return 1 if terms <= 2 * _SERIAL else 1 + levels_for(terms // _SERIAL)
 
 
 class Form(NamedTuple):
@@ -30,6 +35,8 @@ class Form(NamedTuple):
     ragged: bool  # whether the last vector may be only partly filled
     keeps: bool  # whether lines are short enough to keep costly values for later passes
     prefetches: bool
+    flat: bool
+    levels: int  # of partial sums
 
 
 def render(kernel: Kernel, form: Form) -> str:
@@ -52,7 +59,9 @@ def render(kernel: Kernel, form: Form) -> str:
             )
             offset = let(f"add i64 {offset}, {let(f'mul i64 {size}, {value.dtype.itemsize}')}")
     walker = _Walker(function, kernel, form, passes, length, steps, scratch)
-    with rows(function, kernel, form.accesses, let(f"getelementptr i64, ptr %loops, i64 {1 + count}")) as row:
+    with rows(
+        function, kernel, form.accesses, let(f"getelementptr i64, ptr %loops, i64 {1 + count}"), form.flat
+    ) as row:
         (walker.along if form.along else walker.across)(row.operands, row.first, row.stop)
     if kept:
         function.call("void", "free", ("ptr", memory))
@@ -191,7 +200,11 @@ class _Walker:
             return variables[1:]
 
         rounds = any(each.kind == "f" and each.detail.identity is not None for each in walk.reductions)
-        return level("0", stop, step * _SERIAL**2 if rounds else step) if walk.reductions or walk.stored else []
+        return (
+            level("0", stop, step * _SERIAL ** (self.form.levels - 1) if rounds else step)
+            if walk.reductions or walk.stored
+            else []
+        )
 
     def _merged(
         self, outer: Lanes, reductions: Sequence[Value], firsts: Sequence[str], seconds: Sequence[str]
