@@ -384,3 +384,34 @@ def test_attention_copies_no_keys(simulator):
 def test_the_gradients_of_a_layer_are_made_in_their_final_form():
     slope = gt.jit(gt.grad(lambda w, x: gt.sum(gt.tanh(x @ w.T))))
     assert slope.explain(gt.ones((5, 4)), gt.ones((2, 3, 4))).splitlines()[2:] == ["matmul -> float64[5, 4]"]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 6])
+@pytest.mark.parametrize(
+    ("batch", "m", "k", "n"),
+    [((), 130, 70, 90), ((3,), 1, 400, 500), ((), 900, 600, 1), ((2, 5), 33, 40, 50), ((), 700, 1, 800)],
+)
+def test_large_products_on_our_threads(threads, batch, m, k, n):
+    def layouts(x):
+        wide = gt.concat([x, x], axis=-1)
+        return [x, x.mT.copy().mT, wide[..., x.shape[-1] :], wide[..., ::2], gt.flip(x), x[(slice(1),) * len(batch)]]
+
+    rng = np.random.default_rng(0)
+    a, b = (
+        gt.asarray(rng.integers(-4, 5, (*batch, *shape)), dtype=[gt.float32, gt.float64][threads % 2])
+        for shape in ((m, k), (k, n))
+    )
+    with gt.Context(threads=threads):
+        for left in layouts(a):
+            for right in layouts(b):
+                np.testing.assert_array_equal((left @ right).numpy(), left.numpy() @ right.numpy())
+
+
+def test_a_product_leaves_numpy_its_threads_and_ignores_old_memory():
+    threadpoolctl = pytest.importorskip("threadpoolctl")
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = threadpoolctl.threadpool_info()
+        for rows in (1, 300):
+            gt.full((rows, 20_000), np.nan)  # which the pool hands out next
+            assert bool(gt.all(gt.ones((rows, 30)) @ gt.ones((30, 20_000)) == 30))
+        assert threadpoolctl.threadpool_info() == before

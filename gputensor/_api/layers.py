@@ -116,7 +116,7 @@ def _standardised(x: Tensor, eps: float) -> Tensor:
     unit = half * (2 * scale)
     centred = unit - statistical.mean(unit, axis=-1, keepdims=True)
     variance = statistical.mean(centred * centred, axis=-1, keepdims=True)
-    return centred * (1 / elementwise.sqrt(variance + eps * scale * scale))
+    return centred * elementwise.reciprocal(elementwise.sqrt(variance + eps * scale * scale))
 
 
 def layer_norm(

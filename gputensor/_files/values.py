@@ -15,7 +15,7 @@ from .._core.errors import FormatError
 from .._core.scalar import Fault
 
 DEEPEST = 64
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": abs, "bool": bool} | {
+_FUNCTIONS: dict[str, Any] = {"abs": abs, "bool": bool} | {
     name: getattr(operator, name)
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "le", "gt", "ge", "eq", "and_", "or_")
 }

@@ -19,7 +19,8 @@ from ..._core.op import Attributes, Elementwise, Op, Reduction, View, Write
 from ..._core.quiet import quiet
 from ..._core.shapes import Shape, Spec
 from ..._ops import basic, indexing
-from . import launch
+from ..._ops.products import matmul
+from . import launch, products
 from .memory import ALIGNMENT, LARGE, address, pool
 
 _SMALL = LARGE // 16  # so many elements of any dtype need no buffer from the pool
@@ -46,6 +47,8 @@ class CpuBackend(Backend):
             return lambda x, key: _as_array(x[key])
         if op is indexing.concat:
             return self._concat
+        if op is matmul:
+            return products.lower(_through_numpy(op, op.numpy))  # type: ignore[arg-type]
         if op.numpy is None:
             raise NotImplementedError(f"{op.name} has no implementation on the CPU")
         return op.numpy if isinstance(op, (View, Write)) else _through_numpy(op, op.numpy)

@@ -24,7 +24,7 @@ from .render import Access, Tail, render
 Layout: TypeAlias = tuple[Shape, Strides, DType]
 
 _WORK_PER_THREAD = 1 << 17  # in bytes moved, where an instruction on an element counts as one more
-_WORTH_OPTIMISING = 1 << 15
+_WORTH_OPTIMISING = 2048  # elements
 _PAST_THE_CACHE = 16 << 20
 _STRIP = 32
 # For work that is too small to share. It keeps the GIL, which costs less than giving that up.
@@ -114,7 +114,7 @@ class _Launch:
         for axis in reversed(range(len(space.shape))):
             words += [space.shape[axis], *(strides[axis] for strides in space.strides)]
         count = math.prod(space.shape)
-        function = _compiled(0 if self._fused and count * work < _WORTH_OPTIMISING else 2, *recipe)
+        function = _compiled(0 if self._fused and count * math.prod(header[:1]) < _WORTH_OPTIMISING else 2, *recipe)
         useful_threads = max(1, min(count * work // _WORK_PER_THREAD, count, 1024))
         loops = struct.pack(f"{len(words)}q", *words)
         self._jobs.append(_Job(function, _Direct(function), loops, count, useful_threads, grain))

@@ -18,7 +18,7 @@ from ..._core.dtypes import DType
 from ..._core.kernel import Kernel
 from .instructions import Function, Lanes, register_type
 
-_DATA_FIELD = object.__basicsize__ // 8  # the first field of an array, in NumPy's stable ABI
+DATA_FIELD = object.__basicsize__ // 8  # the first field of an array, in NumPy's stable ABI
 
 
 class Access(enum.Enum):
@@ -89,7 +89,7 @@ def rows(function: Function, kernel: Kernel, accesses: Sequence[Access], words: 
     per_loop = 1 + len(types)
     rank, loops = read(words, 0), let(f"getelementptr i64, ptr {words}, i64 {len(types)}")
     length, inner = read(loops, 1), [read(loops, 2 + index) for index in range(len(types))]
-    bases = [read(read("%operands", index, "ptr"), _DATA_FIELD, "ptr") for index in range(len(types))]
+    bases = [read(read("%operands", index, "ptr"), DATA_FIELD, "ptr") for index in range(len(types))]
     starts = [read(words, 1 + index) for index in range(len(types))]
     first_row = let(f"udiv i64 %begin, {length}")
     with function.loop("%end", let(f"mul i64 {first_row}, {length}"), first_row) as counters:

@@ -1,0 +1,177 @@
+"""Matrix products by NumPy's own OpenBLAS, a tile at a time on our threads.
+
+Left to itself OpenBLAS starts other threads, which spin after a product on the cores that our kernels need, and
+which wait for each other for milliseconds whenever one loses its core. With another BLAS, NumPy does the product.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import math
+import os
+import struct
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core import dtypes, layout
+from ..._core.backend import HostArray
+from ..._core.context import settings
+from ..._core.dtypes import DType
+from ..._ops import products
+from . import compiler, threads
+from .instructions import Function
+from .launch import Layout, default_threads
+from .memory import pool
+from .render import DATA_FIELD, module, word
+
+_WORTH_SHARING = 1 << 18  # multiplications, in all
+_WORTH_A_CALL = 1 << 12  # and in one matrix of a stack
+_ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112
+_GRAIN = 16
+
+
+class _Blas:
+    """While any of our products runs, the library is held to one thread."""
+
+    def __init__(self, library: Any) -> None:
+        self.routines = {
+            (kind, dtype): ctypes.cast(getattr(library, f"scipy_cblas_{letter}{kind}64_"), ctypes.c_void_p).value
+            for kind in ("gemm", "gemv")
+            for letter, dtype in (("s", dtypes.float32), ("d", dtypes.float64))
+        }
+        self._get, self._set = library.scipy_openblas_get_num_threads64_, library.scipy_openblas_set_num_threads64_
+        self._lock, self._users, self._before = threading.Lock(), 0, 1
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        if self._users and self._before > 1:
+            self._set(self._before)
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._before = self._get()
+                if self._before > 1:
+                    self._set(1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users and self._before > 1:
+                self._set(self._before)
+
+
+@functools.cache
+def _blas() -> _Blas | None:
+    try:
+        return _Blas(ctypes.PyDLL(np._core._multiarray_umath.__file__))  # type: ignore[attr-defined]
+    except (AttributeError, OSError):
+        return None
+
+
+@functools.cache
+def _caller(kind: str, element: str) -> compiler.Code:
+    """A kernel that makes one call for each row of a table: the routine, three offsets, and eight integers."""
+    function = Function()
+    let = function.let
+    bases = [word(function, word(function, "%operands", place, "ptr"), DATA_FIELD, "ptr") for place in range(3)]
+    with function.loop("%end", "%begin") as turns:
+        row = let(f"getelementptr [12 x i64], ptr %loops, i64 {turns[0]}")
+        routine, offsets = word(function, row, 0, "ptr"), [word(function, row, 1 + place) for place in range(3)]
+        a, b, c = (f"ptr {let(f'getelementptr i8, ptr {base}, i64 {offset}')}" for base, offset in zip(bases, offsets))
+        first, second = (f"i32 {let(f'trunc i64 {word(function, row, place)} to i32')}" for place in (4, 5))
+        m, n, k, pitch_a, pitch_b, pitch_c = (f"i64 {word(function, row, place)}" for place in range(6, 12))
+        sizes = f"{first}, {second}, {m}, {n}, {k}" if kind == "gemm" else f"{first}, {m}, {n}"
+        operands = f"{element} 1.0, {a}, {pitch_a}, {b}, {pitch_b}, {element} 0.0, {c}, {pitch_c}"
+        function.do(f"call void {routine}(i32 {_ROW_MAJOR}, {sizes}, {operands})")
+        turns[0] = let(f"add i64 {turns[0]}, 1")
+    return compiler.compile_functions(module(function, ()), "kernel", level=0)[0]
+
+
+class _Plan(NamedTuple):
+    function: compiler.Code
+    table: bytes
+    count: int  # type: ignore[assignment]
+    swapped: bool  # whether the second operand is the matrix of a matrix-vector product
+
+
+def _form(rows: int, columns: int, down: int, across: int, size: int) -> tuple[int, int] | None:
+    """How BLAS can read a matrix with these strides: whether it is transposed, and its pitch."""
+    for form, unit, pitch, length, count in (
+        (_PLAIN, across, down, columns, rows),
+        (_TRANSPOSED, down, across, rows, columns),
+    ):
+        pitch = pitch if count > 1 else length * size
+        if (unit == size or length == 1) and pitch % size == 0 and pitch >= length * size:
+            return form, pitch // size
+    return None
+
+
+def _cuts(length: int, parts: int) -> list[tuple[int, int]]:
+    piece = -(-length // (parts * _GRAIN)) * _GRAIN
+    return [(start, min(piece, length - start)) for start in range(0, length, piece)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(a: Layout, b: Layout, shape: tuple[int, ...], workers: int) -> _Plan | None:
+    (*batch, m, n), k, dtype, size = shape, a[0][-1], a[2], a[2].itemsize
+    (*outer_a, down_a, across_a), (*outer_b, down_b, across_b) = (
+        (*layout.broadcast_strides(own[:-2], strides[:-2], tuple(batch)), *strides[-2:]) for own, strides, _ in (a, b)
+    )
+    left, right = _form(m, k, down_a, across_a, size), _form(k, n, down_b, across_b, size)
+    if (blas := _blas()) is None or left is None or right is None or any(each % size for each in (*outer_a, *outer_b)):
+        return None
+    # Each tile packs its own part of both operands, so they are as few and as square as they can be.
+    parts = workers // math.gcd(workers, math.prod(batch)) if math.prod(batch) < 4 * workers else 1
+    down = min(
+        (each for each in range(1, parts + 1) if parts % each == 0), key=lambda each: m / each + n * each / parts
+    )
+    kind, rows = "gemv" if 1 in (m, n) else "gemm", []
+    for turn, index in enumerate(itertools.product(*map(range, batch))):
+        start_a, start_b = (sum(map(int.__mul__, index, outer)) for outer in (outer_a, outer_b))
+        for (top, height), (edge, width) in itertools.product(_cuts(m, down), _cuts(n, parts // down)):
+            at_a, at_b, at_c = start_a + top * down_a, start_b + edge * across_b, ((turn * m + top) * n + edge) * size
+            if kind == "gemm":
+                call = at_a, at_b, at_c, left[0], right[0], height, width, k, left[1], right[1], n
+            elif n == 1:
+                sizes = (height, k) if left[0] == _PLAIN else (k, height)
+                call = at_a, at_b, at_c, left[0], 0, *sizes, 0, left[1], down_b // size if k > 1 else 1, 1
+            else:
+                sizes, form = ((k, width), _TRANSPOSED) if right[0] == _PLAIN else ((width, k), _PLAIN)
+                call = at_b, at_a, at_c, form, 0, *sizes, 0, right[1], across_a // size if k > 1 else 1, 1
+            rows.append(struct.pack("Q11q", blas.routines[kind, dtype], *call))
+    function = _caller(kind, "float" if size == 4 else "double")
+    return _Plan(function, b"".join(rows), len(rows), kind == "gemv" and n > 1)
+
+
+def lower(through_numpy: Callable[..., HostArray]) -> Callable[..., HostArray]:
+    def matmul(a: HostArray, b: HostArray) -> HostArray:
+        dtype: DType = a.dtype
+        each = a.shape[-2] * a.shape[-1] * b.shape[-1]
+        if each < _WORTH_A_CALL or dtype.char not in "fd":
+            return through_numpy(a, b)
+        shape = (
+            (a.shape[0], b.shape[1])
+            if a.ndim == b.ndim == 2 and a.shape[1] == b.shape[0]
+            else products.matmul.infer(a, b).shape
+        )
+        workers = min(settings.get().threads or default_threads(), math.prod(shape) * a.shape[-1] * 2 // _WORTH_SHARING)
+        if workers < 1 or math.prod(shape[:-2]) > 1024 or not (a.flags.aligned and b.flags.aligned):
+            return through_numpy(a, b)
+        if (plan := _plan((a.shape, a.strides, dtype), (b.shape, b.strides, dtype), shape, workers)) is None:
+            return through_numpy(a, b)
+        result = pool.allocate(shape, dtype)
+        operands = struct.pack("3Q", *((id(b), id(a)) if plan.swapped else (id(a), id(b))), id(result))
+        with _blas():  # type: ignore[union-attr]
+            threads.pool().run(plan.function, plan.table, operands, plan.count, min(workers, plan.count), 1)
+        return result
+
+    return matmul
