@@ -1,5 +1,7 @@
 """What the records do not reach: failures, degenerate matrices, dtypes, and NumPy's spellings."""
 
+import types
+
 import numpy as np
 import pytest
 from numpy.linalg import LinAlgError
@@ -389,16 +391,31 @@ def test_the_gradients_of_a_layer_are_made_in_their_final_form():
 @pytest.mark.parametrize("threads", [1, 2, 6])
 @pytest.mark.parametrize(
     ("batch", "m", "k", "n"),
-    [((), 130, 70, 90), ((3,), 1, 400, 500), ((), 900, 600, 1), ((2, 5), 33, 40, 50), ((), 700, 1, 800)],
+    [
+        ((), 130, 70, 90),
+        ((3,), 1, 400, 500),
+        ((), 900, 600, 1),
+        ((2, 5), 33, 40, 50),
+        ((), 700, 1, 800),
+        ((), 7, 530, 1100),
+    ],
 )
-def test_large_products_on_our_threads(threads, batch, m, k, n):
+def test_large_products_on_our_threads(threads, batch, m, k, n, monkeypatch):
+    from gputensor._backends.cpu import compiler, products
+
+    monkeypatch.setattr(products, "_plan", products._plan.__wrapped__)
+    if threads == 2:  # as on a processor that has no kernel of ours
+        monkeypatch.setattr(
+            products, "compiler", types.SimpleNamespace(**vars(compiler) | {"vector_bytes": lambda: 32})
+        )
+
     def layouts(x):
         wide = gt.concat([x, x], axis=-1)
         return [x, x.mT.copy().mT, wide[..., x.shape[-1] :], wide[..., ::2], gt.flip(x), x[(slice(1),) * len(batch)]]
 
     rng = np.random.default_rng(0)
     a, b = (
-        gt.asarray(rng.integers(-4, 5, (*batch, *shape)), dtype=[gt.float32, gt.float64][threads % 2])
+        gt.asarray(rng.integers(-4, 5, (*batch, *shape)), dtype=[gt.float32, gt.float64][threads == 1])
         for shape in ((m, k), (k, n))
     )
     with gt.Context(threads=threads):

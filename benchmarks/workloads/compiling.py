@@ -11,12 +11,12 @@ _LINK = 10  # ops
 
 
 def _long_program(library):
-    """A link for each element of x. Their ops and constants are drawn, so that no cache can serve one for another."""
+    """A link for each element of `links`. Their ops and constants are drawn, so that no cache can serve one for another."""
     xp = library.xp
 
-    def f(x):
+    def f(x, links):
         rng, total = np.random.default_rng(0), x
-        for _ in range(x.shape[0]):
+        for _ in range(links.shape[0]):
             a, b, c = rng.uniform(0.25, 0.5, 3).tolist()
             first, second = (getattr(xp, name) for name in rng.choice(["tanh", "sin", "cos", "abs"], 2))
             y = first(x * a + b)
@@ -30,7 +30,7 @@ def _long_program(library):
 
 def _long(nodes, *goals):
     def inputs(shrink):
-        return [normal(0, max(nodes // _LINK // shrink, 4))]
+        return [normal(0, 1024), np.zeros(max(nodes // _LINK // shrink, 4), np.float32)]
 
     name = f"trace and compile {nodes} nodes"
     return Workload(name, _long_program, inputs, 2e-5, goals, peers=(), cancels=True, timed="cold")

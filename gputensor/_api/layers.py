@@ -113,7 +113,7 @@ def _standardised(x: Tensor, eps: float) -> Tensor:
     half, bits = x * 0.5 - stop_gradient(x)[..., :1] * 0.5, 128 if x.dtype == dtypes.float32 else 1024
     large = statistical.max(elementwise.abs(stop_gradient(half)), axis=-1, keepdims=True) > 2.0 ** (bits // 3)
     scale = basic.where(large, basic.number(2.0 ** (-2 * bits // 3), x), basic.number(1, x))
-    unit = half * (2 * scale)
+    unit: Tensor = half * (2 * scale)
     centred = unit - statistical.mean(unit, axis=-1, keepdims=True)
     variance = statistical.mean(centred * centred, axis=-1, keepdims=True)
     return centred * elementwise.reciprocal(elementwise.sqrt(variance + eps * scale * scale))

@@ -1,4 +1,4 @@
-"""Matrix products by NumPy's own OpenBLAS, a tile at a time on our threads.
+"""Matrix products a tile at a time on our threads: by our own kernel with AVX-512, else by NumPy's OpenBLAS.
 
 Left to itself OpenBLAS starts other threads, which spin after a product on the cores that our kernels need, and
 which wait for each other for milliseconds whenever one loses its core. With another BLAS, NumPy does the product.
@@ -6,6 +6,7 @@ which wait for each other for milliseconds whenever one loses its core. With ano
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -23,7 +24,7 @@ from ..._core.backend import HostArray
 from ..._core.context import settings
 from ..._core.dtypes import DType
 from ..._ops import products
-from . import compiler, threads
+from . import compiler, render_product, threads
 from .instructions import Function
 from .launch import Layout, default_threads
 from .memory import pool
@@ -32,7 +33,6 @@ from .render import DATA_FIELD, module, word
 _WORTH_SHARING = 1 << 18  # multiplications, in all
 _WORTH_A_CALL = 1 << 12  # and in one matrix of a stack
 _ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112
-_GRAIN = 16
 
 
 class _Blas:
@@ -96,10 +96,16 @@ def _caller(kind: str, element: str) -> compiler.Code:
     return compiler.compile_functions(module(function, ()), "kernel", level=0)[0]
 
 
+@functools.cache
+def _own(dtype: DType, transposed_a: bool, transposed_b: bool) -> compiler.Code:
+    return compiler.compile_functions(render_product.render(dtype, transposed_a, transposed_b), "kernel")[0]
+
+
 class _Plan(NamedTuple):
     function: compiler.Code
     table: bytes
     count: int  # type: ignore[assignment]
+    in_blas: bool
     swapped: bool  # whether the second operand is the matrix of a matrix-vector product
 
 
@@ -115,8 +121,8 @@ def _form(rows: int, columns: int, down: int, across: int, size: int) -> tuple[i
     return None
 
 
-def _cuts(length: int, parts: int) -> list[tuple[int, int]]:
-    piece = -(-length // (parts * _GRAIN)) * _GRAIN
+def _cuts(length: int, parts: int, grain: int) -> list[tuple[int, int]]:
+    piece = -(-length // (parts * grain)) * grain
     return [(start, min(piece, length - start)) for start in range(0, length, piece)]
 
 
@@ -124,10 +130,17 @@ def _cuts(length: int, parts: int) -> list[tuple[int, int]]:
 def _plan(a: Layout, b: Layout, shape: tuple[int, ...], workers: int) -> _Plan | None:
     (*batch, m, n), k, dtype, size = shape, a[0][-1], a[2], a[2].itemsize
     (*outer_a, down_a, across_a), (*outer_b, down_b, across_b) = (
-        (*layout.broadcast_strides(own[:-2], strides[:-2], tuple(batch)), *strides[-2:]) for own, strides, _ in (a, b)
+        (*layout.broadcast_strides(sizes[:-2], strides[:-2], tuple(batch)), *strides[-2:])
+        for sizes, strides, _ in (a, b)
     )
     left, right = _form(m, k, down_a, across_a, size), _form(k, n, down_b, across_b, size)
-    if (blas := _blas()) is None or left is None or right is None or any(each % size for each in (*outer_a, *outer_b)):
+    own = compiler.vector_bytes() == 64 and m >= 2 and n * size >= 192
+    if (
+        ((blas := _blas()) is None and not own)
+        or left is None
+        or right is None
+        or any(each % size for each in (*outer_a, *outer_b))
+    ):
         return None
     # Each tile packs its own part of both operands, so they are as few and as square as they can be.
     parts = workers // math.gcd(workers, math.prod(batch)) if math.prod(batch) < 4 * workers else 1
@@ -137,8 +150,14 @@ def _plan(a: Layout, b: Layout, shape: tuple[int, ...], workers: int) -> _Plan |
     kind, rows = "gemv" if 1 in (m, n) else "gemm", []
     for turn, index in enumerate(itertools.product(*map(range, batch))):
         start_a, start_b = (sum(map(int.__mul__, index, outer)) for outer in (outer_a, outer_b))
-        for (top, height), (edge, width) in itertools.product(_cuts(m, down), _cuts(n, parts // down)):
+        for (top, height), (edge, width) in itertools.product(_cuts(m, down, 12), _cuts(n, parts // down, 256 // size)):
             at_a, at_b, at_c = start_a + top * down_a, start_b + edge * across_b, ((turn * m + top) * n + edge) * size
+            if own:
+                rows.append(
+                    struct.pack("11q", at_a, at_b, at_c, height, width, k, down_a, across_a, down_b, across_b, n * size)
+                )
+                continue
+            assert blas is not None
             if kind == "gemm":
                 call = at_a, at_b, at_c, left[0], right[0], height, width, k, left[1], right[1], n
             elif n == 1:
@@ -148,8 +167,9 @@ def _plan(a: Layout, b: Layout, shape: tuple[int, ...], workers: int) -> _Plan |
                 sizes, form = ((k, width), _TRANSPOSED) if right[0] == _PLAIN else ((width, k), _PLAIN)
                 call = at_b, at_a, at_c, form, 0, *sizes, 0, right[1], across_a // size if k > 1 else 1, 1
             rows.append(struct.pack("Q11q", blas.routines[kind, dtype], *call))
-    function = _caller(kind, "float" if size == 4 else "double")
-    return _Plan(function, b"".join(rows), len(rows), kind == "gemv" and n > 1)
+    transposed = (form == _TRANSPOSED for form, _ in (left, right))
+    function = _own(dtype, *transposed) if own else _caller(kind, "float" if size == 4 else "double")
+    return _Plan(function, b"".join(rows), len(rows), not own, kind == "gemv" and n > 1)
 
 
 def lower(through_numpy: Callable[..., HostArray]) -> Callable[..., HostArray]:
@@ -170,7 +190,7 @@ def lower(through_numpy: Callable[..., HostArray]) -> Callable[..., HostArray]:
             return through_numpy(a, b)
         result = pool.allocate(shape, dtype)
         operands = struct.pack("3Q", *((id(b), id(a)) if plan.swapped else (id(a), id(b))), id(result))
-        with _blas():  # type: ignore[union-attr]
+        with (plan.in_blas and _blas()) or contextlib.nullcontext():
             threads.pool().run(plan.function, plan.table, operands, plan.count, min(workers, plan.count), 1)
         return result
 

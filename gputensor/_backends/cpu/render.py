@@ -56,6 +56,19 @@ def word(function: Function, table: str, index: object, kind: str = "i64") -> st
     return function.let(f"load {kind}, ptr {function.let(f'getelementptr {kind}, ptr {table}, i64 {index}')}")
 
 
+def aligned_memory(function: Function, size: str) -> tuple[str, str]:
+    """What to free, and the aligned part. It comes from the heap, since a thread's stack may be small."""
+    let = function.let
+    memory = function.call("ptr", "malloc", ("i64", let(f"add i64 {size}, 64")))
+    negated = let(f"sub i64 0, {let(f'ptrtoint ptr {memory} to i64')}")
+    return memory, let(f"getelementptr i8, ptr {memory}, i64 {let(f'and i64 {negated}, 63')}")
+
+
+def prefetch(function: Function, address: str) -> None:
+    """Into the second-level cache. Any address will do: a prefetch cannot fault."""
+    function.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", "0"), ("i32", "2"), ("i32", "1"))
+
+
 class Tail(enum.Enum):
     """How a row's last few elements are done."""
 

@@ -15,7 +15,7 @@ from ..._core.kernel import Kernel
 from ..._core.lines import Pass
 from ..._core.scalar import Value
 from .instructions import Function, Lanes, register_type
-from .render import Access, Operand, lanes_before, load, module, rows, shuffled, store, word
+from .render import Access, Operand, aligned_memory, lanes_before, load, module, prefetch, rows, shuffled, store, word
 
 _SERIAL = 16
 
@@ -46,18 +46,14 @@ def render(kernel: Kernel, form: Form) -> str:
     passes = lines.schedule(kernel, form.varying, lines.COSTLY if form.keeps else math.inf)
     kept = [value for each in passes for value in each.kept]
     scratch = {}
-    if kept:  # from the heap, since a thread's stack may be small
+    if kept:
         elements = let(f"{'add' if form.along else 'mul'} i64 {length}, {form.width}")
         size = let(f"and i64 {let(f'add i64 {elements}, 63')}, -64")
         total = let(f"mul i64 {size}, {sum(value.dtype.itemsize for value in kept)}")
-        memory = function.call("ptr", "malloc", ("i64", let(f"add i64 {total}, 64")))
-        address = let(f"ptrtoint ptr {memory} to i64")
-        offset = let(f"and i64 {let(f'sub i64 0, {address}')}, 63")
+        memory, start = aligned_memory(function, total)
         for value in kept:
-            scratch[value] = Operand(
-                value.dtype, Access.DENSE, let(f"getelementptr i8, ptr {memory}, i64 {offset}"), ""
-            )
-            offset = let(f"add i64 {offset}, {let(f'mul i64 {size}, {value.dtype.itemsize}')}")
+            scratch[value] = Operand(value.dtype, Access.DENSE, start, "")
+            start = let(f"getelementptr i8, ptr {start}, i64 {let(f'mul i64 {size}, {value.dtype.itemsize}')}")
     walker = _Walker(function, kernel, form, passes, length, steps, scratch)
     with rows(
         function, kernel, form.accesses, let(f"getelementptr i64, ptr %loops, i64 {1 + count}"), form.flat
@@ -177,8 +173,7 @@ class _Walker:
         function, size = self.function, operand.dtype.itemsize
         start = self._moved(operand, place, str(size)).row
         for offset in range(0, self.form.width * size, 64):
-            address = function.let(f"getelementptr i8, ptr {start}, i64 {offset}")
-            function.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", "0"), ("i32", "2"), ("i32", "1"))
+            prefetch(function, function.let(f"getelementptr i8, ptr {start}, i64 {offset}"))
 
     def _accumulate(
         self, lanes: Lanes, walk: Pass, stop: str, step: int, visit: Callable[[str], list[str]]
