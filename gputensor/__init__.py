@@ -140,7 +140,7 @@ from ._core.dtypes import (
     uint32,
     uint64,
 )
-from ._core.errors import DeviceError, FormatError, TracingError
+from ._core.errors import CancelledError, DeviceError, FormatError, TracingError
 from ._core.tensor import Tensor
 from ._dlpack import from_dlpack, to_dlpack
 from ._version import __version__ as __version__
@@ -149,7 +149,21 @@ __array_api_version__ = "2025.12"
 newaxis = None
 
 # These load on first use, which keeps the import quick.
-_SUBMODULES = ("fft", "interop", "linalg", "nn", "numpy", "ops", "optim", "random", "special", "testing", "tree")
+_SUBMODULES = (
+    "cluster",
+    "fft",
+    "interop",
+    "linalg",
+    "nn",
+    "numpy",
+    "ops",
+    "optim",
+    "parallel",
+    "random",
+    "special",
+    "testing",
+    "tree",
+)
 _HOMES = {
     "einsum": "._api.einsum",
     "save": "._files",
@@ -159,7 +173,8 @@ _HOMES = {
     ),
 }
 if _typing.TYPE_CHECKING:
-    from . import fft, interop, linalg, nn, ops, optim, random, special, testing, tree
+    from . import cluster as cluster
+    from . import fft, interop, linalg, nn, ops, optim, parallel, random, special, testing, tree
     from ._api.einsum import einsum
     from ._files import load, save
     from ._graph import Graph, TensorSpec, cond, jit, named, register_engine, scan, trace, while_loop
@@ -194,6 +209,8 @@ __all__ = [
     "jit", "trace", "TensorSpec", "Graph", "named", "cond", "while_loop", "scan", "register_engine", "TracingError",
     # Files and ops
     "save", "load", "FormatError", "ops",
+    # Many devices. `cluster` is left out, since `import *` would then need Dask.
+    "parallel", "CancelledError",
     # Dtypes and constants
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32",
     "float64", "complex64", "complex128", "bfloat16", "e", "inf", "nan", "newaxis", "pi",

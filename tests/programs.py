@@ -100,7 +100,7 @@ class Program:
                 lambda: x[self.indices(x)],
                 lambda: gt.concat([x, -x[..., :1], x], axis=-1),
                 lambda: gt.roll(x, 1, axis=0),
-                lambda: gt.tanh(x @ x.mT / x.size) if x.ndim > 1 else x * gt.arange(x.size) / x.size,
+                lambda: gt.tanh(x @ x.mT / x.size) if x.ndim > 1 else x * gt.arange(x.size, device=x.device) / x.size,
                 lambda: gt.cumulative_sum(x, axis=0) / x.shape[0],
                 lambda: gt.nn.softmax(x, self.random.randrange(x.ndim)),
                 lambda: gt.sum(x > 0, axis=0).astype(x.dtype) / x.shape[0],

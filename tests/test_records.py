@@ -188,7 +188,15 @@ def test_the_records_reach_every_primitive():
                 pullback(value)
     primitives = {name for name, op in built_in_ops().items() if not isinstance(op, Composite)}
     # These need two devices, a graph or a GPU, and have their own tests. `call` exists once graphs are imported.
-    assert primitives - spy.seen - {"call"} == {"transfer", "named", "relu.with_mask", "relu.from_mask"}
+    assert primitives - spy.seen - {"call"} == {
+        "transfer",
+        "named",
+        "relu.with_mask",
+        "relu.from_mask",
+        "pack",
+        "unpack",
+        "all_reduce",
+    }
 
 
 def test_every_primitive_has_a_gradient_rule_or_says_why_not():

@@ -11,7 +11,7 @@ _LINK = 10  # ops
 
 
 def _long_program(library):
-    """A link for each element of `links`. Their ops and constants are drawn, so that no cache can serve one for another."""
+    """A link for each element of `links`. Their ops and constants are drawn, so no cache serves one for another."""
     xp = library.xp
 
     def f(x, links):

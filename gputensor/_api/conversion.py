@@ -132,7 +132,7 @@ def asarray(
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     target = None if device is None else Device(device)
     if isinstance(obj, Tensor):
-        x = obj
+        x = obj if type(obj) is Tensor else basic.copy(obj)  # a cluster's variable, which others may change
     elif isinstance(obj, (list, tuple, deque)) and (found := first_tensor(obj)) is not None:
         if copy is False:
             raise CopyRequiredError("asarray: joining a list of tensors needs a copy")

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from .._core import dtypes
-from .._core.deferred import Abstract
 from .._core.dtypes import KIND, DType
 from .._core.op import Elementwise
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
@@ -339,7 +338,7 @@ def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     base, exponent = matched(transcendental.power, x1, x2)
     if (
         exponent._is_constant
-        and type(exponent._array) is not Abstract
+        and type(exponent._array) is np.ndarray
         and (number := exponent._array.item()) in _POWERS
         and (number == 2 or KIND[base.dtype] == "f")
     ):

@@ -14,6 +14,7 @@ from .dtypes import DType, Table
 from .shapes import Shape
 
 if TYPE_CHECKING:
+    from .device import Device
     from .kernel import Kernel, Loops
     from .op import Attributes, Elementwise, Op
 
@@ -36,6 +37,11 @@ class Launcher(Protocol):
 class Backend(abc.ABC):
     description: str
     runs_numpy = False  # whether an op's NumPy definition can take this backend's arrays
+    is_local = True  # whether its memory is one range of addresses in this process
+    components: tuple[Device, ...] = ()  # of a parallel device
+    death: str | None = None  # why a remote one is gone
+    device: Device
+    backlog: Any = None  # what asynchronous contexts have queued for it
 
     def __init__(self) -> None:
         self.runners: Table[Op, Runner] = Table(self.lower)
@@ -100,6 +106,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def empty_cache(self) -> None: ...
 
+    def strided(self, array: Array, offset: int, shape: Shape, strides: layout.Strides, dtype: DType) -> Array:
+        """Any view that lies within a C-contiguous array."""
+        return self.borrow(self.address(array) + offset, shape, strides, dtype, array)
+
     def is_packed(self, array: Array) -> bool:
         """Whether the device has kernels that keep bits for this array's elements, as it lies."""
         return False
@@ -123,10 +133,12 @@ class Backend(abc.ABC):
 
 
 def out_of_memory(device: str, wanted: str, size: int, stats: dict[str, int]) -> MemoryError:
-    state = ", ".join(f"{_bytes(stats[key])} {key.replace('_', ' ')}" for key in ("in_use", "total") if key in stats)
-    return MemoryError(f"out of memory on {device}: {wanted} needs {_bytes(size)} ({size} bytes); {state}")
+    state = ", ".join(
+        f"{readable_size(stats[key])} {key.replace('_', ' ')}" for key in ("in_use", "total") if key in stats
+    )
+    return MemoryError(f"out of memory on {device}: {wanted} needs {readable_size(size)} ({size} bytes); {state}")
 
 
-def _bytes(count: int) -> str:
+def readable_size(count: int) -> str:
     power = min(max(count.bit_length() - 1, 0) // 10, 5)
     return f"{count / 1024**power:.1f} {' KMGTP'[power]}iB" if power else f"{count} B"

@@ -3,21 +3,42 @@
 from __future__ import annotations
 
 import operator
+import weakref
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from . import pending
+from .budget import Budget, Charge
 from .device import Device, DeviceLike, backend_package, cpu, opened, process_default
+from .dispatch import active_trace
 
 
 class Settings(NamedTuple):
     device: Device | None
     streams: dict[str, Any]  # by the name of their device
     threads: int | None
+    budgets: dict[str, tuple[Budget, ...]]  # likewise
+    queue: Any  # the one that this context has opened, if it has
     outer: Settings | None
 
 
-_OUTERMOST = Settings(None, {}, None, None)
+_OUTERMOST = Settings(None, {}, None, {}, None, None)
 settings: ContextVar[Settings] = ContextVar("gputensor.settings", default=_OUTERMOST)
+
+
+def _count(name: str, value: Any, least: int) -> int | None:
+    if value is not None and not hasattr(value, "__index__"):
+        raise TypeError(f"Context: {name} must be an integer, not {value!r}")
+    if value is not None and operator.index(value) < least:
+        raise ValueError(f"Context: {name} must be at least {least}, got {value}")
+    return None if value is None else operator.index(value)
+
+
+def charge(device: str, size: int, what: Callable[[], str]) -> Charge | None:
+    """Allocators call this, and keep the result for as long as the memory is in use."""
+    budgets = settings.get().budgets.get(device)
+    return Charge(budgets, size, f"{what()} on {device}") if budgets else None
 
 
 class Context:
@@ -28,17 +49,28 @@ class Context:
         stream: The CUDA stream for ops on its GPU: a CuPy or PyTorch stream, any object with
             `__cuda_stream__`, or a raw handle. A raw handle must outlive the tensors that used it.
         threads: The most threads that one of gputensor's CPU kernels may use.
+        memory_limit: The most bytes that tensors made inside may hold on the device. Past it, `MemoryError`.
+        asynchronous: Whether ops are queued on their device's own thread, and return at once. The block waits
+            for them at its end.
     """
 
     __module__ = "gputensor"
 
-    def __init__(self, device: DeviceLike | None = None, *, stream: Any = None, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        device: DeviceLike | None = None,
+        *,
+        stream: Any = None,
+        threads: int | None = None,
+        memory_limit: int | None = None,
+        asynchronous: bool = False,
+    ) -> None:
         self._device = None if device is None else Device(device)
-        if threads is not None and not hasattr(threads, "__index__"):
-            raise TypeError(f"Context: threads must be an integer, not {threads!r}")
-        self._threads = None if threads is None else operator.index(threads)
-        if self._threads is not None and self._threads < 1:
-            raise ValueError(f"Context: threads must be at least 1, got {threads}")
+        self._threads = _count("threads", threads, 1)
+        limit = _count("memory_limit", memory_limit, 0)
+        self._budget = None if limit is None else Budget(limit)
+        self._asynchronous = bool(asynchronous)
+        self._queues: weakref.WeakSet[Any] = weakref.WeakSet()
         self._streams: dict[str, Any] = {}
         if stream is not None:
             if self._device is cpu():
@@ -54,12 +86,33 @@ class Context:
     def __enter__(self) -> Context:
         # The way back is kept with the settings, so threads may share one Context and it may nest in itself.
         outer = settings.get()
-        streams = outer.streams | self._streams
-        settings.set(Settings(self._device or outer.device, streams, self._threads or outer.threads, outer))
+        streams, budgets, queue = outer.streams | self._streams, outer.budgets, None
+        if self._budget is not None:
+            places = self.device._backend.components or (self.device,)
+            if not all(place._backend.is_local for place in places):
+                raise ValueError(f"Context: memory_limit cannot reach another process, where {self.device} is")
+            budgets = budgets | {str(x): (*{*budgets.get(str(x), ()), self._budget},) for x in places}
+        if self._asynchronous and not active_trace():  # a trace runs nothing
+            if (current := pending.queue.get()) is None or not current.active:
+                from .queueing import Queue  # which is built on ops
+
+                (current := (queue := Queue())).open()
+            self._queues.add(current)
+        settings.set(
+            Settings(self._device or outer.device, streams, self._threads or outer.threads, budgets, queue, outer)
+        )
         return self
 
-    def __exit__(self, *_: object) -> None:
-        settings.set(settings.get().outer or _OUTERMOST)
+    def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
+        own = settings.get()
+        settings.set(own.outer or _OUTERMOST)
+        if own.queue is not None:
+            own.queue.close(interrupted=kind is not None and not issubclass(kind, Exception))
+
+    def cancel(self) -> None:
+        """Drops the work that is queued. Its results raise `CancelledError`, and later ops run as usual."""
+        for queue in list(self._queues):
+            queue.cancel()
 
 
 def default_device() -> Device:
@@ -74,7 +127,10 @@ def device_or_default(device: DeviceLike | None) -> Device:
 def synchronize(device: DeviceLike | None = None) -> None:
     """Waits for all work on a device (by default, on every device in use), and raises any error that it met."""
     for each in opened() if device is None else [Device(device)]:
-        each._backend.synchronize()
+        if each._backend.backlog is not None:
+            each._backend.backlog.drain()
+        if device is not None or each._backend.death is None:  # a dead worker has no work left
+            each._backend.synchronize()
 
 
 def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
@@ -88,4 +144,5 @@ def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
 def empty_cache() -> None:
     """Gives memory that is kept for reuse back to the system, on every device in use."""
     for device in opened():
-        device._backend.empty_cache()
+        if device._backend.death is None:
+            device._backend.empty_cache()

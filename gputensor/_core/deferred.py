@@ -7,7 +7,7 @@ import operator
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import gputensor as gt
@@ -17,6 +17,8 @@ from .errors import TracingError
 
 # What each `Parameter`, and the name of each size, stands for in one call.
 Bindings: TypeAlias = Mapping[Any, Any]
+
+COMPONENT = object()  # in bindings, the place of a parallel device's component
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -166,6 +168,8 @@ class Setting(Deferred):
         self._owner, self._name = owner, name
 
     def evaluate(self, bindings: Bindings) -> Any:
+        if self in bindings:
+            return bindings[self]
         return self if active_trace() else float(getattr(self._owner, self._name))
 
     def atoms(self) -> Iterable[Any]:
@@ -210,9 +214,30 @@ def _polynomial(terms: Iterable[tuple[Iterable[str], int]]) -> Any:
         raise ValueError("an open size has become too large or too complicated to keep track of")
     if not any(kept):
         return kept.get((), 0)
+    if all("|" in name for names in kept for name in names) and list(kept.values()) != [1] * (
+        len(next(iter(kept))) == 1
+    ):
+        columns = {name: Symbol(name).sizes for names in kept for name in names}
+        places = range(len(next(iter(columns.values()))))
+        return varying(
+            [sum(math.prod((columns[x][at] for x in names), start=n) for names, n in kept.items()) for at in places]
+        )
     result = object.__new__(Symbol)
     result.terms = kept
     return result
+
+
+def varying(sizes: Sequence[int]) -> Any:
+    """The size that has these values in the components of a parallel device. Its name spells them, as in `3|2`."""
+    return sizes[0] if len(set(sizes)) == 1 else Symbol("|".join(map(str, sizes)))
+
+
+def _by_component(function: Callable[[Any, Any], Any], first: Any, second: Any) -> list[Any] | None:
+    """The function of two numbers in each component, if one of them varies between components."""
+    count = max(len(x.sizes) if type(x) is Symbol else 0 for x in (first, second))
+    if not count or atoms((first, second)):
+        return None
+    return [function(*resolve((first, second), {COMPONENT: place})) for place in range(count)]
 
 
 def exact_quotient(dividend: Any, divisor: Any) -> Any:
@@ -221,6 +246,8 @@ def exact_quotient(dividend: Any, divisor: Any) -> Any:
         return None if dividend % divisor else dividend // divisor
     if dividend == divisor:
         return 1
+    if found := _by_component(lambda a, b: exact_quotient(a, b) if b else None, dividend, divisor):
+        return None if None in found else varying(found)
     above, below = _terms(dividend), _terms(divisor)
     if above is None or below is None or len(below) > 1:
         return None
@@ -233,6 +260,8 @@ def exact_quotient(dividend: Any, divisor: Any) -> Any:
 def _ordering(compare: Callable[[Any, Any], bool]) -> Any:
     def method(self: Symbol, other: Any) -> bool:
         """Answers as for large sizes, and has each call check that its own sizes agree."""
+        if answers := _by_component(compare, self, other):
+            return _agreed(self, answers)
         gap = self - other if _terms(other) else None
         if isinstance(gap, int):
             return compare(gap, 0)
@@ -242,6 +271,12 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Any:
         return _assumed(Derived(compare, self, other), compare(1 if signs.pop() else -1, 0))
 
     return method
+
+
+def _agreed(size: Symbol, answers: list[bool]) -> bool:
+    if len(set(answers)) > 1:
+        raise ValueError(f"this would go differently in each component, whose sizes are {size!r}; shard evenly")
+    return answers[0]
 
 
 def _assumed(condition: Deferred, answer: bool) -> bool:
@@ -265,11 +300,19 @@ class Symbol(Deferred):
 
     of = staticmethod(_polynomial)
 
+    @property
+    def sizes(self) -> list[int]:
+        """Its value in each component of a parallel device. For an open size, none."""
+        names = next(iter(self.terms))
+        return list(map(int, names[0].split("|"))) if names and "|" in names[0] else []
+
     def evaluate(self, bindings: Bindings) -> Any:
+        if sizes := self.sizes:
+            return sizes[bindings[COMPONENT]] if COMPONENT in bindings else self
         return sum(math.prod((bindings[name] for name in names), start=n) for names, n in self.terms.items())
 
     def atoms(self) -> Iterable[Any]:
-        return [name for names in self.terms for name in names]
+        return () if self.sizes else [name for names in self.terms for name in names]
 
     def __add__(self, other: Any) -> Any:
         theirs = _terms(other)
@@ -298,12 +341,17 @@ class Symbol(Deferred):
     __lt__, __le__, __gt__, __ge__ = map(_ordering, _COMPARISONS)
 
     def __bool__(self) -> bool:  # type: ignore[override]
-        return _assumed(Derived(bool, self), True) if _asked_by_user() else True
+        if not _asked_by_user():
+            return True
+        return _agreed(self, [size != 0 for size in self.sizes]) if self.sizes else _assumed(Derived(bool, self), True)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Symbol) and self.terms == other.terms:
             return True
-        return bool(_terms(other)) and _asked_by_user() and _assumed(Derived(operator.eq, self, other), False)
+        if not (_terms(other) and _asked_by_user()):
+            return False
+        answers = _by_component(operator.eq, self, other)
+        return _agreed(self, answers) if answers else _assumed(Derived(operator.eq, self, other), False)
 
     def __hash__(self) -> int:
         return hash(frozenset(self.terms.items()))
@@ -325,6 +373,13 @@ def resolve(value: Any, bindings: Bindings) -> Any:
     if type(value) is slice:
         return slice(*resolve((value.start, value.stop, value.step), bindings))
     return value
+
+
+def settings_in(value: Any) -> list[Setting]:
+    parts = value.arguments if type(value) is Derived else value.values() if type(value) is dict else value
+    if type(value) is Setting:
+        return [value]
+    return [each for part in parts for each in settings_in(part)] if type(value) in (Derived, dict, tuple) else []
 
 
 def is_deferred(value: Any) -> bool:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import os
 import re
 import threading
 import warnings
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from .backend import Backend
 from .errors import DeviceError
 
 _known: dict[str, Device] = {}
+_remembered: list[Device] = []
 _opening = threading.RLock()
+_keys = itertools.count()
 
 
 def backend_package(kind: str) -> ModuleType:
@@ -30,8 +33,9 @@ class Device:
     """
 
     __module__ = "gputensor"
-    __slots__ = ("_backend", "_name", "_runners")
+    __slots__ = ("__weakref__", "_backend", "_key", "_name", "_runners")
     _backend: Backend
+    _key: int  # two connections to one worker have one name, but not one key
     _name: str
     _runners: Any
 
@@ -41,6 +45,12 @@ class Device:
         if not isinstance(name, str):
             raise TypeError(f'a device is a Device or a string such as "cpu" or "cuda:0", not {name!r}')
         return _known.get(name) or _open(name)
+
+    @classmethod
+    def _made(cls, name: str, backend: Backend) -> Self:
+        device = backend.device = object.__new__(cls)
+        device._name, device._backend, device._runners, device._key = name, backend, backend.runners, next(_keys)
+        return device
 
     def __str__(self) -> str:
         return self._name
@@ -64,16 +74,28 @@ DeviceLike: TypeAlias = Device | str
 def _open(name: str) -> Device:
     match = re.fullmatch(r"cpu|cuda(?::([0-9]+))?", name)
     if match is None:
-        raise ValueError(f'unknown device {name!r}: use "cpu", "cuda" or "cuda:N"')
+        raise ValueError(f'unknown device {name!r}: use "cpu", "cuda" or "cuda:N", or one from an open cluster')
     kind, index = name.partition(":")[0], int(match[1] or 0)
     canonical = "cpu" if kind == "cpu" else f"{kind}:{index}"
     with _opening:
         if canonical not in _known:
-            device = object.__new__(Device)
-            device._name, device._backend = canonical, backend_package(kind).open_backend(index)
-            device._runners = device._backend.runners
-            _known[canonical] = device
+            _known[canonical] = Device._made(canonical, backend_package(kind).open_backend(index))
         return _known.setdefault(name, _known[canonical])
+
+
+def remember(device: Device) -> Device:
+    """Lets its name stand for a device. Of several with one name, as two connections have, the oldest keeps it."""
+    with _opening:
+        _remembered.append(device)
+        _known.setdefault(device._name, device)
+    return device
+
+
+def forget(device: Device) -> None:
+    with _opening:
+        _remembered[:] = [each for each in _remembered if each is not device]
+        _known.pop(device._name, None)
+        _known.update({each._name: each for each in reversed(_remembered)})
 
 
 def cpu() -> Device:
@@ -82,7 +104,7 @@ def cpu() -> Device:
 
 def opened() -> list[Device]:
     """The devices that this process has used."""
-    return list(dict.fromkeys(list(_known.values())))
+    return list({each._key: each for each in [*_known.values(), *_remembered]}.values())
 
 
 def devices() -> list[Device]:

@@ -24,6 +24,7 @@ class Transform(abc.ABC):
     """
 
     traces = False  # whether it records ops in place of running them
+    defers = False  # whether it runs them later
 
     def __init__(self) -> None:
         self.outer: Transform | None = None
@@ -75,9 +76,12 @@ class Transform(abc.ABC):
     def hand_on(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
         return op.execute(operands, attributes) if self.outer is None else op.visit(self.outer, operands, attributes)
 
+    def snapshot(self, tensor: Tensor) -> Tensor:
+        return tensor._snapshot() if self.outer is None else self.outer.snapshot(tensor)
+
     def save(self, tensor: Tensor) -> Tensor:
         """The tensor's present value, safe from later writes, and still followed by the outer transforms."""
-        snapshot = tensor._snapshot()
+        snapshot = self.snapshot(tensor)
         outer = self.outer
         while outer is not None and snapshot is not tensor:
             if (mark := outer.follow(tensor)) is not None:
@@ -124,3 +128,4 @@ def refuse_tracked(tensor: Tensor, action: str, *, reading: bool = False) -> Non
     """Stops a value from leaving while a transform needs to see what becomes of it."""
     for transform in reversed(list(active_transforms())):
         transform.check_release(tensor, action, reading=reading)
+    tensor._settle()

@@ -21,3 +21,9 @@ class FormatError(ValueError):
     """A file is damaged, malformed, too new, or needs an op that is not there."""
 
     __module__ = "gputensor"
+
+
+class CancelledError(Exception):
+    """A value was never computed, because the work that it needed was cancelled."""
+
+    __module__ = "gputensor"

@@ -20,7 +20,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from . import dtypes, scalar, shapes
@@ -29,6 +29,7 @@ from .dispatch import Transform, innermost
 from .dtypes import Domain, DType
 from .errors import DeviceError
 from .layout import Strides
+from .pending import Unsettled
 from .scalar import Scalar
 from .shapes import Shaped, Spec
 from .tensor import INHERITED, READ_ONLY, SCALAR, Link, Tensor, wrap
@@ -102,8 +103,17 @@ class Record(Generic[Result]):
         """The one point that every op passes through."""
         transform = innermost.get()
         if transform is None:
-            return self.execute(operands, attributes)  # type: ignore[no-any-return]
+            try:
+                return self.execute(operands, attributes)  # type: ignore[no-any-return]
+            except Unsettled:
+                return self.dispatch(operands, attributes)
         return self.visit(transform, operands, attributes)  # type: ignore[no-any-return]
+
+    def result_devices(self, operands: Sequence[Tensor], attributes: Attributes, count: int) -> list[Device]:
+        return [operands[0]._device] * count
+
+    def result_flags(self, operands: Sequence[Tensor]) -> int:
+        return self._flags
 
     def visit(self, transform: Transform, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
         return transform.apply(self, operands, attributes)
@@ -131,6 +141,12 @@ Op: TypeAlias = Record[Any]
 def device_mismatch(name: str, first: Device, second: Device) -> DeviceError:
     target = first if str(second) == "cpu" else second
     return DeviceError(f'{name}: operands are on {first} and {second}; move one with .to_device("{target}")')
+
+
+def check_devices(op: Op, operands: Sequence[Tensor]) -> None:
+    for operand in () if op.crosses_devices else operands:
+        if operand._device is not operands[0]._device:
+            raise device_mismatch(op.name, operands[0]._device, operand._device)
 
 
 def _arrays(name: str, device: Device, operands: tuple[Tensor, ...]) -> list[Any]:
@@ -362,6 +378,13 @@ class Transfer(Record[Tensor]):
 
     crosses_devices = True
 
+    def result_devices(self, operands: Sequence[Tensor], attributes: Attributes, count: int) -> list[Device]:
+        return [attributes["device"]]
+
+    def result_flags(self, operands: Sequence[Tensor]) -> int:
+        return operands[0]._flags & SCALAR
+
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Tensor:
         (x,), device = operands, attributes["device"]
+        x._settle()
         return wrap(device._backend.receive(x._array, x._device._backend), device, x._flags & SCALAR)

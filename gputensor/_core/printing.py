@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from . import dtypes
 from .backend import HostArray
 from .deferred import Abstract
-from .dispatch import active_trace, untransformed
+from .dispatch import active_trace, refuse_tracked, untransformed
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 def _shown(tensor: Tensor) -> tuple[HostArray, int]:
     """The elements that will be printed, which are all that leave the device, and the threshold to print them by."""
+    refuse_tracked(tensor, "printing", reading=True)
     options = np.get_printoptions()
     threshold, edge = options["threshold"], options["edgeitems"]
     if tensor.size > threshold:
@@ -34,7 +36,7 @@ def _is_traced(tensor: Tensor) -> bool:
 
 
 def values(tensor: Tensor) -> str:
-    if _is_traced(tensor):
+    if _is_traced(tensor) or tensor.device._backend.components:
         return describe(tensor)
     host, threshold = _shown(tensor)
     return np.array2string(host, threshold=threshold) if host.ndim else str(host)
@@ -43,6 +45,9 @@ def values(tensor: Tensor) -> str:
 def describe(tensor: Tensor) -> str:
     if _is_traced(tensor):
         return f"Tensor(<traced>, shape={tensor.shape}, dtype={tensor.dtype}, device='{tensor.device}')"
+    if tensor.device._backend.components:
+        parts = tensor.device.unpack(tensor)  # type: ignore[attr-defined]
+        return "Parallel(\n" + "".join(textwrap.indent(describe(part), "    ") + ",\n" for part in parts) + ")"
     host, threshold = _shown(tensor)
     fields = [np.array2string(host, separator=", ", prefix="Tensor(", threshold=threshold)]
     if not threshold or (not tensor.size and tensor.ndim > 1):

@@ -13,12 +13,13 @@ import gputensor as gt
 
 from . import dtypes, printing
 from .backend import Array, HostArray
-from .deferred import Abstract, Deferred
+from .deferred import Abstract, Deferred, atoms
 from .device import Device, DeviceLike, cpu
 from .dispatch import Transform, active_trace, innermost, refuse_tracked
 from .dtypes import DType, DTypeLike, Number
 from .methods import Methods
 from .operators import Operators
+from .pending import Pending
 from .quiet import quiet
 from .shapes import Shape
 from .storage import Storage
@@ -120,8 +121,12 @@ class Tensor(Operators, Methods):
 
     # Reading values. Each of these waits for the device.
 
+    def _settle(self) -> None:
+        if type(array := self._array) is Pending:
+            array.wait()
+
     def _read(self, action: str) -> HostArray:
-        if innermost.get() is not None:
+        if innermost.get() is not None or type(self._array) is Pending:
             refuse_tracked(self, action, reading=True)
         return self._device._backend.to_host(self._array)
 
@@ -273,10 +278,24 @@ def wrap(data: Array, device: Device, flags: int = 0) -> Tensor:
     return tensor
 
 
+class _Varying(NamedTuple):
+    """The array of a number that differs between the components of a parallel device."""
+
+    number: Deferred
+    dtype: DType
+    shape: Shape = ()
+    strides: Shape = ()
+    ndim: int = 0
+    size: int = 1
+
+
 def constant(value: Number | np.generic | HostArray | Deferred, dtype: DType, device: Device) -> Tensor:
     """A number as an operand of an elementwise op or a write. It takes no device memory."""
-    if isinstance(value, Deferred) and (trace := active_trace()):
-        return trace.number(value, dtype, device)  # type: ignore[no-any-return]
+    if isinstance(value, Deferred):
+        if trace := active_trace():
+            return trace.number(value, dtype, device)  # type: ignore[no-any-return]
+        if device._backend.components and not atoms(value):
+            return wrap(_Varying(value, dtype), device, CONSTANT)
     return wrap(quiet().run(np.array, value, dtype), device, CONSTANT)
 
 

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core import containers, dtypes
-from .._core.deferred import Deferred, Parameter
+from .._core.deferred import Deferred, Parameter, Setting, Symbol
 from .._core.device import Device
 from .._core.errors import FormatError
 from .._core.op import OPS, Composite, Op, View, Write
 from .._core.shapes import Spec
-from .._core.tensor import READ_ONLY, SCALAR
-from .._graph import checks, ir
+from .._core.tensor import READ_ONLY, SCALAR, Tensor
+from .._graph import checks, ir, replay
 from .._graph.bodies import Body
+from .._graph.compiling import Jitted
 from .._graph.control import Control
 from .._graph.custom import Custom
 from .._graph.ir import NUMBER, RESULT, Node, Program
 from .._graph.routines import Pullback, Routine
 from .._graph.tracing import Result, Traced
-from .._ops import basic, everything, indexing
+from .._ops import basic, collectives, everything, indexing
 from .._ops.views import Path
 from . import values
 from .values import expect, pick
@@ -42,7 +43,7 @@ class Encoder:
     def __init__(self, other: Callable[[Any], Any] = lambda value: None) -> None:
         self.routines: list[Any] = []
         self.libraries: dict[str, str] = {}
-        self.parameters: dict[Parameter, int] = {}
+        self.parameters: dict[Any, int] = {}
         self._numbers: dict[Routine, int] = {}
         self._other = other
 
@@ -54,7 +55,7 @@ class Encoder:
             return {"result": [value.from_input, value.place, self._path(value.path), value.flags]}
         if type(value) is Node:  # that stands for a tensor like it
             return {"spec": [value.dtype.name, self.value(list(value.shape))]}
-        if type(value) is Parameter:
+        if type(value) is Parameter or (type(value) is Setting and value in self.parameters):
             return {"parameter": self.parameters.setdefault(value, len(self.parameters))}
         if isinstance(value, Routine):
             if value not in self._numbers:
@@ -182,7 +183,11 @@ class Decoder:
             raise FormatError(
                 f"it needs the op {name!r:.60} from the library {library!r:.60}; call gputensor.ops.load_library first"
             )
-        if op is None or isinstance(op, Composite) or op in (basic.transfer, indexing.nonzero):
+        if (
+            op is None
+            or isinstance(op, Composite)
+            or op in (basic.transfer, indexing.nonzero, collectives.pack, collectives.unpack)
+        ):
             raise FormatError(f"it has an unknown op, {name!r:.60}")
         return op
 
@@ -242,3 +247,37 @@ class Decoder:
                     checked=True,
                 )
         return Traced.assembled(program, count, written, outline), nodes
+
+
+class Portable(NamedTuple):
+    """A function that has captured nothing, as data that any device can compile."""
+
+    document: dict[str, Any]
+    parameters: int
+
+    @classmethod
+    def of(cls, traced: Traced, parameters: Sequence[Parameter], component: int | None = None) -> Portable:
+        """Given a component of a parallel device, sizes that vary are those of that one."""
+
+        def own_size(value: Any) -> Any:
+            return (
+                {"int": str(value.sizes[component])}
+                if type(value) is Symbol and component is not None and value.sizes
+                else None
+            )
+
+        encoder = Encoder(own_size)
+        encoder.parameters = {parameter: place for place, parameter in enumerate(parameters)}
+        function = encoder.traced(traced)[0]
+        return cls(
+            {"function": function, "routines": encoder.routines, "libraries": encoder.libraries},
+            len(encoder.parameters),
+        )
+
+    def on(self, device: Device) -> Callable[[Sequence[Tensor], Sequence[Any]], list[Tensor]]:
+        decoder = Decoder(self.document, device, lambda kind, content: None, self.parameters)
+        traced = decoder.traced(self.document["function"])[0]
+        compiled = Jitted(
+            lambda tensors, numbers: replay.run(traced, tensors, dict(zip(decoder.parameters, numbers))), quiet=True
+        )
+        return lambda tensors, numbers: replay.owned(compiled(list(tensors), list(numbers)), tensors)

@@ -101,7 +101,9 @@ def decode(data: Any, other: Callable[[str, Any], Any], depth: int = 0) -> Any:
                 ([expect(name, str, "a size's name") for name in names], expect(n, int, "a factor"))
                 for n, *names in content
             )
-            return Symbol.of(terms)
+            size = Symbol.of(terms)
+            if type(size) is not Symbol or not size.sizes:
+                return size
         case "derived", [str(name), *rest] if len(rest) == 1 + (name not in ("abs", "bool")):
             arguments = each(rest)
             if all(isinstance(argument, (Deferred, int, float, complex)) for argument in arguments):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import layout
+from .._core import layout, pending
+from .._core.dispatch import active_trace
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
+from .._core.worker import in_task
 from .._ops import views
 from . import ir, signature
 from .tracing import path_of
@@ -24,13 +27,13 @@ def writes_to_shared(inputs: Sequence[Tensor], written: Sequence[int]) -> bool:
     return len(set(roots)) < len(roots) and any(roots.count(roots[place]) > 1 for place in written)
 
 
-class Overlaps:
+class _Overlaps:
     """The same question by addresses, which also sees two imports of one array. It serves tensors of these layouts."""
 
     def __init__(self, like: Sequence[Tensor], written: Sequence[int]) -> None:
         self._spans = [
             (
-                x._device._name,
+                x._device._key,
                 x._device._backend.address,
                 *layout.reach(x.shape, x.strides, x.itemsize),
                 place in written,
@@ -45,7 +48,7 @@ class Overlaps:
                 start = address(x._array)
                 spans.append((device, start + low, start + high, written))
         spans.sort()
-        last, end, written_end = "", 0, 0
+        last, end, written_end = -1, 0, 0
         for device, low, high, written in spans:
             if device != last:
                 last, end, written_end = device, 0, 0
@@ -53,6 +56,15 @@ class Overlaps:
                 return True
             end, written_end = max(end, high), high if written else written_end
         return False
+
+
+def overlaps_among(like: Sequence[Tensor], written: Sequence[int]) -> Callable[[Sequence[Tensor]], bool]:
+    """By addresses where tensors have them."""
+    by_roots = functools.partial(writes_to_shared, written=written)
+    if active_trace() or any(x._device._backend.components for x in like):
+        return by_roots
+    by_addresses = _Overlaps(like, written)
+    return lambda inputs: (by_addresses if pending.queue.get() is None or in_task() else by_roots)(inputs)
 
 
 def _chain(tensor: Tensor) -> list[Tensor]:

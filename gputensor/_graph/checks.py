@@ -93,8 +93,8 @@ def check(op: Op, inputs: Sequence[Spec], attributes: Attributes) -> None:
         raise TypeError(f"{op.name} takes the attributes {list(op.attributes)}, not {list(attributes)}")
     if not all(isinstance(spec, Spec) for spec in inputs):
         raise TypeError(f"{op.name}: an input is not one tensor")
-    if op.library is not None or op.crosses_devices:  # their shape rules do the checking
-        return
+    if op.library is not None or (op.crosses_devices and "combine" not in attributes):
+        return  # their shape rules do the checking
     for name, value in attributes.items():
         if not _RULES[name](value, op, inputs):
             raise ValueError(f"{op.name}: {name} cannot be {value!r:.100}")

@@ -22,10 +22,11 @@ from .._core.context import settings
 from .._core.deferred import Bindings, Parameter, tracing_error
 from .._core.device import process_default
 from .._core.dispatch import active_transforms, innermost, untransformed
+from .._core.pending import Pending, Unsettled
 from .._core.shapes import Spec
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from . import printing, replay, signature
-from .aliasing import Overlaps, bases_of, rebased, root_of
+from .aliasing import bases_of, overlaps_among, rebased, root_of
 from .engines import ENGINES, Runner, traced_executable
 from .routines import Function, Routine, call
 from .signature import Static, Variables
@@ -46,9 +47,9 @@ class Compiled:
         f: Callable[..., Any],
         engine: str,
     ) -> None:
-        self.overlaps = Overlaps([*inputs, *traced.captured], traced.written) if traced.written else None
+        self.overlaps = overlaps_among([*inputs, *traced.captured], traced.written) if traced.written else None
         self.traced, self.parameters, self.variables = traced, parameters, Variables.of(f)
-        self._arrays = [(tensor, tensor._array) for tensor in traced.captured]
+        self._arrays = [(tensor, tensor._array, tensor._array.strides) for tensor in traced.captured]
         self._engine, self.results = engine, replay.rebuilder(traced)
         self._locks = locks_for(traced.captured)
 
@@ -77,8 +78,9 @@ class Compiled:
 
     def outdated(self) -> str | None:
         """What has changed since it was traced, if anything has."""
-        for tensor, array in self._arrays:
-            if tensor._array is not array:  # a saved value has moved out of the way of a write
+        for tensor, array, strides in self._arrays:
+            # A saved value is made contiguous when it moves out of the way of a write.
+            if (tensor._array is not array or type(array) is Pending) and tensor._array.strides != strides:
                 return "a captured tensor"
         return self.variables.rebound()
 
@@ -112,9 +114,12 @@ class Jitted:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         transformed = innermost.get() is not None
-        if transformed and not all(isinstance(each, Tape) for each in active_transforms()):
+        if transformed and not all(isinstance(each, Tape) or each.defers for each in active_transforms()):
             return self._inline(args, kwargs)
-        compiled, inputs, bindings = self._prepare(args, kwargs)
+        try:
+            compiled, inputs, bindings = self._prepare(args, kwargs)
+        except Unsettled:
+            return self(*args, **kwargs)
         if compiled.overlaps and compiled.overlaps(inputs):
             if not transformed:  # tapes follow the views themselves, which their bases cannot stand in for
                 compiled, inputs, bindings = self._prepare(args, kwargs, [root_of(x) for x in compiled.traced.captured])
@@ -122,7 +127,7 @@ class Jitted:
                 return self._inline(args, kwargs)
         if not transformed:
             outputs = compiled.runner(inputs, bindings)
-        elif tapes_following(inputs):
+        elif tapes_following(inputs) or any(each.defers for each in active_transforms()):
             outputs = compiled.run_recorded(inputs, bindings)
         else:
             with untransformed():
@@ -147,7 +152,7 @@ class Jitted:
         """Given the roots of the captured tensors, the inputs are the bases of the arguments, which may share one."""
         if self._static:
             args, kwargs = self._marked(args, kwargs)
-        parts: list[Any] = [len(args), (settings.get().device or process_default())._name]
+        parts: list[Any] = [len(args), (settings.get().device or process_default())._key]
         tensors: list[Tensor] = []
         floats: list[float] = []
         signature.flatten((*args, kwargs) if kwargs else args, parts, tensors, floats)

@@ -18,11 +18,13 @@ from .._core.deferred import Deferred, Symbol, resolve, tracing_error
 from .._core.dispatch import active_trace
 from .._core.shapes import Spec
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
+from .._core.worker import check_cancelled
 from .._ops import basic
 from . import ir
 from .aliasing import writes_to_shared
 from .bodies import Body, placeholders
 from .routines import Routine, call
+from .stages import crosses
 
 
 def _tensors(name: str, tree: Any, device: Any) -> Any:
@@ -102,6 +104,7 @@ class Control(Routine):
         if {"cond": 2, "while_loop": 2, "scan": 1}[kind] != len(bodies):
             raise ValueError(f"{kind} cannot have {len(bodies)} functions")
         super().__init__(kind, self._run, results, atoms)
+        self.crosses = any(crosses(node) for body in bodies for node in body.traced.program.nodes)
         self.bodies, self.operands, self.captures, self.changed = bodies, operands, captures, changed
 
     def _run(self, values: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
@@ -194,6 +197,7 @@ def _advanced(name: str, state: Any, new: Any) -> Any:
 def _loop(state: Any, test: Callable[[Any], Any], advance: Callable[[Any], Any]) -> Any:
     state = _own(state)
     while test(state):
+        check_cancelled()
         state = advance(state)
     return state
 
@@ -219,6 +223,7 @@ def _scan(operands: tuple[Any, Any], step: Callable[[Any], Any], outline: Callab
     length, ys = containers.leaves(xs)[0].shape[0], None
     blank = lambda y: basic.blank((length, *y.shape), y.dtype, y.device)
     for turn in range(length):
+        check_cancelled()
         state, y = step((state, containers.map_leaves(lambda x, turn=turn: _row(x, turn), xs)))
         if not turn:
             ys, first = containers.map_leaves(blank, y), y

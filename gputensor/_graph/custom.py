@@ -11,6 +11,7 @@ from .._ops import basic
 from . import ir, replay
 from .bodies import Body, placeholders
 from .routines import Routine, call
+from .stages import crosses
 
 
 class Custom(Routine):
@@ -22,6 +23,7 @@ class Custom(Routine):
         atoms = () if isinstance(body, Exception) else body.atoms
         sizes = ir.Program(list(placeholders(list(results))), []).atoms()
         super().__init__("custom_gradient", lambda tensors, _: tensors[: len(results)], results, [*atoms, *sizes])
+        self.crosses = not isinstance(body, Exception) and any(map(crosses, body.traced.program.nodes))
         self.count, self.body = count, body
 
     def cotangents(self, g: Sequence[Tensor | None], operands: Sequence[Tensor], *rest: Any) -> list[Tensor | None]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from .._core.deferred import Bindings
 from .._core.op import prepare_write
 from .._core.tensor import Tensor
-from . import replay
+from . import replay, stages
 from .executable import Executable
 from .tracing import Traced
 
@@ -24,7 +24,8 @@ def traced_executable(traced: Traced) -> Executable:
 
 
 def _fused(traced: Traced) -> Runner:
-    run, written = traced_executable(traced).run, traced.written
+    local = all(node.device._backend.is_local for node in (*traced.program.inputs, *traced.program.nodes))
+    run, written = traced_executable(traced).run if local else stages.runner(traced), traced.written
 
     def run_writing(inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
         for place in written:

@@ -14,14 +14,13 @@ from .._core import containers, dtypes
 from .._core.context import default_device
 from .._core.deferred import Symbol, resolve
 from .._core.device import DeviceLike
-from .._core.dispatch import active_trace
 from .._core.dtypes import DType, DTypeLike
 from .._core.errors import FormatError
 from .._core.shapes import Shaped, Spec, as_size
 from .._core.tensor import SCALAR, Tensor
 from .._ops import views
 from . import ir, printing, replay, signature
-from .aliasing import Overlaps, writes_to_shared
+from .aliasing import overlaps_among, writes_to_shared
 from .compiling import Jitted
 from .ir import Node, Program
 from .tracing import Result, Trace, Traced, record
@@ -39,7 +38,10 @@ class TensorSpec:
 
     def __init__(self, shape: Sequence[int | str | None], dtype: DTypeLike) -> None:
         sizes = tuple(size if size is None or isinstance(size, str) else as_size(size) for size in shape)
-        if any(size == "" or (isinstance(size, int) and size < 0) for size in sizes):
+        if any(
+            (isinstance(size, str) and (not size or "|" in size)) or (isinstance(size, int) and size < 0)
+            for size in sizes
+        ):
             raise ValueError(f"TensorSpec: a dimension is a size, None or a name, got {sizes}")
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", dtypes.as_dtype(dtype))
@@ -252,7 +254,7 @@ class Graph:
             raise TypeError(f"{self.name} takes the arguments {names}")
         tensors = containers.leaves(containers.map_leaves(self._tensor, leaf_names(self._arguments), given))
         inputs, written = [*tensors, *self._traced.captured], self._traced.written
-        if written and (writes_to_shared(inputs, written) if active_trace() else Overlaps(inputs, written)(inputs)):
+        if written and overlaps_among(inputs, written)(inputs):
             raise ValueError(f"{self.name}: it writes to a tensor that shares memory with another of its inputs")
         return self._compiled(tensors, list(numbers))
 

@@ -19,7 +19,7 @@ def _bound(path: Path, bindings: Bindings) -> Path:
     return tuple((op, resolve(attributes, bindings)) for op, attributes in path) if bindings else path
 
 
-def _evaluate(node: Node, operands: list[Any], bindings: Bindings) -> Any:
+def evaluate(node: Node, operands: list[Any], bindings: Bindings) -> Any:
     attributes = resolve(node.attributes, bindings)
     if node.op is NUMBER:
         return constant(attributes["value"], node.dtype, node.device)
@@ -47,7 +47,7 @@ def interpret(program: Program, tensors: Sequence[Tensor], bindings: Bindings) -
     last_use = {each: node for node in program.nodes for each in node.inputs} | dict.fromkeys(program.outputs)
     for node in program.nodes:
         try:
-            values[node] = _evaluate(node, [values[each] for each in node.inputs], bindings)
+            values[node] = evaluate(node, [values[each] for each in node.inputs], bindings)
         except Exception as error:
             node.blame(error)
             raise

@@ -30,6 +30,7 @@ class Routine:
     """
 
     forwards = False  # whether its results are just its first operands
+    crosses = False  # whether an op in it involves more than one device
 
     def __init__(
         self,
@@ -71,6 +72,7 @@ class Pullback(Routine):
     """
 
     def __init__(self, parent: Routine, wanted: Sequence[bool], given: Sequence[bool], results: Sequence[Any]) -> None:
+        self.crosses = parent.crosses
         self.parent, self.wanted, self.given = parent, tuple(wanted), tuple(given)
         super().__init__(f"{parent.name}'", self._pull, results, parent.atoms, parent._compiler)
 
@@ -92,6 +94,9 @@ def _infer(*operands: Shaped, routine: Routine, numbers: tuple[Any, ...]) -> tup
 
 class _Call(Record[tuple[Tensor, ...]]):
     crosses_devices = True
+
+    def result_devices(self, operands: Sequence[Tensor], attributes: Attributes, count: int) -> list[Device]:
+        return attributes["routine"].devices  # type: ignore[no-any-return]
 
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> tuple[Tensor, ...]:
         token = innermost.set(None)  # the transforms have seen this op, and must not see its parts

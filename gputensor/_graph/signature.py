@@ -28,7 +28,7 @@ class Static:
 
 
 def is_array(leaf: Any) -> bool:
-    return isinstance(leaf, (np.ndarray, np.inexact))
+    return isinstance(leaf, (np.ndarray, np.inexact, Tensor))
 
 
 def _static_key(value: Any) -> Any:
@@ -47,7 +47,7 @@ def flatten(values: Iterable[Any], key: list[Any], tensors: list[Tensor], floats
         kind = type(value)
         if kind is Tensor:
             data = value._array
-            key += data.shape, data.strides, data.dtype, value._device._name, value._flags & _TELLING
+            key += data.shape, data.strides, data.dtype, value._device._key, value._flags & _TELLING
             tensors.append(value)
         elif kind is float:
             key.append(float)

@@ -9,7 +9,7 @@ from .._core import containers, layout
 from .._core.deferred import Abstract, Deferred, atoms, shape_depends_on_values, tracing_error, users_line
 from .._core.device import Device
 from .._core.dispatch import Transform
-from .._core.op import Attributes, Op, Transfer, View, Write, device_mismatch
+from .._core.op import Attributes, Op, View, Write, check_devices
 from .._core.shapes import Spec
 from .._core.tensor import CONSTANT, READ_ONLY, SCALAR, Tensor, wrap
 from .._ops import basic, indexing, views
@@ -123,29 +123,21 @@ class Trace(Transform):
                 "Index in one step, as in x[i, j] = value, or say that a copy is wanted with x[i].copy()",
             )
 
-    def _device(self, op: Op, operands: Sequence[Tensor]) -> Device:
-        for operand in () if op.crosses_devices else operands:
-            if operand._device is not operands[0]._device:
-                raise device_mismatch(op.name, operands[0]._device, operand._device)
-        return operands[0]._device
-
     def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
         if not self.active:
             return self.hand_on(op, operands, attributes)
-        device = self._device(op, operands)
+        check_devices(op, operands)
         if isinstance(op, View):
             return self._view(op, operands[0], attributes)
         inputs = [self.follow(operand) for operand in operands]
         spec = ir.infer(op, inputs, attributes)
         if op is indexing.nonzero:
             raise shape_depends_on_values("a boolean index, nonzero or unique")
-        transfers = isinstance(op, Transfer)
-        node = self._add(
-            Node(op, inputs, attributes, spec, attributes["device"] if transfers else device, users_line())
-        )
+        devices = op.result_devices(operands, attributes, 1 if isinstance(spec, Spec) else len(spec))
+        device = devices[0] if isinstance(spec, Spec) else operands[0]._device
+        node = self._add(Node(op, inputs, attributes, spec, device, users_line()))
         if isinstance(spec, Spec):
-            return self.tensor(node, operands[0]._flags & SCALAR if transfers else op._flags)
-        devices = attributes["routine"].devices if "routine" in attributes else [device] * len(spec)
+            return self.tensor(node, op.result_flags(operands))
         results = (Node(ir.RESULT, [node], {"place": n}, *each) for n, each in enumerate(zip(spec, devices)))
         return tuple(self.tensor(self._add(result), op._flags) for result in results)
 
@@ -175,7 +167,7 @@ class Trace(Transform):
     def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
         if not self.active:
             return self.hand_on(op, operands, attributes)  # type: ignore[no-any-return]
-        self._device(op, operands)
+        check_devices(op, operands)
         op.infer(*[operand._array for operand in operands], **attributes)
         base, chain = self.locate(operands[0])
         if id(base) in self._borrowed:

@@ -70,6 +70,14 @@ def _numpy_complex(real: HostArray, imag: HostArray) -> HostArray:
     return result
 
 
+def _transfer_gradient(g: Tensor, device: Device, source: Device) -> Tensor:
+    if device._backend.components:
+        from .collectives import summed_onto  # which is built on these ops
+
+        return summed_onto(g, source)
+    return transfer(g, device=source, source=device)
+
+
 def _infer_assign(target: Shaped, value: Shaped) -> None:
     if value.shape:
         shapes.check_broadcast("assign", value.shape, target.shape)
@@ -157,7 +165,7 @@ transfer: Transfer = Transfer(
     "x",
     "A copy on another device.",
     infer=lambda x, device, source: Spec(x.shape, x.dtype),
-    gradient=(lambda g, device, source: transfer(g, device=source, source=device),),
+    gradient=(_transfer_gradient,),
     numpy=None,
 )
 assign: Write = Write(

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._core import dtypes, layout
 from ..._core.backend import Backend, HostArray, Launcher, Runner
+from ..._core.context import settings
 from ..._core.dtypes import DType, Table
 from ..._core.kernel import Kernel, Loops, elementwise
 from ..._core.op import Attributes, Elementwise, Op, Reduction, View, Write
@@ -219,8 +220,11 @@ def _numpy_into(op: Elementwise, target: HostArray, arrays: Sequence[HostArray],
 def _conform(result: Any, dtype: DType, *, aligned: bool = True) -> HostArray:
     """NumPy's result as ours must be: an array of the right dtype, C-contiguous, and aligned if it is large."""
     array: HostArray = np.asarray(result)
-    large = aligned and array.size * dtype.itemsize >= LARGE
-    if array.dtype == dtype and array.flags.c_contiguous and not (large and address(array) % ALIGNMENT):
+    # A large one that NumPy allocated moves into the pool if it is misaligned, or if a memory limit must see it.
+    moves = array.size * dtype.itemsize >= LARGE and (
+        (aligned and address(array) % ALIGNMENT) or (settings.get().budgets and not pool.owns(array))
+    )
+    if array.dtype == dtype and array.flags.c_contiguous and not moves:
         return array
     conformed = pool.allocate(array.shape, dtype)
     quiet().run(np.copyto, conformed, array, "unsafe")

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.backend import HostArray, out_of_memory
+from ..._core.context import charge
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
 
@@ -47,7 +48,7 @@ class Pool:
         self._total = _physical_memory()
         self.limit = min(2 << 30, (self._total or 8 << 30) // 8)
         self._idle: dict[int, list[Any]] = {}  # by size, with the size that was last returned at the end
-        self._leases: dict[int, tuple[weakref.ref[HostArray], Any]] = {}
+        self._leases: dict[int, tuple[weakref.ref[HostArray], Any, Any]] = {}
         self._in_use = self._peak = self._cached = 0
 
     def allocate(self, shape: Shape, dtype: DType, *, zeroed: bool = False) -> HostArray:
@@ -56,6 +57,7 @@ class Pool:
             return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
         grain = 1 << (needed.bit_length() - 4)  # eight sizes to a doubling
         size = -(-needed // grain) * grain
+        share = charge("cpu", needed, lambda: f"a {dtype} tensor of shape {shape}")
         buffer = None if zeroed else self._take(size)
         if buffer is None:
             buffer = self._fresh(size, zeroed)
@@ -64,13 +66,16 @@ class Pool:
         # The buffer is no array, so this array is the base of every view and export, and dies last.
         array: HostArray = np.ndarray(shape, dtype, buffer)
         lease = weakref.ref(array, self._give_back)
-        self._leases[id(lease)] = lease, buffer
+        self._leases[id(lease)] = lease, buffer, share
         self._in_use += size
         self._peak = max(self._peak, self._in_use)
         return array
 
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], HostArray]:
         return functools.partial(np.empty if math.prod(shape) * dtype.itemsize < LARGE else self.allocate, shape, dtype)
+
+    def owns(self, array: HostArray) -> bool:
+        return isinstance(array.base, ctypes.Array)
 
     def _take(self, size: int) -> Any:
         try:

@@ -150,7 +150,7 @@ def module(function: Function, accesses: Sequence[Access]) -> str:
 def _sweep(
     lanes: Lanes, kernel: Kernel, operands: list[Operand], start: str, first: str, stop: str, *, masked: bool
 ) -> str:
-    """Goes along a row, unless `masked` only for as long as whole vectors fit, and returns the column that it reached."""
+    """Goes along a row, unless `masked` only as far as whole vectors fit, and returns the column that it reached."""
     let = lanes.function.let
     inputs = [value for value in kernel.values if value.instruction == "input"]
     for value in inputs:

@@ -126,6 +126,9 @@ class CudaBackend(Backend):
     def copy(self, array: CudaArray) -> CudaArray:
         return self.runners[basic.copy](array)  # type: ignore[no-any-return]
 
+    def strided(self, array: CudaArray, offset: int, shape: Shape, strides: layout.Strides, dtype: DType) -> CudaArray:
+        return array.viewed(shape, strides, offset, dtype)
+
     def is_packed(self, array: CudaArray) -> bool:
         return array.is_contiguous and not array.address % PACK_BYTES
 

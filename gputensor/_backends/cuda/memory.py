@@ -12,6 +12,7 @@ import cupy
 
 from ..._core import layout
 from ..._core.backend import out_of_memory
+from ..._core.context import charge, settings
 from ..._core.dtypes import DType
 from ..._core.layout import Strides
 from ..._core.shapes import Shape
@@ -38,13 +39,14 @@ def locate(address: int) -> tuple[int, bool] | None:
 class Block:
     """One allocation. A read waits for the last write, and a write for every use since then."""
 
-    __slots__ = ("borrowers", "heap", "home", "lent", "owner", "size", "users", "writer")
+    __slots__ = ("borrowers", "heap", "home", "lent", "owner", "share", "size", "users", "writer")
 
     def __init__(self, heap: Heap, owner: Any, size: int, lane: Lane, *, pooled: bool) -> None:
         self.heap, self.owner, self.size = heap, owner, size
         self.home = lane.key if pooled else None  # the pool reuses memory on the stream that asked for it
         self.writer, self.users = lane, {lane.key: lane} if pooled else {}
         self.borrowers: tuple[Lane, ...] = ()  # consumers' streams, which may use it for as long as it lives
+        self.share: Any = None  # of a memory limit
         self.lent = False  # to a stream that we cannot hold on to
 
     def use(self, lane: Lane, *, writing: bool = False) -> None:
@@ -120,13 +122,21 @@ class Heap:
             self.release_finished()
         if self._lent_bytes > _MOST_LENT:
             self.synchronize()
+        share = self._charge(shape, dtype)
         pointer = self._request(size)
         if pointer is None:
             self.synchronize()
             pointer = self._request(size)
         if pointer is None:
             raise out_of_memory(f"cuda:{self.index}", f"a {dtype} tensor of shape {shape}", size, self.stats())
-        return self.adopt(lane, pointer, shape, dtype)
+        return self._adopt(lane, pointer, shape, dtype, share)
+
+    def _charge(self, shape: Shape, dtype: DType) -> Any:
+        if not settings.get().budgets:
+            return None
+        return charge(
+            f"cuda:{self.index}", math.prod(shape) * dtype.itemsize, lambda: f"a {dtype} tensor of shape {shape}"
+        )
 
     def _request(self, size: int) -> Any:
         try:
@@ -138,7 +148,11 @@ class Heap:
 
     def adopt(self, lane: Lane, pointer: Any, shape: Shape, dtype: DType) -> CudaArray:
         """A contiguous array in memory that CuPy's pool has just handed out on this lane."""
+        return self._adopt(lane, pointer, shape, dtype, self._charge(shape, dtype))
+
+    def _adopt(self, lane: Lane, pointer: Any, shape: Shape, dtype: DType, share: Any) -> CudaArray:
         block = Block(self, pointer, math.prod(shape) * dtype.itemsize, lane, pooled=True)
+        block.share = share
         self.in_use += block.size
         self.peak = max(self.peak, self.in_use)
         return CudaArray(block, pointer.ptr, shape, layout.contiguous_strides(shape, dtype.itemsize), dtype)

@@ -1,0 +1,1 @@
+"""Devices in other processes, reached through Dask's `distributed`."""

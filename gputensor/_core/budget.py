@@ -1,0 +1,41 @@
+"""`Context(memory_limit=)`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection
+
+from .backend import readable_size
+
+
+class Budget:
+    """The memory that a context may hold on its devices. It is charged for as long as the memory lives."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.used = limit, 0
+        self.lock = threading.RLock()  # the garbage collector may give memory back in the middle of a charge
+
+
+class Charge:
+    """Gives its share back when it is freed. The memory that it stands for keeps it alive."""
+
+    __slots__ = ("_budgets", "_size")
+
+    def __init__(self, budgets: Collection[Budget], size: int, what: str) -> None:
+        self._budgets: list[Budget] = []
+        self._size = size
+        for budget in budgets:
+            with budget.lock:
+                if budget.used + size > budget.limit:
+                    self.__del__()
+                    raise MemoryError(
+                        f"{what} needs {readable_size(size)}, which is past this context's memory_limit: "
+                        f"{readable_size(budget.used)} of {readable_size(budget.limit)} is in use"
+                    )
+                budget.used += size
+            self._budgets.append(budget)
+
+    def __del__(self) -> None:
+        while self._budgets:
+            with (budget := self._budgets.pop()).lock:
+                budget.used -= self._size

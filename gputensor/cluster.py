@@ -1,0 +1,12 @@
+"""Devices in other processes and on other machines, through Dask's `distributed`."""
+
+try:
+    from ._backends.remote.cluster import connect, local
+except ModuleNotFoundError as error:
+    if error.name != "distributed":
+        raise
+    raise ModuleNotFoundError(
+        "gputensor.cluster needs Dask's distributed: install the [cluster] extra", name=error.name
+    ) from None
+
+__all__ = ["connect", "local"]
