@@ -5,7 +5,7 @@ import typing as _typing
 from math import e, inf, nan, pi
 
 from . import _dlpack as _dlpack
-from ._api import subscripts as _subscripts  # noqa: F401 (for the operators)
+from ._api import subscripts as _subscripts  # noqa: F401 (it gives tensors their subscripts)
 from ._api import updates as _updates  # noqa: F401
 from ._api.conversion import asarray
 from ._api.creation import (

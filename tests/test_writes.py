@@ -4,10 +4,17 @@ import numpy as np
 import pytest
 
 import gputensor as gt
+from gputensor._autodiff import nodes
 from gputensor._core.dispatch import Transform
 from gputensor.testing import check_grads
 
 from .support import DTYPES, assert_same
+
+
+@pytest.fixture(autouse=True)
+def cotangents_are_added_in_place(monkeypatch):
+    """As they are for tensors larger than these."""
+    monkeypatch.setattr(nodes, "_TINY", 0)
 
 
 def random_slice(rng, size):

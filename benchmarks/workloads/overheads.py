@@ -1,8 +1,10 @@
 """Costs that do not grow with the data: one call, one element, and the import."""
 
 import operator
+import os
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 
@@ -28,8 +30,11 @@ def _write_elements(x, y):
 
 
 def _import(library):
-    """In a new interpreter, whose own start is part of every library's time."""
-    return lambda: subprocess.check_call([sys.executable, "-c", f"import {library.name}"])
+    """In a new interpreter, whose own start is part of every library's time. Bytecode is cached, as pip leaves it."""
+    cache = tempfile.TemporaryDirectory()
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    command = lambda: [sys.executable, "-X", f"pycache_prefix={cache.name}", "-c", f"import {library.name}"]
+    return lambda: subprocess.check_call(command(), env=environment)
 
 
 _MUTABLE = ("numpy", "torch", "cupy")

@@ -11,15 +11,16 @@ import numpy as np
 from .._core import dtypes, shapes
 from .._core.deferred import Deferred
 from .._core.device import cpu
-from .._core.dispatch import active_trace
+from .._core.dispatch import active_trace, innermost
 from .._core.scalar import Fault
-from .._core.tensor import READ_ONLY, SCALAR, Tensor, constant
+from .._core.tensor import READ_ONLY, SCALAR, Tensor, constant, wrap
 from .._ops import basic, folds, indexing, ordering, views
 from .._ops.views import Key
 from .conversion import converted, first_tensor
 from .operands import beside
 from .updates import compute_into
 
+_HostArray, _as_array = np.ndarray, np.asarray
 _ALL = slice(None)
 _BOUNDS = (int, type(None))
 _MISCOUNTED = Fault(ValueError, "assign: the mask does not select as many places as there are values")
@@ -176,9 +177,14 @@ def _at_scalars(x: Tensor, entries: list[Any], spare: int) -> Tensor:
 
 
 def read(x: Tensor, key: Any) -> Tensor:
-    plain, integers = ((key,), True) if type(key) is int else _plain(key)
+    if type(key) is int:
+        plain, integers = (key,), True
+    else:
+        plain, integers = _plain(key)
     if plain is not None:
-        if integers and len(plain) == x._array.ndim:
+        if integers and len(plain) == (array := x._array).ndim:
+            if type(array) is _HostArray and innermost.get() is None:  # dispatch would take as long again
+                return wrap(_as_array(array[key]), x._device, SCALAR)
             return indexing.element.dispatch((x,), {"key": plain})
         return views.index.dispatch((x,), {"key": plain})
     entries, spare = _parse(x, key)
@@ -187,7 +193,7 @@ def read(x: Tensor, key: Any) -> Tensor:
     # A NumPy scalar selects a view, and for that its value must be known.
     is_view = bool(arrays) and not one_element and all(map(_is_scalar_index, arrays))
     if is_view and (trace := active_trace()):
-        return trace.stand_in(_at_scalars(x, entries, spare), x)  # type: ignore[no-any-return]
+        return trace.stand_in(_at_scalars(x, entries, spare), x)
     if is_view:
         entries, arrays = [int(entry) if _is_array(entry) else entry for entry in entries], []
     if not arrays:
@@ -274,3 +280,6 @@ def accumulate(x: Tensor, key: Any, value: Any, combine: str) -> None:
     if not any(map(_is_array, entries)):
         entries.insert(0, np.array(True))
     _scatter(x, _select(x, entries, spare), value, combine)
+
+
+Tensor.__getitem__, Tensor.__setitem__ = read, write

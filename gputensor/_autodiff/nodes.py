@@ -18,6 +18,7 @@ Step: TypeAlias = tuple[View, Attributes]
 Edge: TypeAlias = tuple["Node", Rule, Sequence[Any]]  # an input, its rule, and what was kept for the rule
 
 _clock = itertools.count()
+_TINY = 64  # elements
 
 
 class Node:
@@ -65,7 +66,7 @@ class Computed(Node):
     __slots__ = ("edges",)
 
     def __init__(self, like: Tensor, edges: list[Edge]) -> None:
-        super().__init__(like)
+        Node.__init__(self, like)  # without super(), which costs as much as the rest
         self.edges = edges
 
     def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
@@ -166,6 +167,11 @@ def is_fresh(result: Any) -> bool:
     return type(result) is Tensor and result._storage is None and not result._flags & CONSTANT
 
 
+def _worth_reusing(size: Any) -> bool:
+    """A tiny tensor is made sooner than a write to one is checked."""
+    return type(size) is not int or size > _TINY
+
+
 def _fitted(cotangent: Tensor, node: Node) -> Tensor:
     """Undoes broadcasting and promotion."""
     if cotangent._array.shape != node.shape:
@@ -187,9 +193,8 @@ class Backward:
 
     def send(self, node: Node, cotangent: Tensor | Patch | None, owned: bool) -> None:
         while cotangent is not None:
-            if type(cotangent) is Tensor and (cotangent._array.shape, cotangent._array.dtype) != (
-                node.shape,
-                node.dtype,
+            if type(cotangent) is Tensor and (
+                (array := cotangent._array).shape != node.shape or array.dtype != node.dtype
             ):
                 cotangent = _fitted(cotangent, node)
                 owned = owned or is_fresh(cotangent)
@@ -214,12 +219,12 @@ class Backward:
             views.edit(entry[0], *cotangent)
         elif entry is None:
             self.enter(node, cotangent, owned)
-        elif (entry[1] or owned) and innermost.get() is None:
+        elif (entry[1] or owned) and innermost.get() is None and _worth_reusing(cotangent._array.size):
             total, other = (entry[0], cotangent) if entry[1] else (cotangent, entry[0])
             arithmetic.add.execute_into(total, (total, other), {})
             entry[:] = total, True
         else:
-            entry[:] = arithmetic.add(entry[0], cotangent), True
+            entry[:] = arithmetic.add.dispatch_pair(entry[0], cotangent), True
 
     def run(self, sources: Sequence[Node], *, release: bool) -> list[Tensor]:
         """The cotangents of the sources, each in memory of its own."""

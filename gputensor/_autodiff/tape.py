@@ -107,11 +107,11 @@ class Tape(Transform):
     ) -> list[Edge]:
         rules: Any = op.gradient
         saved: dict[int | None, Tensor] = {}
-        return [
-            (parent, rule, self._keep(op, rule, place, operands, attributes, out, saved))
-            for place, parent in enumerate(parents)
-            if parent is not None and (rule := rules[min(place, len(rules) - 1)]) is not None
-        ]
+        edges: list[Edge] = []
+        for place, parent in enumerate(parents):
+            if parent is not None and (rule := rules[place if place < len(rules) else -1]) is not None:
+                edges.append((parent, rule, self._keep(op, rule, place, operands, attributes, out, saved)))
+        return edges
 
     def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
         # An outer transform must see the op itself.
@@ -121,7 +121,7 @@ class Tape(Transform):
         out = self.hand_on(op, operands, attributes)
         if type(op) is View or not self.active:
             return out
-        parents = [self.follow(operand) for operand in operands]
+        parents = [*map(self.follow, operands)]
         if not any(parents) or (type(out) is tuple and not out):
             return out
         if type(op.gradient) is tuple:

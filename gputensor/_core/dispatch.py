@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .op import Attributes, Op, Write
     from .tensor import Tensor
 
+OPS: dict[str, Op] = {}
 innermost: ContextVar[Transform | None] = ContextVar("gputensor.transform", default=None)
 
 

@@ -25,6 +25,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from . import dtypes, scalar, shapes
 from .device import Device
+from .dispatch import OPS as OPS
 from .dispatch import Transform, innermost
 from .dtypes import Domain, DType
 from .errors import DeviceError
@@ -42,7 +43,7 @@ Gradient: TypeAlias = tuple[Rule | None, ...] | Rule | str
 Result = TypeVar("Result")
 
 NO_ATTRIBUTES: Attributes = {}
-OPS: dict[str, Op] = {}
+_new = object.__new__
 _new_tuple = tuple.__new__  # half the cost of calling a NamedTuple
 
 
@@ -108,6 +109,20 @@ class Record(Generic[Result]):
             except Unsettled:
                 return self.dispatch(operands, attributes)
         return self.visit(transform, operands, attributes)  # type: ignore[no-any-return]
+
+    def dispatch_pair(self, a: Tensor, b: Tensor) -> Any:
+        """`dispatch((a, b))` for an op with one result. It is spelled out, since calls are most of a tiny op's time."""
+        device = a._device
+        if innermost.get() is not None or b._device is not device:
+            return self.dispatch((a, b))
+        result = _new(Tensor)
+        try:
+            result._array = device._runners[self](a._array, b._array)
+        except Unsettled:
+            return self.dispatch((a, b))
+        result._device, result._flags = device, self._flags
+        result._link = result._marks = result._storage = None
+        return result
 
     def result_devices(self, operands: Sequence[Tensor], attributes: Attributes, count: int) -> list[Device]:
         return [operands[0]._device] * count

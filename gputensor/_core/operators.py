@@ -6,13 +6,14 @@ Only the methods of `Tensor` look upward from the core, and they find the functi
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
 import gputensor as gt
 
 from .deferred import Deferred
+from .dispatch import OPS
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -41,9 +42,24 @@ def _takes(name: str, x: Any, other: Any) -> bool:
 
 def _forward(name: str) -> Binary:
     def method(self: Any, other: Any) -> Any:
-        if type(other) is type(self) or _takes(name, self, other):
+        if type(other) is type(self) or type(other) is float or _takes(name, self, other):
             return _PUBLIC[name](self, other)
         return NotImplemented
+
+    return method
+
+
+def _primitive(name: str) -> Binary:
+    """For a function that only promotes and calls the op of its name. It is skipped if there is nothing to promote."""
+
+    def method(self: Any, other: Any) -> Any:
+        if type(other) is type(self):
+            op, dtype = OPS[name], self._array.dtype
+            if other._array.dtype is dtype and op.domain[dtype] is dtype:
+                return op.dispatch_pair(self, other)
+        elif type(other) is not float and not _takes(name, self, other):
+            return NotImplemented
+        return _PUBLIC[name](self, other)
 
     return method
 
@@ -60,12 +76,12 @@ def _equality(name: str, *, unlike: bool) -> Binary:
     return method
 
 
-def _forms(name: str) -> tuple[Binary, Binary, Binary]:
+def _forms(name: str, make: Callable[[str], Binary] = _primitive) -> tuple[Binary, Binary, Binary]:
     """The plain, the reflected and the in-place operator."""
-    plain = _forward(name)
+    plain = make(name)
 
     def reflected(self: Any, other: Any) -> Any:
-        return _PUBLIC[name](other, self) if _takes(name, self, other) else NotImplemented
+        return _PUBLIC[name](other, self) if type(other) is float or _takes(name, self, other) else NotImplemented
 
     def in_place(self: Any, other: Any) -> Any:
         if self._is_scalar:
@@ -87,13 +103,13 @@ class Operators:
     __truediv__, __rtruediv__, __itruediv__ = _forms("divide")
     __floordiv__, __rfloordiv__, __ifloordiv__ = _forms("floor_divide")
     __mod__, __rmod__, __imod__ = _forms("remainder")
-    __pow__, __rpow__, __ipow__ = _forms("pow")
+    __pow__, __rpow__, __ipow__ = _forms("pow", _forward)
     __and__, __rand__, __iand__ = _forms("bitwise_and")
     __or__, __ror__, __ior__ = _forms("bitwise_or")
     __xor__, __rxor__, __ixor__ = _forms("bitwise_xor")
     __lshift__, __rlshift__, __ilshift__ = _forms("bitwise_left_shift")
     __rshift__, __rrshift__, __irshift__ = _forms("bitwise_right_shift")
-    __matmul__, __rmatmul__, __imatmul__ = _forms("matmul")
+    __matmul__, __rmatmul__, __imatmul__ = _forms("matmul", _forward)
     __lt__, __le__ = _forward("less"), _forward("less_equal")
     __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
     __eq__: Any = _equality("equal", unlike=False)
@@ -121,8 +137,6 @@ class Operators:
     def __invert__(self: Any) -> Tensor:
         return gt.bitwise_invert(self)
 
-    def __getitem__(self: Any, key: Any) -> Tensor:
-        return gt._subscripts.read(self, key)
-
-    def __setitem__(self: Any, key: Any, value: Any) -> None:
-        gt._subscripts.write(self, key, value)
+    # These are `_api.subscripts.read` and `write`, which put themselves here: a call between would slow every element.
+    __getitem__: ClassVar[Callable[[Any, Any], Tensor]]
+    __setitem__: ClassVar[Callable[[Any, Any, Any], None]]

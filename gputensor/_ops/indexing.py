@@ -128,6 +128,12 @@ def _concat_gradient(g: Tensor, specs: tuple[Spec, ...], axis: int) -> list[Tens
 
 
 def _infer_set_element(target: Shaped, value: Shaped, key: Key) -> None:
+    for entry, size in zip(key, shape := target.shape):
+        if type(entry) is not int or type(size) is not int or not -size <= entry < size:
+            break
+    else:
+        if len(key) == len(shape):  # the usual case, in a fifth of the time
+            return
     views.index.infer(target, key=key)
 
 
