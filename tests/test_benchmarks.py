@@ -374,3 +374,11 @@ def test_the_simulator_counts_and_gives_no_times(simulator, tmp_path, capsys):
     assert [result["counts"][peer]["launches"] for peer in ("cupy", "cupy.fuse")] == [8, 8]
     with pytest.raises(SystemExit, match="2"):
         command.main(["--device", "cuda:0", "--chart", str(tmp_path / "chart.png")])
+
+
+def test_the_cluster_benchmark_checks_its_results(capsys):
+    pytest.importorskip("distributed")
+    from benchmarks import cluster
+
+    cluster.main(["--check"])
+    assert "A training step" in capsys.readouterr().out
