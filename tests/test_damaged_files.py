@@ -63,6 +63,8 @@ def test_every_truncation_and_every_flipped_bit(good):
                 from_bytes(data[: place // 8])
     with pytest.raises(gt.FormatError, match="checksum"):
         from_bytes(small[:-1] + b"\0")
+    with pytest.raises(gt.FormatError, match="checksum"):
+        from_bytes(small.replace(b'version\\":1', b'version\\":3'))
     with pytest.raises(gt.FormatError, match="past its end"):
         from_bytes(small + b"\0")
 
@@ -81,7 +83,33 @@ def deep_gradients(header, manifest):
     routines += [pullback | {"of": {"routine": len(routines) + turn - 1}} for turn in range(20)]
 
 
+def calling(manifest, kind):
+    """A node that calls a routine of this kind."""
+    functions = [*manifest["graphs"], *(body for each in manifest["routines"] for body in each["bodies"])]
+    nodes = (node for each in functions for node in each["nodes"] if node["op"] == "call")
+    return next(x for x in nodes if manifest["routines"][x["attributes"]["routine"]["routine"]]["kind"] == kind)
+
+
+def repeated_text(header, manifest):
+    """A size is a factor times a number, which must not turn out to be a string."""
+    routine = manifest["routines"][(call := calling(manifest, "scan")["attributes"])["routine"]["routine"]]
+    routine["results"][1]["spec"][1] = [{"size": [[2**50, "steps"]]}]
+    call["numbers"] = {"tuple": ["text"]}
+
+
 FAULTS = {
+    "numbers cannot be": repeated_text,
+    **{
+        f"{name}: its tensors are not": lambda h, m, kind=kind: calling(m, kind).update(
+            inputs=[0] * len(calling(m, kind)["inputs"])
+        )
+        for name, kind in [("cond", "cond"), ("scan", "scan"), ("custom_gradient", "custom_gradient")]
+    },
+    "scan': its tensors are not": lambda h, m: calling(m, "pullback")["inputs"].pop(),
+    "while_loop: its tensors are not": lambda h, m: next(x for x in m["routines"] if x["kind"] == "while_loop")[
+        "bodies"
+    ].reverse(),
+    "needs the op 'sort' from the library 'older'": lambda h, m: m.update(libraries={"sort": "older"}),
     "format version 2": lambda h, m: m.update(version=2),
     "unknown op, 'os.system'": lambda h, m: node(m, "sort").update(op="os.system"),
     "from the library 'mine'": lambda h, m: (node(m, "sort").update(op="my_op"), m.update(libraries={"my_op": "mine"})),
@@ -113,6 +141,16 @@ def test_each_fault_is_named(good, message):
 def test_nesting_that_would_overflow_the_parser(good):
     with pytest.raises(gt.FormatError, match="nested too deeply"):
         from_bytes(sealed({}, "[" * 200_000, b""))
+
+
+def test_many_calls_with_many_results_count_as_nodes(good, monkeypatch):
+    header, manifest, tensors = opened(good)
+    call = calling(manifest, "scan")
+    manifest["routines"][call["attributes"]["routine"]["routine"]]["results"] *= 100
+    next(each for each in manifest["graphs"] if call in each["nodes"])["nodes"] += [call] * 100
+    monkeypatch.setattr("gputensor._files.programs.MOST_NODES", 10_000)
+    with pytest.raises(gt.FormatError, match="more than 10000 nodes"):
+        from_bytes(sealed(header, manifest, tensors))
 
 
 def test_sizes_cannot_multiply_without_end(good):

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import os
 import signal
 import tracemalloc
@@ -11,7 +12,8 @@ import pytest
 
 import gputensor as gt
 from gputensor._cli import main
-from gputensor._files import container
+from gputensor._files import container, programs
+from gputensor._ops import everything
 from gputensor.testing import check_grads
 
 from . import test_control_flow as flow
@@ -93,6 +95,9 @@ def signatures():
     graphs = {"logits": gt.trace(logits, spec(None, 2)), "total": gt.trace(total, spec("steps", 2))}
     graphs["slope"] = gt.trace(gt.grad(lambda xs: gt.sum(total(xs)[0])), spec(None, 2))
     graphs["logits"].attributes = {"labels": ["no", "yes"]}
+    graphs["logits"].extend(lambda hidden, scale: {"tail": hidden[2:] * scale}, scale=spec())
+    rounded = gt.custom_gradient(lambda x: (gt.round(x), lambda g: g * 3))
+    graphs["rounded"] = gt.trace(lambda x: rounded(x[1:]), spec(None))
     return graphs | {
         "weight": weight,
         "calls": calls,
@@ -108,9 +113,53 @@ def check_signatures(loaded):
     assert [each.tolist() for each in loaded["total"](x)] == [[9, 7], [1, 5]]
     for slope in (loaded["slope"], gt.grad(lambda x: gt.sum(loaded["total"](x)[0]))):
         assert slope(x).tolist() == [[4, 4], [-1, -1]]
+    assert loaded["logits"].run({"x": gt.ones((3, 2)), "scale": 2.0}, "tail").tolist() == [[3, 2]]
+    assert gt.grad(lambda x: gt.sum(loaded["rounded"](x)))(x[0]).tolist() == [0, 3]
+    with pytest.raises(ValueError, match="traced for sizes"):
+        loaded["logits"].run({"x": x[:1], "scale": 2.0}, "tail")
+    assert loaded["logits"](x[:1]).tolist() == [[4, 6]]  # what an extension assumes binds only that
     assert [each.tolist() for each in loaded["others"]] == [[1j], [1.5]]
     loaded["weight"][...] = 0  # the signatures share it
     assert loaded["logits"](x).tolist() == [[0, 0], [0, 0]] and loaded["total"](x)[0].tolist() == [8, 8]
+
+
+def test_other_libraries_arrays_are_saved_as_tensors(path):
+    torch = pytest.importorskip("torch")
+    state = torch.nn.Linear(2, 3).to(torch.bfloat16).state_dict()
+    gt.save(path, state)
+    assert all(
+        torch.equal(x, state[key]) for key, x in pytest.importorskip("safetensors.torch").load_file(path).items()
+    )
+    gt.save(path, {"labels": list(np.array(["a", "b"])), "state": state})
+    assert repr(gt.load(path)["labels"]) == "['a', 'b']" and list(gt.load(path)["state"]) == ["weight", "bias"]
+
+
+def test_sizes_with_no_name_do_not_depend_on_the_process(monkeypatch):
+    def saved():
+        return gt.trace(lambda x: gt.cond(gt.sum(x) > 0, gt.exp, gt.sin, x), spec(None)).to_bytes()
+
+    data = saved()
+    assert saved() == data
+    monkeypatch.setattr("gputensor._graph.graph._anonymous", itertools.count())  # as in a fresh process
+    graph = gt.Graph.from_bytes(data)
+    graph.extend(lambda x, y: {"both": gt.concat([x, y])}, y=spec(None))
+    assert graph.run({"x": [1.0], "y": [2.0, 3.0]}, "both").tolist() == [1, 2, 3]
+    assert graph([0.0, 0.0]).tolist() == [0, 0]
+
+
+def test_what_would_not_load_is_not_saved(path, monkeypatch):
+    def deep(x, levels):
+        return gt.cond(x > 0, lambda x: deep(x, levels - 1), lambda x: x, x) if levels else x
+
+    assert reloaded(gt.trace(lambda x: deep(x, 16), spec())).inputs == {"x": spec()}
+    with pytest.raises(ValueError, match="could not be loaded again.*nested more than 16"):
+        gt.save(path, gt.trace(lambda x: deep(x, 17), spec()))
+    monkeypatch.setattr(programs, "MOST_NODES", 3)
+    with pytest.raises(ValueError, match="more than 3 nodes"):
+        gt.save(path, [gt.trace(lambda x: gt.exp(gt.sin(x)), spec()) for _ in range(2)])
+    with pytest.raises(TypeError, match="gputensor.trace"):
+        gt.save(path, gt.jit(gt.exp))
+    assert list(path.parent.iterdir()) == []
 
 
 def test_signatures_share_their_weights(device, path):
@@ -121,6 +170,27 @@ def test_signatures_share_their_weights(device, path):
 
 def test_a_version_1_file_still_opens(device):
     check_signatures(gt.load(ROOT / "tests/data/version1.safetensors"))
+
+
+def test_the_ops_of_version_1_keep_their_names_and_signatures():
+    """If this fails, files are about to stop opening: keep the old op, or have the loader translate it."""
+    promised = gt.load(ROOT / "tests/data/version1-ops.safetensors")["ops"]
+    for name, (inputs, attributes, dtypes, gradient) in promised.items():
+        op = gt.ops.describe(name)
+        assert programs.may_hold(everything()[name]), name
+        assert (len(op.inputs), set(op.attributes)) == (inputs, set(attributes)), name
+        assert set(dtypes.split()) <= {dtype.name for dtype in op.dtypes} and op.gradient >= gradient, name
+    later = [name for name, op in everything().items() if name not in promised and op.library is None]
+    # Users' ops have no dot in their names, so this keeps their libraries, and the files that need them, working.
+    assert [name for name in later if "." not in name and programs.may_hold(everything()[name])] == []
+
+
+def test_the_ops_of_version_1_keep_their_meaning():
+    for name, (graph, given, expected) in gt.load(ROOT / "tests/data/version1-ops.safetensors")["cases"].items():
+        found = gt.tree.leaves(gt.jit(graph, engine="interpret")(*given))
+        for one, other in zip(found, expected, strict=True):
+            assert (one.shape, one.dtype) == (other.shape, other.dtype), name
+            np.testing.assert_allclose(one.numpy(), other.numpy(), 1e-9, 1e-12, err_msg=name)
 
 
 def test_every_op_survives():
@@ -252,11 +322,26 @@ def test_saving_keeps_permissions_and_links(path):
     assert (gt.load(path), path.stat().st_mode & 0o777, link.is_symlink()) == (2, 0o600, True)
 
 
+def test_show_checks_tensors_and_does_not_keep_them(path, capsys):
+    weight, graph = gt.ones((4000, 1000)), gt.trace(gt.exp, spec())
+    graph.attributes = {"mean": gt.ones((3, 0), dtype=gt.complex128), "loss": np.float32(0.5)}
+    gt.save(path, [graph, gt.trace(lambda x: x @ weight, spec(None, 4000))])
+    with gt.Context(memory_limit=1 << 20):
+        assert main(["show", str(path)]) == 0
+    printed = capsys.readouterr().out
+    assert "-> float64[None, 1000]" in printed and "mean: TensorSpec(shape=(3, 0)" in printed and "0.5" in printed
+    path.write_bytes(path.read_bytes()[:-9] + bytes(9))
+    assert main(["show", str(path)]) == 1 and "checksum" in capsys.readouterr().err
+
+
 def test_show(path, capsys):
     gt.save(path, signatures() | {"\x1b[2J": gt.ones(1)})
     assert main(["show", str(path)]) == 0
     printed = capsys.readouterr().out
-    assert "weight: float64[2, 2]" in printed and "logits(x: float64[None, 2]) -> float64[None, 2]" in printed
+    assert (
+        "weight: float64[2, 2]" in printed
+        and "logits(x: float64[None, 2], scale: float64[]) -> float64[None, 2]" in printed
+    )
     assert "\x1b" not in printed
     path.write_bytes(path.read_bytes()[:-1])
     assert main(["show", str(path)]) == 1 and "truncated" in capsys.readouterr().err

@@ -1,16 +1,19 @@
 """The catalogue, and users' own ops and libraries."""
 
+import inspect
 import sys
 
 import numpy as np
 import pytest
 
 import gputensor as gt
+from gputensor._cli import main
 from gputensor._core.op import OPS
 from gputensor._extending import libraries
 from gputensor.testing import check_grads
 
 from .support import ROOT, assert_same, python
+from .test_damaged_files import opened, sealed
 
 LIBRARY = ROOT / "examples/op_library.py"
 
@@ -42,6 +45,7 @@ def test_the_catalogue():
 
 def test_inference():
     assert gt.ops.infer("matmul", spec(None, 2), spec(2, 4)) == spec(None, 4)
+    assert gt.ops.infer("add", spec(None, 2), spec(None, 1)) == spec(None, 2)
     assert gt.ops.infer("concat", spec("n"), spec("n"), axis=0) == spec("2*n")
     assert gt.ops.infer("sum", spec(2, "n"), axes=[0], dtype="float64") == spec("n", dtype=gt.float64)
     assert gt.ops.infer("linalg.eigh", spec(3, 3), vectors=True) == (spec(3), spec(3, 3))
@@ -126,6 +130,54 @@ def test_strides_scalars_and_empty_tensors_are_seen_to(device, dtype):
     assert f(x[:0], x[:0]).shape == (0, 4)
     with pytest.raises(TypeError, match="not defined for int64"):
         f(gt.arange(2), gt.arange(2))
+
+
+def test_a_kernel_is_not_given_shapes_that_only_numpy_would_broadcast(device):
+    f, x = axpy(), gt.ones((2, 2))
+    for other in (x[0], 1.0):
+        with pytest.raises(ValueError, match="its inputs have the shapes"):
+            f(x, other)
+
+
+@pytest.mark.parametrize("name", ["grid", "block", "threads", "shared", "size"])
+def test_an_attribute_does_not_shape_the_launch(device, name):
+    def on_host(x, y, *, scale=1.0, **rest):
+        return x + y
+
+    extra = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=1 if name != "block" else 5000)
+    on_host.__signature__ = inspect.Signature([*list(inspect.signature(on_host).parameters.values())[:3], extra])
+    source = AXPY.replace("int size", "int count").replace("< size", "< count")
+    f = axpy(numpy=on_host, cuda=source, launch=lambda x, y, **_: {"count": x.shape[0]})
+    assert_same(f(gt.ones(300), gt.ones(300), **{name: -1} if name == "shared" else {}), np.full(300, 2.0))
+
+
+def test_inputs_may_have_defaults_and_names():
+    leaky = gt.ops.elementwise("leaky", lambda x, slope=0.5: gt.maximum(x, slope * x))
+    x = gt.asarray([-4.0, 4.0])
+    assert [y.tolist() for y in (leaky(x), leaky(x, 0.25), leaky(slope=0, x=x))] == [[-2, 4], [-1, 4], [0, 4]]
+    assert gt.ops.define("step", numpy=np.heaviside)(x, 0.5).tolist() == [0, 1]
+    assert axpy()(x, scale=2, y=x).tolist() == [-12, 12]
+    for call in (leaky, lambda: leaky(x, x, x), lambda: leaky(x, x=x), lambda: leaky(x, x, slope=1)):
+        with pytest.raises(TypeError, match="leaky takes"):
+            call()
+
+
+def test_a_file_cannot_surprise_a_users_op():
+    def shape(x, y, scale):
+        assert scale > 0
+        return x.shape
+
+    f = axpy(shape=shape)
+    data = gt.trace(lambda x: f(x, x), spec(2)).to_bytes()
+    for change, message in [
+        (lambda m: m["graphs"][0]["nodes"][0]["attributes"].update(scale=[1]), "must be numbers, strings or tuples"),
+        (lambda m: m["graphs"][0]["nodes"][0]["attributes"].update(scale=-1), "AssertionError"),
+        (lambda m: m.pop("libraries"), "unknown op, 'axpy'"),  # a later release's built-in op of that name
+    ]:
+        header, manifest, tensors = opened(data)
+        change(manifest)
+        with pytest.raises(gt.FormatError, match=message):
+            gt.Graph.from_bytes(sealed(header, manifest, tensors))
 
 
 def test_under_jit_a_float_attribute_is_a_run_time_input(device):
@@ -224,6 +276,49 @@ print(gt.grad(lambda x: gt.sum(graph(x)))(gt.ones((2, 1))).tolist())
         GPUTENSOR_DEVICE="cpu",
     )
     assert done.stdout.strip() == str(gt.grad(lambda x: gt.sum(graph(x)))(gt.ones((2, 1))).tolist()), done.stderr
+
+
+def test_a_script_is_named_by_its_file_and_show_can_load_it(tmp_path, capsys):
+    (script := tmp_path / "trainer.py").write_text(
+        f"""import gputensor as gt
+half = gt.ops.elementwise("half", lambda x: x / 2)
+if __name__ == "__main__":
+    gt.save({(model := str(tmp_path / "model"))!r}, gt.trace(half, gt.ones(2)))"""
+    )
+    done = python(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')", GPUTENSOR_DEVICE="cpu")
+    assert main(["show", model]) == 1 and "from the library 'trainer'" in capsys.readouterr().err, done.stderr
+    assert main(["show", model, "--library", str(script)]) == 0 and "half(x: float64[2])" in capsys.readouterr().out
+
+
+def defining(name):
+    return f"import gputensor as gt\ngt.ops.elementwise({name!r}, lambda x: x)\n"
+
+
+@pytest.mark.parametrize(
+    "use", ["import kit", "from kit import part", "import gputensor; gputensor.ops.load_library('kit.part')"]
+)
+def test_a_failure_also_undoes_the_libraries_that_it_brought_in(tmp_path, monkeypatch, use):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "kit").mkdir()
+    (tmp_path / "kit/__init__.py").write_text("from . import part" if use == "import kit" else "")
+    (tmp_path / "kit/part.py").write_text(defining("inner"))
+    try:
+        (path := tmp_path / "outer.py").write_text(f"{use}\n1 / 0")
+        with pytest.raises(ZeroDivisionError):
+            gt.ops.load_library(path)
+        assert "inner" not in gt.ops.names()
+        path.write_text(use)
+        assert gt.ops.load_library(path) == ["inner"] and gt.ops.inner(gt.ones(1)).tolist() == [1]
+    finally:
+        for name in ("kit", "outer"):
+            sys.modules.pop(name, None)
+
+
+def test_libraries_may_share_a_file_name(tmp_path):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "extras.py").write_text(defining(name))
+        assert gt.ops.load_library(tmp_path / name / "extras.py") == [name]
 
 
 def test_a_library_is_all_or_none(tmp_path):

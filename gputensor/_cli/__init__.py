@@ -26,6 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     checking.set_defaults(run=check)
     showing = commands.add_parser("show", help="list the tensors and signatures in a saved file")
     showing.add_argument("file", metavar="FILE")
+    showing.add_argument(
+        "--library", action="append", default=[], dest="libraries", metavar="LIBRARY", help="run an op library first"
+    )
     showing.set_defaults(run=show)
     options = vars(parser.parse_args(arguments))
     status: int = options.pop("run")(**options)

@@ -14,7 +14,7 @@ from .._core.device import Device, backend_package
 from .._core.errors import DeviceError
 from .._version import __version__
 
-_PACKAGES = re.compile(r"numpy|ml.dtypes|llvmlite|safetensors|cupy(.cuda.*)?|nvidia.cuda.nvrtc.*|torch|jax", re.I)
+_PACKAGES = re.compile(r"numpy|ml.dtypes|llvmlite|cupy(.cuda.*)?|nvidia.cuda.nvrtc.*|torch|jax", re.I)
 
 
 def device_names() -> list[str]:

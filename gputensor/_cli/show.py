@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 
 from .._core import containers
+from .._core.device import cpu
 from .._core.errors import FormatError
+from .._core.tensor import Tensor
 
 
 def _printable(text: str) -> str:
@@ -13,23 +16,28 @@ def _printable(text: str) -> str:
     return text if text.isprintable() else ascii(text)
 
 
-def show(file: str) -> int:
-    from .._files import container, load
+def show(file: str, libraries: Sequence[str]) -> int:
+    from .._extending.libraries import load_library
+    from .._files import container, saving
     from .._graph.graph import Graph, TensorSpec, leaf_names
 
     def spelled(spec: object) -> str:
         return f"{spec.dtype}[{', '.join(map(str, spec.shape))}]" if isinstance(spec, TensorSpec) else repr(spec)
 
+    def summary(leaf: object) -> object:
+        """The values of tensors with axes have not been kept."""
+        return TensorSpec(leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) and leaf.ndim else leaf
+
     try:
+        for library in libraries:
+            load_library(library)
         with open(file, "rb") as opened:
-            reader = container.Reader(opened)
-        print(
-            f"{len(reader.entries)} tensors, {sum(each.stop - each.start for each in reader.entries.values()):,} bytes"
-        )
-        for name, entry in reader.entries.items():
-            print(_printable(f"  {name}: {spelled(TensorSpec(entry.shape, entry.dtype))}"))
-        loaded = None if reader.manifest is None else load(file, "cpu")
-    except (OSError, FormatError) as error:
+            entries = (reader := container.Reader(opened)).entries
+            print(f"{len(entries)} tensors, {sum(each.stop - each.start for each in entries.values()):,} bytes")
+            for name, entry in entries.items():
+                print(_printable(f"  {name}: {spelled(TensorSpec(entry.shape, entry.dtype))}"))
+            loaded = saving.read(reader, cpu(), skim=True)
+    except (OSError, ImportError, FormatError) as error:
         print(_printable(f"gputensor show: {error}"), file=sys.stderr)
         return 1
     for name, graph in zip(containers.leaves(leaf_names(loaded)), containers.leaves(loaded)):
@@ -38,5 +46,5 @@ def show(file: str) -> int:
             outputs = ", ".join(map(spelled, containers.leaves(graph.outputs, stop=TensorSpec)))
             print(_printable(f"{name or graph.name}({inputs}) -> {outputs}"))
             for key, value in graph.attributes.items():
-                print(_printable(f"  {key}: {value!r}"))
+                print(_printable(f"  {key}: {containers.map_leaves(summary, value)!r}"))
     return 0

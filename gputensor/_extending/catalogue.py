@@ -57,12 +57,19 @@ def infer(name: str, /, *specs: Any, **attributes: Any) -> Any:
 
     The specs are `TensorSpec`s or example tensors. What the op would refuse is an error here too.
     """
-    op, inputs = _find("infer", name), [open_spec(spec) for spec in specs]
+    op = _find("infer", name)
+    if wrong := [spec for spec in specs if not hasattr(spec, "dtype")]:
+        raise TypeError(f"infer: expected a TensorSpec or an example tensor, got {type(wrong[0]).__name__}")
+    inputs = [open_spec(spec) for spec in specs]
     attributes = {key: tuple(each) if isinstance(each, list) else each for key, each in attributes.items()}
     if "dtype" in attributes and op.library is None:
         attributes["dtype"] = dtypes.as_dtype(attributes["dtype"])
     checks.check(op, inputs, attributes)
-    found = op.infer(*inputs, **attributes)
+    try:
+        found = op.infer(*inputs, **attributes)
+    except ValueError:  # sizes that are not known may well be equal
+        same = [TensorSpec(["?" if size is None else size for size in spec.shape], spec.dtype) for spec in specs]
+        found = op.infer(*map(open_spec, same), **attributes)
     result: TensorSpec | tuple[TensorSpec, ...] | None
     result = (
         None if found is None else public_spec(found) if hasattr(found, "dtype") else tuple(map(public_spec, found))

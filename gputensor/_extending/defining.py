@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -49,14 +47,30 @@ from .raw import RawSource
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def _parameters(name: str, function: Any) -> tuple[list[str], dict[str, Any]]:
-    """The inputs, and the attributes with their defaults."""
-    found = inspect.signature(function).parameters.values()
-    inputs = [each.name for each in found if each.kind in _POSITIONAL]
-    attributes = {each.name: each.default for each in found if each.kind is each.KEYWORD_ONLY}
-    if not inputs or len(inputs) + len(attributes) < len(found):
-        raise TypeError(f"{name}: its function needs a parameter for each input, and no *args or **kwargs")
-    return inputs, attributes
+class _Signature:
+    """A function's positional parameters are an op's inputs, and its keyword-only ones the attributes."""
+
+    def __init__(self, name: str, function: Any) -> None:
+        if isinstance(function, np.ufunc):  # whose other parameters, such as `out`, are no inputs
+            found = [inspect.Parameter(f"x{n + 1}", inspect.Parameter.POSITIONAL_ONLY) for n in range(function.nin)]
+        else:
+            found = list(inspect.signature(function).parameters.values())
+        self._name, self._positional = name, inspect.Signature([each for each in found if each.kind in _POSITIONAL])
+        self.whole, self.inputs = inspect.Signature(found), list(self._positional.parameters)
+        self.attributes = {each.name: each.default for each in found if each.kind is each.KEYWORD_ONLY}
+        if not self.inputs or len(self.inputs) + len(self.attributes) < len(found):
+            raise TypeError(f"{name}: its function needs a parameter for each input, and no *args or **kwargs")
+
+    def split(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The operands and the attributes of a call."""
+        if len(given) != len(self.inputs):
+            try:
+                bound = self._positional.bind(*given, **{x: keywords.pop(x) for x in self.inputs if x in keywords})
+            except TypeError as error:
+                raise TypeError(f"{self._name} takes the inputs {self.inputs}: {error}") from None
+            bound.apply_defaults()
+            given = bound.args
+        return given, _attributes(self._name, self.attributes, keywords) if keywords or self.attributes else {}
 
 
 def _attributes(name: str, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -105,12 +119,11 @@ def _rule(name: str, gradient: Callable[..., Any], *, broadcasts: bool) -> Rule:
     return rule
 
 
-def _published(op: Record[Any], call: Callable[..., Any], like: Callable[..., Any]) -> Callable[..., Any]:
-    op.library = sys._getframe(2).f_globals.get("__name__", "__main__")
-    functools.update_wrapper(call, like, assigned=(), updated=())
+def _published(op: Record[Any], call: Callable[..., Any], signature: _Signature) -> Callable[..., Any]:
+    call.__signature__ = signature.whole  # type: ignore[attr-defined]
     call.__name__ = call.__qualname__ = op.name
     call.__doc__, call.__module__ = op.doc, "gputensor.ops"
-    libraries.FUNCTIONS[op.name] = call
+    libraries.register(op, call)
     return call
 
 
@@ -150,10 +163,11 @@ def elementwise(
         gradient: From the result's cotangent and the inputs, to the cotangent of each input. By default,
             `function` is differentiated.
     """
-    inputs, attributes = _parameters(name, function)
-    if attributes:
+    signature = _Signature(name, function)
+    inputs = signature.inputs
+    if signature.attributes:
         raise TypeError(
-            f"{name}: an elementwise op has no attributes; make {list(attributes)} inputs, which may be numbers"
+            f"{name}: an elementwise op has no attributes; make {list(signature.attributes)} inputs instead"
         )
     programs: Table[DType, Program] = Table(lambda dtype: _expression(name, function, len(inputs), dtype))
 
@@ -206,12 +220,10 @@ def elementwise(
         )
         op.attributes = ()
 
-        def call(*operands: Any) -> Tensor:
-            if len(operands) != len(inputs):
-                raise TypeError(f"{name} takes the inputs {inputs}, and got {len(operands)}")
-            return op.dispatch(promoted(name, operands, op.domain))
+        def call(*given: Any, **keywords: Any) -> Tensor:
+            return op.dispatch(promoted(name, signature.split(given, keywords)[0], op.domain))
 
-        return _published(op, call, function)
+        return _published(op, call, signature)
 
 
 def _specs(name: str, found: Any, dtype: DType) -> Any:
@@ -225,6 +237,8 @@ def _specs(name: str, found: Any, dtype: DType) -> Any:
         and not any(isinstance(x, np.generic) for x in found)
     ):
         return tuple(_specs(name, each, dtype) for each in found)
+    if isinstance(found, (tuple, list)) and any(isinstance(each, (tuple, list)) for each in found):
+        raise TypeError(f"{name}: its shape rule must return a shape, a TensorSpec or a list of TensorSpecs")
     return Spec(shapes.as_shape(name, found), dtype)
 
 
@@ -246,7 +260,8 @@ def define(
     Args:
         numpy: The op on the CPU. Its positional parameters are the inputs, and its keyword-only ones the attributes.
         shape: From the inputs, of which only `shape` and `dtype` are known, and the attributes, to the result's
-            shape, its `TensorSpec`, or a list of those. By default the result is like the first input.
+            shape, its `TensorSpec`, or a list of `TensorSpec`s. By default the result is like the first input,
+            and a kernel's inputs must have one shape.
         cuda: Source with one `__global__` function. Its pointers are the inputs and then the results, and `T` is
             the first input's type. Its scalars are filled by name, from `launch`, the attributes, and `size`,
             the number of elements in the first result.
@@ -255,13 +270,20 @@ def define(
         gradient: From the result's cotangent, the inputs and the attributes, to the cotangent of each input.
         dtypes: Those that the first input may have.
     """
-    inputs, defaults = _parameters(name, numpy)
+    signature = _Signature(name, numpy)
+    inputs, defaults = signature.inputs, signature.attributes
     allowed = [as_dtype(each) for each in dtypes]
 
     def infer(*given: Shaped, **attributes: Any) -> Any:
         specs = [Spec(each.shape, each.dtype) for each in given]
         if specs[0].dtype not in allowed:
             raise TypeError(f"{name} is not defined for {specs[0].dtype}, only for {', '.join(map(str, allowed))}")
+        if cuda and not shape and any(spec.shape != specs[0].shape for spec in specs):
+            # NumPy would broadcast them, where the kernel would read past the end of one.
+            raise ValueError(
+                f"{name}: its inputs have the shapes {[spec.shape for spec in specs]}; "
+                "broadcast them first, or define it with a shape rule if its kernel expects them to differ"
+            )
         return _specs(name, shape(*specs, **attributes), specs[0].dtype) if shape else specs[0]
 
     def on_host(*arrays: HostArray, **attributes: Any) -> Any:
@@ -286,9 +308,8 @@ def define(
         )
         op.attributes, op.cuda, op.devices = tuple(defaults), source, ("cpu", "cuda")[: 1 + bool(source)]
 
-        def call(*operands: Any, **attributes: Any) -> Any:
-            if len(operands) != len(inputs):
-                raise TypeError(f"{name} takes the inputs {inputs}, and got {len(operands)}")
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            operands, attributes = signature.split(arguments, keywords)
             device = device_of(*operands)
             first, *rest = tensors = [beside(name, x, device) for x in operands]
             # A Python number takes the first input's dtype, as it does beside any op.
@@ -303,11 +324,11 @@ def define(
             narrow = first.dtype if first.dtype not in allowed and is_half(first.dtype) else None
             if narrow is not None:
                 tensors = [basic.cast(x, widened(x.dtype)) for x in tensors]
-            found = op.dispatch(tuple(tensors), _attributes(name, defaults, attributes))
+            found = op.dispatch(tuple(tensors), attributes)
             return (
                 found
                 if narrow is None
                 else map_leaves(lambda y: basic.cast(y, narrow) if y.dtype == float32 else y, found)
             )
 
-        return _published(op, call, numpy)
+        return _published(op, call, signature)

@@ -7,12 +7,13 @@ import importlib.util
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._core.op import OPS
+from .._core.op import OPS, Op
 from .._graph import ir
 from .._ops import everything
 
@@ -23,6 +24,8 @@ _RESERVED |= {"names", "describe", "infer", "elementwise", "define", "load_libra
 # Held while a library loads, so that the ops which appear meanwhile are its own.
 lock = threading.RLock()
 _loaded: dict[Path | str, list[str]] = {}
+# For each op, the globals of the modules that were running when it was defined.
+_origins: dict[str, list[dict[str, Any]]] = {}
 
 
 def check_name(function: str, name: Any) -> None:
@@ -36,9 +39,33 @@ def check_name(function: str, name: Any) -> None:
         )
 
 
+def register(op: Op, function: Callable[..., Any]) -> None:
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]  # with this one it would be a cycle
+    caller = next(frame.f_globals for frame in frames if frame.f_globals.get("__package__") != __package__)
+    op.library = caller.get("__name__", "__main__")
+    if op.library == "__main__" and "__file__" in caller:  # to another process, a script is a file
+        op.library = Path(caller["__file__"]).stem
+    FUNCTIONS[op.name] = function
+    _origins[op.name] = [caller, *(frame.f_globals for frame in frames if frame.f_code.co_name == "<module>")]
+
+
 def _ops_of(module: ModuleType) -> list[str]:
-    """Those that it, or a module inside it, has defined."""
-    return [name for name in FUNCTIONS if f"{OPS[name].library}.".startswith(f"{module.__name__}.")]
+    """Those that running it, or a module inside it, has defined."""
+    own, inside = vars(module), f"{module.__name__}."
+    return [
+        name
+        for name in FUNCTIONS
+        if any(each is own or each.get("__name__", "").startswith(inside) for each in _origins[name])
+    ]
+
+
+def _withdraw(name: str, kept: set[str]) -> None:
+    """Forgets an op, and the new modules that led to it, so that importing any of them defines it again."""
+    del FUNCTIONS[name], OPS[name]
+    for module in {each.get("__name__", "") for each in _origins.pop(name)} - kept:
+        package, _, child = module.rpartition(".")
+        if sys.modules.pop(module, None) and package in sys.modules:
+            vars(sys.modules[package]).pop(child, None)
 
 
 def _run_file(path: Path) -> ModuleType:
@@ -79,17 +106,13 @@ def load_library(path_or_module: str | os.PathLike[str] | ModuleType) -> list[st
     key = text if is_name else Path(text).resolve()
     with lock:
         if key not in _loaded:
-            before, modules = set(FUNCTIONS), set(sys.modules)
+            ops, libraries, modules = set(FUNCTIONS), set(_loaded), set(sys.modules)
             try:
-                module = importlib.import_module(key) if isinstance(key, str) else _run_file(key)
+                _loaded[key] = _ops_of(importlib.import_module(key) if isinstance(key, str) else _run_file(key))
             except BaseException:
-                for name in FUNCTIONS.keys() - before:
-                    if (library := OPS[name].library) not in modules:  # so that importing it defines them again
-                        sys.modules.pop(library or "", None)
-                    del FUNCTIONS[name], OPS[name]
+                for name in FUNCTIONS.keys() - ops:
+                    _withdraw(name, modules)
+                for library in _loaded.keys() - libraries:
+                    del _loaded[library]
                 raise
-            own = set(_ops_of(module))
-            _loaded[key] = [
-                name for name in FUNCTIONS if name not in before or (name in own and module.__name__ in modules)
-            ]
         return list(_loaded[key])

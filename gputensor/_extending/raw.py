@@ -95,11 +95,8 @@ class RawSource:
 
     def prepare(self, inputs: Sequence[Spec], results: Sequence[Spec], attributes: Attributes) -> Launch:
         name, specs = self._name, [*inputs, *results]
-        known = {
-            "size": math.prod(results[0].shape),
-            **attributes,
-            **(self._launch(*inputs, **attributes) if self._launch else {}),
-        }
+        size, launch = math.prod(results[0].shape), self._launch(*inputs, **attributes) if self._launch else {}
+        known = {"size": size, **attributes, **launch}
         if (pointers := sum(each.is_pointer for each in self._parameters)) != len(specs):
             raise TypeError(
                 f"{name}: its kernel has {pointers} pointers, for {len(inputs)} inputs and {len(results)} results"
@@ -117,6 +114,7 @@ class RawSource:
                 arguments.append(self._scalar(each, dtype, known[each.name]))
             else:
                 raise TypeError(f"{name}: nothing gives the kernel's {each.name!r}; there are {list(known)}")
-        block = _sizes(known.get("block", _BLOCK))
-        grid = _sizes(known["grid"] if "grid" in known else -(-known.get("threads", known["size"]) // math.prod(block)))
-        return Launch(grid, block, known.get("shared", 0), arguments)
+        # Not from the attributes, where a name such as `grid` or `size` means something of the op's own.
+        block, threads = _sizes(launch.get("block", _BLOCK)), launch.get("threads", launch.get("size", size))
+        grid = _sizes(launch["grid"] if "grid" in launch else -(-threads // math.prod(block)))
+        return Launch(grid, block, launch.get("shared", 0), arguments)

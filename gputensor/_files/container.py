@@ -21,7 +21,7 @@ from .._core.dtypes import DType
 from .._core.errors import FormatError
 from .._core.shapes import Shape
 from .._core.tensor import Tensor
-from .._ops import basic
+from .._ops import basic, views
 
 METADATA, MANIFEST, CHECKSUM = "__metadata__", "gputensor.manifest", "gputensor.sha256"
 LONGEST_HEADER = 100_000_000  # as in the safetensors package
@@ -54,16 +54,24 @@ def _bytes(host: HostArray) -> Any:
     return host.reshape(-1).view(np.uint8).data
 
 
-def write(file: BinaryIO, tensors: Mapping[str, Tensor], manifest: Any) -> None:
+def stored(x: Tensor) -> tuple[Shape, DType]:
     """complex128, which the format lacks, is written as pairs of float64."""
+    return ((*x.shape, 2), dtypes.float64) if x.dtype == dtypes.complex128 else (x.shape, x.dtype)
+
+
+def stand_in(shape: Shape, dtype: DType) -> Tensor:
+    """A tensor that takes no memory. A last axis of pairs is real, so that it can be read as complex numbers."""
+    return views.spread(basic.blank((2,) if shape[-1:] == (2,) else (), dtype, cpu()), shape)
+
+
+def write(file: BinaryIO, tensors: Mapping[str, Tensor], manifest: Any) -> None:
     order = sorted(tensors, key=lambda name: -tensors[name].itemsize)  # so that every tensor is aligned
     # The checksum comes first, at a fixed place. Hugging Face's loaders insist on the format.
     header: dict[str, Any] = {METADATA: {CHECKSUM: _BLANK, "format": "pt", MANIFEST: _compact(manifest)}}
     end = 0
     for name in order:
-        x = tensors[name]
-        code, shape = ("F64", (*x.shape, 2)) if x.dtype == dtypes.complex128 else (_CODES[x.dtype.name], x.shape)
-        header[name] = {"dtype": code, "shape": shape, "data_offsets": [end, end := end + x.nbytes]}
+        (shape, dtype), size = stored(tensors[name]), tensors[name].nbytes
+        header[name] = {"dtype": _CODES[dtype.name], "shape": shape, "data_offsets": [end, end := end + size]}
     text = _compact(header).encode()
     text += b" " * (-(8 + len(text)) % 64)
     if len(text) > LONGEST_HEADER:
@@ -150,11 +158,18 @@ class Reader:
             problem = "it is truncated" if left < end else "it goes on past its end"
             raise FormatError(f"{problem}: its tensors take {end} bytes, and it has {left}")
 
-    def tensors(self, device: Device) -> dict[str, Tensor]:
-        """Each goes straight into its own memory, or to a GPU a piece at a time."""
-        found = {name: basic.blank(entry.shape, entry.dtype, device) for name, entry in self.entries.items()}
+    def tensors(self, device: Device, *, skim: bool = False) -> dict[str, Tensor]:
+        """Each goes straight into its own memory, or to a GPU a piece at a time.
+
+        With `skim`, all but the 0-d ones are only checked, and have stand-ins.
+        """
+        found = {
+            name: stand_in(shape, dtype) if skim and shape else basic.blank(shape, dtype, device)
+            for name, (dtype, shape, _, _) in self.entries.items()
+        }
         for piece in (piece for name in self._order for piece in _pieces(found[name])):
-            host = piece.numpy() if device is cpu() else np.empty(piece.shape, piece.dtype)
+            direct = device is cpu() and not (skim and piece.ndim)
+            host = piece.numpy() if direct else np.empty(piece.shape, piece.dtype)
             if self._file.readinto(data := _bytes(host)) != host.nbytes:  # type: ignore[attr-defined]
                 raise FormatError("it was truncated while it was being read")
             if self._checksum is not None:

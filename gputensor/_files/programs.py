@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import containers, dtypes
+from .._core import dtypes
 from .._core.deferred import Deferred, Parameter, Setting, Symbol
 from .._core.device import Device
 from .._core.errors import FormatError
@@ -20,15 +20,23 @@ from .._graph.bodies import Body
 from .._graph.compiling import Jitted
 from .._graph.control import Control
 from .._graph.custom import Custom
+from .._graph.graph import TensorSpec, open_spec
 from .._graph.ir import NUMBER, RESULT, Node, Program
-from .._graph.routines import Pullback, Routine
+from .._graph.routines import Pullback, Routine, call
 from .._graph.tracing import Result, Traced
 from .._ops import basic, collectives, everything, indexing
 from .._ops.views import Path
-from . import values
+from . import calls, values
 from .values import expect, pick
 
 MOST_NODES, DEEPEST_ROUTINE = 1_000_000, 16
+_TRAITS = {"read_only": READ_ONLY, "scalar": SCALAR}
+_MOVES = (basic.transfer, collectives.pack, collectives.unpack)
+
+
+def may_hold(op: Op) -> bool:
+    """Whether an op can be in a file, whose graphs are on one device and have shapes that do not depend on values."""
+    return not isinstance(op, Composite) and op not in (*_MOVES, indexing.nonzero)
 
 
 class Encoder:
@@ -45,14 +53,24 @@ class Encoder:
         self.libraries: dict[str, str] = {}
         self.parameters: dict[Any, int] = {}
         self._numbers: dict[Routine, int] = {}
+        self._anonymous: dict[str, str] = {}
         self._other = other
+
+    def _atom(self, atom: Any) -> Any:
+        """Sizes with no name are numbered afresh, so that a file does not depend on what else has been traced."""
+        if type(atom) is str and atom.startswith("?"):
+            return self._anonymous.setdefault(atom, f"?{len(self._anonymous)}")
+        return atom
 
     def value(self, value: Any) -> Any:
         return values.encode(value, self._special)
 
     def _special(self, value: Any) -> Any:
         if type(value) is Result:
-            return {"result": [value.from_input, value.place, self._path(value.path), value.flags]}
+            traits = [trait for trait, flag in _TRAITS.items() if value.flags & flag]
+            return {"result": [value.from_input, value.place, self._path(value.path), *traits]}
+        if type(value) is Symbol:
+            return self._other(value) or {"size": [[n, *map(self._atom, names)] for names, n in value.terms.items()]}
         if type(value) is Node:  # that stands for a tensor like it
             return {"spec": [value.dtype.name, self.value(list(value.shape))]}
         if type(value) is Parameter or (type(value) is Setting and value in self.parameters):
@@ -67,7 +85,7 @@ class Encoder:
     def _routine(self, routine: Routine) -> Any:
         results = [ir.placeholder(spec, device) for spec, device in zip(routine.specs, routine.devices)]
         if isinstance(routine, Control):
-            parts = {
+            parts: dict[str, Any] = {
                 "kind": routine.name,
                 "operands": routine.operands,
                 "captures": routine.captures,
@@ -83,9 +101,8 @@ class Encoder:
             assert isinstance(routine, Custom)
             parts = {"kind": "custom_gradient", "operands": routine.count}
             bodies = () if isinstance(routine.body, Exception) else (routine.body,)
-        described = {
-            key: self.value(each) for key, each in (parts | {"results": results, "atoms": routine.atoms}).items()
-        }
+        parts |= {"results": results, "atoms": list(map(self._atom, routine.atoms))}
+        described = {key: self.value(each) for key, each in parts.items()}
         return described | {"bodies": [self.traced(body.traced)[0] for body in bodies]}
 
     def _attributes(self, attributes: Any) -> dict[str, Any]:
@@ -115,8 +132,6 @@ class Encoder:
     def traced(self, traced: Traced, program: Program | None = None) -> tuple[dict[str, Any], dict[Node, int]]:
         """The JSON, and each node's number in it. `program` may have more inputs and nodes than the function needs."""
         program = program or traced.program
-        if len(program.nodes) > MOST_NODES:
-            raise ValueError(f"save: the graph has {len(program.nodes)} nodes, and the limit is {MOST_NODES}")
         places = {node: place for place, node in enumerate([*program.inputs, *program.nodes])}
         return {
             "inputs": self.value(program.inputs),
@@ -140,6 +155,8 @@ class Decoder:
             expect(document.get("libraries", {}), dict, "libraries"),
         )
         self.parameters = [Parameter(f"number{place}") for place in range(parameters)]
+        self._anonymous: dict[str, str] = {}
+        self._room = MOST_NODES
         self._depth = 0  # of the deepest routine that has been referred to
         self._routines: list[tuple[Routine, int]] = []
         for data in expect(document.get("routines", []), list, "routines"):
@@ -151,10 +168,25 @@ class Decoder:
     def value(self, data: Any) -> Any:
         return values.decode(data, self._special)
 
+    def _atom(self, atom: Any) -> Any:
+        """Sizes with no name get ones that nothing in this process has."""
+        if type(atom) is not str or not atom.startswith("?"):
+            return atom
+        if atom not in self._anonymous:
+            self._anonymous[atom] = repr(open_spec(TensorSpec([None], dtypes.bool_)).shape[0])
+        return self._anonymous[atom]
+
     def _special(self, kind: str, content: Any) -> Any:
         match kind, content:
-            case "result", [bool(from_input), int(place), list(path), int(flags)]:
-                return Result(from_input, place, self._path(path), flags & (SCALAR | READ_ONLY))
+            case "size", list():
+                size = Symbol.of(
+                    ([self._atom(expect(name, str, "a size's name")) for name in names], expect(n, int, "a factor"))
+                    for n, *names in content
+                )
+                if type(size) is not Symbol or not size.sizes:
+                    return size
+            case "result", [bool(from_input), int(place), list(path), *traits]:
+                return Result(from_input, place, self._path(path), sum({_TRAITS[trait] for trait in traits}))
             case "spec", [dtype, list(sizes)] if checks.is_shape(shape := tuple(self.value(sizes))):
                 return ir.placeholder(Spec(shape, self.value({"dtype": dtype})), self._device)
             case "parameter", _:
@@ -167,7 +199,8 @@ class Decoder:
 
     def _routine(self, data: Any) -> Routine:
         parts = {key: self.value(each) for key, each in data.items() if key != "bodies"}
-        results, atoms = [expect(each, Node, "a result") for each in parts["results"]], parts["atoms"]
+        results = [expect(each, Node, "a result") for each in parts["results"]]
+        atoms = list(map(self._atom, parts["atoms"]))
         bodies = [Body(self.traced(each)[0]) for each in data["bodies"]]
         if parts["kind"] == "pullback" and isinstance(parts["of"], Routine):
             return Pullback(parts["of"], parts["wanted"], parts["given"], results)
@@ -178,17 +211,14 @@ class Decoder:
 
     def _op(self, name: Any) -> Op:
         op = OPS.get(expect(name, str, "an op's name")) or everything().get(name)
-        if op is None and name in self._libraries:
+        # A user's op and a built-in one of another release may share a name, and neither stands for the other.
+        if name in self._libraries and (op is None or op.library is None):
             library = self._libraries[name]
             raise FormatError(
                 f"it needs the op {name!r:.60} from the library {library!r:.60}; call gputensor.ops.load_library first"
             )
-        if (
-            op is None
-            or isinstance(op, Composite)
-            or op in (basic.transfer, indexing.nonzero, collectives.pack, collectives.unpack)
-        ):
-            raise FormatError(f"it has an unknown op, {name!r:.60}")
+        if op is None or not may_hold(op) or (op.library is not None and name not in self._libraries):
+            raise FormatError(f"it has an unknown op, {name!r:.60}; a newer gputensor may have it")
         return op
 
     def _attributes(self, data: Any) -> dict[str, Any]:
@@ -213,6 +243,10 @@ class Decoder:
         op = RESULT if data["op"] == RESULT.name else self._op(data["op"])
         if path and not isinstance(op, Write):
             raise FormatError("only a write goes through views")
+        if op is call:
+            calls.check(attributes["routine"], [each.spec for each in inputs], attributes["numbers"])
+        elif data["op"] in self._libraries and not values.is_plain(tuple(attributes.values())):
+            raise ValueError(f"{op.name}: its attributes must be numbers, strings or tuples of them")
         line = (
             (expect(data["line"][0], str, "a file"), expect(data["line"][1], int, "a line")) if "line" in data else None
         )
@@ -222,8 +256,6 @@ class Decoder:
         """The function, and every node by its number. `used` picks the function's own inputs."""
         nodes = [expect(each, Node, "an input") for each in self.value(data["inputs"])]
         inputs = used(nodes)
-        if len(data["nodes"]) > MOST_NODES:
-            raise FormatError(f"a graph has {len(data['nodes'])} nodes, and the limit is {MOST_NODES}")
         for place, each in enumerate(data["nodes"]):
             try:
                 nodes.append(self._node(each, nodes))
@@ -231,6 +263,9 @@ class Decoder:
                 raise
             except (TypeError, ValueError, IndexError) as error:
                 raise FormatError(f"node {place} is invalid: {error}") from None
+            self._room -= 1 if isinstance(nodes[-1].spec, Spec) else 1 + len(nodes[-1].spec)
+            if self._room < 0:
+                raise FormatError(f"its graphs have more than {MOST_NODES} nodes")
         program = Program(inputs, [pick(nodes, place, "node") for place in data["outputs"]], nodes)
         ir.verify(program)
         count, written, outline = expect(data["new"], int, "a count"), data["written"], self.value(data["returns"])
@@ -239,14 +274,9 @@ class Decoder:
             raise FormatError("what it writes does not fit its inputs")
         if not 0 <= count <= len(program.outputs):
             raise FormatError("it has fewer outputs than it says")
-        for leaf in containers.leaves(outline, stop=Result):
-            if type(leaf) is Result:
-                ir.region(
-                    pick(inputs if leaf.from_input else program.outputs[:count], leaf.place, "result").spec,
-                    leaf.path,
-                    checked=True,
-                )
-        return Traced.assembled(program, count, written, outline), nodes
+        traced = Traced.assembled(program, count, written, outline)
+        calls.returned(traced)
+        return traced, nodes
 
 
 class Portable(NamedTuple):

@@ -16,20 +16,22 @@ from .._api.conversion import asarray
 from .._core import containers, dtypes
 from .._core.context import device_or_default
 from .._core.deferred import Deferred, Symbol
-from .._core.device import Device, DeviceLike
+from .._core.device import Device, DeviceLike, cpu
 from .._core.dispatch import refuse_tracked, untransformed
 from .._core.errors import FormatError
 from .._core.shapes import Spec
 from .._core.tensor import SCALAR, Tensor, wrap
+from .._dlpack import from_dlpack
 from .._graph.aliasing import root_of
 from .._graph.graph import Graph, leaf_names
+from .._graph.ir import INPUT, Program
+from .._graph.tracing import Traced
 from .._ops import numpy_extras
 from . import container
 from .programs import Decoder, Encoder
 from .values import expect, pick
 
 VERSION = 1
-_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 class _Contents:
@@ -56,9 +58,23 @@ class _Contents:
             )
         parts = {"graphs": self._graphs, "routines": self._encoder.routines, "libraries": self._encoder.libraries}
         self.manifest = {"version": VERSION, "root": root} | {key: part for key, part in parts.items() if part}
+        if self._graphs:
+            self._rehearse()
+
+    def _rehearse(self) -> None:
+        """A graph that is past a limit is refused now, while its owner can still do something about it."""
+        try:
+            with untransformed():
+                tensors = {name: container.stand_in(*container.stored(x)) for name, x in self.tensors.items()}
+                _assemble(self.manifest, tensors, cpu())
+        except FormatError as error:
+            raise ValueError(f"save: the file could not be loaded again: {error}") from None
 
     def _add(self, name: str, given: Any) -> Any:
-        x = given if isinstance(given, Tensor) else asarray(given, device="cpu")
+        if isinstance(given, (np.ndarray, np.generic)):
+            x = asarray(given, device="cpu")
+        else:
+            x = given if isinstance(given, Tensor) else from_dlpack(given)
         refuse_tracked(x, "save", reading=True)
         while name in self.tensors or name == container.METADATA:
             name += "_"
@@ -95,12 +111,20 @@ class _Contents:
             "own": [places[node] for node in traced.program.inputs],
             "captured": [[places[node], value(x)] for node, x in graph._captured.items()],
             "names": [[name, places[node]] for name, node in graph._values.items()],
-            "assumptions": value(graph._assumptions),
+            "assumptions": value(list(map(list, traced.assumptions))),
+            "extensions": [
+                {
+                    "nodes": sorted(places[node] for node in nodes if node in places),
+                    "assumptions": value(list(map(list, extension.assumptions))),
+                }
+                for nodes, extension in graph._extensions
+                if extension.assumptions
+            ],
         }
 
 
 def _is_array(leaf: Any) -> bool:
-    return isinstance(leaf, (Tensor, np.ndarray, np.generic))
+    return hasattr(type(leaf), "__dlpack__") or (isinstance(leaf, np.generic) and not isinstance(leaf, str))
 
 
 class _Loader:
@@ -128,6 +152,10 @@ class _Loader:
                 return self._tensors[name]
         raise FormatError(f"it has an unknown or malformed value, { ({kind: content})!r:.100}")
 
+    def _assumptions(self, data: Any) -> list[tuple[Deferred, bool]]:
+        pairs = self._decoder.value(data["assumptions"])
+        return [(condition, answer) for condition, answer in pairs if isinstance(condition, Deferred)]
+
     def _graph(self, data: Any) -> Graph:
         value = self._decoder.value
         traced, nodes = self._decoder.traced(
@@ -142,15 +170,17 @@ class _Loader:
         )
         count = len(leaves := containers.leaves(arguments))
         names = {expect(name, str, "a name"): pick(nodes, place, "node") for name, place in data["names"]}
-        inputs = {name: node for name, node in names.items() if node in given and node not in captured}
+        inputs = {name: node for name, node in names.items() if node.op is INPUT and node not in captured}
         if leaves != own[:count] or len(set(own)) < len(own) or {*inputs.values(), *captured} != set(given):
             raise FormatError("a graph's arguments and weights do not make up its inputs")
         traced.captured, traced.names = [captured[node] for node in own[count:]], list(names.items())
-        traced.assumptions = [
-            (condition, answer) for condition, answer in value(data["assumptions"]) if isinstance(condition, Deferred)
-        ]
+        traced.assumptions = self._assumptions(data)
         graph = Graph._made(expect(data["name"], str, "a name"), traced, arguments)
         graph._inputs, graph._captured, graph._order = graph._inputs | inputs, captured, nodes
+        for each in data["extensions"]:
+            extension = Traced.assembled(Program([], []), 0, (), None)
+            extension.assumptions = self._assumptions(each)
+            graph._extensions.append(({pick(nodes, place, "node") for place in each["nodes"]}, extension))
         graph.attributes = expect(value(data["attributes"]), dict, "a graph's attributes")
         sizes = {size for node in leaves for size in node.shape}
         if unknown := [atom for atom in traced.atoms() if Symbol(atom) not in sizes]:
@@ -165,23 +195,26 @@ def _write(file: BinaryIO, contents: _Contents) -> None:
         container.write(file, contents.tensors, contents.manifest)
 
 
-def _read(file: BinaryIO, device: Device) -> Any:
+def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], device: Device) -> Any:
+    try:
+        return _Loader(manifest, tensors, device).root
+    except (FormatError, MemoryError):
+        raise
+    except Exception as error:  # the shape rule of a user's op may raise anything
+        raise FormatError(f"its manifest is malformed ({type(error).__name__}: {error!s:.200})") from error
+
+
+def read(reader: container.Reader, device: Device, *, skim: bool = False) -> Any:
     with untransformed():
-        reader = container.Reader(file)
         if reader.manifest is None:
-            return reader.tensors(device)
+            return reader.tensors(device, skim=skim)
         manifest = container.parse(reader.manifest, "its manifest")
+        tensors = reader.tensors(device, skim=skim)  # first, so that a damaged version is called damage
         if type(version := manifest.get("version")) is not int or not 1 <= version <= VERSION:
             raise FormatError(
                 f"it has format version {version!r:.20}, and this gputensor reads up to {VERSION}; upgrade it"
             )
-        tensors = reader.tensors(device)
-        try:
-            return _Loader(manifest, tensors, device).root
-        except FormatError:
-            raise
-        except _MALFORMED as error:
-            raise FormatError(f"its manifest is malformed ({type(error).__name__}: {error!s:.200})") from error
+        return _assemble(manifest, tensors, device)
 
 
 def to_bytes(obj: Any) -> bytes:
@@ -191,7 +224,7 @@ def to_bytes(obj: Any) -> bytes:
 
 def from_bytes(data: bytes, device: DeviceLike | None = None) -> Any:
     try:
-        return _read(io.BytesIO(data), device_or_default(device))
+        return read(container.Reader(io.BytesIO(data)), device_or_default(device))
     except FormatError as error:
         raise FormatError(f"cannot load these bytes: {error}") from error.__cause__
 
@@ -232,6 +265,6 @@ def load(path: str | os.PathLike[str], device: DeviceLike | None = None) -> Any:
     place = device_or_default(device)
     with open(path, "rb") as file:
         try:
-            return _read(file, place)
+            return read(container.Reader(file), place)
         except FormatError as error:
             raise FormatError(f"cannot load {os.fspath(path)!r}: {error}") from error.__cause__

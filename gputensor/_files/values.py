@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._core import containers, dtypes
-from .._core.deferred import Deferred, Derived, Setting, Symbol
+from .._core.deferred import Deferred, Derived, Setting
 from .._core.errors import FormatError
 from .._core.scalar import Fault
 
@@ -39,8 +39,10 @@ def pick(items: Any, place: Any, what: str) -> Any:
 def encode(value: Any, other: Callable[[Any], Any], depth: int = 0) -> Any:
     """`other` has the first turn with all but plain values, and returns None for what it does not know."""
     kind = type(value)
-    if value is None or kind in (bool, str) or (kind is int and abs(value) < 1 << 53):
+    if value is None or kind is bool or (kind is int and abs(value) < 1 << 53):
         return value
+    if isinstance(value, str):
+        return str.__str__(value)  # the text of a NumPy string or an enum's member too
     if depth >= DEEPEST:
         raise ValueError(f"save: containers may be nested {DEEPEST} deep, and must not contain themselves")
     if (known := other(value)) is not None:
@@ -59,8 +61,6 @@ def encode(value: Any, other: Callable[[Any], Any], depth: int = 0) -> Any:
         return {"dtype": value.name}
     if kind is Fault:
         return {"fault": [value.error.__name__, value.message]}
-    if kind is Symbol:
-        return {"size": [[factor, *names] for names, factor in value.terms.items()]}
     if kind is Derived:
         return {"derived": [value.function.__name__, *each(value.arguments)]}
     if kind is Setting:
@@ -69,7 +69,15 @@ def encode(value: Any, other: Callable[[Any], Any], depth: int = 0) -> Any:
         return each(value) if isinstance(value, list) else {"tuple": each(value)}
     if isinstance(value, dict) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
         return {"dict": [each(pair) for pair in (containers.children(value) or {}).items()]}
-    raise TypeError(f"save: cannot save a {kind.__name__}: only tensors, graphs, numbers, strings and containers")
+    cure = "make a graph of it with gputensor.trace" if callable(value) else "only tensors, graphs, numbers and strings"
+    raise TypeError(f"save: cannot save a {kind.__name__}: {cure}")
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it can be an attribute of a user's op."""
+    if type(value) is tuple:
+        return all(map(is_plain, value))
+    return value is None or isinstance(value, (bool, int, float, str, Deferred))
 
 
 def decode(data: Any, other: Callable[[str, Any], Any], depth: int = 0) -> Any:
@@ -96,14 +104,6 @@ def decode(data: Any, other: Callable[[str, Any], Any], depth: int = 0) -> Any:
             return dtypes.as_dtype(content)
         case "fault", [str(error), str(message)]:
             return Fault(_ERRORS[error], message)
-        case "size", list():
-            terms = (
-                ([expect(name, str, "a size's name") for name in names], expect(n, int, "a factor"))
-                for n, *names in content
-            )
-            size = Symbol.of(terms)
-            if type(size) is not Symbol or not size.sizes:
-                return size
         case "derived", [str(name), *rest] if len(rest) == 1 + (name not in ("abs", "bool")):
             arguments = each(rest)
             if all(isinstance(argument, (Deferred, int, float, complex)) for argument in arguments):

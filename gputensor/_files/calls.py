@@ -1,0 +1,65 @@
+"""Checks that a branch, a loop or a gradient from a file is given the tensors that its functions were verified for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._core import containers
+from .._core.deferred import resolve
+from .._core.shapes import Spec
+from .._graph import checks, ir
+from .._graph.control import Control
+from .._graph.custom import Custom
+from .._graph.routines import Pullback, Routine
+from .._graph.tracing import Result, Traced
+from .values import expect, pick
+
+
+def returned(traced: Traced) -> list[Spec]:
+    """The specs of the tensors that a function returns."""
+    inputs, outputs = traced.program.inputs, traced.program.outputs[: traced.count]
+    return [
+        ir.region(pick(inputs if leaf.from_input else outputs, leaf.place, "result").spec, leaf.path, checked=True)
+        for leaf in containers.leaves(traced.outline, stop=Result)
+        if type(leaf) is Result
+    ]
+
+
+def check(routine: Routine, operands: Sequence[Spec], numbers: Any) -> None:
+    """Raises `ValueError` or `TypeError` unless the routine can be called on these."""
+    bindings = dict(zip(routine.atoms, expect(numbers, tuple, "a call's numbers"), strict=True))
+    if not all(checks.is_shape((number,)) for atom, number in bindings.items() if type(atom) is str):
+        raise ValueError(f"call: numbers cannot be {numbers!r:.100}")
+
+    def match(own: Sequence[Any], given: Sequence[Spec]) -> None:
+        if [Spec(resolve(each.shape, bindings), each.dtype) for each in own] != list(given):
+            raise ValueError(f"{routine}: its tensors are not of the shapes and dtypes that its functions need")
+
+    def picked(places: Any) -> list[Spec]:
+        return [pick(operands, place, "operand") for place in containers.leaves(places)]
+
+    if isinstance(routine, Pullback):
+        count = len(routine.wanted)
+        check(routine.parent, operands[:count], numbers)
+        match(
+            [spec for spec, given in zip(routine.parent.specs, routine.given, strict=True) if given], operands[count:]
+        )
+    elif isinstance(routine, Custom):
+        count = len(routine.specs)
+        match(routine.specs, operands[:count])
+        if not isinstance(routine.body, Exception):
+            match(routine.body.traced.program.inputs, [*operands[:count], *operands[count + routine.count :]])
+    elif isinstance(routine, Control):
+        if routine.name == "cond":
+            state, arguments = [], picked(routine.operands[1])
+            if [spec.shape for spec in picked(routine.operands[0])] != [()]:
+                raise ValueError("cond: its tensors are not led by a 0-d condition")
+        elif routine.name == "while_loop":
+            state = arguments = picked(routine.operands)
+        else:
+            state, xs = map(picked, routine.operands)
+            arguments = [*state, *(Spec(shape[1:], dtype) for shape, dtype in xs)]
+        for body, places in zip(routine.bodies, routine.captures, strict=True):
+            match(body.traced.program.inputs, [*arguments, *picked(places)])
+        match(returned(routine.bodies[-1].traced)[: len(state)], state)
