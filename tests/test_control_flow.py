@@ -166,3 +166,12 @@ def test_bad_programs(wrap):
         wrap(lambda x: gt.scan(lambda total, x: (total, None), 0.0, (x, x[1:])))(x)
     with pytest.raises(TypeError, match="branches' results differ"):
         gt.jit(lambda x: gt.cond(x[0] > 0, gt.sum, gt.cos, x))(x)
+
+
+@pytest.mark.parametrize("size", ["n", "m", None, 4])
+def test_a_graphs_branch_is_differentiated_under_another_open_size(size):
+    spec = lambda size: gt.TensorSpec((size,), gt.float64)
+    inner = gt.trace(lambda x: gt.cond(gt.sum(x) > 0, gt.sin, gt.exp, x), spec("n"))
+    outer = gt.trace(gt.grad(lambda x: gt.sum(inner(gt.concat([x, x])))), spec(size))
+    for graph in outer, gt.Graph.from_bytes(outer.to_bytes()):
+        np.testing.assert_allclose(graph(gt.ones(4)), [2 * np.cos(1)] * 4)

@@ -1,5 +1,6 @@
 """The order between streams. Each test gives a wrong value on the simulator, every time, if its wait is missing."""
 
+import gc
 import threading
 from types import SimpleNamespace
 
@@ -432,3 +433,16 @@ def test_the_source_waits_for_a_copy_between_gpus(two_gpus, cupy, then):
         gt.synchronize("cuda:0")
         taken += provoke_reuse()
     assert_all(moved, 7)
+
+
+def test_streams_and_their_tensors_may_be_collected_together(cuda):
+    import cupy
+
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+    with gt.Context(cuda, stream=streams[0]):
+        cycle = [gt.ones(1000)]
+    with gt.Context(cuda, stream=streams[1]):
+        cycle += [cycle[0] + cycle[0], cycle]
+    del streams, cycle
+    gc.collect()  # an exception in a finaliser fails the test
+    assert gt.sum(gt.ones(1000, device=cuda)) == 1000

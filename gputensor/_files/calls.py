@@ -31,10 +31,11 @@ def check(routine: Routine, operands: Sequence[Spec], numbers: Any) -> None:
     bindings = dict(zip(routine.atoms, expect(numbers, tuple, "a call's numbers"), strict=True))
     if not all(checks.is_shape((number,)) for atom, number in bindings.items() if type(atom) is str):
         raise ValueError(f"call: numbers cannot be {numbers!r:.100}")
+    mismatch = ValueError(f"{routine}: its tensors are not of the shapes and dtypes that its functions need")
 
     def match(own: Sequence[Any], given: Sequence[Spec]) -> None:
         if [Spec(resolve(each.shape, bindings), each.dtype) for each in own] != list(given):
-            raise ValueError(f"{routine}: its tensors are not of the shapes and dtypes that its functions need")
+            raise mismatch
 
     def picked(places: Any) -> list[Spec]:
         return [pick(operands, place, "operand") for place in containers.leaves(places)]
@@ -42,9 +43,11 @@ def check(routine: Routine, operands: Sequence[Spec], numbers: Any) -> None:
     if isinstance(routine, Pullback):
         count = len(routine.wanted)
         check(routine.parent, operands[:count], numbers)
-        match(
-            [spec for spec, given in zip(routine.parent.specs, routine.given, strict=True) if given], operands[count:]
-        )
+        results = zip(routine.parent.infer(operands[:count], bindings), routine.given, strict=True)
+        if [spec for spec, given in results if given] != [*operands[count:]] or len(routine.specs) != sum(
+            routine.wanted
+        ):
+            raise mismatch
     elif isinstance(routine, Custom):
         count = len(routine.specs)
         match(routine.specs, operands[:count])

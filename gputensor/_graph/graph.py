@@ -137,7 +137,7 @@ class Graph:
         self.attributes: dict[str, Any] = {}
         self._inputs = dict(zip(containers.leaves(leaf_names(arguments)), traced.program.inputs))
         self._captured = dict(zip(traced.program.inputs[len(self._inputs) :], traced.captured))
-        self._assumptions, self._order = list(traced.assumptions), list(traced.nodes)
+        self._order = list(traced.nodes)
         self._extensions: list[tuple[set[Node], Traced]] = []  # each with the nodes that it added
         self._values: dict[str, Node] = {}
         self._plans: dict[Any, Jitted] = {}
@@ -327,7 +327,6 @@ class Graph:
             self._name_all([*new.items(), *((name, joined[node]) for name, node in added)])
             self._inputs |= new
             self._captured |= dict(zip(traced.program.inputs[len(names) :], traced.captured))
-            self._assumptions += traced.assumptions
             self._extensions.append(({joined[node] for node in own}, traced))
 
 

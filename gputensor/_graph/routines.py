@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from .._autodiff.transforms import Recording
 from .._core import dtypes
-from .._core.deferred import resolve
+from .._core.deferred import Bindings, resolve
 from .._core.device import Device
 from .._core.dispatch import innermost
 from .._core.op import Attributes, Record
@@ -49,6 +49,9 @@ class Routine:
     def __repr__(self) -> str:
         return self.name
 
+    def infer(self, operands: Sequence[Shaped], bindings: Bindings) -> tuple[Spec, ...]:
+        return tuple(Spec(resolve(shape, bindings), dtype) for shape, dtype in self.specs)
+
     def cotangents(
         self, g: Sequence[Tensor | None], operands: Sequence[Tensor], wanted: Sequence[bool], numbers: tuple[Any, ...]
     ) -> list[Tensor | None]:
@@ -76,6 +79,10 @@ class Pullback(Routine):
         self.parent, self.wanted, self.given = parent, tuple(wanted), tuple(given)
         super().__init__(f"{parent.name}'", self._pull, results, parent.atoms, parent._compiler)
 
+    def infer(self, operands: Sequence[Shaped], bindings: Bindings) -> tuple[Spec, ...]:
+        """Its `specs` have the sizes of the caller that first needed it, which its parent's atoms do not name."""
+        return tuple(Spec(x.shape, x.dtype) for x, is_wanted in zip(operands, self.wanted) if is_wanted)
+
     def _pull(self, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Sequence[Tensor]:
         operands, cotangents = tensors[: len(self.wanted)], iter(tensors[len(self.wanted) :])
         places = [place for place, is_wanted in enumerate(self.wanted) if is_wanted]
@@ -88,8 +95,7 @@ class Pullback(Routine):
 def _infer(*operands: Shaped, routine: Routine, numbers: tuple[Any, ...]) -> tuple[Spec, ...]:
     if not isinstance(routine, Routine) or type(numbers) is not tuple:
         raise TypeError("call: its attributes are a routine and a tuple of numbers")
-    bindings = dict(zip(routine.atoms, numbers, strict=True))
-    return tuple(Spec(resolve(shape, bindings), dtype) for shape, dtype in routine.specs)
+    return routine.infer(operands, dict(zip(routine.atoms, numbers, strict=True)))
 
 
 class _Call(Record[tuple[Tensor, ...]]):
@@ -102,7 +108,9 @@ class _Call(Record[tuple[Tensor, ...]]):
         token = innermost.set(None)  # the transforms have seen this op, and must not see its parts
         try:
             results = owned(attributes["routine"].function(operands, attributes["numbers"]), operands)
-            if tuple((x.shape, x.dtype) for x in results) != _infer(**attributes):  # kernels are about to rely on it
+            if tuple((x.shape, x.dtype) for x in results) != _infer(
+                *operands, **attributes
+            ):  # kernels are about to rely on it
                 raise ValueError(
                     f"{attributes['routine']}: its results are not of the shapes and dtypes that it declares"
                 )

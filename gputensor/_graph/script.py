@@ -22,7 +22,7 @@ class Script:
         self._objects[name] = value
         return name
 
-    def call(self, function: Callable[..., Any], *arguments: str, **attributes: Any) -> str:
+    def call(self, function: Callable[..., Any], /, *arguments: str, **attributes: Any) -> str:
         keywords = [f"**{self.name(attributes)}"] if attributes else []
         return f"{self.name(function)}({', '.join([*arguments, *keywords])})"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import threading
 from typing import Any
@@ -40,8 +41,11 @@ class Lane:
         """An event that follows all the work that this stream has been given."""
         with cupy.cuda.Device(self.device):
             event = cupy.cuda.Event(disable_timing=True)
+            # The collector finalises a cycle in any order, so a stream may go before the tensors that keep it.
+            if destroyed := gc.is_finalized(self.stream):
+                runtime.deviceSynchronize()
             # Another thread's default stream has no handle here, but the legacy stream waits for it.
-            event.record(cupy.cuda.Stream.null if self.handle == PER_THREAD else self.stream)
+            event.record(cupy.cuda.Stream.null if destroyed or self.handle == PER_THREAD else self.stream)
         return event
 
     def wait_for(self, other: Lane) -> None:
