@@ -1,13 +1,16 @@
 """`Context(asynchronous=True)` and `Context(memory_limit=)`."""
 
+import gc
+import os
 import signal
 import threading
+import weakref
 
 import numpy as np
 import pytest
 
 import gputensor as gt
-from gputensor._core import worker
+from gputensor._core import pending, worker
 from gputensor._core.op import OPS
 from gputensor._extending import libraries
 
@@ -73,6 +76,42 @@ def test_a_value_saved_for_a_gradient_is_the_one_of_its_turn(gate):
     assert gt.grad(f)(gt.ones(2), gt.ones(2)).tolist() == [2, 2]
 
 
+def test_a_numpy_array_may_be_refilled_once_its_op_has_returned(gate):
+    buffer, pair, total = np.ones(2), gt.parallel.ParallelDevice(["cpu", "cpu"]), gt.zeros(2)
+    with gt.Context(asynchronous=True):
+        gate(gt.ones(1)), gate(gt.ones(1, device=pair))
+        x = gt.asarray(buffer)
+        total[...] = x
+        found = [total, gt.abs(buffer), x[::-1] * 1, gt.jit(gt.abs)(buffer), *pair.unpack(pair.shard(buffer))]
+        found.append(gt.grad(lambda w: gt.sum(w * x))(gt.zeros(2)))
+        buffer[...] = 7
+        gate.opened.set()
+    assert [set(each.tolist()) for each in found] == [{1}] * 7
+    with gt.Context(asynchronous=True):
+        gate.opened.clear()
+        x = gt.asarray(buffer)
+        x += gate(gt.ones(2))
+        doubled = gt.asarray(buffer) * 2
+        threading.Timer(0.1, gate.opened.set).start()
+        assert (gt.asarray(buffer).tolist(), doubled.tolist()) == ([8, 8], [16, 16])
+    assert buffer.tolist() == [8, 8]
+
+
+@pytest.mark.parametrize("way", ["jit", "branch", "graph"])
+def test_a_compiled_step_uses_the_learning_rate_of_its_call(gate, way):
+    w = gt.zeros(1)
+    optimiser = gt.optim.SGD([w], 1.0)
+    plain = lambda: optimiser.step([gt.ones_like(w)])
+    branch = lambda: gt.cond(w[0] < 1, plain, lambda: None)
+    step = gt.trace(plain) if way == "graph" else gt.jit(branch if way == "branch" else plain)
+    with gt.Context(asynchronous=True):
+        gate(w)
+        threading.Timer(0.2, gate.opened.set).start()
+        for optimiser.lr in (1.0, 0.5, 0.25):
+            step()
+    assert w.tolist() == [-1.75]
+
+
 def test_a_failure_surfaces_where_a_dependent_value_is_read():
     x, fail = gt.ones(3), lambda x: x[gt.asarray([7])]
     with gt.Context(asynchronous=True):
@@ -100,6 +139,27 @@ def test_a_failure_that_nobody_reads_surfaces_at_synchronize():
         gt.synchronize()
 
 
+def test_synchronize_covers_parallel_devices_and_gives_the_first_of_many_failures():
+    with gt.Context(gt.parallel.ParallelDevice(["cpu", "cpu"]), asynchronous=True):
+        x = gt.ones(1)
+        for index in range(5, 75):
+            x[gt.asarray([index])]
+    with pytest.raises(IndexError, match="index 5 "):
+        gt.synchronize()
+    pending.unseen.clear()
+
+
+def test_a_failure_that_was_seen_keeps_nothing_alive():
+    with gt.Context(asynchronous=True):
+        x = gt.ones(3)
+        with pytest.raises(IndexError):
+            x[gt.asarray([7])].tolist()
+        gt.ones(1).tolist()  # the thread has now let go of the task before
+    x = weakref.ref(x)
+    gc.collect()
+    assert x() is None
+
+
 def test_a_missed_write_is_never_silent():
     x, w = gt.ones(3), gt.zeros(1)
     with gt.Context(asynchronous=True):
@@ -124,6 +184,41 @@ def test_cancel(gate):
                 value.tolist()
         assert (running + x).tolist() == [2, 2]
     gt.synchronize()
+
+
+def test_after_cancel_a_read_still_waits_for_the_write_that_is_running(gate, monkeypatch):
+    x, runners = gt.zeros(1), gt.Device("cpu")._runners
+    assign = runners[OPS["assign"]]
+    monkeypatch.setitem(runners, OPS["assign"], lambda target, value: assign(target, OPS["gate"].numpy(value)))
+    with gt.Context(asynchronous=True) as context:
+        x[...] = 5
+        x + 1
+        gate.entered.wait()
+        context.cancel()
+        threading.Timer(0.1, gate.opened.set).start()
+        assert x.tolist() == [5]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_nothing_waits_for_work_that_cannot_run():
+    code = """
+import os, threading, gputensor as gt
+opened = threading.Event()
+slow = gt.ops.define("slow", numpy=lambda x: (opened.wait(), gt.synchronize(), x)[-1])
+with gt.Context(asynchronous=True):
+    y = slow(gt.ones(1))
+    if not os.fork():
+        try:
+            y.tolist()
+        except gt.CancelledError as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.wait()
+    opened.set()
+print(y.tolist())
+"""
+    done = python(code, timeout=30, GPUTENSOR_DEVICE="cpu")
+    assert "before a fork" in done.stdout and done.stdout.endswith("[1.0]\n"), done.stderr
 
 
 def test_cancel_stops_a_compiled_loop():
@@ -163,6 +258,24 @@ def test_shapes_that_depend_on_values_and_exchange_wait(device):
         assert (x + 1).to_device("cpu").tolist() == [-1, 0, 1, 2, 3]
 
 
+def test_another_librarys_function_waits_for_its_operands(gate):
+    torch = pytest.importorskip("torch")
+    sine, x, theirs = gt.interop.from_torch_function(torch.sin), gt.zeros(2), torch.ones(2)
+
+    def late(x):
+        gate.opened.clear()
+        threading.Timer(0.05, gate.opened.set).start()
+        return gate(x)
+
+    with gt.Context(asynchronous=True):
+        x += late(gt.ones(2))
+        assert_same(sine(x), np.sin(np.ones(2)), 2)
+        assert_same(sine(late(x)), np.sin(np.ones(2)), 2)
+        product = late(x) * theirs
+        theirs += 5
+    assert product.tolist() == [1, 1]
+
+
 @pytest.mark.parametrize("ending", ["y.tolist()", "pass", "[y := y + 1 for _ in range(1000)]"])
 def test_ctrl_c_and_exit_never_hang(ending):
     done = python(
@@ -197,6 +310,14 @@ def test_a_memory_limit(device):
         del view
         assert gt.empty(2 * MIB).size == 2 * MIB
     assert (outside + second[0]).size == 4 * MIB
+
+
+def test_tensors_that_only_a_cycle_holds_give_their_share_back():
+    with gt.Context(memory_limit=3 << 20):
+        cycle = [gt.ones(2 * MIB)]
+        cycle.append(cycle)
+        del cycle
+        assert gt.ones(2 * MIB).size == 2 * MIB
 
 
 def test_a_limit_is_its_contexts_alone_and_nests():

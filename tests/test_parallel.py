@@ -36,6 +36,8 @@ def test_replicating_packing_and_sharding(pair):
     assert (lists(shards), str(shards.shape)) == ([[0, 1, 2], [3, 4]], "(3|2,)")
     assert pair.shard(gt.ones((3, 4)), axis=-1).shape == (3, 2) and lists(pair.shard([7])) == [[7], []]
     assert ParallelDevice(pair.devices) is pair is pickle.loads(pickle.dumps(pair))
+    assert gt.ones(1, device=str(pair)).device is pair
+    assert np.shares_memory(shards, shards[1:]) and not np.shares_memory(copies[::2], copies[1::2])
     assert repr(shards).count("Tensor(") == 2
     with gt.Context(pair):
         assert lists(gt.ones(1) + np.ones(1)) == [[2], [2]]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _dlpack
-from .._core import dtypes, layout, shapes
+from .._core import dtypes, layout, pending, shapes
 from .._core.backend import HostArray
 from .._core.context import default_device, device_or_default
 from .._core.deferred import Deferred
@@ -70,6 +70,12 @@ def _stacked(items: Any, dtype: DType | None, home: Device, device: Device | Non
     return indexing.concat(*[views.index.dispatch((converted(x, dtype),), {"key": (None,)}) for x in pieces], axis=0)
 
 
+def _shared(x: Tensor) -> Tensor:
+    if (queue := pending.queue.get()) is not None:
+        queue.borrow(x)
+    return x
+
+
 def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None) -> Tensor:
     if isinstance(obj, np.ma.MaskedArray) and np.ma.is_masked(obj):
         raise TypeError("asarray: a tensor has no mask; fill the masked array first, with its filled() method")
@@ -97,7 +103,7 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     if copy:
         return wrap(backend.copy(host), device)
     writable = host.flags.writeable and not layout.may_overlap_itself(host.shape, host.strides, dtype.itemsize)
-    return wrap(host, device, 0 if writable else READ_ONLY)
+    return _shared(wrap(host, device, 0 if writable else READ_ONLY))
 
 
 def _traced(obj: Any, dtype: DType | None, device: Device) -> Tensor:
@@ -142,7 +148,7 @@ def asarray(
             return _traced(obj, dtype, device_or_default(target))
         return borrowed(_from_host(obj, dtype, device_or_default(target), copy))
     else:
-        x, target = imported, target or (default_device() if imported.device is cpu() else None)
+        x, target = _shared(imported), target or (default_device() if imported.device is cpu() else None)
 
     moves, converts = target is not None and target is not x._device, dtype is not None and dtype != x.dtype
     if copy is False and (moves or converts):

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._backends.parallel import ParallelBackend
 from .._core import containers, dtypes, shapes
-from .._core.device import Device, DeviceLike, cpu
+from .._core.device import Device, DeviceLike, cpu, forget, remember
 from .._core.errors import DeviceError
 from .._core.tensor import SCALAR, Tensor
 from .._ops import basic, collectives, indexing, views
 from .conversion import asarray
 from .operands import TensorLike, tensor
 
-_known: weakref.WeakValueDictionary[tuple[int, ...], ParallelDevice] = weakref.WeakValueDictionary()
+_known: dict[tuple[int, ...], ParallelDevice] = {}
 _making = threading.Lock()
 
 
@@ -37,9 +36,12 @@ class ParallelDevice(Device):
         if not components or any(each._backend.components for each in components):
             raise ValueError("ParallelDevice: it needs at least one device, and none that is parallel itself")
         with _making:
+            for key in [key for key, each in _known.items() if each._backend.death]:
+                forget(_known.pop(key))  # a new connection to those workers has the same name
             if (device := _known.get(key := tuple(map(id, components)))) is None:
                 device = cls._made(f"parallel({', '.join(map(str, components))})", ParallelBackend(components))
                 _known[key] = device
+                remember(device)
             return device
 
     def __repr__(self) -> str:

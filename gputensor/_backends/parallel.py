@@ -47,6 +47,10 @@ class ParallelBackend(ProxyBackend):
         self.components, self.description = tuple(components), f"{len(components)} components"
         self._workers = [Worker(f"gputensor {device} [{place}]") for place, device in enumerate(components)]
 
+    @property
+    def death(self) -> str | None:  # type: ignore[override]
+        return next(filter(None, (device._backend.death for device in self.components)), None)
+
     def _on_each(self, function: Callable[[int], Any], places: Sequence[int] | None = None) -> list[Any]:
         """The first failure cancels the others. Whatever is still running then stays ahead of later work."""
         places = range(len(self.components)) if places is None else places

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Collection
 
@@ -24,6 +25,8 @@ class Charge:
     def __init__(self, budgets: Collection[Budget], size: int, what: str) -> None:
         self._budgets: list[Budget] = []
         self._size = size
+        if any(budget.used + size > budget.limit >= size for budget in budgets):
+            gc.collect()  # tensors may be held by nothing but a cycle, such as a caught failure's traceback
         for budget in budgets:
             with budget.lock:
                 if budget.used + size > budget.limit:

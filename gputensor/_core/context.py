@@ -12,6 +12,7 @@ from . import pending
 from .budget import Budget, Charge
 from .device import Device, DeviceLike, backend_package, cpu, opened, process_default
 from .dispatch import active_trace
+from .worker import on_own_thread
 
 
 class Settings(NamedTuple):
@@ -127,7 +128,10 @@ def device_or_default(device: DeviceLike | None) -> Device:
 def synchronize(device: DeviceLike | None = None) -> None:
     """Waits for all work on a device (by default, on every device in use), and raises any error that it met."""
     for each in opened() if device is None else [Device(device)]:
-        if each._backend.backlog is not None:
+        if on_own_thread():  # a user's op must not wait for itself
+            if not each._backend.is_local:
+                continue
+        elif each._backend.backlog is not None:
             each._backend.backlog.drain()
         if device is not None or each._backend.death is None:  # a dead worker has no work left
             each._backend.synchronize()

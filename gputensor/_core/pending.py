@@ -10,17 +10,25 @@ from .errors import DeviceError
 from .worker import Task, in_task
 
 queue: ContextVar[Any] = ContextVar("gputensor.queue", default=None)  # of the asynchronous context that is open
+unseen: dict[int, tuple[Any, BaseException]] = {}  # failures that nobody has been told of, each with its backlog
 
 
 class Unsettled(DeviceError):
     """Another thread's tensor was used just before it was ready. It is ready now, so the op is tried again."""
 
 
+def reported(error: BaseException) -> BaseException:
+    """Notes that the user is told of this failure, so that `synchronize` neither repeats it nor keeps it alive."""
+    unseen.pop(id(error), None)
+    return error
+
+
 class Pending:
     """A layout with no memory yet. When its task succeeds, the tensor gets the real array in its place."""
 
-    __slots__ = ("_strides", "dtype", "ndim", "shape", "size", "task")
+    __slots__ = ("_strides", "array", "dtype", "ndim", "shape", "size", "task")
     task: Task
+    array: Any  # the real one, for any other tensor that was made over this
 
     def __init__(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> None:
         self.shape, self._strides, self.dtype = shape, strides, dtype
@@ -37,7 +45,7 @@ class Pending:
         """Raises the failure, if there was one."""
         self.task.wait()
         if self.task.error is not None:
-            self.task.error.__dict__["_gputensor_reported"] = True
+            reported(self.task.error)
         self.task.result()
 
     def interrupt(self, *_: object, **__: object) -> NoReturn:

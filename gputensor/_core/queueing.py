@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import collections
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import layout, pending
-from .deferred import Symbol, users_line
+from .deferred import Abstract, Symbol, users_line
 from .device import Device
 from .dispatch import Transform, active_transforms, innermost
 from .errors import CancelledError
-from .op import Attributes, Op, View, Write, check_devices
-from .pending import Pending
+from .op import NO_ATTRIBUTES, OPS, Attributes, Op, View, Write, check_devices
+from .pending import Pending, reported, unseen
 from .shapes import Spec
 from .tensor import CONSTANT, READ_ONLY, Tensor, wrap
 from .worker import Task, Worker
 
-
-def _is_news(error: BaseException | None) -> bool:
-    return error is not None and not isinstance(error, CancelledError) and "_gputensor_reported" not in error.__dict__
+_MOST_UNSEEN = 64  # each keeps its operands alive
 
 
 class Backlog:
@@ -28,15 +26,21 @@ class Backlog:
 
     def __init__(self, name: str) -> None:
         self.worker = Worker(f"gputensor {name}")
-        self.failures: collections.deque[BaseException] = collections.deque(maxlen=64)
+
+    def _failures(self) -> list[BaseException]:
+        return [error for backlog, error in list(unseen.values()) if backlog is self]
+
+    def note(self, error: Exception) -> None:
+        if not isinstance(error, CancelledError):
+            unseen[id(error)] = self, error
+            for dropped in self._failures()[_MOST_UNSEEN:-1]:  # the first are the likeliest causes
+                reported(dropped)
 
     def drain(self) -> None:
         """Waits for all of it, and raises the first failure that nobody has seen."""
         self.worker.submit(Task(lambda: None)).wait()
-        while self.failures:
-            if _is_news(error := self.failures.popleft()):
-                error.__dict__["_gputensor_reported"] = True
-                raise error
+        for error in self._failures():
+            raise reported(error)
 
 
 _creating = threading.Lock()
@@ -55,6 +59,18 @@ def _root(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _fulfil(tensor: Tensor, array: Any) -> None:
+    tensor._array.array = array
+    tensor._array = array
+
+
+def _catch_up(tensor: Tensor) -> None:
+    if type(array := tensor._array) is Pending:
+        array.task.result()
+        if tensor._array is array:
+            tensor._array = array.array
+
+
 class Queue(Transform):
     """Tasks work on the very tensors that they were given, in order, so they mean what the ops mean at once."""
 
@@ -66,6 +82,8 @@ class Queue(Transform):
         # By the identity of a base, which each entry keeps alive: the last task that uses its memory.
         self._last: dict[int, Task] = {}
         self._spoiled: dict[int, tuple[Tensor, BaseException]] = {}  # bases that have missed a write
+        self._written: dict[int, Tensor] = {}  # bases that a queued write may have yet to reach
+        self._borrowed: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
 
     def open(self) -> None:
@@ -93,9 +111,8 @@ class Queue(Transform):
                 self._inner.outer = None
         spoiled, self._spoiled = self._spoiled, {}
         for _, error in spoiled.values():  # from here on nothing would show that the old contents are stale
-            if _is_news(error) and not interrupted:
-                error.__dict__["_gputensor_reported"] = True
-                raise error
+            if id(error) in unseen and not interrupted:
+                raise reported(error)
 
     def cancel(self) -> None:
         for task in reversed(list(self._tasks)):  # last first, so that none can start meanwhile
@@ -104,16 +121,40 @@ class Queue(Transform):
     def follow(self, tensor: Tensor) -> None:
         return None
 
+    def borrow(self, tensor: Tensor) -> None:
+        """The tensor shares another library's array, which may be refilled as soon as an op has returned."""
+        self._borrowed[id(_root(tensor))] = _root(tensor)
+
+    def _writers(self, tensor: Tensor) -> list[Task]:
+        """The tasks to wait for before its memory is up to date. They may write to it through another base."""
+        backend, array = tensor._device._backend, tensor._array
+        if not backend.is_local or type(array) in (Pending, Abstract):
+            return []
+        return [
+            task
+            for key, base in list(self._written.items())
+            if base._device is tensor._device and type(base._array) is not Pending and (task := self._last.get(key))
+            if backend.overlap(base._array, array)
+        ]
+
+    def _as_it_is(self, tensor: Tensor) -> Tensor:
+        if self._borrowed and id(_root(tensor)) in self._borrowed and not self._writers(tensor):
+            copy: Tensor = OPS["copy"].execute((tensor,), NO_ATTRIBUTES)
+            copy._flags = tensor._flags
+            return copy
+        return tensor
+
     def _check(self, tensor: Tensor) -> None:
         if (entry := self._spoiled.get(id(_root(tensor)))) is not None:
             raise entry[1]
 
     def check_release(self, tensor: Tensor, action: str, *, reading: bool) -> None:
-        if (task := self._last.get(id(_root(tensor)))) is not None:
+        tensor._settle()
+        _catch_up(tensor)
+        for task in filter(None, [self._last.get(id(_root(tensor))), *self._writers(tensor)]):
             task.wait()
         if (entry := self._spoiled.get(id(_root(tensor)))) is not None:
-            entry[1].__dict__["_gputensor_reported"] = True
-            raise entry[1]
+            raise reported(entry[1])
 
     def _submit(
         self,
@@ -125,20 +166,19 @@ class Queue(Transform):
     ) -> None:
         backlog, line = _backlog((results or operands)[0]._device), users_line()
         roots = [_root(x) for x in operands if not x._flags & CONSTANT]
-        earlier = [task for root in roots if (task := self._last.get(id(root)))]  # perhaps on other devices
+        earlier = {id(root): task for root in roots if (task := self._last.get(id(root)))}  # perhaps on other devices
 
         def run() -> None:
-            for task in earlier:
+            for task in earlier.values():
                 task.wait()
             for operand in operands:
-                if type(array := operand._array) is Pending:
-                    array.task.result()
+                _catch_up(operand)
                 self._check(operand)
             try:
                 work()
             except Exception as error:
                 error.add_note("In {}, queued at {}:{}".format(name, *line))
-                backlog.failures.append(error)
+                backlog.note(error)
                 raise
 
         def when_done(task: Task) -> None:
@@ -146,10 +186,13 @@ class Queue(Transform):
                 self._tasks.pop(task, None)
                 if writes and task.error is not None:
                     self._spoiled.setdefault(id(roots[0]), (roots[0], task.error))
-                for root in roots:
-                    # A cancelled task ends early, while those before it may still be using the memory.
-                    if self._last.get(id(root)) is task and all(each.done for each in earlier):
-                        del self._last[id(root)]
+                for key in map(id, roots):
+                    if self._last.get(key) is task:
+                        if earlier.get(key) in self._tasks:  # a cancelled task ends before those ahead of it
+                            self._last[key] = earlier[key]
+                        else:
+                            del self._last[key]
+                            self._written.pop(key, None)
 
         task = Task(run, when_done)
         for result in results:
@@ -157,6 +200,8 @@ class Queue(Transform):
         with self._lock:
             self._tasks[task] = None
             self._last |= dict.fromkeys(map(id, roots), task)
+            if writes:
+                self._written[id(roots[0])] = roots[0]
         try:
             backlog.worker.submit(task)
         except BaseException:
@@ -183,11 +228,12 @@ class Queue(Transform):
             return op.execute(operands, attributes)
         devices = op.result_devices(operands, attributes, len(specs))
         results = [self._promise(spec, device, op.result_flags(operands)) for spec, device in zip(specs, devices)]
+        operands = tuple(map(self._as_it_is, operands))
 
         def work() -> None:
             computed = op.execute(operands, attributes)
             for result, each in zip(results, computed if type(computed) is tuple else (computed,)):
-                result._array = each._array
+                _fulfil(result, each._array)
 
         self._submit(op.name, work, operands, results)
         return results[0] if isinstance(found, Spec) else tuple(results)
@@ -199,7 +245,7 @@ class Queue(Transform):
         view = op.linked(Pending(shape, op.layout(array, **attributes)[0], dtype), base, attributes)
 
         def work() -> None:
-            view._array = base._device._runners[op](base._array, **attributes)
+            _fulfil(view, base._device._runners[op](base._array, **attributes))
 
         self._submit(op.name, work, [base], [view])
         return view
@@ -209,10 +255,12 @@ class Queue(Transform):
             return op.execute(operands, attributes)
         check_devices(op, operands)
         op.infer(*[operand._array for operand in operands], **attributes)
+        operands = (operands[0], *map(self._as_it_is, operands[1:]))
         return self._submit(op.name, lambda: op.execute(operands, attributes), operands, (), writes=True)
 
     def snapshot(self, tensor: Tensor) -> Tensor:
         """Of the value that the tensor will have when all that is queued now has run."""
+        tensor = self._as_it_is(tensor) if self.active else tensor
         array = tensor._array
         if not self.active or (
             type(array) is not Pending and id(_root(tensor)) not in self._last and not self._spoiled
@@ -224,7 +272,8 @@ class Queue(Transform):
         kept._storage = tensor._storage or tensor._share()
 
         def work() -> None:
-            kept._array, kept._storage = tensor._array, tensor._storage or tensor._share()
+            kept._storage = tensor._storage or tensor._share()
+            _fulfil(kept, tensor._array)
             kept._storage.keep(kept)
 
         self._submit("saving a value for its gradient", work, [tensor], [kept])

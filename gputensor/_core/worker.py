@@ -17,6 +17,7 @@ MOST_WAITING = 256
 _IDLE_SECONDS = 1.0
 
 _running: contextvars.ContextVar[Task | None] = contextvars.ContextVar("gputensor.task", default=None)
+_thread = threading.local()
 
 
 def check_cancelled() -> None:
@@ -29,15 +30,21 @@ def in_task() -> bool:
     return _running.get() is not None
 
 
+def on_own_thread() -> bool:
+    """Whether this is a `Worker`'s thread. Unlike `in_task`, it holds in a user's op, which sees no settings."""
+    return getattr(_thread, "serves", False)
+
+
 class Task:
     """It runs with the settings of the code that made it, but under no transform."""
 
     def __init__(self, function: Callable[[], Any], when_done: Callable[[Task], None] | None = None) -> None:
         self._work: Any = (contextvars.copy_context(), function, when_done)
         self._finished, self._claim = threading.Event(), threading.Lock()
+        self._process = os.getpid()
         self.value: Any = None
         self.error: BaseException | None = None
-        self.cancelled = self.reported = False
+        self.cancelled = False
 
     @property
     def done(self) -> bool:
@@ -73,6 +80,8 @@ class Task:
     def wait(self) -> None:
         while not self._finished.wait(0.1):  # in short spells, which Ctrl-C can interrupt on any system
             check_cancelled()
+            if self._process != os.getpid():
+                raise CancelledError("this work was queued before a fork, and runs only in the parent process")
 
     def result(self) -> Any:
         self.wait()
@@ -97,6 +106,7 @@ class Worker:
         with self._changed:
             while len(self._waiting) >= MOST_WAITING:
                 self._changed.wait(0.1)
+                check_cancelled()
             if not self._started:
                 threading.Thread(target=self._serve, name=self._name, daemon=True).start()
                 self._started = True
@@ -105,6 +115,7 @@ class Worker:
         return task
 
     def _serve(self) -> None:
+        _thread.serves = True
         while True:
             with self._changed:
                 if not self._changed.wait_for(lambda: self._waiting, _IDLE_SECONDS):

@@ -30,6 +30,7 @@ from .aliasing import bases_of, overlaps_among, rebased, root_of
 from .engines import ENGINES, Runner, traced_executable
 from .routines import Function, Routine, call
 from .signature import Static, Variables
+from .stages import settings_of
 from .tracing import Trace, Traced, record
 
 _MOST_SIGNATURES = 64
@@ -70,11 +71,18 @@ class Compiled:
 
     @functools.cached_property
     def routine(self) -> Routine:
-        program, atoms = self.traced.program, self.traced.program.atoms()
+        program = self.traced.program
+        # A queued call must have the learning rate of the moment when it was made, so settings go with it.
+        atoms = [*program.atoms(), *dict.fromkeys(settings_of(program))]
         function: Function = lambda tensors, numbers: replay.interpret(program, tensors, dict(zip(atoms, numbers)))
         return Routine(
             "jit", function, program.outputs, atoms, functools.partial(Jitted, engine=self._engine, quiet=True)
         )
+
+    @functools.cached_property
+    def _reads_settings_late(self) -> bool:
+        """A branch or a loop reads its own when it runs, so a call cannot return before then."""
+        return any(True for _ in settings_of(self.traced.program, own=False))
 
     def outdated(self) -> str | None:
         """What has changed since it was traced, if anything has."""
@@ -89,7 +97,10 @@ class Compiled:
 
     def _recorded(self, inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
         routine = self.routine
-        outputs = call(*inputs, routine=routine, numbers=tuple(bindings[atom] for atom in routine.atoms))
+        numbers = tuple(bindings[atom] if atom in bindings else atom.evaluate(bindings) for atom in routine.atoms)
+        outputs = call(*inputs, routine=routine, numbers=numbers)
+        if self._reads_settings_late and outputs and type(array := outputs[0]._array) is Pending:
+            array.task.wait()
         replay.write_back(self.traced, inputs, outputs)
         return outputs
 

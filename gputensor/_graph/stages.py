@@ -35,14 +35,15 @@ def crosses(node: Node) -> bool:
     )
 
 
-def _settings(program: Program) -> Iterator[Setting]:
+def settings_of(program: Program, *, own: bool = True) -> Iterator[Setting]:
+    """Those in its branches and loops, and its `own`."""
     for node in program.nodes:
-        yield from settings_in(dict(node.attributes))
+        yield from settings_in(dict(node.attributes)) if own else ()
         routine = node.attributes.get("routine")
         while hasattr(routine, "parent"):
             routine = routine.parent  # type: ignore[union-attr]
         for body in getattr(routine, "bodies", ()):
-            yield from _settings(body.traced.program)
+            yield from settings_of(body.traced.program)
 
 
 def _segment(
@@ -53,7 +54,7 @@ def _segment(
     found = [*writes, *outputs, *(each for node in own for each in node.inputs)]
     inputs = [node for node in dict.fromkeys(found) if node not in inside and node.op is not NUMBER]
     program, written = Program(inputs, outputs, own), list(range(len(writes)))
-    parameters = [*program.atoms(), *dict.fromkeys(_settings(program))]  # those are read here, and sent as numbers
+    parameters = [*program.atoms(), *dict.fromkeys(settings_of(program))]  # those are read here, and sent as numbers
     if device._backend.is_local:
         layouts = [strides.get(x) or layout.contiguous_strides(x.shape, x.dtype.itemsize) for x in inputs]
         compute = Executable(program, layouts, len(wanted), written).run

@@ -227,9 +227,16 @@ def _overlap(test: Any, a: Any, b: Any) -> bool:
     refuse_tracked(x, test.__name__, reading=True)  # a trace knows no addresses
     if x.device is not y.device or not x.size or not y.size:
         return False
-    # NumPy solves this from addresses and strides alone, so it never reads the memory.
+    y._settle()
+    backend = x.device._backend
+    if backend.components:
+        return any(_overlap(test, *pair) for pair in zip(x._array.parts, y._array.parts))
+    if not backend.overlap(x._array, y._array):
+        return False
+    # NumPy solves this from addresses and strides alone, so it never reads the memory. A worker's are not real.
+    origin = min(backend.extent(each._array)[0] for each in (x, y)) - 64
     outlines = (
-        cpu()._backend.borrow(each.device._backend.address(each._array), each.shape, each.strides, each.dtype, each)
+        cpu()._backend.borrow(backend.address(each._array) - origin, each.shape, each.strides, each.dtype, each)
         for each in (x, y)
     )
     return bool(test(*outlines))
