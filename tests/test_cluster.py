@@ -18,6 +18,7 @@ from gputensor.testing import check_grads
 
 from .programs import Program, arguments
 from .support import DTYPES, assert_same, python
+from .test_asynchronous import gate  # noqa: F401
 from .test_parallel import lists, losses_on
 from .test_random_programs import assert_close
 
@@ -84,6 +85,7 @@ def test_a_remote_device_is_a_device(cluster, remote):
         x = gt.arange(6.0).reshape(2, 3)
     x[:, ::-1][0] += np.array([10, 20, 30])
     assert x.device is remote and x.T.tolist() == [[30, 3], [21, 4], [12, 5]] and x[x > 20].tolist() == [30, 21]
+    assert np.shares_memory(x, x.T) and not np.shares_memory(x[:, 0], x[:, 1]) and not np.shares_memory(x, x + 1)
     assert_same(gt.linalg.svdvals(x), np.linalg.svdvals(x.numpy()), 8)
     with pytest.raises(IndexError, match="out of bounds"):
         x[gt.asarray([5], device=remote)]
@@ -175,6 +177,30 @@ def test_an_asynchronous_context_and_a_saved_graph(remote):
     assert (y.device, y.tolist()) == (remote, [4, 6])
 
 
+def test_a_failure_stops_the_loop_on_another_worker(cluster):
+    pair = gt.parallel.ParallelDevice(cluster.devices())
+    count_down = lambda x: gt.while_loop(lambda x: x != 0, lambda x: x - 1, x)
+    f = gt.jit(lambda table, turns: table[count_down(turns) + table[0]])
+    assert lists(f(pair.pack([[0], [0]]), pair.pack([1, 1]))) == [0, 0]
+    with pytest.raises(IndexError, match="index 9"):
+        f(pair.pack([[0], [9]]), pair.pack([-1, 5000]))  # the first would go on for ever
+    assert lists(f(pair.pack([[0], [0]]), pair.pack([1, 1]))) == [0, 0]
+
+
+def test_workers_outlast_ctrl_c(cluster, remote):
+    x = gt.ones(1, device=remote)
+    os.kill(on_worker(cluster, remote, os.getpid), signal.SIGINT)
+    assert [(x + turn).item() for turn in range(5)] == [1, 2, 3, 4, 5]
+
+
+def test_a_variable_starts_from_the_value_that_is_queued(cluster, gate):  # noqa: F811
+    x = gt.ones(2)
+    with gt.Context(asynchronous=True):
+        x += gate(x)
+        threading.Timer(0.3, gate.opened.set).start()
+        assert cluster.variable("queued", x).tolist() == cluster.variable("queued", x).tolist() == [2, 2]
+
+
 def test_variables(cluster):
     weights = cluster.variable("weights", np.zeros(2, np.float32), device=cluster.devices()[1])
     weights.assign([1, 2])
@@ -239,11 +265,13 @@ def test_version_mismatches_are_reported(cluster, monkeypatch):
 
 
 def test_connecting_to_nothing(cluster, remote):
-    x = gt.ones(1, device=remote)
+    loops = lambda: {thread for thread in threading.enumerate() if thread.name == "IO loop"}
+    x, before = gt.ones(1, device=remote), loops()
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(gt.DeviceError, match=r"cannot connect .*127\.0\.0\.1.* within 0\.5 s"):
             gt.cluster.connect("tcp://{}:{}".format(*silent.getsockname()), timeout=0.5)
+    assert loops() <= before
     assert x.tolist() == [1] and gt.default_device() == "cpu"
 
 
@@ -290,9 +318,14 @@ def test_a_frozen_worker_counts_as_dead(monkeypatch):
         os.kill(pid, signal.SIGSTOP)
         try:
             with pytest.raises(gt.DeviceError, match="no heartbeat"):
+                gt.asarray(np.zeros(1 << 22), device=device)  # more than the socket holds
+            with pytest.raises(gt.DeviceError, match="no heartbeat"):
                 x.tolist()
+            assert not cluster.is_alive(device) and cluster.devices() == []
         finally:
             os.kill(pid, signal.SIGCONT)
+        eventually(cluster.devices)
+        assert gt.ones(1, device=cluster.devices()[0]).tolist() == [1]
 
 
 def test_workers_with_gpus(cuda):

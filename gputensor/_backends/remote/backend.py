@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import collections
+import concurrent.futures
 import contextlib
 import functools
 import itertools
 import math
+import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import distributed
@@ -19,13 +21,13 @@ from ..._core import dtypes, layout
 from ..._core.backend import Array, Backend, HostArray, Runner
 from ..._core.deferred import Symbol
 from ..._core.dtypes import DType
-from ..._core.errors import DeviceError
+from ..._core.errors import CancelledError, DeviceError
 from ..._core.op import Op, View
 from ..._core.shapes import Shape, Spec
 from ..._core.worker import check_cancelled
 from ..._files.programs import Portable
 from ..proxy import ProxyBackend
-from .service import Payload, Reference, Request, Session
+from .service import Payload, Reference, Request, Session, abandon
 
 SILENCE = 15.0  # seconds without a heartbeat, after which a worker counts as dead
 _POLL = 0.25
@@ -67,6 +69,20 @@ def _view(op: View, x: RemoteArray, **attributes: Any) -> RemoteArray:
     return RemoteArray(x.handle, shape, dtype, strides, x.offset + offset if math.prod(shape) else 0)
 
 
+def aside(function: Callable[..., Any], *arguments: Any, **options: Any) -> concurrent.futures.Future[Any]:
+    """Starts a call of Dask's that would wait for a frozen worker for as long as its socket stays open."""
+    outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function(*arguments, **options))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="gputensor transfer", daemon=True).start()
+    return outcome
+
+
 class RemoteBackend(ProxyBackend):
     def __init__(
         self, client: Any, worker: str, heartbeats: Callable[[], dict[str, float]], device: str | None, turn: int
@@ -75,6 +91,8 @@ class RemoteBackend(ProxyBackend):
         self.client, self.worker, self._heartbeats = client, worker, heartbeats
         self.numbers, self.freed = itertools.count(1), collections.deque[int]()
         self._name = uuid.uuid4().hex
+        self.last_beat: float | None = None
+        self._heard_at = 0.0  # by this process's clock
         # As an actor, Dask neither moves it nor spills it.
         self._session = self._wait(self._submit(Session, "session", self._name, device, turn, actor=True))
         self.inner, self.description = self.ask("describe")
@@ -90,20 +108,24 @@ class RemoteBackend(ProxyBackend):
     def _fail(self) -> NoReturn:
         raise DeviceError(f"the worker {self.worker} is gone, and its tensors with it: {self.death}")
 
-    def look(self) -> float | None:
-        """The time of the worker's last heartbeat, or None if it is dead."""
+    def look(self) -> bool:
+        """Whether the worker is alive, as far as its scheduler can tell."""
         if self.death is None:
             try:
-                if (beat := self._heartbeats().get(self.worker)) is not None:
-                    return beat
-                self.death = "it has left the cluster, or was killed"
+                beat = self._heartbeats().get(self.worker)
             except Exception as error:
                 self.death = f"its scheduler does not answer ({error!r})"
-        return None
+                return False
+            if beat is None:
+                self.death = "it has left the cluster, or was killed"
+            elif beat != self.last_beat:
+                self.last_beat, self._heard_at = beat, time.monotonic()
+            elif time.monotonic() - self._heard_at > SILENCE:
+                self.death = f"it has sent no heartbeat for {SILENCE:.0f} s"
+        return self.death is None
 
     def _wait(self, future: Any, *others: RemoteBackend) -> Any:
-        """Until the task is done. It depends on these other workers too."""
-        heard: dict[RemoteBackend, tuple[float | None, float]] = {}
+        """Until a task, or a call that was put aside, is done. It depends on these other workers too."""
         try:
             while not future.done():
                 with contextlib.suppress(TimeoutError):
@@ -111,44 +133,48 @@ class RemoteBackend(ProxyBackend):
                     break
                 check_cancelled()
                 for backend in (self, *others):
-                    beat, now = backend.look(), time.monotonic()
-                    if heard.get(backend, (None,))[0] != beat or backend not in heard:
-                        heard[backend] = beat, now
-                    elif now - heard[backend][1] > SILENCE:
-                        backend.death = backend.death or f"it has sent no heartbeat for {SILENCE:.0f} s"
-                    if backend.death is not None:
+                    if not backend.look():
                         backend._fail()
-            if future.status != "finished":
+            if getattr(future, "status", None) != "finished":
                 future.result(SILENCE)
         except BaseException as error:
-            future.release()
+            if isinstance(future, distributed.Future):
+                future.release()
             lost = isinstance(error, (distributed.KilledWorker, distributed.CancelledError, OSError))
             for backend in (self, *others) if lost else ():
-                if backend.look() is None:
+                if not backend.look():
                     backend._fail()
             if isinstance(error, (distributed.KilledWorker, distributed.CancelledError)):
                 raise DeviceError(f"the worker {self.worker} could not finish a task: {error!r}") from error
             raise
         return future
 
-    def start(self, method: str, *arguments: Any, needs: Sequence[Any] = ()) -> Any:
-        freed = []
+    @contextlib.contextmanager
+    def _request(self, method: str, *arguments: Any, needs: Sequence[Any] = ()) -> Iterator[Any]:
+        """Its future, which is to be waited for inside."""
+        ticket, freed = next(self.numbers), []
         with contextlib.suppress(IndexError):
             while True:
                 freed.append(self.freed.popleft())
-        return self._submit(Request(self._name, freed, method, arguments), method, *needs)
+        try:
+            yield self._submit(Request(self._name, ticket, freed, method, arguments), method, *needs)
+        except BaseException as error:
+            self.freed.extend(freed)  # the worker may never have heard
+            if isinstance(error, CancelledError) or not isinstance(error, Exception):
+                aside(self.client.run, abandon, self._name, ticket, workers=[self.worker])
+            raise
 
-    def do(self, method: str, *arguments: Any) -> Any:
-        return self._wait(self.start(method, *arguments))
+    def do(self, method: str, *arguments: Any, needs: Sequence[Any] = ()) -> Any:
+        with self._request(method, *arguments, needs=needs) as future:
+            return self._wait(future)
 
     def ask(self, method: str, *arguments: Any) -> Any:
         """Fetching the result is a second round trip."""
         future = self.do(method, *arguments)
-        while True:
-            try:
-                return future.result(20 * SILENCE if future.status == "finished" else _POLL)
-            except (TimeoutError, distributed.CancelledError, OSError):
-                self._wait(future)
+        try:
+            return self._wait(aside(future.result)).result()
+        finally:
+            future.release()
 
     def close(self) -> None:
         self.death, self._session = self.death or "its cluster has been closed", None
@@ -193,14 +219,12 @@ class RemoteBackend(ProxyBackend):
             self.do("put", handle.number, payload)
         else:
             try:
-                (sent,) = (
-                    self.client.scatter([payload], [self.worker], hash=False, timeout=2)
-                    if self.look()
-                    else self._fail()
-                )
+                if self.death is not None:
+                    self._fail()
+                sent = self._wait(aside(self.client.scatter, [payload], [self.worker], hash=False, timeout=2))
             except (OSError, TimeoutError) as error:
                 raise DeviceError(f"the worker {self.worker} did not take a tensor: {error!r}") from error
-            self._wait(self.start("put", handle.number, needs=[sent]))
+            self.do("put", handle.number, needs=sent.result())
         return RemoteArray(handle, host.shape, dtypes.as_dtype(host.dtype))
 
     def to_host(self, array: Array) -> HostArray:
@@ -215,8 +239,12 @@ class RemoteBackend(ProxyBackend):
         if not isinstance(source, RemoteBackend) or source.client is not self.client:
             return super().receive(array, source)
         # Dask takes the result of one task straight to the worker that needs it.
-        handle, offered = Handle(self), source.start("get", reference(array))
-        self._wait(self.start("put", handle.number, needs=[offered]), source)
+        handle = Handle(self)
+        with (
+            source._request("get", reference(array)) as offered,
+            self._request("put", handle.number, needs=[offered]) as taken,
+        ):
+            self._wait(taken, source)
         return RemoteArray(handle, array.shape, array.dtype)
 
     def address(self, array: Array) -> int:

@@ -12,17 +12,18 @@ import weakref
 from typing import Any, cast
 
 import distributed
+import numpy as np
 
 from ..._api.conversion import asarray
 from ..._core import dtypes
 from ..._core.context import default_device
 from ..._core.device import Device, DeviceLike, forget, remember
-from ..._core.dispatch import untransformed
+from ..._core.dispatch import refuse_tracked, untransformed
 from ..._core.errors import DeviceError
 from ..._core.tensor import Tensor
 from ..cpu.launch import default_threads
 from . import service
-from .backend import SILENCE, Handle, RemoteArray, RemoteBackend, reference
+from .backend import SILENCE, Handle, RemoteArray, RemoteBackend, aside, reference
 from .variables import Variable
 
 _SWEEP_SECONDS = 0.5
@@ -55,6 +56,7 @@ class Cluster:
     def __init__(self, client: Any, owned: contextlib.ExitStack, namespace: str, device: str | None) -> None:
         self.client, self.namespace, self._owned = client, namespace, owned
         self._devices: dict[str, Device] = {}
+        self._silent: dict[str, float | None] = {}  # the last heartbeat of each worker that was given up
         self._lock, self._closed = threading.RLock(), threading.Event()
         try:
             if not isinstance(namespace, str):
@@ -88,7 +90,11 @@ class Cluster:
 
     def _check_versions(self, workers: list[str]) -> None:
         ours = service.versions()
-        for worker, theirs in self.client.run(service.versions, workers=workers, on_error="return").items():
+        try:
+            found = aside(self.client.run, service.versions, workers=workers, on_error="return").result(4 * SILENCE)
+        except TimeoutError:
+            raise DeviceError(f"not all of these workers answer: {', '.join(workers)}") from None
+        for worker, theirs in found.items():
             if not isinstance(theirs, dict):
                 raise DeviceError(f"the worker {worker} cannot run gputensor: {theirs!r}")
             for package in (package for package in ours if ours[package] != theirs.get(package)):
@@ -113,7 +119,9 @@ class Cluster:
                 if backend.death is not None or worker not in present:
                     backend.look()
                     forget(self._devices.pop(worker))
-            if new := sorted(present.keys() - self._devices.keys()):
+                    self._silent[worker] = backend.last_beat
+            # The scheduler lists a frozen worker for minutes. It is new again only once it has been heard from.
+            if new := sorted(x for x in present.keys() - self._devices.keys() if present[x] != self._silent.get(x)):
                 self._check_versions(new)
             for worker in new:
                 backend = RemoteBackend(
@@ -129,7 +137,7 @@ class Cluster:
             return device is not None and self.is_alive(device)
         if not isinstance(backend := device._backend, RemoteBackend) or backend.client is not self.client:
             raise ValueError(f"is_alive: {device} is not one of this cluster's devices")
-        return backend.look() is not None
+        return backend.look()
 
     def scale(self, workers: int) -> None:
         """Starts or stops workers until there are so many, if Dask's client has a cluster manager, as `local` does."""
@@ -150,6 +158,8 @@ class Cluster:
         """
         if not isinstance(name, str):
             raise TypeError(f"variable: a name is a string, not {name!r}")
+        if isinstance(initial, Tensor):
+            refuse_tracked(initial, "variable", reading=True)
         key, devices = (self.namespace, name), {_remote(each).worker: each for each in self.devices()}
         if device is not None and Device(device) not in devices.values():
             raise ValueError(f"variable: {device} is not one of this cluster's devices")
@@ -157,8 +167,8 @@ class Cluster:
             worker = self.client.get_metadata(["gputensor", *key], None)
             found = self._open(devices[worker], key, None) if worker in devices else None
             if found is not None:
-                if initial is not None and (given := asarray(initial, device="cpu")).shape != found.shape:
-                    raise ValueError(f"variable: {name!r} exists with shape {found.shape}, not {given.shape}")
+                if initial is not None and (shape := np.shape(initial)) != found.shape:
+                    raise ValueError(f"variable: {name!r} exists with shape {found.shape}, not {shape}")
                 return found
             if worker is not None and (device is None or initial is None):
                 raise DeviceError(
@@ -214,6 +224,8 @@ def local(workers: int, *, namespace: str = "default", device: str | None = None
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             worker_dashboard_address="127.0.0.1:0",
             memory_limit=0,  # past its limit Dask would pause a worker, whose tensors it cannot spill
+            # A terminal's or a notebook's Ctrl-C reaches the workers too, which must keep their tensors.
+            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
             silence_logs=logging.CRITICAL,
             env={"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads)},
         )
@@ -245,9 +257,16 @@ def connect(
         return Cluster(address_or_client, owned, namespace, device)
     if not isinstance(address_or_client, str) or not address_or_client:
         raise TypeError(f"connect: expected a scheduler's address or a distributed.Client, got {address_or_client!r}")
+    # In two steps, since Dask leaves a client that failed to the garbage collector, where closing it can deadlock.
+    client = distributed.Client.__new__(distributed.Client)
     try:
-        client = distributed.Client(address_or_client, timeout=timeout, security=security, set_as_default=False)
-    except (OSError, TypeError, RuntimeError) as error:
+        client.__init__(address_or_client, timeout=timeout, security=security, set_as_default=False)
+    except BaseException as error:
+        with contextlib.suppress(Exception):
+            client.close()
+            client._loop_runner.stop()  # its thread, which a client that timed out leaves running
+        if not isinstance(error, (OSError, TypeError, RuntimeError)):
+            raise
         cause = f"{error}" + (f" ({error.__cause__!r})" if error.__cause__ else "")
         raise DeviceError(
             f"cannot connect to a scheduler at {address_or_client} within {timeout} s: {cause}"

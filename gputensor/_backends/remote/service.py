@@ -21,6 +21,7 @@ from ..._core.context import Context, default_device
 from ..._core.device import Device, devices
 from ..._core.errors import DeviceError
 from ..._core.tensor import CONSTANT, Tensor, wrap
+from ..._core.worker import Task
 from ..._files.programs import Portable
 from ..._ops import basic, everything
 from ..._version import __version__
@@ -69,6 +70,7 @@ class Session:
             device = str(gpus[turn % len(gpus)]) if gpus else device
         self.device = default_device() if device is None else Device(device)
         self.held: dict[int, Any] = {}
+        self.tasks: dict[int, Task] = {}  # requests that have begun, or were abandoned before they could
         _sessions[name] = self
 
     def _tensor(self, given: Reference | Payload) -> Tensor:
@@ -139,8 +141,8 @@ class Session:
 class Request:
     """A call of a session's method. Dask takes it for a function, and so does not search through its arguments."""
 
-    def __init__(self, session: str, freed: list[int], method: str, arguments: tuple[Any, ...]) -> None:
-        self._parts = session, freed, method, arguments
+    def __init__(self, session: str, ticket: int, freed: list[int], method: str, arguments: tuple[Any, ...]) -> None:
+        self._parts, self._ticket = (session, freed, method, arguments), ticket
 
     def __call__(self, *from_dask: Any) -> Any:
         name, freed, method, arguments = self._parts
@@ -151,4 +153,13 @@ class Request:
                 session.held.pop(number, None)
             function: Callable[..., Any] = functools.partial(getattr(session, method), *arguments, *from_dask)
             with Context(session.device):
-                return function()
+                task = session.tasks.setdefault(self._ticket, Task(function))
+            task.run()
+            del session.tasks[self._ticket]
+            return task.result()
+
+
+def abandon(name: str, ticket: int) -> None:
+    """Stops a request that its client no longer waits for. Dask cannot stop a task, so this runs beside them."""
+    if (session := _sessions.get(name)) is not None:
+        session.tasks.setdefault(ticket, Task(lambda: None)).cancel()
