@@ -312,6 +312,17 @@ def test_a_memory_limit(device):
     assert (outside + second[0]).size == 4 * MIB
 
 
+@pytest.mark.parametrize("make", [gt.exp, gt.sort, gt.jit(gt.exp), lambda x: x + x, lambda x: gt.asarray(x.tolist())])
+def test_small_tensors_count_toward_a_limit(device, make):
+    x = gt.ones(100)
+    with gt.Context(memory_limit=4000):
+        for _ in range(2):
+            kept = [make(x) for _ in range(2)] + [gt.ones(300)]
+            with pytest.raises(MemoryError):
+                make(x)
+            kept.clear()
+
+
 def test_tensors_that_only_a_cycle_holds_give_their_share_back():
     with gt.Context(memory_limit=3 << 20):
         cycle = [gt.ones(2 * MIB)]
@@ -335,3 +346,10 @@ def test_a_limit_is_its_contexts_alone_and_nests():
     assert found[0].size == 8 * MIB
     with pytest.raises(ValueError, match="memory_limit must be at least 0"):
         gt.Context(memory_limit=-1)
+
+
+def test_a_gradient_through_pytorch_waits_for_its_operand():
+    sine = gt.interop.from_torch_function(pytest.importorskip("torch").sin)
+    slow = gt.jit(lambda x: gt.while_loop(lambda x: gt.sum(x) < 4000, lambda x: x + 1, x))
+    with gt.Context("cpu", asynchronous=True):
+        assert gt.grad(lambda w: gt.sum(sine(slow(gt.zeros(2)) * w)))(gt.zeros(2)).tolist() == [2000, 2000]

@@ -175,3 +175,5 @@ def test_a_graphs_branch_is_differentiated_under_another_open_size(size):
     outer = gt.trace(gt.grad(lambda x: gt.sum(inner(gt.concat([x, x])))), spec(size))
     for graph in outer, gt.Graph.from_bytes(outer.to_bytes()):
         np.testing.assert_allclose(graph(gt.ones(4)), [2 * np.cos(1)] * 4)
+    second = gt.trace(gt.grad(lambda x: gt.sum(outer(x))), spec(4 if size == 4 else "k"))
+    np.testing.assert_allclose(gt.Graph.from_bytes(second.to_bytes())(gt.ones(4)), [-2 * np.sin(1)] * 4)

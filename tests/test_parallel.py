@@ -204,3 +204,8 @@ def test_data_parallel_training_matches_one_device(pair):
     alone = losses_on(["cpu"])
     assert alone[-1] < 0.8 * alone[0]
     np.testing.assert_allclose(losses_on(pair.devices), alone, 1e-5)
+
+
+def test_an_uneven_size_is_no_number():
+    with pytest.raises(TypeError, match=r"2\|1 differs between the components"):
+        list(gt.parallel.ParallelDevice(["cpu", "cpu"]).shard(gt.ones(3)))

@@ -126,10 +126,15 @@ class ParallelBackend(ProxyBackend):
         def fetched(place: int, source: int) -> Tensor:
             return _moved(parts[source], self.components[place])
 
-        for gap in gaps:
-            merge = lambda place, gap=gap: op.execute((parts[place], fetched(place, place + gap)), NO_ATTRIBUTES)
-            step(range(0, count - gap, 2 * gap), merge)
-        for gap in reversed(gaps):
+        def merged(place: int, gap: int) -> Tensor:
+            pair = parts[place], fetched(place, place ^ gap)
+            return op.execute(pair[::-1] if place & gap else pair, NO_ATTRIBUTES)  # type: ignore[no-any-return]
+
+        *lower, top = gaps
+        for gap in lower:
+            step(range(0, count - gap, 2 * gap), functools.partial(merged, gap=gap))
+        step(range(0, count, top), functools.partial(merged, gap=top))  # the halves swap, which saves a level down
+        for gap in reversed(lower):
             step(range(gap, count, 2 * gap), lambda place, gap=gap: fetched(place, place - gap))  # type: ignore[misc]
         return Bundle(parts)
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import gc
 import threading
+import weakref
 from collections.abc import Collection
 
 from .backend import readable_size
+
+LIMITS: set[int] = set()  # of the budgets that exist. Tiny ops look here, before they look at the context.
 
 
 class Budget:
@@ -15,6 +18,8 @@ class Budget:
     def __init__(self, limit: int) -> None:
         self.limit, self.used = limit, 0
         self.lock = threading.RLock()  # the garbage collector may give memory back in the middle of a charge
+        LIMITS.add(id(self))
+        weakref.finalize(self, LIMITS.discard, id(self))
 
 
 class Charge:

@@ -129,6 +129,11 @@ class Deferred:
         return Derived(abs, self)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
+        if "|" in repr(self):
+            raise tracing_error(
+                f"one number is needed, but {self!r} differs between the components of a parallel device",
+                "Shard evenly, or unpack the tensor and do this step on each component",
+            )
         raise tracing_error(
             f"the value of {self!r} is needed, but it may differ from call to call",
             "Name that argument in static_argnames, give that size in the TensorSpec, or use gputensor's functions",

@@ -108,9 +108,8 @@ class _Call(Record[tuple[Tensor, ...]]):
         token = innermost.set(None)  # the transforms have seen this op, and must not see its parts
         try:
             results = owned(attributes["routine"].function(operands, attributes["numbers"]), operands)
-            if tuple((x.shape, x.dtype) for x in results) != _infer(
-                *operands, **attributes
-            ):  # kernels are about to rely on it
+            declared = _infer(*operands, **attributes)
+            if tuple((x.shape, x.dtype) for x in results) != declared:  # kernels are about to rely on it
                 raise ValueError(
                     f"{attributes['routine']}: its results are not of the shapes and dtypes that it declares"
                 )

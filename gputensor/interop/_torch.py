@@ -177,6 +177,7 @@ def _through_torch(
         stack.enter_context(torch.set_grad_enabled(recording))
         given = []
         for x in operands:
+            x._settle()
             snapshot = tapes[0].save(x) if tapes else x._snapshot()
             followed = dtypes.is_inexact(x.dtype) and bool(tapes_following([x]))
             given.append(_Shared(snapshot, x._array, to_torch(_calls.untracked(x)).requires_grad_(followed)))

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._core import dtypes, layout
 from ..._core.backend import Backend, HostArray, Launcher, Runner
-from ..._core.context import settings
+from ..._core.budget import LIMITS
 from ..._core.dtypes import DType, Table
 from ..._core.kernel import Kernel, Loops, elementwise
 from ..._core.op import Attributes, Elementwise, Op, Reduction, View, Write
@@ -22,7 +22,7 @@ from ..._core.shapes import Shape, Spec
 from ..._ops import basic, indexing
 from ..._ops.products import matmul
 from . import launch, products
-from .memory import ALIGNMENT, LARGE, address, pool
+from .memory import ALIGNMENT, LARGE, address, limited, pool
 
 _SMALL = LARGE // 16  # so many elements of any dtype need no buffer from the pool
 _WORTH_A_KERNEL = 1 << 15  # below this a NumPy ufunc is done before our threads have started
@@ -72,15 +72,14 @@ class CpuBackend(Backend):
         direct: Table[DType, Any] = Table(lambda dtype: None if dtypes.is_half(dtype) else op.numpy_for(dtype))
 
         def unary(x: HostArray) -> HostArray:
-            if x.size < _SMALL and (function := direct[x.dtype]):
+            if x.size < _SMALL and (function := direct[x.dtype]) and not (LIMITS and limited()):
                 result: HostArray = quiet().run(function, x)
                 return result if result.ndim == 1 else _as_array(result, None, "C")
             return general(x)
 
         def binary(a: HostArray, b: HostArray) -> HostArray:
-            if (0 < a.size * b.size < _SMALL or (a.size < _SMALL and a.shape == b.shape)) and (
-                function := direct[b.dtype]
-            ):
+            small = 0 < a.size * b.size < _SMALL or (a.size < _SMALL and a.shape == b.shape)
+            if small and (function := direct[b.dtype]) and not (LIMITS and limited()):
                 try:
                     result: HostArray = quiet().run(function, a, b)
                 except ValueError:
@@ -220,9 +219,9 @@ def _numpy_into(op: Elementwise, target: HostArray, arrays: Sequence[HostArray],
 def _conform(result: Any, dtype: DType, *, aligned: bool = True) -> HostArray:
     """NumPy's result as ours must be: an array of the right dtype, C-contiguous, and aligned if it is large."""
     array: HostArray = np.asarray(result)
-    # A large one that NumPy allocated moves into the pool if it is misaligned, or if a memory limit must see it.
-    moves = array.size * dtype.itemsize >= LARGE and (
-        (aligned and address(array) % ALIGNMENT) or (settings.get().budgets and not pool.owns(array))
+    # One that NumPy allocated moves into the pool if it is large and misaligned, or if a memory limit must see it.
+    moves = (aligned and array.size * dtype.itemsize >= LARGE and address(array) % ALIGNMENT) or (
+        LIMITS and limited() and not pool.owns(array)
     )
     if array.dtype == dtype and array.flags.c_contiguous and not moves:
         return array

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from ..._core.backend import HostArray, out_of_memory
-from ..._core.context import charge
+from ..._core.budget import LIMITS
+from ..._core.context import charge, settings
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
 
@@ -29,6 +30,11 @@ _read_pointer = ctypes.c_size_t.from_address
 def address(array: HostArray) -> int:
     """`array.ctypes.data`, at a fraction of the cost."""
     return _read_pointer(id(array) + _DATA_FIELD).value
+
+
+def limited() -> bool:
+    """Whether a memory limit must see every allocation, however small."""
+    return "cpu" in settings.get().budgets
 
 
 def _physical_memory() -> int | None:
@@ -49,12 +55,14 @@ class Pool:
         self.limit = min(2 << 30, (self._total or 8 << 30) // 8)
         self._idle: dict[int, list[Any]] = {}  # by size, with the size that was last returned at the end
         self._leases: dict[int, tuple[weakref.ref[HostArray], Any, Any]] = {}
+        self._small: dict[int, Any] = {}  # those that a memory limit is charged for
         self._in_use = self._peak = self._cached = 0
 
     def allocate(self, shape: Shape, dtype: DType, *, zeroed: bool = False) -> HostArray:
         needed = math.prod(shape) * dtype.itemsize
         if needed < LARGE:
-            return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
+            small = np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
+            return self._counted(small) if LIMITS and limited() else small
         grain = 1 << (needed.bit_length() - 4)  # eight sizes to a doubling
         size = -(-needed // grain) * grain
         share = charge("cpu", needed, lambda: f"a {dtype} tensor of shape {shape}")
@@ -71,11 +79,18 @@ class Pool:
         self._peak = max(self._peak, self._in_use)
         return array
 
+    def _counted(self, array: HostArray) -> HostArray:
+        key, share = id(array), charge("cpu", array.nbytes, lambda: f"a {array.dtype} tensor of shape {array.shape}")
+        self._small[key] = weakref.ref(array, lambda _: self._small.pop(key)), share
+        return array
+
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], HostArray]:
-        return functools.partial(np.empty if math.prod(shape) * dtype.itemsize < LARGE else self.allocate, shape, dtype)
+        if math.prod(shape) * dtype.itemsize >= LARGE:
+            return functools.partial(self.allocate, shape, dtype)
+        return lambda: self.allocate(shape, dtype) if LIMITS else np.empty(shape, dtype)
 
     def owns(self, array: HostArray) -> bool:
-        return isinstance(array.base, ctypes.Array)
+        return isinstance(array.base, ctypes.Array) or id(array) in self._small
 
     def _take(self, size: int) -> Any:
         try:
