@@ -16,7 +16,8 @@ from . import elementwise, statistical
 from .operands import TensorLike, beside, device_of, together
 from .searching import where
 
-_SATURATED = 1000.0  # beyond this every gate is exactly 0 or 1, even in float64
+# Beyond this every gate is exactly 0 or 1, even in float64. It is not whole, so kernels have it as a literal.
+_SATURATED = 999.5
 _BAD_LABEL = Fault(IndexError, "cross_entropy: a label is negative, or not less than the number of classes")
 
 
@@ -108,12 +109,12 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tenso
 def _standardised(x: Tensor, eps: float) -> Tensor:
     if not x.size:
         return basic.copy(x)
-    # Neither of these changes a result. Subtracting one of a line's elements means that an offset which is large
+    # Neither of these changes a result. Subtracting the middle of a line's range means that an offset which is large
     # beside the spread costs no digits, and a spread that is too large to square is scaled down.
-    half, bits = x * 0.5 - stop_gradient(x)[..., :1] * 0.5, 128 if x.dtype == dtypes.float32 else 1024
-    large = statistical.max(elementwise.abs(stop_gradient(half)), axis=-1, keepdims=True) > 2.0 ** (bits // 3)
-    scale = basic.where(large, basic.number(2.0 ** (-2 * bits // 3), x), basic.number(1, x))
-    unit: Tensor = half * (2 * scale)
+    fixed, bits = stop_gradient(x), 128 if x.dtype == dtypes.float32 else 1024
+    low, high = (extreme(fixed, axis=-1, keepdims=True) * 0.5 for extreme in (statistical.min, statistical.max))
+    scale = basic.where(high - low > 2.0 ** (bits // 3), basic.number(2.0 ** (-2 * bits // 3), x), basic.number(1, x))
+    unit: Tensor = (x - (high + low)) * scale
     centred = unit - statistical.mean(unit, axis=-1, keepdims=True)
     variance = statistical.mean(centred * centred, axis=-1, keepdims=True)
     return centred * elementwise.reciprocal(elementwise.sqrt(variance + eps * scale * scale))

@@ -70,12 +70,19 @@ def _reciprocal(x: Scalar) -> Scalar:
     return 1 / x if x.kind in "fc" else select(abs(x) == 1, x, 0)
 
 
+def _is_bound(b: Any) -> bool:
+    """Whether it is a float literal other than NaN, beside which one comparison lets a NaN through."""
+    if not isinstance(b, Value) or b.instruction != "literal" or b.dtype not in (dtypes.float32, dtypes.float64):
+        return False
+    return not np.isnan(np.array(b.detail, dtypes.integer_of(b.dtype, signed=False)).view(b.dtype))
+
+
 def larger(a: Scalar, b: Scalar) -> Scalar:
-    return select((b < a) | is_nan(a), a, b)
+    return select(a <= b, b, a) if _is_bound(b) else select((b < a) | is_nan(a), a, b)
 
 
 def smaller(a: Scalar, b: Scalar) -> Scalar:
-    return select((a < b) | is_nan(a), a, b)
+    return select(b <= a, b, a) if _is_bound(b) else select((a < b) | is_nan(a), a, b)
 
 
 def _share(g: Tensor, wins: Tensor, tie: Tensor) -> Tensor:

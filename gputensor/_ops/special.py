@@ -25,7 +25,6 @@ REAL_FRACTIONAL = dtypes.domain("f", b=dtypes.float64, i=dtypes.float64, u=dtype
 _BERNOULLI = tuple(map(Fraction, ("1/6", "-1/30", "1/42", "-1/30", "5/66", "-691/2730", "7/6", "-3617/510")))
 _SHIFT = 12
 _DIGAMMA_ROOT = Fraction("1.46163214496836234126265954232572132846819620400644")
-_ROOT_HALF = Fraction("0.70710678118654752440084436210484903928483593768847")
 
 
 def _split(exact: Fraction, dtype: DType) -> tuple[float, float]:
@@ -49,15 +48,6 @@ def _expit(x: Value) -> Scalar:
 
 def _logit(x: Value) -> Scalar:
     return select(x < 0.25, call("log", x / (1 - x)), call("log1p", (x + x - 1) / (1 - x)))
-
-
-def _ndtr(x: Value) -> Scalar:
-    head, tail = _split(_ROOT_HALF, x.dtype)
-    t = x * -head
-    # In the left tail erfc magnifies the rounding of t by 2 t**2, so that is put back along its slope.
-    lost = call("fma", x, -head, -t) - x * tail
-    half = call("erfc", t) * 0.5
-    return select((t > 0) & (t < 30), call("fma", -half, (t + t + 0.05) * lost, half), half)
 
 
 def _gammaln(x: Value) -> Scalar:
@@ -150,7 +140,10 @@ erf = _function(
 )
 erfc = _function("erfc", "1 - erf(x).", lambda x: call("erfc", x), lambda g, x: _bell(g, x, 1, -2 / math.sqrt(math.pi)))
 ndtr = _function(
-    "ndtr", "The standard normal distribution function.", _ndtr, lambda g, x: _bell(g, x, 2, 1 / math.sqrt(math.tau))
+    "ndtr",
+    "The standard normal distribution function.",
+    lambda x: call("ndtr", x),
+    lambda g, x: _bell(g, x, 2, 1 / math.sqrt(math.tau)),
 )
 expit: Elementwise = _function("expit", "1 / (1 + exp(-x)).", _expit, lambda g, x, out: g * (out * expit(-x)))
 logit = _function("logit", "log(x / (1 - x)).", _logit, lambda g, x: g / (x * (1 - x)))

@@ -61,6 +61,7 @@ EXPANSIONS: dict[str, Callable[..., Value]] = {
     "pow": logarithms.power,
     "erf": error_function.erf,
     "erfc": error_function.erfc,
+    "ndtr": error_function.ndtr,
     "sin": circular.sin,
     "cos": circular.cos,
     "multiply_high": _multiply_high,

@@ -43,7 +43,7 @@ def program(name: str, loops: str, body: str, parameters: Sequence[str], call: s
     arguments = ", ".join(f"arguments.p{index}" for index in range(len(parameters)))
     return "\n".join(
         [
-            *map(header, ("types", "access", "relu", "exp", loops)),
+            *map(header, ("types", "access", "relu", "exp", "ndtr", loops)),
             body,
             f"struct Arguments {{ {fields} }};\n",
             f'extern "C" __global__ void __launch_bounds__(BLOCK, 1) {name}(const Arguments arguments) {{',

@@ -1,4 +1,4 @@
-"""erf and erfc."""
+"""erf, erfc and the normal distribution function."""
 
 from __future__ import annotations
 
@@ -85,16 +85,30 @@ _ROOT_PI = 1.772453850905516
 _HEADROOM = 64  # both sides of erfc's quotient are 2**64 times too large, so that only the quotient underflows
 
 
-def _positive_erfc(x: Value) -> Value:
-    """exp(-x**2) / (1 + x sqrt(pi) + x t), where the rational function t is too small for its rounding to matter."""
-    x = at_most(x, by_precision(x, 10.1, 27.3))  # the result is 0 from here on
-    n, field = nearest_integer(x * x, -1 / math.log(2), bias(x) + _HEADROOM)
+def _tail(x: Value, factors: tuple[Value, Value], divisor: float) -> Value:
+    """erfc(x) / divisor for x >= 0, given two numbers whose exact product is x**2.
+
+    It is exp(-x**2) / (1 + x sqrt(pi) + x t), where the rational function t is too small for its rounding to matter.
+    """
+    a, b = factors
+    n, field = nearest_integer(a * b, -1 / math.log(2), bias(x) + _HEADROOM)
     head, tail = log_of_two(x)
-    bell = exp_near_zero(multiply_add(n, -tail, -product_less(x, x, n * -head))) * from_exponent(field, x)
+    bell = exp_near_zero(multiply_add(n, -tail, -product_less(a, b, n * -head))) * from_exponent(field, x)
     numerator, denominator = by_precision(x, _ERFC_FLOAT32, _ERFC_FLOAT64)
-    scale = 2.0**_HEADROOM
+    scale = 2.0**_HEADROOM * divisor
     t = polynomial(x, [coefficient * scale for coefficient in numerator]) / polynomial(x, denominator)
     return bell / multiply_add(x, _ROOT_PI * scale, multiply_add(x, t, scale))
+
+
+def _positive_erfc(x: Value) -> Value:
+    x = at_most(x, by_precision(x, 10.1, 27.3))  # the result is 0 from here on
+    return _tail(x, (x, x), 1)
+
+
+def ndtr(x: Value) -> Value:
+    size = at_most(abs(x), by_precision(x, 14.28, 38.6))
+    smaller = _tail(size * math.sqrt(0.5), (size, size * 0.5), 2)  # exp would magnify the rounding of the first
+    return choose(x < 0, smaller, 1 - smaller)
 
 
 def erfc(x: Value) -> Value:
