@@ -13,7 +13,7 @@ from gputensor._backends.cpu import compiler, instructions, launch
 from gputensor._core.kernel import Kernel, sources
 from gputensor._core.scalar import call
 
-UNARY = ["exp", "expm1", "tanh", "log", "log1p", "erf", "erfc", "sin", "cos"]
+UNARY = ["exp", "expm1", "tanh", "log", "log1p", "erf", "erfc", "ndtr", "sin", "cos"]
 ULPS = dict.fromkeys(UNARY, 4) | {"exp": 2, "pow": 2}
 both_precisions = pytest.mark.parametrize("dtype", [gt.float32, gt.float64], ids=str)
 
@@ -59,7 +59,7 @@ def in_float64(name, *arrays):
 
 def in_mpmath(name, *arrays):
     """The nearest float64s, and how many ulp above them the true values are."""
-    function = getattr(mpmath, "power" if name == "pow" else name)
+    function = getattr(mpmath, {"pow": "power", "ndtr": "ncdf"}.get(name, name))
     with mpmath.workprec(100):
         exact = [function(*map(mpmath.mpf, each)) for each in zip(*(x.tolist() for x in arrays))]
         nearest = np.array([float(each) for each in exact])
@@ -98,9 +98,14 @@ def test_float32_across_all_bit_patterns(processor, name, stride):
 @functools.cache
 def float64_sweep(name, count):
     rng = np.random.default_rng(0)
-    low, high = {"exp": (-746, 710), "expm1": (-45, 710), "erfc": (-7, 28), "tanh": (-21, 21), "erf": (-7, 7)}.get(
-        name, (-1e308, 1e308)
-    )
+    low, high = {
+        "exp": (-746, 710),
+        "expm1": (-45, 710),
+        "erfc": (-7, 28),
+        "tanh": (-21, 21),
+        "erf": (-7, 7),
+        "ndtr": (-39, 9),
+    }.get(name, (-1e308, 1e308))
     powers = np.concatenate([rng.uniform(-1074, 1023, count), rng.uniform(-12, 32, count), rng.uniform(-6, 2, count)])
     x = np.concatenate([2**powers * rng.choice([-1, 1], 3 * count), rng.uniform(max(low, -999), min(high, 999), count)])
     x = abs(x) if name == "log" else np.where(x <= -1, -1 - 1 / (x - 1), x) if name == "log1p" else x
@@ -158,6 +163,17 @@ def test_a_huge_argument_changes_only_its_own_lane(dtype, step):
         assert actual[lane] == pytest.approx(math.sin(x[lane]), rel=2 * gt.finfo(dtype).eps, abs=0)
         expected[lane] = actual[lane]
         np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_ndtr_in_the_far_tail_changes_only_its_own_lane(step):
+    x = np.linspace(-5, 5, 70 * step, dtype=np.float32)[::step]
+    expected = run("ndtr", x)
+    for lane in np.random.default_rng(0).permutation(x.size):
+        x[lane] = -6 - lane / 10
+        expected[lane] = run("ndtr", x[lane : lane + 1].copy())[0]
+        np.testing.assert_array_equal(run("ndtr", x), expected)
+    assert_close("ndtr", [x], in_float64("ndtr", x))
 
 
 @functools.cache

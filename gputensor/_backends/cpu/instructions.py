@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ..._core import dtypes, scalar
 from ..._core.dtypes import KIND, DType
@@ -186,6 +187,10 @@ class Lanes:
         if name in _INTRINSICS:
             suffix = f"v{self.width}f{8 * value.dtype.itemsize}"
             return self.function.call(self.type(value.dtype), f"llvm.{_INTRINSICS[name]}.{suffix}", *typed)
+        if name == "lookup":
+            return self._lookup(value.detail, typed[0][1])
+        if name == "seldom":
+            return self._seldom(value)
         if name == "rarely":
             return self._rarely(value.detail, value.dtype, typed[0][1], typed[1][1], typed[2:])
         result = "poison"
@@ -210,6 +215,31 @@ class Lanes:
             variables[0] = let(f"and {word} {left}, {let(f'sub {word} {left}, 1')}")
             variables[1] = self._from_c_library(name, dtype, typed, vector, f"{word} {lane}")
         return variables[1]
+
+    def _seldom(self, value: Value) -> str:
+        """The usual result, mended by a slower expression if any lane needs that."""
+        (needed, usual, x), word = value.arguments, f"i{self.width}"
+        mask = self.function.let(f"bitcast {self.type(dtypes.bool_)} {self._known[needed]} to {word}")
+        with self.function.unlikely_loop((word, mask), (self.type(value.dtype), self._known[usual])) as variables:
+            mended: Any = scalar.select(needed, value.detail(x), usual)
+            variables[:] = "0", self.nested().evaluate(mended)
+        return variables[1]
+
+    def _lookup(self, table: Sequence[float], places: str) -> str:
+        """One of 32 float32s for each lane, by the low bits of its place. AVX-512 does 16 lanes at a time."""
+
+        def shuffled(kind: str, first: str, second: str, order: Sequence[int]) -> str:
+            mask = f"<{len(order)} x i32> {self.constant('i32', order)}"
+            return self.function.let(f"shufflevector {kind} {first}, {kind} {second}, {mask}")
+
+        vector, entries = "<16 x float>", [_literal(scalar.lift(each, dtypes.float32)) for each in table]
+        low, high = ((vector, self.constant("float", half)) for half in (entries[:16], entries[16:]))
+        found = []
+        for start in range(0, self.width, 16):
+            lanes = [lane % self.width for lane in range(start, start + 16)]
+            part = "<16 x i32>", shuffled(self.type(dtypes.uint32), places, "poison", lanes)
+            found.append(self.function.call(vector, "llvm.x86.avx512.vpermi2var.ps.512", low, part, high))
+        return shuffled(vector, found[0], found[-1], range(self.width))
 
     def _cast(self, source: Value, dtype: DType) -> str:
         if dtypes.is_half(dtype) and dtype != dtypes.float16:

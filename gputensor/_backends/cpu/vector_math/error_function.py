@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
+
+import numpy as np
 
 from ...._core import dtypes
 from ...._core.scalar import Value, call
@@ -14,6 +17,9 @@ from .floats import (
     by_precision,
     choose,
     from_exponent,
+    from_slower_form_where,
+    has_tables,
+    looked_up,
     multiply_add,
     nearest_integer,
     polynomial,
@@ -81,6 +87,7 @@ _ERFC_FLOAT64 = (
         1.0,
     ),
 )
+_STEP, _REACH = 45 / 256, 5.5  # multiples of the step are exact, and 32 of them reach to where ndtr rounds to 1
 _ROOT_PI = 1.772453850905516
 _HEADROOM = 64  # both sides of erfc's quotient are 2**64 times too large, so that only the quotient underflows
 
@@ -105,10 +112,28 @@ def _positive_erfc(x: Value) -> Value:
     return _tail(x, (x, x), 1)
 
 
+def _normal_tail(size: Value) -> Value:
+    size = at_most(size, by_precision(size, 14.28, 38.6))
+    return _tail(size * math.sqrt(0.5), (size, size * 0.5), 2)  # exp would magnify the rounding of the first
+
+
+@functools.cache
+def _normal_pieces() -> list[list[float]]:
+    """For each power from the sixth down, its coefficient in the polynomial for ndtr(-x) around each step."""
+    offsets = np.sin(np.arange(-3, 4) * math.pi / 7) * (_STEP / 2)  # Chebyshev's nodes
+    values = [[math.erfc((place * _STEP + offset) * math.sqrt(0.5)) / 2 for place in range(32)] for offset in offsets]
+    return np.linalg.solve(np.vander(offsets), values).tolist()  # type: ignore[no-any-return]
+
+
 def ndtr(x: Value) -> Value:
-    size = at_most(abs(x), by_precision(x, 14.28, 38.6))
-    smaller = _tail(size * math.sqrt(0.5), (size, size * 0.5), 2)  # exp would magnify the rounding of the first
-    return choose(x < 0, smaller, 1 - smaller)
+    if has_tables(x):  # which take half the instructions, as far as they reach
+        size = at_most(abs(x), _REACH)
+        steps, place = nearest_integer(size, 1 / _STEP)
+        tail = polynomial(multiply_add(steps, -_STEP, size), [looked_up(each, place) for each in _normal_pieces()])
+        tail = from_slower_form_where(x < -_REACH, lambda x: _normal_tail(abs(x)), x, tail)
+    else:
+        tail = _normal_tail(abs(x))
+    return choose(x < 0, tail, 1 - tail)
 
 
 def erfc(x: Value) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...._core import dtypes
@@ -49,7 +49,7 @@ def multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
     return call("fmuladd", a, b, c)
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[Operand]) -> Value:
     result = lift(coefficients[0], x.dtype)
     for coefficient in coefficients[1:]:
         result = multiply_add(result, x, coefficient)
@@ -98,3 +98,17 @@ def exact_sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
 def from_c_library_where(needed: Value, function: str, x: Value, otherwise: Value) -> Value:
     """C's function of x in the rare lanes that need it. The kernel branches around the calls when none does."""
     return Value("rarely", x.dtype, (needed, otherwise, x), function)
+
+
+def from_slower_form_where(needed: Value, form: Callable[[Value], Value], x: Value, otherwise: Value) -> Value:
+    """The same for a form of our own, which does a whole vector at once."""
+    return Value("seldom", x.dtype, (needed, otherwise, x), form)
+
+
+def has_tables(x: Value) -> bool:
+    return x.dtype == dtypes.float32 and compiler.vector_bytes() == 64
+
+
+def looked_up(table: Sequence[float], place: Value) -> Value:
+    """The entry, of 32, that the low bits of `place` choose. It needs `has_tables`."""
+    return Value("lookup", dtypes.float32, (place,), table)
