@@ -1,5 +1,6 @@
 """The kernel pipeline, at the sizes and layouts where each of its forms is chosen."""
 
+import itertools
 import threading
 
 import numpy as np
@@ -360,3 +361,24 @@ def test_empty_tensors_launch_nothing(simulator):
     with simulator.count() as counts:
         assert gt.relu(gt.empty((0, 3))).shape == (0, 3)
     assert counts.launches == 0
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(270_001,), (513, 517), (90_001, 3), (3, 90_001), (67, 65, 63), (1, 300_000, 1)])
+def test_large_eager_reductions(shape, dtype):
+    host = np.random.default_rng(0).uniform(0, 0.25, shape).astype(dtype)
+    x = gt.asarray(host, device="cpu")
+    for axes in (axes for count in range(len(shape) + 1) for axes in itertools.combinations(range(len(shape)), count)):
+        total = gt.sum(x, axis=axes)
+        assert_same(total, host.astype(np.longdouble).sum(axes).astype(dtype), 16)
+        assert not np.shares_memory(total.numpy(), host)
+        assert_same(gt.min(x, axis=axes), host.min(axes))
+    host.flat[-1] = np.nan
+    assert_same(gt.max(x, axis=0), host.max(0))
+
+
+def test_running_folds_down_long_rows():
+    host = np.random.default_rng(0).normal(size=(2, 5, 600))[:, ::-1]
+    for axis in range(3):
+        assert_same(gt.cumulative_sum(gt.asarray(host, device="cpu"), axis=axis), np.cumsum(host, axis))
+        assert_same(gt.cumulative_prod(gt.asarray(host, device="cpu"), axis=axis), np.cumprod(host, axis))

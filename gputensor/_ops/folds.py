@@ -53,9 +53,19 @@ def _numpy_extreme(ufunc: np.ufunc) -> Callable[..., Any]:
 
 
 def _numpy_running(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda x, axis, dtype, out=None: ufunc.accumulate(
-        x, axis, dtypes.widened(dtype), None if dtypes.is_half(dtype) else out
-    )
+    def run(x: HostArray, axis: int, dtype: DType, out: Any = None) -> Any:
+        if dtypes.is_half(dtype):
+            return ufunc.accumulate(x, axis, dtypes.widened(dtype))
+        if out is None or x.dtype != dtype or math.prod(x.shape[axis + 1 :]) < _BLOCK or not x.size:
+            return ufunc.accumulate(x, axis, dtype, out)
+        # NumPy would walk down one column after another, and miss the cache at every step.
+        rows, results = np.moveaxis(x, axis, 0), np.moveaxis(out, axis, 0)
+        results[0] = rows[0]
+        for place in range(1, len(rows)):
+            ufunc(results[place - 1], rows[place], results[place])
+        return out
+
+    return run
 
 
 def _restored(x: Tensor, like: Spec | Tensor, axes: tuple[int, ...]) -> Tensor:

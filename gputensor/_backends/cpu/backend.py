@@ -21,7 +21,7 @@ from ..._core.quiet import quiet
 from ..._core.shapes import Shape, Spec
 from ..._ops import basic, indexing
 from ..._ops.products import matmul
-from . import launch, products
+from . import launch, products, reductions
 from .memory import ALIGNMENT, LARGE, address, limited, pool
 
 _SMALL = LARGE // 16  # so many elements of any dtype need no buffer from the pool
@@ -52,6 +52,8 @@ class CpuBackend(Backend):
             return products.lower(_through_numpy(op, op.numpy))  # type: ignore[arg-type]
         if op.numpy is None:
             raise NotImplementedError(f"{op.name} has no implementation on the CPU")
+        if isinstance(op, Reduction):
+            return reductions.lower(op, _through_numpy(op, op.numpy))
         return op.numpy if isinstance(op, (View, Write)) else _through_numpy(op, op.numpy)
 
     def _lower_elementwise(self, op: Elementwise) -> Runner:
@@ -118,8 +120,7 @@ class CpuBackend(Backend):
         return launch.Fused(kernel, loops)
 
     def line_limits(self, along: bool) -> tuple[int, int]:
-        # A line stays in the cache between passes. Across memory, each element of one is a stream to prefetch.
-        return (1 << 16, 1 << 13) if along else (64, 16)
+        return reductions.line_limits(along)
 
     def copy(self, array: HostArray) -> HostArray:
         return self.runners[basic.copy](array)  # type: ignore[no-any-return]

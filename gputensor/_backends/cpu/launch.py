@@ -144,9 +144,11 @@ class Plan(_Launch):
         space = broadcast_space(layouts[-1][0], [(shape, strides) for shape, strides, _ in layouts])
         count, sizes = math.prod(space.shape), [dtype.itemsize for _, _, dtype in layouts]
         accesses: list[Access] = []
+        reads = any(map(any, space.strides[: len(kernel.inputs)]))
         for strides, size, is_fresh in zip(space.strides, sizes, [*[None] * len(kernel.inputs), *fresh]):
             whole_lines = len(space.shape) == 1 or (space.shape[-1] % 256 == 0 and Access.STRIDED not in accesses)
-            streamed = bool(is_fresh) and whole_lines and count * size >= _PAST_THE_CACHE
+            large = count * size >= _PAST_THE_CACHE * (1 if reads else 2)  # a fill has the cache to itself
+            streamed = bool(is_fresh) and whole_lines and large
             accesses.append(_access(strides[-1], size, output=is_fresh is not None, streamed=streamed))
         for place in kernel.guarded:
             accesses[place] = Access.DENSE if accesses[place] is Access.DENSE else Access.STRIDED
