@@ -281,7 +281,7 @@ def test_the_long_program_has_the_nodes_that_it_is_named_for():
             return np.add.reduce(self)
 
     workload, ops = BY_NAME["trace and compile 1000 nodes"], []
-    workload.program(libraries.NUMPY)(workload.inputs(1)[0].view(Counting))
+    workload.program(libraries.NUMPY)(*(each.view(Counting) for each in workload.inputs(1)))
     assert len(ops) == 1000
 
 

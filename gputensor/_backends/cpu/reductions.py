@@ -56,9 +56,9 @@ def lower(op: Reduction, through_numpy: Runner) -> Runner:
             return through_numpy(x, axes=axes, dtype=dtype)  # type: ignore[no-any-return]
         shape, start, stop = shapes.without(x.shape, axes), axes[0], axes[-1] + 1
         x = x.reshape(math.prod(x.shape[:start]), -1, math.prod(x.shape[stop:]))
-        while x.size >= _WORTH_A_KERNEL and x.shape[1] > 1:
+        while x.shape[1] > 1:
             (x,) = _stage(op, x.shape, x.dtype, dtypes.widened(dtype))(x, None)
-        if x.shape[1] > 1 or x.dtype != dtype:
+        if x.dtype != dtype:  # rounds to half precision
             x = through_numpy(x, axes=(1,), dtype=dtype)
         return x.reshape(shape)
 
