@@ -33,7 +33,7 @@ def _import(library):
     """In a new interpreter, whose own start is part of every library's time. Bytecode is cached, as pip leaves it."""
     cache = tempfile.TemporaryDirectory()
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    command = lambda: [sys.executable, "-X", f"pycache_prefix={cache.name}", "-c", f"import {library.name}"]
+    command = lambda: [sys.executable, "-X", f"pycache_prefix={cache.name}", "-c", f"import {library.package}"]
     return lambda: subprocess.check_call(command(), env=environment)
 
 
