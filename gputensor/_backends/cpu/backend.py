@@ -77,7 +77,7 @@ class CpuBackend(Backend):
             if x.size < _SMALL and (function := direct[x.dtype]) and not (LIMITS and limited()):
                 result: HostArray = quiet().run(function, x)
                 return result if result.ndim == 1 else _as_array(result, None, "C")
-            return general(x)
+            return (_prepared(op, x.shape, x.strides, x.dtype) or general)(x)
 
         def binary(a: HostArray, b: HostArray) -> HostArray:
             small = 0 < a.size * b.size < _SMALL or (a.size < _SMALL and a.shape == b.shape)
@@ -88,7 +88,7 @@ class CpuBackend(Backend):
                     pass  # the general path words the error as every device does
                 else:
                     return result if result.ndim == 1 else _as_array(result, None, "C")
-            return general(a, b)
+            return (_prepared(op, a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype) or general)(a, b)
 
         return general if op.attributes else {1: unary, 2: binary}.get(len(op.inputs), general)  # type: ignore[return-value]
 
@@ -201,6 +201,21 @@ def _route(
         return shape, dtype, size, None
     output = target or (shape, layout.contiguous_strides(shape, dtype.itemsize), dtype)
     return shape, dtype, size, launch.Plan(program, (*layouts, output), fresh=[target is None])
+
+
+@functools.lru_cache(maxsize=4096)
+def _prepared(op: Elementwise, *layouts: Any) -> Runner | None:
+    """All that is left to do for each call of a kernel, given each operand's shape, strides and dtype in turn."""
+    shape, dtype, _, plan = _route(op, tuple(zip(layouts[::3], layouts[1::3], layouts[2::3])), (), None)
+    if plan is None:
+        return None
+    allocate, launch = pool.allocator(shape, dtype), plan.run
+
+    def run(*arrays: HostArray) -> HostArray:
+        launch(*arrays, result := allocate())
+        return result
+
+    return run
 
 
 def _call_numpy(op: Elementwise, arrays: Sequence[HostArray], attributes: Attributes) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ..._core import lines
 from ..._core.backend import HostArray
 from ..._core.context import settings
-from ..._core.dtypes import DType
+from ..._core.dtypes import DType, Table
 from ..._core.kernel import Kernel, Loops, Space, broadcast_space
 from ..._core.layout import Strides
 from ..._core.shapes import Shape
@@ -27,6 +27,7 @@ _WORK_PER_THREAD = 1 << 17  # in bytes moved, where an instruction on an element
 _WORTH_OPTIMISING = 2048  # elements
 _PAST_THE_CACHE = 16 << 20
 _STRIP = 32
+_WHOLE_VECTORS = 256  # elements, which are whole cache lines too
 # For work that is too small to share. It keeps the GIL, which costs less than giving that up.
 _Direct = ctypes.PYFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
@@ -88,8 +89,7 @@ class _Job(NamedTuple):
     alone: Callable[..., None]
     loops: bytes
     count: int  # type: ignore[assignment]
-    useful_threads: int
-    grain: int
+    shared: Table[int | None, tuple[bytes, int]] | None  # for a context's limit, the pool's job and its threads
 
 
 class _Launch:
@@ -115,19 +115,25 @@ class _Launch:
             words += [space.shape[axis], *(strides[axis] for strides in space.strides)]
         count = math.prod(space.shape)
         function = _compiled(0 if self._fused and count * math.prod(header[:1]) < _WORTH_OPTIMISING else 2, *recipe)
-        useful_threads = max(1, min(count * work // _WORK_PER_THREAD, count, 1024))
+        shares = min(count * work // _WORK_PER_THREAD, count)
         loops = struct.pack(f"{len(words)}q", *words)
-        self._jobs.append(_Job(function, _Direct(function), loops, count, useful_threads, grain))
+
+        def shared(limit: int | None) -> tuple[bytes, int]:
+            workers = min(shares, limit or default_threads(), 1024)
+            chunks = max(2, min(shares // (4 * workers), threads.CHUNKS_PER_THREAD))  # claiming one costs time too
+            return threads.prepare(function, loops, count, workers, grain, chunks), workers
+
+        self._jobs.append(_Job(function, _Direct(function), loops, count, Table(shared) if shares > 1 else None))
         self._recipe = recipe
 
     def run(self, *arrays: HostArray) -> None:
         operands = self._pack(*map(id, arrays))
-        for function, alone, loops, count, useful_threads, grain in self._jobs:
-            if useful_threads == 1:
+        for _, alone, loops, count, shared in self._jobs:
+            if shared is None:
                 alone(loops, operands, 0, count)
             else:
-                allowed = settings.get().threads or default_threads()
-                threads.pool().run(function, loops, operands, count, min(useful_threads, allowed), grain)
+                job, workers = shared[settings.get().threads]
+                threads.pool().run(job, operands, workers)
 
     def source(self) -> str:
         render, *arguments = self._recipe
@@ -159,7 +165,7 @@ class Plan(_Launch):
             ragged, flat = not self._fused or part.shape[-1] % width, self._fused and len(part.shape) <= 2
             recipe = render, kernel, tuple(accesses), width, tail if ragged else Tail.NONE, flat
             starts = [a + b for a, b in zip(moved, offsets)] or moved
-            self._add(recipe, (), part, starts, sum(sizes) + len(kernel.values), 256)
+            self._add(recipe, (), part, starts, sum(sizes) + len(kernel.values), _WHOLE_VECTORS)
 
 
 class _LinePlan(_Launch):

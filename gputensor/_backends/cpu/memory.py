@@ -6,7 +6,6 @@ Fresh memory costs a page fault per page, which takes longer than most kernels d
 from __future__ import annotations
 
 import ctypes
-import functools
 import math
 import os
 import weakref
@@ -37,6 +36,11 @@ def limited() -> bool:
     return "cpu" in settings.get().budgets
 
 
+def _size_for(needed: int) -> int:
+    grain = 1 << (needed.bit_length() - 4)  # eight sizes to a doubling
+    return -(-needed // grain) * grain
+
+
 def _physical_memory() -> int | None:
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -63,20 +67,23 @@ class Pool:
         if needed < LARGE:
             small = np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
             return self._counted(small) if LIMITS and limited() else small
-        grain = 1 << (needed.bit_length() - 4)  # eight sizes to a doubling
-        size = -(-needed // grain) * grain
+        size = _size_for(needed)
         share = charge("cpu", needed, lambda: f"a {dtype} tensor of shape {shape}")
         buffer = None if zeroed else self._take(size)
         if buffer is None:
             buffer = self._fresh(size, zeroed)
         if buffer is None:
             raise out_of_memory("cpu", f"a {dtype} tensor of shape {shape}", needed, self.stats())
+        return self._lease(shape, dtype, buffer, size, share)
+
+    def _lease(self, shape: Shape, dtype: DType, buffer: Any, size: int, share: Any) -> HostArray:
         # The buffer is no array, so this array is the base of every view and export, and dies last.
         array: HostArray = np.ndarray(shape, dtype, buffer)
         lease = weakref.ref(array, self._give_back)
         self._leases[id(lease)] = lease, buffer, share
         self._in_use += size
-        self._peak = max(self._peak, self._in_use)
+        if self._in_use > self._peak:
+            self._peak = self._in_use
         return array
 
     def _counted(self, array: HostArray) -> HostArray:
@@ -85,9 +92,17 @@ class Pool:
         return array
 
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], HostArray]:
-        if math.prod(shape) * dtype.itemsize >= LARGE:
-            return functools.partial(self.allocate, shape, dtype)
-        return lambda: self.allocate(shape, dtype) if LIMITS else np.empty(shape, dtype)
+        """`allocate`, with the usual case worked out beforehand."""
+        if (needed := math.prod(shape) * dtype.itemsize) < LARGE:
+            return lambda: self.allocate(shape, dtype) if LIMITS else np.empty(shape, dtype)
+        size = _size_for(needed)
+
+        def allocate() -> HostArray:
+            if LIMITS or (buffer := self._take(size)) is None:
+                return self.allocate(shape, dtype)
+            return self._lease(shape, dtype, buffer, size, None)
+
+        return allocate
 
     def owns(self, array: HostArray) -> bool:
         return isinstance(array.base, ctypes.Array) or id(array) in self._small

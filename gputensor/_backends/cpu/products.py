@@ -190,8 +190,9 @@ def lower(through_numpy: Callable[..., HostArray]) -> Callable[..., HostArray]:
             return through_numpy(a, b)
         result = pool.allocate(shape, dtype)
         operands = struct.pack("3Q", *((id(b), id(a)) if plan.swapped else (id(a), id(b))), id(result))
+        workers = min(workers, plan.count)
         with (plan.in_blas and _blas()) or contextlib.nullcontext():
-            threads.pool().run(plan.function, plan.table, operands, plan.count, min(workers, plan.count), 1)
+            threads.pool().run(threads.prepare(plan.function, plan.table, plan.count, workers, 1), operands, workers)
         return result
 
     return matmul

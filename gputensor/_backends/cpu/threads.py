@@ -10,11 +10,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import struct
 import threading
 
 from . import compiler
 
-_CHUNKS_PER_THREAD = 8
+CHUNKS_PER_THREAD = 8
 _SPINS = 4000  # of the processor's pause instruction: 0.1 to 0.2 ms
 
 # The shared state, in 8-byte words. Word 0 is all that an idle worker reads: the next chunk (bits 0 to 23), the
@@ -85,8 +86,14 @@ sleep:
   ret void
 }
 
-define void @launch(ptr %state, ptr %kernel, ptr %loops, ptr %operands, i64 %count, i64 %size, i64 %helpers) nounwind {
+define void @launch(ptr %state, ptr %prepared, ptr %operands) nounwind {
 entry:
+  %header = load {ptr, i64, i64, i64}, ptr %prepared
+  %kernel = extractvalue {ptr, i64, i64, i64} %header, 0
+  %count = extractvalue {ptr, i64, i64, i64} %header, 1
+  %size = extractvalue {ptr, i64, i64, i64} %header, 2
+  %helpers = extractvalue {ptr, i64, i64, i64} %header, 3
+  %loops = getelementptr i64, ptr %prepared, i64 4
   %at_owned = getelementptr i64, ptr %state, i64 16
   %solo = icmp eq i64 %helpers, 0
   br i1 %solo, label %alone, label %acquire
@@ -143,20 +150,25 @@ def _native() -> list[compiler.Code]:
     return functions
 
 
+def prepare(kernel: int, loops: bytes, count: int, threads: int, grain: int, chunks: int = CHUNKS_PER_THREAD) -> bytes:
+    """A job, but for its operands. A thread's share is cut into `chunks`, multiples of `grain`, a power of two."""
+    size = ((count - 1) // (threads * chunks) | grain - 1) + 1
+    return struct.pack("4Q", kernel, count, size, threads - 1) + loops
+
+
 class Pool:
     def __init__(self) -> None:
         pointer, word = ctypes.c_void_p, ctypes.c_int64
         serve, launch = _native()
         self._serve = ctypes.CFUNCTYPE(None, pointer, word, word)(serve)
-        self._launch = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, pointer, word, word, word)(launch)
+        self._launch = ctypes.CFUNCTYPE(None, pointer, ctypes.c_char_p, ctypes.c_char_p)(launch)
         self._memory = (ctypes.c_int64 * 40)()
-        self._state = -(-ctypes.addressof(self._memory) // 64) * 64
+        self._state = pointer(-(-ctypes.addressof(self._memory) // 64) * 64)
         self._asleep: dict[int, threading.Lock] = {}
         self._workers = self._wanted = 0
         self._hiring = threading.Lock()
 
-    def run(self, kernel: int, loops: bytes, operands: bytes, count: int, threads: int, grain: int = 256) -> None:
-        """Each chunk is a multiple of `grain`, a power of two: by default, whole cache lines and whole vectors."""
+    def run(self, job: bytes, operands: bytes, threads: int) -> None:
         helpers = threads - 1
         if helpers > self._workers:
             self._hire(helpers)
@@ -165,8 +177,7 @@ class Pool:
             for worker in range(helpers):
                 if (alarm := self._asleep.pop(worker, None)) is not None:
                     alarm.release()
-        size = ((count - 1) // (threads * _CHUNKS_PER_THREAD) | grain - 1) + 1
-        self._launch(self._state, kernel, loops, operands, count, size, helpers)
+        self._launch(self._state, job, operands)
         self._wanted = 0
 
     def _hire(self, wanted: int) -> None:
