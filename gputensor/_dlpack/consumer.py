@@ -170,7 +170,7 @@ def _ask_on_gpu(x: Any, copy: bool | None, backend: Any, torch: Any) -> Any:
 
 
 def _request(x: Any, target: Device | None, copy: bool | None) -> tuple[Tensor, bool]:
-    if isinstance(x, np.ndarray) and x.dtype.name == "bfloat16":
+    if isinstance(x, np.ndarray) and x.itemsize == 2 and x.dtype.name == "bfloat16":
         return _from_numpy_bfloat16(x, copy)
     torch = sys.modules.get("torch")
     if torch is not None and not isinstance(x, torch.Tensor):
