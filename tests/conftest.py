@@ -1,6 +1,7 @@
 """Fixtures. Every test is written once, for real hardware; `ci/test` supplies a simulator where there is none."""
 
 import os
+import signal
 import tempfile
 
 import pytest
@@ -23,6 +24,8 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="gputensor-cache-")
         config.add_cleanup(folder.cleanup)
         os.environ["GPUTENSOR_CACHE_DIR"] = folder.name
+        # A background job ignores Ctrl-C, and so would every process that the tests start and interrupt.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_report_header():
