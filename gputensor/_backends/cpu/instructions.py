@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..._core import dtypes, scalar
@@ -188,7 +188,9 @@ class Lanes:
             suffix = f"v{self.width}f{8 * value.dtype.itemsize}"
             return self.function.call(self.type(value.dtype), f"llvm.{_INTRINSICS[name]}.{suffix}", *typed)
         if name == "lookup":
-            return self._lookup(value.detail, typed[0][1])
+            return self._lookup(value.detail, typed[0])
+        if name == "scale":
+            return self._scale(value.dtype, typed)
         if name == "seldom":
             return self._seldom(value)
         if name == "rarely":
@@ -225,21 +227,41 @@ class Lanes:
             variables[:] = "0", self.nested().evaluate(mended)
         return variables[1]
 
-    def _lookup(self, table: Sequence[float], places: str) -> str:
-        """One of 32 float32s for each lane, by the low bits of its place. AVX-512 does 16 lanes at a time."""
+    def _by_register(self, dtype: DType, operands: list[tuple[str, str]], apply: Callable[..., str]) -> str:
+        """For AVX-512's own instructions, which take exactly 64 bytes: `apply` gets each such piece of the operands."""
 
         def shuffled(kind: str, first: str, second: str, order: Sequence[int]) -> str:
             mask = f"<{len(order)} x i32> {self.constant('i32', order)}"
             return self.function.let(f"shufflevector {kind} {first}, {kind} {second}, {mask}")
 
+        count, pieces = 64 // dtype.itemsize, []
+        for start in range(0, self.width, count):
+            lanes = [lane % self.width for lane in range(start, start + count)]
+            pieces.append(apply(*(shuffled(kind, name, "poison", lanes) for kind, name in operands)))
+        while True:
+            kind, count = f"<{count} x {register_type(dtype)}>", 2 * count
+            if len(pieces) <= 2:
+                return shuffled(kind, pieces[0], pieces[-1], range(self.width))
+            pieces = [shuffled(kind, *pair, range(count)) for pair in zip(pieces[::2], pieces[1::2])]
+
+    def _lookup(self, table: Sequence[float], places: tuple[str, str]) -> str:
+        """One of 32 float32s for each lane, by the low bits of its place."""
         vector, entries = "<16 x float>", [_literal(scalar.lift(each, dtypes.float32)) for each in table]
         low, high = ((vector, self.constant("float", half)) for half in (entries[:16], entries[16:]))
-        found = []
-        for start in range(0, self.width, 16):
-            lanes = [lane % self.width for lane in range(start, start + 16)]
-            part = "<16 x i32>", shuffled(self.type(dtypes.uint32), places, "poison", lanes)
-            found.append(self.function.call(vector, "llvm.x86.avx512.vpermi2var.ps.512", low, part, high))
-        return shuffled(vector, found[0], found[-1], range(self.width))
+
+        def permuted(part: str) -> str:
+            return self.function.call(vector, "llvm.x86.avx512.vpermi2var.ps.512", low, ("<16 x i32>", part), high)
+
+        return self._by_register(dtypes.float32, [places], permuted)
+
+    def _scale(self, dtype: DType, typed: list[tuple[str, str]]) -> str:
+        count = 64 // dtype.itemsize
+        vector = f"<{count} x {register_type(dtype)}>"
+        name = f"llvm.x86.avx512.mask.scalef.p{'s' if dtype == dtypes.float32 else 'd'}.512"
+        rest = (vector, "zeroinitializer"), (f"i{count}", "-1"), ("i32", "4")  # every lane, and the usual rounding
+        return self._by_register(
+            dtype, typed, lambda x, n: self.function.call(vector, name, (vector, x), (vector, n), *rest)
+        )
 
     def _cast(self, source: Value, dtype: DType) -> str:
         if dtypes.is_half(dtype) and dtype != dtypes.float16:

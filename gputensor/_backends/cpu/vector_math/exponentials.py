@@ -16,6 +16,7 @@ from .floats import (
     multiply_add,
     nearest_integer,
     polynomial,
+    scaled,
     with_sign_of,
 )
 
@@ -58,16 +59,10 @@ def _within_range(x: Value) -> Value:
     return at_least(at_most(x, by_precision(x, 89.0, 710.0)), by_precision(x, -104.0, -746.0))
 
 
-def _scaled(x: Value, fields: Value) -> Value:
-    """x * 2**n, given n + 2 * bias. It goes on in halves, so that only the last product overflows or underflows."""
-    half = fields >> 1
-    return x * from_exponent(half, x) * from_exponent(fields - half, x)
-
-
 def exp(x: Value) -> Value:
     x = _within_range(x)
     n, fields = nearest_integer(x, 1 / math.log(2), 2 * bias(x))
-    return _scaled(exp_near_zero(_reduced(x, n)), fields)
+    return scaled(exp_near_zero(_reduced(x, n)), n, fields)
 
 
 def exp_of_sum(x: Value, rest: Value) -> Value:
@@ -78,7 +73,7 @@ def exp_of_sum(x: Value, rest: Value) -> Value:
     rest = choose(limited == x, rest, 0)  # beside an infinity it is NaN
     r, rest = exact_sum(multiply_add(n, -head, limited), multiply_add(n, -tail, rest))
     linear, lost = exact_sum(lift(1, x.dtype), r)
-    return _scaled(linear + multiply_add(r * r, polynomial(r, _series(x)), multiply_add(rest, linear, lost)), fields)
+    return scaled(linear + multiply_add(r * r, polynomial(r, _series(x)), multiply_add(rest, linear, lost)), n, fields)
 
 
 def expm1(x: Value) -> Value:

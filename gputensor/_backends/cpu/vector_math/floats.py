@@ -68,6 +68,14 @@ def from_exponent(field: Value, like: Value) -> Value:
     return (field << fraction_bits(like)).bitcast(like.dtype)
 
 
+def scaled(x: Value, n: Value, fields: Value) -> Value:
+    """x * 2**n, rounded once. The low bits of `fields` hold n + 2 * bias."""
+    if compiler.vector_bytes() == 64:
+        return Value("scale", x.dtype, (x, n))
+    half = fields >> 1  # so that only the last product overflows or underflows
+    return x * from_exponent(half, x) * from_exponent(fields - half, x)
+
+
 def _halves(x: Value) -> tuple[Value, Value]:
     """Veltkamp's split into two floats of half the digits, whose products are exact."""
     magnified = x * (2.0 ** (fraction_bits(x) // 2 + 1) + 1)
