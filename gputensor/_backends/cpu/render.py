@@ -19,6 +19,7 @@ from ..._core.kernel import Kernel
 from .instructions import Function, Lanes, register_type
 
 DATA_FIELD = object.__basicsize__ // 8  # the first field of an array, in NumPy's stable ABI
+_AHEAD = 2048  # bytes
 
 
 class Access(enum.Enum):
@@ -158,6 +159,8 @@ def _sweep(
             lanes.bind(value, load(lanes, operand, "0", value.detail[1] or 0))
     with lanes.function.loop(stop if masked else let(f"sub i64 {stop}, {lanes.width - 1}"), first) as columns:
         (column,) = columns
+        if not masked and any(operand.access is Access.STREAMED for operand in operands):
+            _read_ahead(lanes, operands[: len(kernel.inputs)], column)
         inside = lanes_before(lanes, column, stop) if masked else None
         for value in inputs:
             if (operand := operands[value.detail[0]]).access is not Access.REPEATED:
@@ -173,6 +176,15 @@ def _sweep(
             store(lanes, operand, column, result, inside)
         columns[0] = let(f"add i64 {column}, {lanes.width}")
     return columns[0]
+
+
+def _read_ahead(lanes: Lanes, inputs: list[Operand], column: str) -> None:
+    """Past the cache, a long kernel fills the processor's window before it reaches the next loads, and then waits."""
+    for operand in inputs:
+        if operand.access is Access.DENSE:
+            (here,) = _addresses(lanes, operand, column)
+            for offset in range(0, lanes.width * operand.dtype.itemsize, 64):
+                prefetch(lanes.function, lanes.function.let(f"getelementptr i8, ptr {here}, i64 {_AHEAD + offset}"))
 
 
 def _addresses(lanes: Lanes, operand: Operand, column: str, part: int = 0) -> list[str]:
