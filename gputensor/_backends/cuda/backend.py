@@ -21,7 +21,7 @@ from ..._core.op import Attributes, Elementwise, Op, Reduction, Scan, View
 from ..._core.shapes import Shape
 from ..._ops import basic, views
 from ..._ops import indexing as indexing_ops
-from . import folds, fused, indexing, library, maps, raw, streams
+from . import folds, fused, indexing, library, maps, raw, scans, streams
 from . import products as products  # it registers itself with the library
 from .launch import PACK_BYTES, Faults, Work
 from .memory import Block, CudaArray, Heap, is_exhaustion
@@ -77,7 +77,7 @@ class CudaBackend(Backend):
         if op.cuda is not None:
             return functools.partial(raw.run, op)
         if isinstance(op, (Reduction, Scan)):
-            fold: Any = folds.reduce if isinstance(op, Reduction) else folds.scan
+            fold: Any = folds.reduce if isinstance(op, Reduction) else scans.scan
             return lambda work, x, **attributes: fold(work, op, x, **attributes)
         own: dict[Op, Callable[..., Any]] = {
             basic.empty: lambda work, sample, shape: work.allocate(shape, sample.dtype),

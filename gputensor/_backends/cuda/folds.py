@@ -1,4 +1,4 @@
-"""Reductions and scans: the passes of the kernels in fold.cuh."""
+"""Reductions: the passes of the kernels in fold.cuh."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..._core import dtypes, layout, shapes
 from ..._core import kernel as kernels
 from ..._core.dtypes import DType
 from ..._core.kernel import Kernel, Space, space
-from ..._core.op import Reduction, Scan
+from ..._core.op import Reduction
 from . import launch, maps, render
 from .launch import BLOCK, Work
 from .memory import CudaArray
@@ -73,30 +73,3 @@ def reduce(work: Work, op: Reduction, x: CudaArray, axes: tuple[int, ...], dtype
         if later is None:
             return result
         length, earlier = pieces, later
-
-
-def scan(work: Work, op: Scan, x: CudaArray, axis: int, dtype: DType) -> CudaArray:
-    result = work.allocate(x.shape, dtype)
-    if not x.size:
-        return result
-    kernel, strides = kernels.fold(op, x.dtype, dtype), [launch.in_elements(x), launch.in_elements(result)]
-    lines = space(shapes.without(x.shape, [axis]), [shapes.without(each, [axis]) for each in strides])
-    line = space((x.shape[axis],), [(each[axis],) for each in strides])
-    rank, count = launch.capacity(lines), math.prod(lines.shape)
-    parameters = ("Operands<3>", f"Space<{rank}, 2>", "Space<1, 2>", "FoldPass")
-    call = f"scan<Body, {launch.index_type(lines, line)}>"
-    compiled = launch.compiled(op.name, "fold", _body(kernel), parameters, call)
-    spaces = launch.describe(lines, rank) + launch.describe(line, 1)
-
-    def scan_level(length: int, states: CudaArray | None) -> None:
-        pieces = -(-length // _SERIAL)
-        sizes = (length, _SERIAL, pieces, 1, states is not None or _goes_along(lines, line))
-        blocks = launch.blocks_for(count * pieces)
-        totals = _states(work, kernel, count * pieces) if pieces > 1 else None
-        if totals is not None:
-            work.launch(compiled, blocks, [x, result], [], spaces + _pass(sizes, states, totals, None))
-            scan_level(pieces, totals)
-        work.launch(compiled, blocks, [x, result], [result], spaces + _pass(sizes, states, None, totals))
-
-    scan_level(x.shape[axis], None)
-    return result
