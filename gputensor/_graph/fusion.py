@@ -205,7 +205,7 @@ class Fusion:
         self.regions = Regions(program, strides)
         self.roots = _choose_roots(program, self.regions)
         self.step_of: dict[Node, Step] = {}
-        self._last_reader: dict[Node, Step] = {}
+        self._last_reader: dict[Node, Node] = {}  # a root and not its step, which may be merged away
         self._outputs = set(program.outputs)
         self._positions = itertools.count()
         self._values: dict[Node, Node] = {}  # of assignments, where that is not their second input
@@ -301,7 +301,7 @@ class Fusion:
             self._joins(step, node, line, size)
         for region in reads:
             if region.buffer.op is not NUMBER and 0 not in region.strides:
-                self._last_reader[region.buffer] = step
+                self._last_reader[region.buffer] = node
 
     def _merge_sources(self, reads: Sequence[Region], loops: Shape | None) -> None:
         """Makes one kernel of those over the same loops that a root reads from, so that it can join them all."""
@@ -327,7 +327,6 @@ class Fusion:
         else:
             return False
         self.step_of |= dict.fromkeys(gone.members, kept)
-        self._last_reader |= {x.buffer: kept for x in gone.reads if self._last_reader.get(x.buffer) is gone}
         kept.members, kept.reads = early.members | late.members, early.reads | late.reads
         kept.line, kept.size = early.line or late.line, early.size + late.size
         kept.positional, kept.has_users = early.positional or late.positional, early.has_users or late.has_users
@@ -335,10 +334,11 @@ class Fusion:
 
     def _candidates(self, node: Node, reads: Sequence[Region]) -> Iterator[Step]:
         """The kernels that made what a root reads, then those that read the same, latest first."""
-        for table in (self.step_of, self._last_reader):
-            found = {step for region in reads if (step := table.get(region.buffer)) and step.loops is not None}
+        makers = [region.buffer for region in reads]
+        for roots in (makers, [self._last_reader[each] for each in makers if each in self._last_reader]):
+            found = {step for root in roots if (step := self.step_of.get(root)) and step.loops is not None}
             # A mere neighbour that reduces could tie the root to other lines than its users need.
-            free = table is self.step_of or is_reduction(node) or node in self._outputs
+            free = roots is makers or is_reduction(node) or node in self._outputs
             yield from sorted((step for step in found if free or not step.line), key=lambda step: -step.position)
 
     def _indices(self, step: Step, node: Node, line: tuple[int, int] | None) -> Indices | None:
