@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import functools
-import os
 
 import numpy as np
 import pytest
@@ -132,19 +131,20 @@ class Old(Wrapped):
         return self.array.__dlpack__(stream=stream)
 
 
+# It reads the clock, since ptxas removes a loop that only counts, even in a volatile variable.
+SPIN = """extern "C" __global__ void spin(long long cycles) {
+    for (const long long start = clock64(); clock64() - start < cycles;) {}
+}"""
+
+
 @functools.cache
 def _spin():
-    source = """extern "C" __global__ void spin(long long turns) {
-        volatile long long left = turns;
-        while (left > 0) left = left - 1;
-    }"""
-    return pytest.importorskip("cupy").RawKernel(source, "spin")
+    return pytest.importorskip("cupy").RawKernel(SPIN, "spin")
 
 
 def delay(stream):
-    """Holds up a CuPy stream, so that a missing wait shows on hardware. The simulator's queues are lazy anyway."""
-    if not os.environ.get("CUDASIM"):
-        _spin()((1,), (1,), (np.int64(4_000_000),), stream=stream)
+    """Holds up a CuPy stream for 50 ms at 2 GHz, so that a missing wait shows on hardware."""
+    _spin()((1,), (1,), (np.int64(100_000_000),), stream=stream)
     return stream
 
 

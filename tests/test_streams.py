@@ -1,6 +1,7 @@
 """The order between streams. Each test gives a wrong value on the simulator, every time, if its wait is missing."""
 
 import gc
+import struct
 import threading
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 
 import gputensor as gt
 
-from .exchange import Wrapped, delay, late, native, new_stream, pointer, settled
+from .exchange import SPIN, Wrapped, delay, late, native, new_stream, pointer, settled
 from .support import assert_same
 
 kernels = pytest.mark.kernels
@@ -55,6 +56,23 @@ def provoke_reuse():
     for x in taken:
         assert_all(x, -1)
     return taken
+
+
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_the_delay_is_still_a_loop_in_machine_code(cupy, architecture):
+    nvrtc = cupy.cuda.nvrtc
+    program = nvrtc.createProgram(SPIN, "spin.cu", [], [])
+    nvrtc.compileProgram(program, [f"-arch=sm_{architecture}"])
+    elf = nvrtc.getCUBIN(program)
+    nvrtc.destroyProgram(program)
+    table, count = struct.unpack_from("<Q12xH", elf, 40)
+    sections = struct.iter_unpack("<8xQ8xQQ24x", elf[table : table + 64 * count])
+    [code] = [elf[start : start + size] for flags, start, size in sections if flags & 4]  # the executable one
+    # An instruction has 16 bytes, and starts with 12 bits of opcode and 4 of predicate, of which 7 is "always".
+    heads = [head for (head,) in struct.iter_unpack("<H14x", code)]
+    clock_reads = [place for place, head in enumerate(heads) if head & 0xFFF == 0x805]  # CS2R
+    branches = [place for place, head in enumerate(heads) if head & 0xFFF == 0x947 and head >> 12 != 7]  # BRA
+    assert len(clock_reads) >= 2 and branches and branches[-1] > clock_reads[-1]
 
 
 # Which stream.
