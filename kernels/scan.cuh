@@ -1,53 +1,135 @@
-// Scans. They use no atomics, and their grouping depends only on the shape and the
-// strides, so a result is the same on every run. Each output and each partial state has one writer.
+// Cumulative sums and products. Each result has one writer. A Body is a Fold (see team.cuh) that also has:
+//   Body::start(input)     the state that stands for a Body::Input
+//   Body::finish(state)    the Body::Result
 //
-// Besides load (see map.cuh), a Body has:
-//   Body::State                            what is accumulated
-//   Body::start(inputs, lane, position)    the state that stands for one element
-//   Body::combine(left, right)             the state that stands for two
-//   Body::finish(state)                    the result, a Body::Result
-//
-// A long fold takes several passes. A pass that is given `earlier` states reads those, a row of them
-// for each line, in place of the input; one that is given `later` writes states in place of results.
+// The operands are the input, the result and a total for each piece of a line but the last. A launch with no result
+// writes those totals. The host has them scanned, and in the launch with a result each piece starts from one.
 
-struct FoldPass {
-    i64 length;  // of each line, in packs or in earlier states
-    i64 piece;   // the part of a line that one block (or, in a scan, one thread) takes
-    i64 pieces;
-    i64 team;    // reductions: how many threads of a block share a line; a power of two
-    i64 along;   // whether neighbouring threads go along a line, and not across lines
-    Operand earlier, later, carries;
-};
+#include "team.cuh"
 
-// Each thread goes through one piece of a line. With `later` it only writes the piece's total. Otherwise it
-// starts from the scanned totals in `carries`, and writes every running result (over `earlier`, if it read that).
-template <class Body, typename Index, int Rank>
-__device__ __forceinline__ void scan(const Operands<3> &operands, const Space<Rank, 2> &lines,
-                                     const Space<1, 2> &line, const FoldPass &pass) {
-    using State = typename Body::State;
-    const i64 thread = i64(blockIdx.x) * BLOCK + threadIdx.x;
-    if (thread >= lines.count * pass.pieces) return;
-    const i64 which = pass.along ? thread / pass.pieces : thread % lines.count;
-    const i64 piece = pass.along ? thread % pass.pieces : thread / lines.count;
-    const i64 begin = piece * pass.piece, end = min(begin + pass.piece, pass.length);
-    State *states = pass.earlier.address ? pass.earlier.pointer<State>() + which * pass.length : nullptr;
+// Up to Items elements for each member, on their way between a row and shared memory. Both copies lie alike with
+// respect to 16-byte boundaries, so whatever the row's address and length, all but its ends move in packs.
+template <typename T, int Items>
+struct Stretch {
+    static constexpr int Width = 16 / sizeof(T), Packs = (Items + 2 * Width - 2) / Width;  // for each member
+    T *far, *near;
+    int count, head, packs;
 
-    Index bases[2] = {};
-    lines.locate(Index(which), bases);
-    const bool carried = pass.carries.address && piece > 0;
-    State state;
-    if (carried) state = pass.carries.pointer<State>()[which * pass.pieces + piece - 1];
-    for (i64 position = begin; position < end; ++position) {
-        Index offsets[2] = {bases[0], bases[1]};
-        line.locate(Index(position), offsets);
-        const State next = states ? states[position] : Body::start(Body::template load<1>(operands, offsets), 0, position);
-        state = position > begin || carried ? Body::combine(state, next) : next;
-        if (pass.later.address) continue;
-        if (states) {
-            states[position] = state;
-        } else {
-            operands.each[1].pointer<typename Body::Result>()[offsets[1]] = Body::finish(state);
+    // If it is not `dense`, every element counts as part of the head.
+    __device__ __forceinline__ Stretch(const Member &member, T *first, int count, bool dense, uint4 *shared)
+        : far(first), count(count) {
+        const int phase = u64(first) % 16 / sizeof(T);
+        near = reinterpret_cast<T *>(shared + (threadIdx.x - member.place) * Packs) + phase;
+        head = dense ? min(-phase & (Width - 1), count) : count;
+        packs = (count - head) / Width;
+    }
+
+    template <class Move>
+    __device__ __forceinline__ void each_pack(const Member &member, Move move) const {
+#pragma unroll
+        for (int turn = 0; turn < Packs; ++turn) {
+            const int pack = member.place + turn * member.size;
+            if (pack < packs) move(turn, reinterpret_cast<uint4 *>(far + head)[pack], reinterpret_cast<uint4 *>(near + head)[pack]);
         }
     }
-    if (pass.later.address) pass.later.pointer<State>()[which * pass.pieces + piece] = state;
+
+    template <class Move>
+    __device__ __forceinline__ void each_end(const Member &member, Move move) const {
+#pragma unroll 1
+        for (int each = member.place; each < count - packs * Width; each += member.size) {
+            move(each < head ? each : each + packs * Width);
+        }
+    }
+
+    template <typename Index>
+    __device__ __forceinline__ void load(const Member &member, Index step) const {
+        uint4 held[Packs];
+        each_pack(member, [&](int turn, const uint4 &from, uint4 &) { held[turn] = from; });
+        each_end(member, [&](int place) { near[place] = far[place * step]; });
+        each_pack(member, [&](int turn, uint4 &, uint4 &to) { to = held[turn]; });
+    }
+
+    __device__ __forceinline__ void store(const Member &member) const {
+        each_pack(member, [](int, uint4 &to, const uint4 &from) { to = from; });
+        each_end(member, [&](int place) { far[place] = near[place]; });
+    }
+};
+
+// Lines that are contiguous in the result. Items is odd, so that members' items start in different banks.
+template <class Body, int Items, typename Index, int Rank>
+__device__ __forceinline__ void scan_rows(const Operands<4> &operands, const Space<Rank, 2> &lines, const Teams &teams,
+                                          const Pack<i64, 2> &steps) {
+    using Input = Stretch<typename Body::Input, Items>;
+    using Output = Stretch<typename Body::Result, Items>;
+    __shared__ uint4 padded[(1 + BLOCK) * (Input::Packs > Output::Packs ? Input::Packs : Output::Packs)];
+    uint4 *shared = padded + Input::Packs;  // a member that reads backward may overshoot the start
+    const Member member(teams);
+    const bool active = member.line < lines.count, leads = active && !member.place;
+    Index bases[2] = {};
+    if (active) lines.locate(Index(member.line), bases);
+    const auto source = operands.each[0].pointer<typename Body::Input>() + bases[0];
+    const auto result = operands.each[1].pointer<typename Body::Result>();
+    const auto totals = operands.each[2].pointer<typename Body::State>();
+    const Index step = steps.lane[0];
+    const int tile = member.size * Items, own = member.place * Items;
+
+    Carry<Body> carry = {};
+    if (leads && result && member.piece) carry.add(totals[member.line * (teams.pieces - 1) + member.piece - 1]);
+#pragma unroll 1
+    for (i64 begin = member.begin; begin < member.end; begin += tile) {
+        const int count = active ? min(i64(tile), member.end - begin) : 0;
+        const bool backward = step == -1;  // then it is loaded as it lies, and read from its end
+        const Input input(member, source + (backward ? 1 - begin - count : begin * step), count, backward || step == 1, shared);
+        input.load(member, backward ? 1 : step);
+        __syncthreads();
+        typename Body::State items[Items];
+        auto take = [&](int first, int direction) {
+#pragma unroll
+            for (int item = 0; item < Items; ++item) items[item] = Body::start((input.near + first)[item * direction]);
+        };
+        backward ? take(max(count - 1 - own, 0), -1) : take(own, 1);
+        scan_tile(member, items, carry);
+        if (!result) continue;
+        const Output output(member, result + bases[1] + begin, count, true, shared);
+#pragma unroll
+        for (int item = 0; item < Items; ++item) (output.near + own)[item] = Body::finish(items[item]);
+        __syncthreads();
+        output.store(member);
+        __syncthreads();  // before the next tile is loaded
+    }
+    if (leads && !result) totals[member.line * teams.pieces + member.piece] = carry.state;
+}
+
+// Lines that lie side by side, so that neighbouring threads read neighbouring packs. `lines` counts packs.
+template <class Body, int Width, int Items, typename Index, int Rank>
+__device__ __forceinline__ void scan_columns(const Operands<4> &operands, const Space<Rank, 2> &lines,
+                                             const Teams &teams, const Pack<i64, 2> &steps) {
+    using Fold = Abreast<Body, Width>;
+    const Member member(teams);
+    const bool active = member.line < lines.count, leads = active && !member.place, writes = operands.each[1].address;
+    Index bases[2] = {};
+    if (active) lines.locate(Index(member.line), bases);
+    const auto totals = operands.each[2].pointer<typename Fold::State>();
+
+    Carry<Fold> carry = {};
+    if (leads && writes && member.piece) carry.add(totals[(member.piece - 1) * lines.count + member.line]);
+    for (i64 begin = member.begin; begin < member.end; begin += member.size * Items) {
+        const i64 own = begin + member.place * Items;
+        const int count = active ? min(i64(Items), member.end - own) : 0;
+        auto offset = [&](int each, int item) { return bases[each] + Index(own + item) * Index(steps.lane[each]); };
+        Pack<typename Body::Input, Width> inputs[Items] = {};
+#pragma unroll
+        for (int item = 0; item < Items; ++item) {
+            if (item < count) inputs[item] = read_dense<typename Body::Input, Width>(operands.each[0], offset(0, item));
+        }
+        typename Fold::State items[Items];
+#pragma unroll
+        for (int item = 0; item < Items; ++item) items[item] = Fold::start(inputs[item]);
+        scan_tile(member, items, carry);
+#pragma unroll
+        for (int item = 0; item < Items; ++item) {
+            if (writes && item < count) write(operands.each[1], offset(1, item), Fold::finish(items[item]));
+        }
+    }
+    if (leads && !writes) totals[member.piece * lines.count + member.line] = carry.state;
 }

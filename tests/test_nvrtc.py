@@ -1,5 +1,6 @@
 """Compiles the kernels that ops really launch to machine code for each generation of GPU, and looks for spills."""
 
+import functools
 import itertools
 import re
 
@@ -97,7 +98,9 @@ for index in ("i32", "i64"):
     for name, f in FOLDS.items():
         FORMS[f"{name}-packed-{index}"] = name, f, f"reduce<Body, {PACKED}, {index}>", index
         FORMS[f"{name}-strided-{index}"] = name, lambda x, f=f: f(x, axis=0), f"reduce<Body, 1, {index}>", index
-    FORMS[f"scan-{index}"] = "cumulative_sum", lambda x: gt.cumulative_sum(x, axis=0), f"scan<Body, {index}>", index
+    for axis, call in enumerate(["scan_columns", "scan_rows"]):
+        scan = functools.partial(gt.cumulative_sum, axis=axis)
+        FORMS[f"{call}-{index}"] = "cumulative_sum", scan, f"{call}<Body, .*, {index}>", index
 FORMS["relu-mask"] = "relu_with_mask", gradient_of(gt.relu), r"relu_with_mask<\w+, 4>", "i32"
 FORMS["indices"] = "check_indices", lambda x: x[ROWS], "map_strided<.*>", "i32"
 FORMS["gather"] = "gather", lambda x: x[ROWS], r"gather<\d>", "i32"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -34,7 +35,8 @@ class Access(enum.Enum):
 def header(name: str) -> str:
     package = Path(__file__).parents[2]
     folder = package / "_kernels"  # in a wheel; in a checkout they lie beside the package
-    return ((folder if folder.is_dir() else package.parent / "kernels") / f"{name}.cuh").read_text(encoding="utf-8")
+    text = ((folder if folder.is_dir() else package.parent / "kernels") / f"{name}.cuh").read_text(encoding="utf-8")
+    return re.sub(r'#include "(\w+)\.cuh"', lambda found: header(found[1]), text)
 
 
 def program(name: str, loops: str, body: str, parameters: Sequence[str], call: str) -> str:
@@ -45,8 +47,9 @@ def program(name: str, loops: str, body: str, parameters: Sequence[str], call: s
         [
             *map(header, ("types", "access", "relu", "exp", "ndtr", loops)),
             body,
+            "#ifndef RESIDENT  // the blocks that must fit one multiprocessor\n#define RESIDENT 1\n#endif",
             f"struct Arguments {{ {fields} }};\n",
-            f'extern "C" __global__ void __launch_bounds__(BLOCK, 1) {name}(const Arguments arguments) {{',
+            f'extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) {name}(const Arguments arguments) {{',
             f"    {call}({arguments});\n}}\n",
         ]
     )
@@ -177,6 +180,16 @@ def fold_body(kernel: Kernel) -> str:
 {_folding(kernel.results, kernel.folding)}
     template <int Width>
 {function(signature, kernel.results, input="inputs.x{}.lane[lane]")}}};
+"""
+
+
+@functools.lru_cache(maxsize=4096)
+def scan_body(kernel: Kernel) -> str:
+    assert kernel.folding is not None
+    return f"""struct Body {{
+    using Input = {memory_type(kernel.inputs[0])};
+{_folding(kernel.results, kernel.folding)}
+{function("State start(Input x)", kernel.results, input="x")}}};
 """
 
 

@@ -1,61 +1,59 @@
-"""Scans: the passes of the kernel in scan.cuh."""
+"""Cumulative sums and products: the launches of the kernels in scan.cuh."""
 
 from __future__ import annotations
 
-import functools
 import math
 
-from ..._core import dtypes, shapes
 from ..._core import kernel as kernels
+from ..._core import shapes
 from ..._core.dtypes import DType
-from ..._core.kernel import Kernel, Space, space
+from ..._core.kernel import space
 from ..._core.op import Scan
-from . import launch, render
+from . import launch, maps, render, teams
 from .launch import Work
 from .memory import CudaArray
 
-_SERIAL = 32  # the most that one thread combines in a row, which bounds the rounding error
-
-_body = functools.lru_cache(maxsize=4096)(render.fold_body)
-
-
-def _states(work: Work, kernel: Kernel, count: int) -> CudaArray:
-    # However the compiler pads a state, no field takes more room than the widest.
-    size = len(kernel.results) * max(part.dtype.itemsize for part in kernel.results)
-    return work.allocate((count, size), dtypes.uint8)
-
-
-def _pass(sizes: tuple[int, ...], *states: CudaArray | None) -> bytes:
-    """A `FoldPass`. The states are this op's own, so they need no ordering with other streams."""
-    return launch.words(*sizes) + b"".join(map(launch.operand, states))
-
-
-def _goes_along(lines: Space, line: Space) -> bool:
-    return math.prod(lines.shape) == 1 or abs(line.strides[0][-1]) <= abs(lines.strides[0][-1])
-
 
 def scan(work: Work, op: Scan, x: CudaArray, axis: int, dtype: DType) -> CudaArray:
-    result = work.allocate(x.shape, dtype)
     if not x.size:
-        return result
+        return work.allocate(x.shape, dtype)
+    strides = [abs(stride) for size, stride in zip(x.shape, x.strides) if size > 1]
+    if any(0 < stride < strides[-1] for stride in strides):  # it lies across the result, so one would not coalesce
+        x = maps.contiguous(work, x)
+    return _scan(work, op, x, axis, dtype, whole=False)
+
+
+def _scan(work: Work, op: Scan, x: CudaArray, axis: int, dtype: DType, *, whole: bool) -> CudaArray:
+    result = work.allocate(x.shape, dtype)
     kernel, strides = kernels.fold(op, x.dtype, dtype), [launch.in_elements(x), launch.in_elements(result)]
     lines = space(shapes.without(x.shape, [axis]), [shapes.without(each, [axis]) for each in strides])
-    line = space((x.shape[axis],), [(each[axis],) for each in strides])
-    rank, count = launch.capacity(lines), math.prod(lines.shape)
-    parameters = ("Operands<3>", f"Space<{rank}, 2>", "Space<1, 2>", "FoldPass")
-    call = f"scan<Body, {launch.index_type(lines, line)}>"
-    compiled = launch.compiled(op.name, "scan", _body(kernel), parameters, call)
-    spaces = launch.describe(lines, rank) + launch.describe(line, 1)
+    length, steps, abreast = x.shape[axis], [each[axis] for each in strides], math.prod(x.shape[axis + 1 :])
+    count, widest = math.prod(lines.shape), max(x.dtype.itemsize, dtype.itemsize)
+    index, rank = launch.index_type(space(x.shape, strides)), launch.capacity(lines)
+    body = render.scan_body(kernel)
+    if abreast == 1:
+        # Some blocks must load while others wait at a barrier. With wider values, three would spill.
+        body += f"#define RESIDENT {3 if index == 'i32' and widest < 16 else 2}\n"
+        width, items = 1, min(24, 4 * launch.PACK_BYTES // widest) + 1
+        call = f"scan_rows<Body, {items}, {index}>"
+    else:
+        offsets = (lines.shape[-1], abreast, x.address // x.dtype.itemsize, steps[0], *lines.strides[0][:-1])
+        packs = x.size >= launch.WORTH_PACKS and lines.strides[0][-1] == 1
+        width = teams.pack_width(widest, offsets) if packs else 1
+        items = min(8, 64 // width)
+        call = f"scan_columns<Body, {width}, {items}, {index}>"
+    parameters = ("Operands<4>", f"Space<{rank}, 2>", "Teams", "Pack<i64, 2>")
+    compiled = launch.compiled(op.name, "scan", body, parameters, call)
 
-    def scan_level(length: int, states: CudaArray | None) -> None:
-        pieces = -(-length // _SERIAL)
-        sizes = (length, _SERIAL, pieces, 1, states is not None or _goes_along(lines, line))
-        blocks = launch.blocks_for(count * pieces)
-        totals = _states(work, kernel, count * pieces) if pieces > 1 else None
-        if totals is not None:
-            work.launch(compiled, blocks, [x, result], [], spaces + _pass(sizes, states, totals, None))
-            scan_level(pieces, totals)
-        work.launch(compiled, blocks, [x, result], [result], spaces + _pass(sizes, states, None, totals))
+    def run(team: teams.Teams, arrays: list[CudaArray | None], written: CudaArray) -> None:
+        rest = launch.describe(launch.packed(lines, width), rank) + team.describe() + launch.words(*steps)
+        work.launch(compiled, team.blocks, arrays, [written], rest)
 
-    scan_level(x.shape[axis], None)
+    team, totals = teams.share(count // width, length, items, abreast // width, whole=whole), None
+    if team.pieces > 1:
+        (state,) = kernel.results
+        totals = work.allocate((count, team.pieces - 1) if abreast == 1 else (team.pieces - 1, count), state.dtype)
+        run(team.but_last(), [x, None, totals], totals)
+        totals = _scan(work, op, totals, int(abreast == 1), state.dtype, whole=True)
+    run(team, [x, result, totals], result)
     return result

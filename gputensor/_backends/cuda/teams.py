@@ -1,0 +1,59 @@
+"""How the threads and blocks of a launch share lines, for the kernels that build on team.cuh."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from . import launch
+from .launch import BLOCK
+
+# Constants and not the GPU's own numbers, so that every GPU rounds alike.
+_BUSY = 256  # blocks that keep memory busy
+_PLENTY = 4096  # blocks so many that the last to finish hardly matter
+_WALK = 4  # tiles that a block walks in the time that more launches would take
+
+
+class Teams(NamedTuple):
+    """A `Teams` of team.cuh, and the number of blocks for each piece."""
+
+    size: int
+    spacing: int
+    length: int
+    piece: int
+    pieces: int
+    groups: int
+
+    @property
+    def blocks(self) -> int:
+        return self.groups * self.pieces
+
+    def describe(self) -> bytes:
+        return launch.words(*self[:-1])
+
+    def but_last(self) -> Teams:
+        return self._replace(pieces=self.pieces - 1)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def share(lines: int, length: int, items: int, abreast: int = 1, *, whole: bool = False) -> Teams:
+    """For lines of which `abreast` lie side by side, and threads that take `items` of a tile each.
+
+    Lines are cut into pieces if they are too few to fill a GPU, unless they must stay `whole`.
+    """
+    spacing = min(32, _power_of_two(abreast))
+    size = min(BLOCK // spacing, _power_of_two(-(-length // items)))
+    groups, tiles = launch.blocks_for(lines * size), -(-length // (size * items))
+    # One team will walk the totals of a line's pieces, so a small team is given few.
+    most = 1 if whole or groups >= _BUSY or tiles <= _WALK else min(_PLENTY // groups, 64 * size)
+    piece = -(-tiles // most) * size * items
+    return Teams(size, spacing, length, piece, -(-length // piece), groups)
+
+
+def pack_width(itemsize: int, multiples: Iterable[int]) -> int:
+    """The elements in a pack, if that divides all these lengths and offsets, and 1 if not."""
+    width = launch.PACK_BYTES // itemsize
+    return 1 if any(each % width for each in multiples) else width
