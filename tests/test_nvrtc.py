@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gputensor as gt
+from benchmarks import ptxas
 from gputensor._ops.relu import relu_gradient
 
 from .support import FLOATS
@@ -16,34 +17,12 @@ ARCHITECTURES = [75, 80, 90, 120]
 DTYPES = [dtype.name for dtype in FLOATS]
 
 
-def compile_to_cubin(source, options, architecture):
-    """What ptxas reports for each function: bytes of stack frame, of spill stores and of spill loads."""
-    from cupy_backends.cuda.libs import nvrtc
-
-    if architecture not in nvrtc.getSupportedArchs():
-        pytest.skip(f"NVRTC {nvrtc.getVersion()} does not know sm_{architecture}")
-    # CuPy adds -ftz to every kernel. A hit in NVRTC's own cache would skip ptxas, and so its report.
-    options = [*options, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
-    options += ["--no-cache"] * (nvrtc.getVersion() >= (12, 9))
-    program = nvrtc.createProgram(source, "kernel.cu", [], [])
-    try:
-        try:
-            nvrtc.compileProgram(program, options)
-        except nvrtc.NVRTCError:
-            pytest.fail(nvrtc.getProgramLog(program))
-        log, cubin = nvrtc.getProgramLog(program), nvrtc.getCUBIN(program)
-    finally:
-        nvrtc.destroyProgram(program)
-    assert cubin.startswith(b"\x7fELF")
-    reports = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads", log)
-    assert reports and f"sm_{architecture}" in log, log
-    return [tuple(map(int, report)) for report in reports]
-
-
 def assert_fits_in_registers(source, options, architecture):
-    for stack, stores, loads in compile_to_cubin(source, options, architecture):
-        assert (stores, loads) == (0, 0), f"registers spill on sm_{architecture}"
-        assert stack == 0, f"an array lives in local memory on sm_{architecture}"
+    if not ptxas.knows(architecture):
+        pytest.skip(f"this version of NVRTC does not know sm_{architecture}")
+    used = ptxas.usage(source, options, architecture)
+    assert (used.spill_stores, used.spill_loads) == (0, 0), f"registers spill on sm_{architecture}"
+    assert used.stack == 0, f"an array lives in local memory on sm_{architecture}"
 
 
 @pytest.fixture
