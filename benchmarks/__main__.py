@@ -1,17 +1,17 @@
 """Times gputensor beside the peers that are installed, after checking every library's result."""
 
 import argparse
-import fnmatch
-import json
 import os
 import platform
 import sys
 import time
+import traceback
 from pathlib import Path
 
 import gputensor as gt
 
-from . import chart, checking, harness, libraries, report, timing
+from . import chart, checking, harness, libraries, records, report, timing
+from .workload import select
 from .workloads import WORKLOADS
 
 
@@ -23,10 +23,19 @@ def _parser():
     add("--list", action="store_true", help="only name the workloads")
     add("--device", help='"cpu" or "cuda:N" (default: a GPU if there is one)')
     add("--without", action="append", default=[], choices=libraries.ALL_PEERS, metavar="PEER", help="leave a peer out")
+    add("--alone", action="store_true", help="leave every peer out")
     add("--unpooled", action="store_true", help="also run gputensor with its CPU buffer pool off")
     add("--quick", action="store_true", help="fewer and shorter rounds, at the same sizes")
     add("--check", action="store_true", help="only check the results, on small inputs")
+    add(
+        "--shrink",
+        type=int,
+        default=harness.CHECK_SHRINK,
+        metavar="N",
+        help="of those, and the simulator's; 1 for none",
+    )
     add("--json", type=Path, metavar="FILE", help="also write every sample to this file")
+    add("--append", action="store_true", help="keep the other workloads' results that are in that file")
     add("--chart", type=Path, metavar="FILE", help="also draw the speed-ups, as PNG, SVG or PDF")
     add("--show", type=Path, metavar="FILE", help="run nothing, and report or draw a file that --json wrote")
     add("--compare", type=Path, nargs=2, metavar=("OLD", "NEW"), help="run nothing, and compare two such files")
@@ -34,39 +43,49 @@ def _parser():
 
 
 def _selected(options):
-    patterns = [f"*{word}*" for word in options.words or [""]]
-    named = [each for each in WORKLOADS if any(fnmatch.fnmatchcase(each.name, pattern) for pattern in patterns)]
-    return [each for each in named if each.headline or not options.headline]
+    return [each for each in select(WORKLOADS, options.words) if each.headline or not options.headline]
 
 
 def _read(parser, path):
     try:
-        record = json.loads(path.read_text())
-        return {
-            field: record[field]
-            for field in ("machine", "versions", "libraries", "results", "groups", "wrong", "skipped")
-        }
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        parser.error(f"{path} is not a file that --json wrote: {error!r}")
+        return records.read(path)
+    except ValueError as error:
+        parser.error(str(error))
 
 
 def _measure(workload, contenders, options, earlier):
     if lack := workload.missing():
         raise harness.Unavailable(lack)
     if options.check:
-        return harness.check(workload, contenders)
+        return harness.check(workload, contenders, options.shrink)
     if options.simulated:
-        return harness.count(workload, contenders)
+        return harness.count(workload, contenders, options.shrink)
     result = harness.time(workload, contenders, options.device, timing.QUICK if options.quick else timing.THOROUGH)
     return result | {"goals": harness.judge(workload, result, earlier, options.device)}
 
 
-def _run(workloads, options):
-    peers = {peer for each in workloads for peer in each.peers} - {*options.without}
-    contenders = libraries.available(options.device, peers | ({libraries.UNPOOLED} if options.unpooled else set()))
+def _machine(device):
+    return f"{device} ({device._backend.description}), Python {platform.python_version()}"
+
+
+def _contenders(workloads, options):
+    peers = set() if options.alone else {peer for each in workloads for peer in each.peers} - {*options.without}
+    if options.device == "cpu" and not options.check:
+        peers.discard(libraries.GRAPHED)  # it is `torch.compile` again
+    found = libraries.available(options.device, peers | ({libraries.UNPOOLED} if options.unpooled else set()))
+    if absent := sorted(peers & {"torch", *libraries.COMPILERS} - {each.name for each in found}):
+        print(f"Peers that are absent, or cannot use {options.device}: {', '.join(absent)}", file=sys.stderr)
+    return found
+
+
+def _run(workloads, options, kept):
+    contenders = _contenders(workloads, options)
     versions = {each.package: libraries.version(each.package) for each in contenders}
-    machine = f"{options.device} ({options.device._backend.description}), Python {platform.python_version()}"
-    record = {"machine": machine, "versions": versions, "libraries": [each.name for each in contenders]}
+    record = {
+        "machine": _machine(options.device),
+        "versions": versions,
+        "libraries": [each.name for each in contenders],
+    }
     record |= {"results": [], "groups": [], "wrong": {}, "skipped": {}}
     print(report.heading(record), flush=True)
     if options.simulated:
@@ -82,9 +101,12 @@ def _run(workloads, options):
             record["skipped"][workload.name] = str(error)
         except checking.WrongResult as error:
             record["wrong"][workload.name] = str(error)
+        except Exception as error:  # the other workloads are still worth their time
+            traceback.print_exc()
+            record["wrong"][workload.name] = f"{type(error).__name__}: {error}".splitlines()[0]
         record["groups"] = report.groups(WORKLOADS if options.device == "cpu" else [], results)
         if options.json:  # after each workload, so that a run which is cut short leaves what it has
-            options.json.write_text(json.dumps(record, indent=1) + "\n")
+            records.write(options.json, records.merged([*kept, record]))
     return record
 
 
@@ -110,6 +132,10 @@ def main(arguments=None):
     if options.list:
         print(*(each.name for each in workloads), sep="\n")
         return 0
+    if options.shrink < 1:
+        parser.error("--shrink must be at least 1")
+    if options.append and not options.json:
+        parser.error("--append needs --json")
     if options.chart and not libraries.installed("matplotlib"):
         parser.error("--chart needs matplotlib")
     for path in filter(None, [options.json, options.chart]):  # now, and not after a long run
@@ -122,7 +148,10 @@ def main(arguments=None):
         print(report.heading(record))
     else:
         _choose_device(parser, options)
-        record = _run(workloads, options)
+        kept = [_read(parser, options.json)] if options.append and options.json.exists() else []
+        if kept and kept[0]["machine"] != _machine(options.device):
+            parser.error(f"{options.json} is from another machine or device: {kept[0]['machine']}")
+        record = _run(workloads, options, kept)
     report.show(record)
     if options.chart:
         chart.draw(record, options.chart)

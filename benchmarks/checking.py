@@ -73,14 +73,29 @@ def first_call(library, call):
     return result, time.perf_counter() - start
 
 
-def _checked(workload, library, inputs, reference):
+def _verifier(workload, inputs):
+    """A function of a library and its result, which raises if that is wrong."""
+    if workload.tolerance is None:
+        return lambda library, result: None
+    if not workload.critic:
+        return functools.partial(compare, reference=reference_for(workload, inputs), tolerance=workload.tolerance)
+    critic = workload.critic(inputs, workload.tolerance)
+
+    def verify(library, result):
+        if fault := critic(np.asarray(library.to_host(result))):
+            raise WrongResult(f"{library.name} gave {fault}")
+
+    return verify
+
+
+def _checked(workload, library, inputs, verify):
     if not (call := bind(workload, library, inputs)):
         return None
     result, seconds = first_call(library, call)
-    if workload.steps > 1:
-        result = _last(call, workload.steps - 1)
-    if reference is not None:
-        compare(library, result, reference, workload.tolerance)
+    if more := workload.steps - 1 + workload.replays:
+        del result  # a graph may write its next result there
+        result = _last(call, more)
+    verify(library, result)
     return call, seconds
 
 
@@ -89,14 +104,14 @@ def prepare(workload, libraries, inputs, left_out=None):
 
     Given a dictionary, a peer that fails is noted there and the rest go on.
     """
-    reference = None if workload.tolerance is None else reference_for(workload, inputs)
-    calls, first = {}, {}
+    libraries = [each for each in libraries if each.package == OURS or each.name in workload.peers]
+    verify, calls, first = _verifier(workload, inputs), {}, {}
     for library in libraries:
-        if library.package != OURS and library.name not in workload.peers:
-            continue
+        library.forget()
+    for library in libraries:
         try:
             with library.turn():
-                if checked := _checked(workload, library, inputs, reference):
+                if checked := _checked(workload, library, inputs, verify):
                     calls[library], first[library.name] = checked
         except Exception as error:
             if left_out is None or library.package == OURS:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .libraries import OURS
+from .libraries import COMPILERS, OURS
 
 
 def _verdict(what, value, *, least=None, most=None):
@@ -32,6 +32,9 @@ class Goal:
             excess = _median(result, OURS) - theirs / self.speedup
             return _verdict(f"seconds over {self.peer or 'best'}", excess, most=self.slack)
         return _verdict(f"x {self.peer or 'best'}", theirs / _median(result, OURS), least=self.speedup)
+
+
+LEVEL_WITH_COMPILERS = tuple(Goal(1, peer, on="cuda") for peer in COMPILERS)
 
 
 @dataclass(frozen=True)

@@ -23,22 +23,34 @@ def _prepare(workload, libraries, inputs):
     return calls, first, {"left_out": left_out} if left_out else {}
 
 
-def check(workload, libraries):
-    return _prepare(workload, libraries, workload.inputs(CHECK_SHRINK))[2]
+def inputs_for(workload, shrink):
+    try:
+        return workload.inputs(shrink)
+    except OSError as error:  # weights, with no network
+        raise Unavailable(f"its inputs cannot be read: {error}".splitlines()[0]) from error
 
 
-def count(workload, libraries):
-    """What the simulator can say of a warm call, on small inputs."""
+def check(workload, libraries, shrink):
+    return _prepare(workload, libraries, inputs_for(workload, shrink))[2]
+
+
+def count(workload, libraries, shrink):
+    """What the simulator can say of a warm call."""
     import cudasim
 
     on_device = [each for each in libraries if each.package in ("gputensor", "cupy")]
-    calls, _, result = _prepare(workload, on_device, workload.inputs(CHECK_SHRINK))
+    inputs = inputs_for(workload, shrink)
+    calls, _, result = _prepare(workload, on_device, inputs)
     counts = {}
     for library, call in calls.items():
-        with cudasim.count() as counted:
+        with library.turn(), cudasim.count() as counted:
             call()
-        moved = counted.bytes_loaded + counted.bytes_stored + 2 * counted.d2d_bytes + counted.memset_bytes
+        accessed = counted.bytes_loaded + counted.bytes_stored
+        moved = accessed + 2 * counted.d2d_bytes + counted.memset_bytes
         counts[library.name] = {"launches": counted.launches, "bytes": moved, "waits": counted.syncs}
+        if workload.passes and accessed:  # NVIDIA's libraries are stand-ins, which count nothing
+            traffic = {"passes": moved / inputs[0].nbytes, "least": workload.passes}
+            counts[library.name]["traffic"] = traffic | {"wide": counted.bytes_16 / accessed}
     return result | {"counts": counts}
 
 
@@ -56,6 +68,9 @@ def _rotating(library, call, inputs, copies):
         return call
     kept = call.args[: -len(inputs)]
     others = [functools.partial(call.func, *kept, *map(library.from_host, inputs)) for _ in range(copies - 1)]
+    with library.turn():
+        for other in others * 2:  # new addresses may need graphs of their own
+            other()
     calls = itertools.cycle([call, *others])
     return lambda: next(calls)()
 
@@ -76,10 +91,7 @@ def time(workload, libraries, device, effort):
     if workload.timed == "cold":  # each process checks its own result
         names = [each.name for each in libraries if each.name in (OURS, *workload.peers)]
         return timing.summarize(cold.measure(workload, names, device, effort))
-    try:
-        inputs = workload.inputs(1)
-    except OSError as error:  # weights, with no network
-        raise Unavailable(f"its inputs cannot be read: {error}".splitlines()[0]) from error
+    inputs = inputs_for(workload, 1)
     if sum(each.nbytes for each in inputs) > 1 << 24:
         gc.collect()  # earlier workloads' arrays, which cycles keep; too slow to do every time
     calls, first, result = _prepare(workload, libraries, inputs)

@@ -15,6 +15,8 @@ import gputensor as gt
 
 OURS = "gputensor"
 UNPOOLED = "gputensor.unpooled"  # ours with the CPU's buffer pool off; no peer
+GRAPHED = "torch.reduce-overhead"  # `torch.compile` in the mode that replays CUDA graphs
+COMPILERS = ("torch.compile", GRAPHED, "jax")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Library:
     compile: Callable = lambda f: f  # eager workloads leave it unused
     wait: Callable = lambda result: None  # for a result, and so for all before it, off the stream that is timed
     turn: Callable = contextlib.nullcontext  # is entered around all of its calls
+    forget: Callable = lambda: None  # is called before each workload, when no library's compiled code is in use
 
     @property
     def package(self):
@@ -76,18 +79,41 @@ def _torch(device):
             return to_host(x.detach().view(torch.int16)).view(gt.bfloat16)
         return x.detach().cpu().numpy()
 
-    return Library("torch", torch, torch.relu, from_host, to_host)
+    return Library("torch", torch, torch.relu, from_host, to_host, turn=lambda: _torch_precision("highest"))
+
+
+@contextlib.contextmanager
+def _torch_precision(precision):
+    import torch
+
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision(precision)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
 def _torch_compile(device):
     import torch
 
-    def compile(f):
-        torch.compiler.reset()  # or it gives up on code that it has seen at too many sizes, and runs it eagerly
-        return torch.compile(f, dynamic=False)
+    eager, compile = _torch(device), functools.partial(torch.compile, dynamic=False)
+    # Without the reset it gives up on code that it has seen at too many sizes, and runs it eagerly.
+    return eager and replace(eager, name="torch.compile", compile=compile, forget=torch.compiler.reset)
 
-    eager = _torch(device)
-    return eager and replace(eager, name="torch.compile", compile=compile)
+
+def _torch_graphed(device):
+    import torch
+
+    if not (plain := _torch_compile(device)):
+        return None
+
+    def from_host(host):  # a graph first copies any other input, and may not write into it
+        torch._dynamo.mark_static_address(x := plain.from_host(host), guard=False)
+        return x
+
+    compile = functools.partial(plain.compile, mode="reduce-overhead")
+    return replace(plain, name=GRAPHED, from_host=from_host, compile=compile)
 
 
 def _jax(device):
@@ -105,6 +131,7 @@ def _jax(device):
         np.asarray,
         jax.jit,
         jax.block_until_ready,
+        turn=lambda: jax.default_matmul_precision("highest"),  # on a GPU its default is TF32
     )
 
 
@@ -137,6 +164,7 @@ _LOADERS = {
     "numexpr": _numexpr,
     "torch": _torch,
     "torch.compile": _torch_compile,
+    GRAPHED: _torch_graphed,
     "jax": _jax,
     "cupy": _cupy,
     "cupy.fuse": _cupy_fuse,

@@ -2,12 +2,14 @@
 
 import ctypes
 import gc
+import itertools
 import re
 from pathlib import Path
 
 import gputensor as gt
 
 from . import timing
+from .libraries import GRAPHED
 
 
 def _twice(library, call):
@@ -38,19 +40,23 @@ def _resident(library, call):
 def _in_cupy_pool(library, call):
     import cupy
 
-    used = cupy.get_default_memory_pool().used_bytes
-    seen = [used()]
+    changes = [0]
 
-    class Watcher(cupy.cuda.MemoryHook):
-        def malloc_postprocess(self, **_):
-            seen.append(used())
+    class Watcher(cupy.cuda.MemoryHook):  # of every pool, since a graph may have its own
+        def malloc_postprocess(self, mem_size, **_):
+            changes.append(mem_size)
+
+        def free_postprocess(self, mem_size, **_):
+            changes.append(-mem_size)
 
     with Watcher():
         _twice(library, call)
-    return max(seen) - seen[0]
+    return max(itertools.accumulate(changes))
 
 
 def _in_torch_allocator(library, call):
+    if library.name == GRAPHED:  # a replay uses memory that the allocator counts as free
+        return None
     cuda, device = library.xp.cuda, str(gt.default_device())
     cuda.reset_peak_memory_stats(device)
     before = cuda.memory_allocated(device)

@@ -15,7 +15,7 @@ def duration(seconds):
     return f"{value:.{(value < 10) + (value < 100)}f} {unit}"
 
 
-def _time(time):
+def time_of(time):
     return duration(time["median"]) + ("" if time["spread"] is None else f" ±{time['spread']:.0%}")
 
 
@@ -23,7 +23,11 @@ def _counts(counts):
     return "{launches} / {bytes:,} / {waits}".format(**counts)
 
 
-def _table(caption, rows):
+def _traffic(counts):
+    return "{passes:.2f} of {least:g} / {wide:.0%}".format(**counts["traffic"]) if "traffic" in counts else ""
+
+
+def table(caption, rows):
     """Rows are dictionaries with the same keys. Rows and columns with nothing in them are left out."""
     rows = [row for row in rows if any(list(row.values())[1:])]
     if not rows:
@@ -35,10 +39,10 @@ def _table(caption, rows):
         import rich.table
 
         sides = ["left"] + ["right"] * len(header)
-        table = rich.table.Table(*(rich.table.Column(t, justify=s, overflow="fold") for t, s in zip(header, sides)))
+        drawn = rich.table.Table(*(rich.table.Column(t, justify=s, overflow="fold") for t, s in zip(header, sides)))
         for row in rows:
-            table.add_row(*row, style="red" if "MISSED" in row[-1] else None)
-        rich.print(table)
+            drawn.add_row(*row, style="red" if "MISSED" in row[-1] else None)
+        rich.print(drawn)
     else:
         first, *widths = (max(map(len, column)) for column in zip(header, *rows))
         for name, *cells in [header, *rows]:
@@ -66,7 +70,7 @@ def unpooled_speedup(result):
 
 def _timed_row(result, names):
     speedup, unpooled = result.get("speedup"), unpooled_speedup(result)
-    return _by_library(result, "times", names, _time) | {
+    return _by_library(result, "times", names, time_of) | {
         "speed-up": f"{speedup:.2f}x" if speedup else "",
         "unpooled": f"{unpooled:.2f}x" if unpooled else "",
         "of copy": f"{result['of_copy'][OURS]:.0%}" if "of_copy" in result else "",
@@ -107,10 +111,11 @@ def show(record):
             "peak_bytes",
             lambda size: f"{size / 2**20:.1f} MiB",
         ),
-        ("Launches / bytes moved / host waits of a warm call, on small inputs.", "counts", _counts),
+        ("Launches / bytes moved / host waits of a warm call.", "counts", _counts),
+        ("Passes over the data, of the fewest possible / share moved by 16-byte accesses.", "counts", _traffic),
     ]:
-        _table(caption, [_by_library(each, field, names, describe) for each in results])
-    _table(
+        table(caption, [_by_library(each, field, names, describe) for each in results])
+    table(
         "Median time per call, ± the interquartile range. The speed-up is the fastest peer's time over ours.",
         [_timed_row(each, names) for each in results],
     )
@@ -149,11 +154,11 @@ def compare(old, new):
         noise = max(ratio, 1 / ratio) - 1 <= (was["spread"] or 0) + (now["spread"] or 0)
         speedups = [f"{each[name]['speedup']:.2f}x" if "speedup" in each[name] else "" for each in (before, after)]
         rows.append(
-            {"workload": name, "old": _time(was), "new": _time(now), "old / new": f"{ratio:.2f}x"}
+            {"workload": name, "old": time_of(was), "new": time_of(now), "old / new": f"{ratio:.2f}x"}
             | dict(zip(["old speed-up", "new speed-up"], speedups))
             | {"change": "noise" if noise else "faster" if ratio > 1 else "slower"}
         )
-    _table("Our median times, and our speed-ups over the fastest peer.", rows)
+    table("Our median times, and our speed-ups over the fastest peer.", rows)
     print(f"Geometric mean of old / new: {statistics.geometric_mean(ratios):.2f}x" if ratios else "No times in common")
     for title, own, other in ("old", before, after), ("new", after, before):
         if alone := [name for name in own if name not in other]:

@@ -1,5 +1,6 @@
 """The record that describes a benchmark, and what its authors share."""
 
+import fnmatch
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -23,11 +24,25 @@ class Workload:
     # input's dtype, and an element may also be off by the tolerance times the root mean square of its array.
     cancels: bool = False
     steps: int = 1  # calls before the result is checked, for a program with state
+    replays: int = 0  # further calls before it, for one without: a graph is recorded and replayed only when warm
+    # For a result with several right answers, in place of NumPy's: given the inputs and the tolerance, a function
+    # that says what is wrong with a result, if anything.
+    critic: Callable | None = None
     passes: float = 0  # the least traffic, in sizes of the first input, if the share of a copy's bandwidth is wanted
     timed: str = "warm"  # or "cold", the first call in a new process; or "host", without waiting for the device
     group: Group | None = None
     headline: bool = True
+    tags: tuple[str, ...] = ()  # words that select it, besides those in its name
     missing: Callable = lambda: None  # says what it needs and does not find; it is then skipped
+
+
+def select(workloads, words):
+    """Those with any of these words as a tag, or in their names. With no words, all."""
+
+    def matches(each, word):
+        return word in each.tags or fnmatch.fnmatchcase(each.name, f"*{word}*")
+
+    return [each for each in workloads if not words or any(matches(each, word) for word in words)]
 
 
 def label(size):

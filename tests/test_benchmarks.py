@@ -12,10 +12,23 @@ import pytest
 
 import gputensor as gt
 from benchmarks import __main__ as command
-from benchmarks import bandwidth, chart, checking, cold, harness, libraries, memory, report, timing
+from benchmarks import (
+    bandwidth,
+    chart,
+    checking,
+    cold,
+    harness,
+    libraries,
+    markdown,
+    memory,
+    ptxas,
+    registers,
+    report,
+    timing,
+)
 from benchmarks.goals import Bandwidth, Goal, Group, Growth, Memory
-from benchmarks.workload import Workload
-from benchmarks.workloads import WORKLOADS, fused
+from benchmarks.workload import Workload, select
+from benchmarks.workloads import WORKLOADS, fused, gpt2, gpt2_check
 from gputensor._backends.cpu.memory import pool
 
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
@@ -30,7 +43,7 @@ def _no_idling(monkeypatch):
 
 
 def _without(*peers):
-    return [f"--without={peer}" for peer in ("torch.compile", *peers)]
+    return [f"--without={peer}" for peer in ("torch.compile", libraries.GRAPHED, *peers)]
 
 
 def _prepared(name, contenders):
@@ -59,6 +72,13 @@ def test_one_word_selects_the_fused_group(capsys):
     assert capsys.readouterr().out.splitlines() == ["exp float32 16M"]
 
 
+def test_a_tag_selects_workloads_whatever_their_names():
+    tagged = select(WORKLOADS, ["traffic"])
+    assert {"fused stencil float32 16M", "fused layer norm gradient float32 16M"} < {each.name for each in tagged}
+    aimed = [Bandwidth(0.9, on="cuda") in each.goals for each in tagged]
+    assert [each.name.split()[0] for each, aims in zip(tagged, aimed) if not aims] == ["scatter-add", "sorting"]
+
+
 def test_an_unknown_name_lists_the_workloads(capsys):
     with pytest.raises(SystemExit, match="2"):
         command.main(["frobnicate"])
@@ -69,10 +89,11 @@ def test_an_unknown_name_lists_the_workloads(capsys):
     "arguments",
     [
         ["fused*256K", "eager", "strided", "nodes", "host", "dlpack", "mlp", "heat", *_without("jax")],
+        ["traffic", "GPT-2 with random", *_without()],
         ["tiny", "loop", "relu bfloat16 256K", "fused layer norm gradient*256K", "fused adam*256K", *_without()],
         pytest.param(_without(), marks=pytest.mark.exhaustive),
     ],
-    ids=["without jax", "with jax", "all"],
+    ids=["without jax", "traffic and GPT-2", "with jax", "all"],
 )
 def test_workloads_agree_with_numpy_on_the_cpu(arguments):
     assert command.main(["--check", "--device", "cpu", *arguments]) == 0
@@ -133,6 +154,47 @@ def test_an_optimiser_without_momentum_is_caught(name, monkeypatch):
     monkeypatch.setattr(gt.optim, "Adam", lambda params, lr: adam(params, lr, betas=(0, 0.999)))
     with pytest.raises(checking.WrongResult):
         _prepared(name, libraries.available(CPU, peers=()))
+
+
+def test_a_result_that_goes_wrong_once_it_is_warm_is_caught():
+    [ours], calls = libraries.available(CPU, peers=()), itertools.count()
+    stale = dataclasses.replace(ours, compile=lambda f: lambda x, y: f(x, y if next(calls) < 2 else x))
+    with pytest.raises(checking.WrongResult):
+        _prepared("transposed operand 16M", [stale])
+
+
+def test_generation_that_loses_its_cache_is_caught(monkeypatch):
+    pytest.importorskip("tokenizers")
+    from examples import gpt2 as example
+
+    def forgetful(config, weights, caches, tokens, start):
+        caches[-1]["values"][:] = 0
+        return example.advance(config, weights, caches, tokens, start)
+
+    monkeypatch.setattr(example, "decode", forgetful)
+    with pytest.raises(checking.WrongResult, match="of 32 tokens that are not the likeliest"):
+        _prepared("GPT-2 with random weights, 32 tokens", libraries.available(CPU, peers=()))
+
+
+def test_generation_may_take_either_side_of_a_near_tie():
+    pytest.importorskip("tokenizers")
+    prompt, *arrays = gpt2._random(256)
+    config, weights = gpt2._model(arrays)
+    scores = lambda *tokens: gpt2_check.scores(config, weights, np.array([*prompt, *tokens]))[-1]
+    worst, *_, best = np.argsort(scores())
+    weights["tokens"][twin := 99] = weights["tokens"][best] * (1 - 1e-6)
+    fault = gpt2_check.critic(config, weights, prompt, 2, 1e-4)
+    for first, verdict in (best, None), (twin, None), (worst, "1 of 2 tokens that are not the likeliest"):
+        assert fault(np.array([first, np.argmax(scores(first))])) == verdict
+    assert "does not have" in fault(np.array([best, -1]))
+    assert "in place of 2 tokens" in fault(np.array([best]))
+
+
+def test_a_workload_that_raises_does_not_stop_the_next(monkeypatch, capsys):
+    toy = Workload("broken", lambda library: lambda x: 1 / 0, lambda shrink: [np.ones(4)], None, peers=())
+    monkeypatch.setattr(command, "WORKLOADS", [toy, BY_NAME["tiny add"]])
+    assert command.main(["--check", "--alone", "--device", "cpu"]) == 1
+    assert "broken: ZeroDivisionError: division by zero\n1 of 2 workloads agree" in capsys.readouterr().out
 
 
 def test_a_wrong_result_is_not_timed_and_fails_the_run(monkeypatch, tmp_path, capsys):
@@ -374,6 +436,91 @@ def test_the_simulator_counts_and_gives_no_times(simulator, tmp_path, capsys):
     assert [result["counts"][peer]["launches"] for peer in ("cupy", "cupy.fuse")] == [8, 8]
     with pytest.raises(SystemExit, match="2"):
         command.main(["--device", "cuda:0", "--chart", str(tmp_path / "chart.png")])
+
+
+def test_the_simulator_counts_passes_and_wide_accesses(simulator, capsys):
+    assert command.main(["--device", "cuda:0", *_without(), "relu float32 16M"]) == 0
+    assert (
+        capsys.readouterr().out.splitlines()[-1].split() == ["relu", "float32", "16M", "2.00", "of", "2", "/", "100%", "2.00", "of", "2", "/", "0%"]
+    )
+
+
+def test_appending_keeps_the_other_workloads_of_the_same_machine(tmp_path, capsys):
+    path = tmp_path / "out.json"
+    run = lambda word: command.main(["--check", "--alone", "--device", "cpu", "--json", str(path), "--append", word])
+    assert [run("tiny add"), run("eager abs float32"), run("tiny add")] == [0, 0, 0]
+    record = json.loads(path.read_text())
+    assert [each["workload"] for each in record["results"]] == ["tiny add", "eager abs float32"]
+    path.write_text(json.dumps(record | {"machine": "a toy"}))
+    with pytest.raises(SystemExit, match="2"):
+        run("tiny add")
+    assert "from another machine" in capsys.readouterr().err
+
+
+def test_markdown_has_a_table_for_each_card_with_the_last_results(tmp_path, capsys):
+    won = _result("won", 1e-5, jax=2e-5) | {"of_copy": {"gputensor": 0.9}, "goals": [{"met": True}, {"met": False}]}
+    partial = _result("partial", 1, jax=3) | {"left_out": {"torch": "why"}}
+    runs = [
+        _record(_result("won", 5), _result("broke", 1)),
+        _record(won, partial) | {"wrong": {"broke": "NaN"}},
+        _record(_result("won", 7)) | {"machine": "another"},
+        _record() | {"results": [{"workload": "simulated", "counts": {}}]},
+    ]
+    folders = [tmp_path / name for name in "abcd"]
+    for folder, record in zip(folders, runs):
+        folder.mkdir()
+        (folder / "benchmarks.json").write_text(json.dumps(record))
+    assert markdown.main(list(map(str, folders[:3]))) == 0
+    assert list(filter(None, capsys.readouterr().out.splitlines())) == [
+        "Measured on a toy.",
+        "| Workload | gputensor | PyTorch | JAX | Speed-up | Of a copy | Goals met |",
+        "| --- | --- | --- | --- | --- | --- | --- |",
+        "| won | 10.0 µs ±0% |  | 20.0 µs ±0% | 2.00x | 90% | 1 of 2 |",
+        "| partial | 1.00 s ±0% | failed | 3.00 s ±0% |  |  |  |",
+        "- Wrong, and so not timed: broke: NaN",
+        "Measured on another.",
+        *["| Workload | gputensor |", "| --- | --- |", "| won | 7.00 s ±0% |"],
+    ]
+    for folder in folders[3], tmp_path:
+        with pytest.raises(SystemExit, match="2"):
+            markdown.main([str(folder)])
+
+
+# The shares are those that `cudaOccMaxActiveBlocksPerMultiprocessor` of cuda_occupancy.h gives.
+@pytest.mark.parametrize(
+    ("architecture", "threads", "registers", "shared", "share"),
+    [
+        (90, 256, 32, 0, 1),
+        (90, 256, 33, 0, 0.75),
+        (90, 256, 93, 0, 0.25),
+        (90, 32, 16, 0, 0.5),
+        (86, 256, 32, 33792, 1 / 3),
+    ],
+)
+def test_occupancy(architecture, threads, registers, shared, share):
+    assert ptxas.occupancy(ptxas.Usage(registers, 0, 0, 0, shared, threads), architecture) == share
+
+
+def test_ptxas_reports_shared_memory_and_the_block(cuda):
+    source = """extern "C" __global__ void __launch_bounds__(96) turn(int *x) {
+        __shared__ int held[96];
+        held[threadIdx.x] = x[threadIdx.x];
+        __syncthreads();
+        x[threadIdx.x] = held[95 - threadIdx.x];
+    }"""
+    used = ptxas.usage(source, (), 80)
+    assert (used.shared, used.threads, used.stack) == (384, 96, 0)
+    with pytest.raises(ptxas.CompileError, match="held"):
+        ptxas.usage(source.replace("__shared__ int held[96];", ""), (), 80)
+
+
+def test_registers_are_reported_for_the_kernels_of_a_workload(cuda, capsys):
+    assert registers.main(["fused chain float32 16M", "--shrink", "256", "--architecture", "80"]) == 0
+    caption, header, row = capsys.readouterr().out.strip().splitlines()
+    cells = dict(zip(header.split()[::-1], row.split()[::-1]))
+    assert "sm_80" in caption
+    assert cells["kernel"].startswith("gt_") and cells["occupancy"].endswith("%")
+    assert 8 <= int(cells["registers"]) <= 255
 
 
 def test_the_cluster_benchmark_checks_its_results(capsys):

@@ -1,9 +1,6 @@
 """What is timed. Each module lists its `WORKLOADS`."""
 
-from . import activations, compiling, eager, exchange, fused, gpt2, gradients, heat, mlp, overheads, sweeps
+from . import activations, compiling, eager, exchange, fused, gpt2, gradients, heat, mlp, overheads, sweeps, traffic
 
-WORKLOADS = [
-    each
-    for module in (activations, overheads, exchange, gradients, fused, compiling, mlp, heat, sweeps, gpt2, eager)
-    for each in module.WORKLOADS
-]
+_MODULES = activations, overheads, exchange, gradients, traffic, fused, compiling, mlp, heat, sweeps, gpt2, eager
+WORKLOADS = [each for module in _MODULES for each in module.WORKLOADS]

@@ -43,8 +43,8 @@ OPS = {
         for name in ("sum", "mean", "var", "max", "argmax")
         for axis in (None, 0, 1)
     },
-    "cumulative_sum of axis 0": lambda xp, x: _cumulative_sum(xp, x, 0),
-    "cumulative_sum of axis 1": lambda xp, x: _cumulative_sum(xp, x, 1),
+    "cumulative_sum of axis 0": lambda xp, x: cumulative_sum(xp, x, 0),
+    "cumulative_sum of axis 1": lambda xp, x: cumulative_sum(xp, x, 1),
     "sort": lambda xp, x: xp.sort(x, axis=1),
     "matmul": lambda xp, x, y: x[: len(x) // 8] @ y,
     "matrix times vector": lambda xp, x, row: x @ row,
@@ -60,8 +60,8 @@ OPS = {
 }
 
 
-def _cumulative_sum(xp, x, axis):
-    return (getattr(xp, "cumulative_sum", None) or xp.cumsum)(x, axis=axis)  # CuPy has only the older name
+def cumulative_sum(xp, x, axis):
+    return (getattr(xp, "cumulative_sum", None) or xp.cumsum)(x, axis=axis)  # some have only the older name
 
 
 def _input(name, dtype, side):

@@ -1,13 +1,18 @@
-"""Greedy generation with examples/gpt2.py, beside `transformers`. Each uses its own key-value cache."""
+"""Greedy generation with examples/gpt2.py, at distilgpt2's sizes. Each library uses its own key-value cache.
+
+With the published weights the peer is `transformers`. With random ones, which need no network, the peers are
+programs written for speed.
+"""
 
 import numpy as np
-from safetensors.numpy import load_file
 
-from ..goals import Goal, Memory
-from ..libraries import OURS, installed
+from ..goals import LEVEL_WITH_COMPILERS, Goal, Memory
+from ..libraries import COMPILERS, OURS, installed
 from ..workload import Workload, normal, stateful
+from . import gpt2_check, gpt2_peers
 
 MODEL, BLOCKS, HEADS = "distilbert/distilgpt2", 6, 12
+WORDS, WIDTH, POSITIONS = 50257, 768, 1024
 PROMPT, GENERATED = 8, 32  # tokens
 
 # Each layer's weight, in units of the model's width. Its bias has the last of these sizes.
@@ -23,21 +28,35 @@ _LAYERS = {
 
 def _shapes(words, width):
     layers = {f"h.{block}.{name}": units for block in range(BLOCKS) for name, units in _LAYERS.items()}
-    shapes = {"wte.weight": (words, width), "wpe.weight": (PROMPT + GENERATED, width)}
+    shapes = {"wte.weight": (words, width), "wpe.weight": (POSITIONS, width)}
     for name, units in {**layers, "ln_f": (1,)}.items():
-        shapes |= {f"{name}.weight": [width * each for each in units], f"{name}.bias": width * units[-1]}
+        shapes |= {f"{name}.weight": [width * each for each in units], f"{name}.bias": [width * units[-1]]}
     return shapes
 
 
 _NAMES = list(_shapes(1, 1))
 
 
-def _inputs(shrink):
-    """The prompt, and then the weights. Shrunk, they are tiny and random, so that a check downloads nothing."""
-    if shrink > 1:
-        shapes = _shapes(100, 2 * HEADS).items()
-        weights = [normal(seed, shape) * (0.1 if "bias" in name else 0.5) for seed, (name, shape) in enumerate(shapes)]
-        return [np.arange(PROMPT), *weights]
+def _random_weight(seed, name, shape):
+    """With a trainer's initial scales the model repeats one token, whatever is in its cache. With these it does not."""
+    values = normal(seed, shape)
+    if len(shape) == 1:
+        return 0.1 * values + np.float32(name.endswith("weight"))
+    values *= {"wte.weight": 0.1, "wpe.weight": 0.2}.get(name, (1.5 if "c_attn" in name else 1) / shape[0] ** 0.5)
+    return values
+
+
+def _random(shrink):
+    """The prompt, and then the weights."""
+    shapes = (_shapes(WORDS, WIDTH) if shrink == 1 else _shapes(100, 2 * HEADS)).items()
+    return [np.arange(PROMPT), *(_random_weight(seed, name, shape) for seed, (name, shape) in enumerate(shapes))]
+
+
+def _published(shrink):
+    if shrink > 1:  # so that a check downloads nothing
+        return _random(shrink)
+    from safetensors.numpy import load_file
+
     from examples import gpt2
 
     folder = gpt2.locate(MODEL)
@@ -46,11 +65,17 @@ def _inputs(shrink):
     return [np.array(text[:PROMPT]), *(weights[f"transformer.{name}"] for name in _NAMES)]
 
 
+def _model(weights):
+    from examples import gpt2
+
+    return gpt2.Config(HEADS, 1e-5), gpt2.arrange(dict(zip(_NAMES, weights)).get, BLOCKS)
+
+
 def _ours(prompt, *weights):
     from examples import gpt2
 
-    config, weights = gpt2.Config(HEADS, 1e-5), gpt2.arrange(dict(zip(_NAMES, weights)).get, BLOCKS)
-    return lambda: gpt2.generate(config, weights, prompt, GENERATED)
+    model = _model(weights)
+    return lambda: gpt2.generate(*model, prompt, GENERATED)
 
 
 def _transformers(prompt, *weights):
@@ -77,25 +102,52 @@ def _reference(*inputs):
     return _transformers(*map(torch.from_numpy, inputs))().numpy()
 
 
-def _program(library):
+def _beside_transformers(library):
     if library.name == "numpy":  # no peer here: the right tokens are those of `transformers` on the CPU
         return _reference
     return stateful(_ours if library.package == OURS else _transformers)
 
 
-def _missing():
-    absent = [name for name in ("torch", "transformers", "tokenizers", "huggingface_hub") if not installed(name)]
-    return f"needs {', '.join(absent)}" if absent else None
+def _beside_compilers(library):
+    if library.package == OURS:
+        return stateful(_ours)
+    form = gpt2_peers.in_jax if library.package == "jax" else gpt2_peers.in_torch
+    return stateful(lambda prompt, *weights: form(library, *_model(weights), prompt, GENERATED))
+
+
+def _critic(inputs, tolerance):
+    return gpt2_check.critic(*_model(inputs[1:]), inputs[0], GENERATED, tolerance)
+
+
+def _needs(*packages):
+    """These, and what the example imports."""
+
+    def missing():
+        absent = [name for name in (*packages, "tokenizers", "huggingface_hub", "safetensors") if not installed(name)]
+        return f"needs {', '.join(absent)}" if absent else None
+
+    return missing
 
 
 WORKLOADS = [
     Workload(
         f"GPT-2 generation of {GENERATED} tokens",
-        _program,
-        _inputs,
+        _beside_transformers,
+        _published,
         0,
         (Goal(1), Memory()),
         ("torch",),
-        missing=_missing,
-    )
+        missing=_needs("torch", "transformers"),
+    ),
+    Workload(
+        f"GPT-2 with random weights, {GENERATED} tokens",
+        _beside_compilers,
+        _random,
+        1e-4,
+        LEVEL_WITH_COMPILERS,
+        ("torch", *COMPILERS),
+        replays=2,
+        critic=_critic,
+        missing=_needs(),
+    ),
 ]

@@ -298,6 +298,15 @@ def adam_update(xp, x, mean, square, g, count):
     return x - size * mean / (xp.sqrt(square) * scale + _TINY), mean, square
 
 
+def adam_update_all(torch, xs, means, squares, grads, count):
+    """The same in place, by PyTorch's ops on lists, which its compiler makes into one kernel."""
+    torch._foreach_lerp_(means, grads, 1 - _FIRST)
+    torch._foreach_lerp_(squares, torch._foreach_mul(grads, grads), 1 - _SECOND)
+    size, scale = RATE / (1 - _FIRST**count), (1 - _SECOND**count) ** -0.5
+    roots = torch._foreach_add(torch._foreach_mul(torch._foreach_sqrt(squares), scale), _TINY)
+    torch._foreach_sub_(xs, torch._foreach_div(torch._foreach_mul(means, size), roots))
+
+
 def _our_adam(library, x):
     step = library.compile(gt.optim.Adam(x, RATE).step)
     return lambda g: step(g) or x

@@ -6,9 +6,10 @@ import numpy as np
 
 import gputensor as gt
 
-from ..goals import Goal, Memory
+from ..goals import LEVEL_WITH_COMPILERS, Goal, Memory
+from ..libraries import COMPILERS
 from ..workload import Workload, normal, stateful
-from .kernels import RATE, adam_update, cross_entropy, cross_entropy_pullback
+from .kernels import RATE, adam_update, adam_update_all, cross_entropy, cross_entropy_pullback
 
 WIDTHS, BATCH = (784, 512, 512, 10), 256
 BATCHES = 32  # of random labels: too many to learn by heart, after which gradients would be subnormal
@@ -36,10 +37,14 @@ def _ours(library, params):
     return library.compile(step)
 
 
+def _torch_loss(library):
+    return _loss(library, lambda x, w, b: library.xp.addmm(b, x, w))
+
+
 def _torch(library, params):
     torch = library.xp
     optimiser = torch.optim.Adam([each.requires_grad_() for each in params], RATE, fused=True)
-    forward = library.compile(_loss(library, lambda x, w, b: torch.addmm(b, x, w)))
+    forward = _torch_loss(library)
 
     def step(x, labels):
         loss = forward(params, x, labels)
@@ -51,12 +56,24 @@ def _torch(library, params):
     return step
 
 
+def _torch_compiled(library, params):
+    """One graph for the whole step, which `backward` and `torch.optim` would split in three."""
+    torch, both = library.xp, library.xp.func.grad_and_value(_torch_loss(library))
+    means, squares = ([library.from_host(np.zeros(each.shape, np.float32)) for each in params] for _ in range(2))
+    count = library.from_host(np.zeros((), np.float32))
+
+    def step(x, labels):
+        grads, loss = both(params, x, labels)
+        adam_update_all(torch, params, means, squares, grads, count.add_(1))
+        return loss
+
+    return library.compile(step, fullgraph=True)
+
+
 def _jax(library, params):
     import jax
 
-    xp = library.xp
-    # On a GPU the default precision is TF32, and everyone else multiplies in float32.
-    both = jax.value_and_grad(_loss(library, lambda x, w, b: xp.matmul(x, w, precision="highest") + b))
+    xp, both = library.xp, jax.value_and_grad(_loss(library))
 
     def pure(state, count, x, labels):
         loss, grads = both([each[0] for each in state], x, labels)
@@ -95,7 +112,8 @@ def _by_hand(library, params):
 
 def _program(library):
     def set_up(images, labels, *params):
-        step = {"gputensor": _ours, "torch": _torch, "jax": _jax}.get(library.package, _by_hand)(library, list(params))
+        forms = {"gputensor": _ours, "torch": _torch if library.name == "torch" else _torch_compiled, "jax": _jax}
+        step = forms.get(library.package, _by_hand)(library, list(params))
         batches = itertools.cycle([(images[each], labels[each]) for each in range(len(images))])
         return lambda: step(*next(batches))
 
@@ -111,5 +129,5 @@ def _inputs(shrink):
     return inputs
 
 
-_PEERS = ("numpy", "torch", "torch.compile", "jax", "cupy")
-WORKLOADS = [Workload("mlp training step", _program, _inputs, 1e-4, (Goal(1), Memory()), _PEERS, cancels=True, steps=3)]
+_GOALS, _PEERS = (Goal(1), Memory(), *LEVEL_WITH_COMPILERS), ("numpy", "torch", *COMPILERS, "cupy")
+WORKLOADS = [Workload("mlp training step", _program, _inputs, 1e-4, _GOALS, _PEERS, cancels=True, steps=3)]
