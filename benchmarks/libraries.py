@@ -26,7 +26,7 @@ class Library:
     relu: Callable
     from_host: Callable  # always a copy, in memory that the library allocated
     to_host: Callable
-    compile: Callable = lambda f: f  # eager workloads leave it unused
+    compile: Callable = lambda f, **options: f  # eager workloads leave it unused
     wait: Callable = lambda result: None  # for a result, and so for all before it, off the stream that is timed
     turn: Callable = contextlib.nullcontext  # is entered around all of its calls
     forget: Callable = lambda: None  # is called before each workload, when no library's compiled code is in use

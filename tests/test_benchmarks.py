@@ -440,9 +440,8 @@ def test_the_simulator_counts_and_gives_no_times(simulator, tmp_path, capsys):
 
 def test_the_simulator_counts_passes_and_wide_accesses(simulator, capsys):
     assert command.main(["--device", "cuda:0", *_without(), "relu float32 16M"]) == 0
-    assert (
-        capsys.readouterr().out.splitlines()[-1].split() == ["relu", "float32", "16M", "2.00", "of", "2", "/", "100%", "2.00", "of", "2", "/", "0%"]
-    )
+    row = capsys.readouterr().out.splitlines()[-1]
+    assert " ".join(row.split()) == "relu float32 16M 2.00 of 2 / 100% 2.00 of 2 / 0%"
 
 
 def test_appending_keeps_the_other_workloads_of_the_same_machine(tmp_path, capsys):

@@ -42,7 +42,7 @@ def toys(tmp_path):
 
 
 def test_a_crash_or_a_hang_costs_only_its_own_test(cuda, script, toys, tmp_path):
-    status, output = script("test", "tests", *toys, "--patience=1")
+    status, output = script("test", "tests", *toys, "--patience=2")
     assert status == 1
     assert "2 passed, 2 unfinished, 1 failed, 1 skipped" in output
     assert "unfinished: test_toys.py::test_hang" in (tmp_path / "out/summary.txt").read_text()

@@ -3,6 +3,8 @@
 Each takes the weights as `examples/gpt2.py` arranges them, and returns a function of no arguments.
 """
 
+import functools
+
 import numpy as np
 
 
@@ -40,8 +42,9 @@ def in_torch(library, config, weights, prompt, count):
         text[following] = nn.linear(norm(x[-1:], *weights["ln_f"]), weights["tokens"]).argmax(-1)
         last.copy_(following)
 
-    prefill = library.compile(lambda: advance(prompt, torch.arange(len(prompt), device=prompt.device)))
-    decode = library.compile(lambda: advance(text[last], last))
+    compile = functools.partial(library.compile, fullgraph=True)
+    prefill = compile(lambda: advance(prompt, torch.arange(len(prompt), device=prompt.device)))
+    decode = compile(lambda: advance(text[last], last))
 
     @torch.no_grad()
     def generate():
