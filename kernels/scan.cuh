@@ -26,10 +26,12 @@ struct Stretch {
 
     template <class Move>
     __device__ __forceinline__ void each_pack(const Member &member, Move move) const {
+        const auto far_packs = reinterpret_cast<uint4 *>(far + head);
+        const auto near_packs = reinterpret_cast<uint4 *>(near + head);
 #pragma unroll
         for (int turn = 0; turn < Packs; ++turn) {
             const int pack = member.place + turn * member.size;
-            if (pack < packs) move(turn, reinterpret_cast<uint4 *>(far + head)[pack], reinterpret_cast<uint4 *>(near + head)[pack]);
+            if (pack < packs) move(turn, far_packs[pack], near_packs[pack]);
         }
     }
 
@@ -79,7 +81,8 @@ __device__ __forceinline__ void scan_rows(const Operands<4> &operands, const Spa
     for (i64 begin = member.begin; begin < member.end; begin += tile) {
         const int count = active ? min(i64(tile), member.end - begin) : 0;
         const bool backward = step == -1;  // then it is loaded as it lies, and read from its end
-        const Input input(member, source + (backward ? 1 - begin - count : begin * step), count, backward || step == 1, shared);
+        const i64 start = backward ? 1 - begin - count : begin * step;
+        const Input input(member, source + start, count, backward || step == 1, shared);
         input.load(member, backward ? 1 : step);
         __syncthreads();
         typename Body::State items[Items];

@@ -21,7 +21,8 @@ struct Member {
         const int down = __popc(size - 1), across = __popc(spacing - 1);
         const u32 group = blockIdx.x / u32(teams.pieces);
         place = threadIdx.x >> across & (size - 1);
-        line = i64(group) * (BLOCK >> down) + (threadIdx.x >> (down + across) << across) + (threadIdx.x & (spacing - 1));
+        const int in_block = (threadIdx.x >> (down + across) << across) + (threadIdx.x & (spacing - 1));
+        line = i64(group) * (BLOCK >> down) + in_block;
         piece = blockIdx.x - group * u32(teams.pieces);
         begin = piece * teams.piece;
         end = min(begin + teams.piece, teams.length);
@@ -35,7 +36,10 @@ struct Carry {
     State state;
     bool present;
 
-    __device__ __forceinline__ State with(const State &next) const { return present ? Fold::combine(state, next) : next; }
+    __device__ __forceinline__ State with(const State &next) const {
+        return present ? Fold::combine(state, next) : next;
+    }
+
     __device__ __forceinline__ void add(const State &next) { *this = {with(next), true}; }
 };
 
@@ -78,7 +82,8 @@ __device__ __forceinline__ T from_lane_below(const T &value, int lanes) {
 // which moves to the tile's end. Items past the end of a line may hold anything, since nothing flows backward.
 // It is also a barrier.
 template <class Fold, int Items>
-__device__ __forceinline__ void scan_tile(const Member &member, typename Fold::State (&items)[Items], Carry<Fold> &carry) {
+__device__ __forceinline__ void scan_tile(const Member &member, typename Fold::State (&items)[Items],
+                                          Carry<Fold> &carry) {
     __shared__ typename Fold::State slots[BLOCK];
     const int thread = threadIdx.x, spacing = member.spacing, span = member.size * spacing;
     const int in_warp = min(span, 32), lane = thread & (in_warp - 1);

@@ -263,8 +263,8 @@ def test_memory_held_back_is_released_before_giving_up(cuda, need, held):
 
 def test_a_sort_without_room_is_a_memory_error(cuda):
     x = gt.asarray(np.arange(float(COUNT)))
-    with room_for(native(cuda), MIB // 2), pytest.raises(MemoryError, match="sort.* needs"):
-        gt.sort(x)
+    with room_for(native(cuda), 3 * MIB // 2), pytest.raises(MemoryError, match="sort.* needs"):
+        gt.argsort(x)  # there is room for our keys, and none for what CuPy allocates
     assert_same(gt.sort(x)[:2], [0.0, 1.0])
 
 

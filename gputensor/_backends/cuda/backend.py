@@ -23,6 +23,7 @@ from ..._ops import basic, views
 from ..._ops import indexing as indexing_ops
 from . import folds, fused, indexing, library, maps, raw, scans, streams
 from . import products as products  # it registers itself with the library
+from . import sorting as sorting  # and so does this
 from .launch import PACK_BYTES, Faults, Work
 from .memory import Block, CudaArray, Heap, is_exhaustion
 from .streams import Lane, Selected, runtime

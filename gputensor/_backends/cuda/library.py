@@ -6,12 +6,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import cupy
-import numpy as np
 
 from ..._core import dtypes, layout
 from ..._core.dtypes import DType
 from ..._core.op import Op
-from ..._ops import indexing, ordering
+from ..._ops import indexing
 from . import maps
 from .launch import Work
 from .memory import CudaArray
@@ -48,26 +47,3 @@ def _nonzero(work: Work, mask: CudaArray) -> CudaArray:
     places = from_cupy(work, cupy.flatnonzero(to_cupy(work, mask)), dtypes.int64)
     work.wait()
     return places
-
-
-def _sortable(work: Work, x: CudaArray) -> Any:
-    return to_cupy(work, maps.contiguous(work, x, dtypes.uint8 if x.dtype == dtypes.bool_ else dtypes.widened(x.dtype)))
-
-
-@runs(ordering.sort)
-def _sort(work: Work, x: CudaArray) -> CudaArray:
-    return from_cupy(work, cupy.sort(_sortable(work, x)), x.dtype) if x.size else work.allocate(x.shape, x.dtype)
-
-
-@runs(ordering.argsort)
-def _argsort(work: Work, x: CudaArray) -> CudaArray:
-    if not x.size:
-        return work.allocate(x.shape, dtypes.int64)
-    return from_cupy(work, cupy.argsort(_sortable(work, x)), dtypes.int64)
-
-
-@runs(ordering.searchsorted)
-def _searchsorted(work: Work, ordered: CudaArray, values: CudaArray, side: str) -> CudaArray:
-    if not ordered.size or not values.size:
-        return maps.fill(work, work.allocate(values.shape, dtypes.int64), np.zeros((), np.int64))
-    return from_cupy(work, cupy.searchsorted(_sortable(work, ordered), _sortable(work, values), side), dtypes.int64)
