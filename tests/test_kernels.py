@@ -260,7 +260,7 @@ def test_long_float32_sums_stay_accurate_along_every_axis(device):
 
 def test_scatter_with_many_repeats(device):
     rng = np.random.default_rng(0)
-    index, host = rng.integers(-50, 50, 5000), rng.normal(size=(5000, 3))
+    index, host = rng.integers(-50, 50, 5000), rng.integers(-(2**30), 2**30, (5000, 3)) / 2**20  # exact in any order
     written, added = np.zeros((50, 3)), np.zeros((50, 3))
     written[index] = host
     np.add.at(added, index, host)

@@ -81,11 +81,18 @@ for index in ("i32", "i64"):
         scan = functools.partial(gt.cumulative_sum, axis=axis)
         FORMS[f"{call}-{index}"] = "cumulative_sum", scan, f"{call}<Body, .*, {index}>", index
 FORMS["relu-mask"] = "relu_with_mask", gradient_of(gt.relu), r"relu_with_mask<\w+, 4>", "i32"
-FORMS["indices"] = "check_indices", lambda x: x[ROWS], "map_strided<.*>", "i32"
-FORMS["gather"] = "gather", lambda x: x[ROWS], r"gather<\d>", "i32"
-FORMS["merge"] = "merge", lambda x: assign(x, ROWS), r"merge<\d>", "i32"
-FORMS["scatter"] = "scatter", lambda x: assign(x, ROWS), "scatter<Body>", "i32"
-FORMS["scatter-add"] = "scatter", gradient_of(lambda x: x[np.arange(128) // 2]), "scatter<Body>", "i32"
+for index in ("i32", "i64"):
+    for form, name, f, call in [
+        ("gather", "gather", lambda x: x[ROWS], "gather<16, 4"),
+        ("gather-elements", "gather", lambda x: x[ROWS, ROWS], r"gather<\d, 4"),
+        ("scatter", "scatter", lambda x: assign(x, np.arange(128)), rf"scatter_last<\d, {PACKED}, 4"),
+        ("scatter-add", "scatter", gradient_of(lambda x: x[np.arange(128) // 2]), f"scatter_fold<Body, {PACKED}, 4"),
+        ("sort", "sort", gt.sort, r"sort_rows<\w+, 17"),
+        ("search", "searchsorted", lambda x: gt.searchsorted(x[0], x), r"search<\w+"),
+    ]:
+        FORMS[f"{form}-{index}"] = name, f, f"{call}, {index}>", index
+FORMS["indices"] = "check_indices", lambda x: assign(x, ROWS), "find_places<i32>", "i32"
+FORMS["merge"] = "merge", lambda x: assign(x, np.arange(5000) % 128), r"merge_runs<\d>", "i32"
 
 
 def row_gradient(x):

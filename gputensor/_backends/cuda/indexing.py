@@ -1,4 +1,4 @@
-"""Gather and scatter, through the kernels in index.cuh. CuPy's own wrap bad indices and race on repeated ones."""
+"""Gather and scatter, through index.cuh and scatter.cuh. CuPy's own wrap bad indices and race on repeated ones."""
 
 from __future__ import annotations
 
@@ -6,65 +6,79 @@ import functools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from ..._core import dtypes, layout, scalar
+from ..._core import dtypes, layout, scalar, shapes
 from ..._core.backend import Array
 from ..._core.dtypes import DType
-from ..._core.kernel import Folding, Kernel, Space, sources, space
+from ..._core.errors import DeviceError
+from ..._core.kernel import Folding, Kernel, Space, space
 from ..._core.op import OPS, Elementwise
-from ..._ops import indexing, views
-from . import launch, maps, render
+from ..._ops import arithmetic, indexing, views
+from . import launch, maps, render, sorting, teams
 from .launch import Work
 from .library import runs
 from .memory import CudaArray
 
-_NOWHERE = -(1 << 63)
-_WAYS = 8
+_UNROLL = 4
+_ALWAYS = scalar.lift(True, dtypes.bool_)
+_FAULT = scalar.checked(_ALWAYS, _ALWAYS, indexing.OUT_OF_BOUNDS).detail  # the code that the host knows it by
+_DENSE, _REPEATED, _BY_VALUE = range(3)  # a `ValueForm` of scatter.cuh
+_ASSOCIATIVE = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
 
 
-@functools.cache
-def _places_kernel(count: int) -> Kernel:
-    """Takes the first indexed axis, then an index, a size and a stride for each."""
-    inputs = [dtypes.int64] * (1 + 3 * count)
-    axis, *rest = sources("input", inputs)
-    place, failed = scalar.lift(0, dtypes.int64), scalar.lift(False, dtypes.bool_)
-    for each in range(count):
-        index, size, stride = rest[3 * each : 3 * each + 3]
-        outside = (index < -size) | (index >= size)
-        index = scalar.checked(index, outside, indexing.OUT_OF_BOUNDS, index, axis + each, size)
-        place, failed = place + scalar.select(index < 0, index + size, index) * stride, failed | outside
-    return Kernel("check_indices", inputs, [scalar.select(failed, _NOWHERE, place)])
+def _indexed(x: CudaArray, axis: int, count: int) -> Space:
+    return Space(x.shape[axis : axis + count], (launch.in_elements(x)[axis : axis + count],))
+
+
+def _describe(indexed: Space, axis: int) -> bytes:
+    """An `IndexedAxes` of index.cuh."""
+    return launch.words(axis, _FAULT, *indexed.shape, *indexed.strides[0])
+
+
+def _parameters(count: int, rank: int) -> tuple[str, ...]:
+    return f"Operands<{count + 3}>", f"Space<{rank}, {count + 1}>", f"IndexedAxes<{count}>"
+
+
+def _broadcast(index: CudaArray, shape: shapes.Shape) -> layout.Strides:
+    return layout.broadcast_strides(index.shape, launch.in_elements(index), shape)
 
 
 def _places(work: Work, x: CudaArray, indices: Sequence[CudaArray], axis: int) -> CudaArray:
-    inputs: list[Array] = [np.array(axis, np.int64)]
-    for index, size, stride in zip(indices, x.shape[axis:], launch.in_elements(x)[axis:]):
-        inputs += [index, np.array(size, np.int64), np.array(stride, np.int64)]
-    places = work.allocate(indexing.index_shape(indices), dtypes.int64)
-    maps.run(work, _places_kernel(len(indices)), inputs, [places])
+    shape, indexed = indexing.index_shape(indices), _indexed(x, axis, len(indices))
+    places = work.allocate((math.prod(shape),), dtypes.int64)
+    if places.size:
+        loops = space(shape, [(0,) * len(shape), *(_broadcast(index, shape) for index in indices)])
+        rank, call = launch.capacity(loops), f"find_places<{launch.index_type(loops, indexed)}>"
+        kernel = launch.compiled("check_indices", "index", "", _parameters(len(indices), rank), call)
+        rest = launch.describe(loops, rank) + _describe(indexed, axis)
+        work.launch(kernel, launch.blocks_for(places.size), [None, places, *indices], [places], rest)
     return places
-
-
-def _space(x: CudaArray, axis: int, taken: int, places: int, other: tuple[int, ...]) -> Space:
-    """Loops over x with its indexed axes replaced by the places. The operands are x, the places and one other."""
-    strides, after = launch.in_elements(x), axis + taken
-    own = (*strides[:axis], 0, *strides[after:])
-    listed = tuple(int(each == axis) for each in range(len(own)))
-    return space((*x.shape[:axis], places, *x.shape[after:]), [own, listed, other])
 
 
 def gather(work: Work, x: CudaArray, *indices: CudaArray, axis: int) -> CudaArray:
     result = work.allocate(*indexing.gather.infer(x, *indices, axis=axis))
-    places = _places(work, x, indices, axis)
-    if result.size:
-        flat = layout.contiguous_strides((*x.shape[:axis], places.size, *x.shape[axis + len(indices) :]), 1)
-        loops = _space(x, axis, len(indices), places.size, flat)
-        rank = launch.capacity(loops)
-        kernel = launch.compiled(
-            "gather", "index", "", ("Operands<4>", f"Space<{rank}, 3>"), f"gather<{x.dtype.itemsize}>"
-        )
-        work.launch(kernel, launch.blocks_for(result.size), [x, places, result], [result], launch.describe(loops, rank))
+    if not result.size:
+        _places(work, x, indices, axis)  # a bad index is an error all the same
+        return result
+    shape, indexed, strides = indexing.index_shape(indices), _indexed(x, axis, len(indices)), launch.in_elements(x)
+    before, after = strides[:axis], strides[axis + len(indices) :]
+    listed = [(0,) * axis + _broadcast(index, shape) + (0,) * len(after) for index in indices]
+    loops = space(result.shape, [before + (0,) * len(shape) + after, *listed])
+
+    # Slices move in the widest words that their rows allow, whatever the dtype.
+    own, *listed = loops.strides
+    offsets = (loops.shape[-1], x.address // x.dtype.itemsize, *own[:-1], *indexed.strides[0])
+    width = math.gcd(launch.PACK_BYTES // x.dtype.itemsize, *offsets) if own[-1] == 1 else 1
+    loops = Space(launch.packed(loops, width).shape, ((*(step // width for step in own[:-1]), own[-1]), *listed))
+    indexed = Space(indexed.shape, (tuple(step // width for step in indexed.strides[0]),))
+
+    rank, call = (
+        launch.capacity(loops),
+        f"gather<{width * x.dtype.itemsize}, {_UNROLL}, {launch.index_type(loops, indexed)}>",
+    )
+    kernel = launch.compiled("gather", "index", "", (*_parameters(len(indices), rank), "i64"), call)
+    blocks, turns = launch.spread(result.size // width, _UNROLL, work.heap.resident)
+    rest = launch.describe(loops, rank) + _describe(indexed, axis) + launch.words(turns)
+    work.launch(kernel, blocks, [x, result, *indices], [result], rest)
     return result
 
 
@@ -73,53 +87,72 @@ def set_element(work: Work, target: CudaArray, value: Array, key: views.Key) -> 
     maps.fill(work, target.viewed((), *views.index.layout(target, key=key)), value)
 
 
-def _sorted(work: Work, places: CudaArray) -> tuple[CudaArray, CudaArray | None]:
-    """The places in order, and the turn of each. Unlike Thrust's sort this does not wait for the device."""
-    kernel = launch.compiled("merge", "index", "", ("Operands<5>", "i64", "i64"), f"merge<{_WAYS}>")
-    turns, run = None, 1
-    while run < places.size:
-        merged = [work.allocate(places.shape, dtypes.int64) for _ in range(2)]
-        work.launch(
-            kernel, launch.blocks_for(places.size), [places, turns, *merged], merged, launch.words(places.size, run)
-        )
-        (places, turns), run = merged, run * _WAYS
-    return places, turns
-
-
 @functools.cache
-def _scatter_body(dtype: DType, combine: str | None) -> str:
-    if combine is None:
-        return render.scatter_body(dtype, None)
+def _folding(dtype: DType, combine: str) -> Kernel:
     op, wide = OPS[combine], dtypes.widened(dtype)
-    assert isinstance(op, Elementwise)
+    if combine not in _ASSOCIATIVE or not isinstance(op, Elementwise):
+        raise DeviceError(f"scatter: a GPU cannot combine with {combine}, whose result depends on the grouping")
     left, right = scalar.source("left", 0, wide), scalar.source("right", 0, wide)
     folding = Folding((op.expression(left, right),), scalar.convert(left, dtype))
-    start = scalar.convert(scalar.source("input", 0, dtype), wide)
-    return render.scatter_body(dtype, Kernel("scatter", [dtype], [start], folding))
+    return Kernel("scatter", [dtype], [scalar.convert(scalar.source("input", 0, dtype), wide)], folding)
+
+
+def _flattened(work: Work, value: Array, shape: shapes.Shape, flat: shapes.Shape) -> tuple[Array, layout.Strides]:
+    """The value, or a copy, and the strides in elements that show it broadcast to `shape` and reshaped to `flat`."""
+    if type(value) is not CudaArray:
+        return value, (0,) * len(flat)
+    value = value.viewed(shape, layout.broadcast_strides(value.shape, value.strides, shape))
+    strides = layout.reshaped_strides(shape, launch.in_elements(value), 1, flat)
+    return (maps.contiguous(work, value), layout.contiguous_strides(flat, 1)) if strides is None else (value, strides)
 
 
 def scatter(
     work: Work, target: CudaArray, value: Array, *indices: CudaArray, axis: int, combine: str | None, unique: bool
 ) -> None:
-    places = _places(work, target, indices, axis)
-    shape = indexing.gather.infer(target, *indices, axis=axis).shape
-    if not math.prod(shape):
+    places, after = _places(work, target, indices, axis), target.shape[axis + len(indices) :]
+    flat = (*target.shape[:axis], places.size, *after)
+    if not math.prod(flat):
         return
-    flat = (*target.shape[:axis], places.size, *target.shape[axis + len(indices) :])
-    strides: tuple[int, ...] | None = (0,) * len(flat)
-    if type(value) is CudaArray:
-        value = value.viewed(shape, layout.broadcast_strides(value.shape, value.strides, shape))
-        strides = layout.reshaped_strides(shape, launch.in_elements(value), 1, flat)
-        if strides is None:
-            value = maps.contiguous(work, value)
-    strides = strides or layout.contiguous_strides(flat, 1)
-    places, turns = (places, None) if unique else _sorted(work, places)
+    if combine == "subtract":
+        value, combine = maps.compute(work, arithmetic.negative, [value]), "add"
+    value, steps = _flattened(work, value, indexing.gather.infer(target, *indices, axis=axis).shape, flat)
+    places, turns = (places, None) if unique or places.size == 1 else sorting.sort_with_places(work, places)
 
-    loops = _space(target, axis, len(indices), places.size, (*strides[:axis], 0, *strides[axis + 1 :]))
-    own, listed, other = loops.strides
-    rank = launch.capacity(loops)
-    parameters = ("Operands<5>", f"Space<{rank}, 3>", "Scattering")
-    kernel = launch.compiled("scatter", "index", _scatter_body(target.dtype, combine), parameters, "scatter<Body>")
-    rest = launch.describe(Space(loops.shape, (own, other, listed)), rank)
-    rest += launch.words(places.size, strides[axis], type(value) is not CudaArray)
-    work.launch(kernel, launch.blocks_for(math.prod(flat)), [target, value, places, turns], [target], rest)
+    own = shapes.without(launch.in_elements(target), range(axis, axis + len(indices)))
+    lines = space(shapes.without(flat, [axis]), [own, shapes.without(steps, [axis])])
+    (*outer, inner), (*value_outer, value_inner), size = *lines.strides, target.dtype.itemsize
+    offsets = [lines.shape[-1], math.prod(after), target.address // size, *outer]
+    offsets += _indexed(target, axis, len(indices)).strides[0]
+    form = _BY_VALUE if type(value) is not CudaArray else _DENSE if value_inner else _REPEATED
+    if type(value) is CudaArray and form == _DENSE:
+        offsets += [value.address // size, steps[axis], *value_outer]
+    packs = math.prod(flat) >= launch.WORTH_PACKS and inner == 1 and value_inner in (0, 1)
+    width = teams.pack_width(size, offsets) if packs else 1
+
+    count, rank, forms = (
+        math.prod(lines.shape),
+        launch.capacity(lines),
+        f"{width}, {_UNROLL}, {launch.index_type(lines)}",
+    )
+    team = teams.share(count // width, places.size, _UNROLL, math.prod(after) // width)
+    arrays, parameters = [target, value, places, turns], (f"Space<{rank}, 2>", "Scattering")
+
+    def job(team: teams.Teams) -> bytes:
+        return launch.describe(launch.packed(lines, width), rank) + team.describe() + launch.words(steps[axis], form)
+
+    if combine is None:
+        kernel = launch.compiled(
+            "scatter", "scatter", "", ("Operands<5>", *parameters), f"scatter_last<{size}, {forms}>"
+        )
+        return work.launch(kernel, team.blocks, arrays, [target], job(team))
+    body, totals = render.scan_body(_folding(target.dtype, combine)), None
+    body += f"#define RESIDENT {3 if width <= 4 else 2}\n"  # as many as fit with no spills, to hide the waits
+    kernel = launch.compiled(
+        "scatter", "scatter", body, ("Operands<6>", *parameters, "i64"), f"scatter_fold<Body, {forms}>"
+    )
+    if team.pieces > 1 and turns is not None:
+        totals = work.allocate((team.pieces - 1, count), dtypes.widened(target.dtype))
+        work.launch(
+            kernel, team.but_last().blocks, [*arrays, totals], [totals], job(team.but_last()) + launch.words(True)
+        )
+    work.launch(kernel, team.blocks, [*arrays, totals], [target], job(team) + launch.words(False))

@@ -191,14 +191,3 @@ def scan_body(kernel: Kernel) -> str:
 {_folding(kernel.results, kernel.folding)}
 {function("State start(Input x)", kernel.results, input="x")}}};
 """
-
-
-def scatter_body(dtype: DType, kernel: Kernel | None) -> str:
-    """With no kernel to combine values, each replaces the last, and only its size matters."""
-    if kernel is None or kernel.folding is None:
-        members = f"    using Result = Word<{dtype.itemsize}>::type;\n"
-    else:
-        members = _folding(kernel.results, kernel.folding) + function(
-            "State start(Result x)", kernel.results, input="x"
-        )
-    return f"struct Body {{\n    static constexpr bool replaces = {str(kernel is None).lower()};\n{members}}};\n"
