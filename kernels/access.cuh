@@ -20,6 +20,8 @@ struct Operands {
 template <typename T, int Width>
 struct Pack {
     T lane[Width];
+
+    __device__ __forceinline__ T operator[](int index) const { return lane[index]; }
 };
 
 template <int Bytes> struct Word;
@@ -53,18 +55,6 @@ __device__ __forceinline__ Pack<T, Width> read_repeated(const Operand &operand, 
 template <typename T, int Width, typename Index>
 __device__ __forceinline__ Pack<T, Width> read_value(const Operand &operand, Index) {
     return repeat<T, Width>(bitcast<T>(operand));
-}
-
-// An input whose address may be out of bounds. It starts as zero, and is read once its guard is known.
-template <typename T, int Width, typename Index>
-__device__ __forceinline__ Pack<T, Width> read_later(const Operand &, Index) {
-    static_assert(Width == 1, "a guard holds for one element");
-    return {};
-}
-
-template <typename T, typename Index>
-__device__ __forceinline__ T read_if(bool guard, const Operand &operand, Index offset, T otherwise) {
-    return guard ? operand.pointer<T>()[offset] : otherwise;
 }
 
 template <typename T, int Width, typename Index>

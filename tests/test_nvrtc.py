@@ -60,6 +60,11 @@ MAPS = {"relu": gt.relu, "exp": gt.exp, "relu_gradient": relu_slope, "exp_gradie
 FOLDS = {"sum": gt.sum, "max": gt.max, "argmax": gt.argmax}
 ROWS = np.array([3, 1, 3])
 PACKED = "[248]"
+MAP_FORMS = {
+    "single": (lambda x: x[:8], "map_strided<Body, 1, 1"),
+    "rows": (lambda x: x[::2], f"map_strided<Body, {PACKED}, [12]"),
+    "tiled": (lambda x: x.T, rf"map_tiled<Body, {PACKED}, \d+"),
+}
 
 # The form's name -> the kernel's name, what launches it given a matrix, its call, and the type of its indices.
 FORMS = {}
@@ -67,13 +72,8 @@ for name, f in MAPS.items():
     FORMS[f"{name}-contiguous"] = name, f, rf"map_contiguous<Body, {PACKED}, \d>", "i32"
 for index in ("i32", "i64"):
     for name, f in MAPS.items():
-        FORMS[f"{name}-strided-{index}"] = name, lambda x, f=f: f(x.T), f"map_strided<Body, 1, 1, {index}>", index
-        FORMS[f"{name}-rows-{index}"] = (
-            name,
-            lambda x, f=f: f(x[::2]),
-            f"map_strided<Body, {PACKED}, [12], {index}>",
-            index,
-        )
+        for form, (part, call) in MAP_FORMS.items():
+            FORMS[f"{name}-{form}-{index}"] = name, lambda x, f=f, part=part: f(part(x)), f"{call}, {index}>", index
     for name, f in FOLDS.items():
         FORMS[f"{name}-packed-{index}"] = name, f, f"reduce<Body, {PACKED}, {index}>", index
         FORMS[f"{name}-strided-{index}"] = name, lambda x, f=f: f(x, axis=0), f"reduce<Body, 1, {index}>", index
@@ -95,6 +95,12 @@ FORMS["indices"] = "check_indices", lambda x: assign(x, ROWS), "find_places<i32>
 FORMS["merge"] = "merge", lambda x: assign(x, np.arange(5000) % 128), r"merge_runs<\d>", "i32"
 
 
+def stencil(u):
+    v = u.copy()
+    v[1:-1, 1:-1] = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+    return v
+
+
 def row_gradient(x):
     return gt.vjp(gt.nn.layer_norm, x)[1](x)
 
@@ -106,6 +112,7 @@ def row_gradient(x):
         (gt.nn.layer_norm, (2, 8192), "bfloat16", 80),
         (gt.nn.layer_norm, (2, 8191), "float32", 120),
         (row_gradient, (2, 4096), "float32", 90),
+        (stencil, (128, 128), "float16", 90),
         (lambda x: gt.sum(x * x, axis=0), (256, 64), "float64", 75),
     ],
 )

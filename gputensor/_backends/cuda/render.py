@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..._core import dtypes, scalar
@@ -23,12 +24,13 @@ _INTEGER_FUNCTIONS = {"pow": "integer_power", "multiply_high": "__umulhi"}
 
 
 class Access(enum.Enum):
-    """Each is named after its function in access.cuh."""
+    """Each is named after the function that reads it, in access.cuh or map.cuh."""
 
     DENSE = "read_dense"
     REPEATED = "read_repeated"
     VALUE = "read_value"
-    GUARDED = "read_later"
+    STRIDED = "fetch"
+    TILED = "from_tile"
 
 
 @functools.cache
@@ -75,10 +77,7 @@ def expression(value: Value, arguments: list[str], sources: dict[str, str]) -> s
         return name
     if name in sources:
         index, part = value.detail
-        text = sources[name].format(index)
-        if arguments:  # a guard
-            text = f"read_if({arguments[0]}, operands.each[{index}], offsets[{index}], {text})"
-        return text + ("" if part is None else (".real", ".imag")[part])
+        return sources[name].format(index) + ("" if part is None else (".real", ".imag")[part])
     if name == "literal":
         bits = f"u{8 * value.dtype.itemsize}({value.detail:#x}ull)"
         return f"bitcast<{kind}>({bits})" if value.kind == "f" else bits
@@ -138,27 +137,72 @@ def _loading(kernel: Kernel, accesses: Sequence[Access], count: int) -> str:
 """
 
 
-def map_body(kernel: Kernel, accesses: Sequence[Access]) -> str:
-    first = len(kernel.inputs)
-    code, values = _statements(kernel.results, 12, input="inputs.x{}.lane[lane]")
-    dense = " || ".join(f"each == {index}" for index, access in enumerate(accesses) if access is Access.DENSE)
-    outputs = range(first, first + len(values))
-    packs = " ".join(f"Pack<{memory_type(each.dtype)}, Width> y{n};" for n, each in zip(outputs, kernel.results))
-    return f"""struct Body {{
-{_loading(kernel, accesses, first + len(values))}
-    static __device__ __forceinline__ bool is_dense(int each) {{ return {dense}; }}
+def planes(dtype: DType) -> int:
+    """The 32-bit words that an element takes in a tile."""
+    return -(-dtype.itemsize // 4)
 
-    template <int Width, typename Index>
-    static __device__ __forceinline__ void store(const Operands<Count + 1> &operands, const Index *offsets,
-                                                 const Inputs<Width> &inputs, i64 position) {{
-        {packs}
-#pragma unroll
-        for (int lane = 0; lane < Width; ++lane, ++position) {{
-{code}            {" ".join(f"y{n}.lane[lane] = {value};" for n, value in zip(outputs, values))}
-        }}
-        {" ".join(f"write(operands.each[{n}], offsets[{n}], y{n});" for n in outputs)}
-    }}
-}};
+
+def _fetching(kernel: Kernel, accesses: Sequence[Access]) -> list[str]:
+    """The statements that fill a map's `Inputs`. What guards need comes first, so that they wait for nothing else."""
+    inputs = [value for value in kernel.values if value.instruction == "input"]
+    guards = {value.detail[0]: value.arguments[0] for value in inputs if value.arguments}
+    masks = [value.detail[0] for value in scalar.in_order(guards.values()) if value.instruction == "input"]
+    statements = []
+    for n in dict.fromkeys([*masks, *guards, *range(len(kernel.inputs))]):
+        operand = f"operands.each[{n}]"
+        if n in guards:
+            code, [holds] = _statements([guards[n]], 12, input="inputs.x{}[lane]")
+            test = f"lanes_where<Width>([&](int lane) {{\n{code}            return {holds};\n        }})"
+            statements.append(f"inputs.x{n}.fetch({operand}, {n}, at, {test});")
+        elif accesses[n] is Access.STRIDED:
+            statements.append(f"inputs.x{n}.fetch({operand}, {n}, at);")
+        elif accesses[n] is not Access.TILED:
+            read = f"{accesses[n].value}<{memory_type(kernel.inputs[n])}, Width>"
+            statements.append(f"inputs.x{n} = {read}({operand}, at.offsets[{n}]);")
+    return statements
+
+
+def _method(name: str, parameters: str, statements: Iterable[str]) -> str:
+    """A member of a map's `Body`. `at` is the thread's `Lanes`, or their `Slots` in a tile."""
+    lines = "".join(f"        {each}\n" for each in statements)
+    signature = f"static __device__ __forceinline__ void {name}(Inputs<Width> &inputs, {parameters}const Where &at)"
+    return f"    template <int Width, class Where>\n    {signature} {{\n{lines}    }}\n"
+
+
+def map_body(kernel: Kernel, accesses: Sequence[Access]) -> str:
+    fields = [
+        f"{'Fetched' if access in (Access.STRIDED, Access.TILED) else 'Pack'}<{memory_type(dtype)}, Width> x{n};"
+        for n, (dtype, access) in enumerate(zip(kernel.inputs, accesses))
+    ]
+    code, values = _statements(kernel.results, 12, input="inputs.x{}[lane]")
+    outputs = range(len(fields), len(fields) + len(values))
+    # Lanes that do not exist are computed too, without a branch, unless they might report an error.
+    skip = " if (!at.has(lane)) continue;" * any(value.instruction == "fault" for value in kernel.values)
+    stores = [
+        *(f"Pack<{memory_type(each.dtype)}, Width> y{n};" for n, each in zip(outputs, kernel.results)),
+        "#pragma unroll",
+        f"for (int lane = 0; lane < Width; ++lane) {{{skip}",
+        f"    const i64 position = at.position(lane);\n{code.rstrip()}",
+        *(f"    y{n}.lane[lane] = {value};" for n, value in zip(outputs, values)),
+        "}",
+        *(f"at.put(operands.each[{n}], {n}, y{n});" for n in outputs if accesses[n] is Access.STRIDED),
+        *(f"write(operands.each[{n}], at.offsets[{n}], y{n});" for n in outputs if accesses[n] is Access.DENSE),
+    ]
+    repeats = " || ".join(f"each == {n}" for n, access in enumerate(accesses) if access is Access.REPEATED)
+    tiled = [n for n, access in enumerate(accesses) if access is Access.TILED]
+    starts = [0, *itertools.accumulate(planes(kernel.inputs[n]) for n in tiled)]
+    operands = "const Operands<Count + 1> &operands, "
+    return f"""struct Body {{
+    static constexpr int Count = {outputs.stop}, Planes = {starts[-1]};
+    template <int Width> struct Inputs {{ {" ".join(fields)} }};
+
+    static __device__ __forceinline__ bool repeats(int each) {{ return {repeats or "false"}; }}
+
+{_method("load", operands, _fetching(kernel, accesses))}
+{_method("store", operands, stores)}
+{_method("load_tiled", operands, (f"inputs.x{n}.fetch(operands.each[{n}], {n}, at);" for n in tiled))}
+{_method("to_tile", "", (f"inputs.x{n}.to_tile(at, {start});" for n, start in zip(tiled, starts)))}
+{_method("from_tile", "", (f"inputs.x{n}.from_tile(at, {start});" for n, start in zip(tiled, starts)))}}};
 """
 
 
