@@ -59,6 +59,13 @@ def test_a_failed_factorisation_raises_at_once(device, stacked):
     assert_same(linalg.inv(gt.eye(2)), np.eye(2))
 
 
+@pytest.mark.parametrize("stack", [(), (2,)])
+def test_cholesky_raises_where_an_overflow_makes_the_pivot_nan(cuda, stack):
+    matrix = np.array([[1e-30, 0, 1e30], [0, 1, 0], [1e30, 0, 1]], np.float32)
+    with pytest.raises(LinAlgError, match="not positive definite"):
+        linalg.cholesky(np.broadcast_to(matrix, (*stack, 3, 3)))
+
+
 def test_cupys_error_setting_is_left_as_it_was(cuda):
     import cupyx
 
@@ -99,6 +106,19 @@ def test_a_singular_matrix_has_a_determinant(device):
     assert_same(linalg.det([[1.0, 2], [2, 4]]), 0.0)
     sign, magnitude = linalg.slogdet([[1.0, 2], [2, 4]])
     assert (sign.item(), magnitude.item()) == (0, -np.inf)
+
+
+def test_a_subnormal_pivot_keeps_its_sign_and_size(device):
+    matrix = np.array([[3e-38, 2e-38], [2e-38, 1.25e-38]], np.float32)
+    for actual, expected in zip(linalg.slogdet(matrix), np.linalg.slogdet(matrix)):
+        assert_same(actual, expected, 2)
+
+
+def test_long_stacks_of_small_matrices(device):
+    x = random(3, 6000, 2, 2)
+    values, vectors = linalg.eigh(x + x.swapaxes(-2, -1))
+    assert_close((vectors * values[..., None, :]) @ vectors.mT, x + x.swapaxes(-2, -1))
+    assert_close(linalg.svdvals(gt.asarray(x.T.copy()).T), np.linalg.svd(x, compute_uv=False))
 
 
 def test_stacks_of_large_matrices(device):
@@ -249,6 +269,13 @@ def test_forward_mode_meets_the_same_error(device):
 
 # NumPy's spellings.
 
+
+def ascending(result):
+    """`eig` promises no order, and no signs."""
+    order = result.eigenvalues.argsort()
+    return result.eigenvalues[order], abs(result.eigenvectors[:, order])
+
+
 SQUARE, TALL, CUBE = random(3, 3).tolist(), random(5, 3).tolist(), random(2, 3, 4).tolist()
 DEFICIENT = [[1, 2], [2, 4], [3, 6]]
 CALLS = {
@@ -284,8 +311,8 @@ CALLS = {
     "pinv": [lambda f: f(DEFICIENT, 1e-9), lambda f: f(TALL, rtol=None), lambda f: f(CUBE)],
     "svd": [lambda f: f(TALL, compute_uv=False), lambda f: f(SQUARE, False, False, True)],
     "qr": [lambda f, mode=mode, x=x: f(x, mode) for mode in ("reduced", "complete", "r", "raw") for x in (TALL, CUBE)],
-    "eigvals": [lambda f: f([[1, 5], [0, 2]]), lambda f: abs(f([[0, -1], [1, 0]]).imag)],
-    "eig": [lambda f: abs(f([[1, 5], [0, 2]]).eigenvectors), lambda f: f([[1, 5], [0, 2]]).eigenvalues],
+    "eigvals": [lambda f: np.sort(f([[1, 5], [0, 2]])), lambda f: abs(f([[0, -1], [1, 0]]).imag)],
+    "eig": [lambda f: ascending(f([[1, 5], [0, 2]]))],
     "multi_dot": [
         lambda f: f([TALL, SQUARE]),
         lambda f: f([np.ones(5), TALL, SQUARE, np.transpose(TALL), random(5, 2)]),

@@ -22,6 +22,7 @@ from .memory import CudaArray
 
 Arrays = tuple[CudaArray, ...]
 _LARGEST_BATCHED = 32  # cuSOLVER's batched Jacobi methods are for small matrices
+_LONGEST_BATCH = 1 << 14  # and refuse long stacks, at a length that is not documented
 
 
 @contextlib.contextmanager
@@ -45,19 +46,24 @@ def _decomposed(
     work: Work, name: str, function: Callable[[Any], Any], a: CudaArray, specs: Sequence[Spec], *, batched: bool = True
 ) -> Arrays:
     """An iterative decomposition. A stack that is too large for Jacobi's method, or defeats it, goes one at a time."""
-    stack, axes = to_cupy(work, a), a.ndim - 2
+    stack = to_cupy(work, a)
+
+    def in_pieces(length: int) -> Arrays:
+        flat, wholes = stack.reshape(-1, *a.shape[-2:]), tuple(work.allocate(*spec) for spec in specs)
+        for start in range(0, len(flat), length):
+            parts = _adopted(work, function(flat[start : start + length] if length > 1 else flat[start]), specs)
+            for whole, part in zip(wholes, parts):
+                offset = start * whole.size // len(flat) * whole.dtype.itemsize
+                maps.fill(work, whole.viewed(part.shape, part.strides, offset), part)
+        return wholes
+
     with _checked(work, f"{name} did not converge"):
-        if not axes or not a.size:
+        if a.ndim == 2 or not a.size:
             return _adopted(work, function(stack), specs)
         if batched and max(a.shape[-2:]) <= _LARGEST_BATCHED:
             with contextlib.suppress(LinAlgError):
-                return _adopted(work, function(stack), specs)
-        wholes = tuple(work.allocate(*spec) for spec in specs)
-        for place in np.ndindex(a.shape[:-2]):
-            for whole, part in zip(wholes, _adopted(work, function(stack[place]), specs)):
-                offset = sum(index * stride for index, stride in zip(place, whole.strides))
-                maps.fill(work, whole.viewed(part.shape, whole.strides[axes:], offset), part)
-        return wholes
+                return in_pieces(_LONGEST_BATCH)
+        return in_pieces(1)
 
 
 def _eliminated(
@@ -88,7 +94,10 @@ def _solve(work: Work, a: CudaArray, b: CudaArray) -> CudaArray:
 @runs(linalg.cholesky)
 def _cholesky(work: Work, a: CudaArray) -> CudaArray:
     with _checked(work, linalg.INDEFINITE):
-        return from_cupy(work, cupy.linalg.cholesky(to_cupy(work, a)), a.dtype)
+        lower = cupy.linalg.cholesky(to_cupy(work, a))
+        if not (lower.diagonal(0, -2, -1).real > 0).all():  # cuSOLVER may report nothing, and leave NaN
+            raise LinAlgError
+        return from_cupy(work, lower, a.dtype)
 
 
 @runs(linalg.qr)
@@ -96,14 +105,19 @@ def _qr(work: Work, a: CudaArray, mode: str) -> Arrays:
     return _adopted(work, cupy.linalg.qr(to_cupy(work, a), mode), linalg.qr.infer(a, mode))
 
 
+def _doubled(work: Work, a: CudaArray) -> CudaArray:
+    """For determinants, as in NumPy. In single precision CuPy's kernels would take a subnormal pivot for zero."""
+    return maps.contiguous(work, a, np.promote_types(a.dtype, dtypes.float64))
+
+
 @runs(linalg_determinants.det)
 def _det(work: Work, a: CudaArray) -> CudaArray:
-    return _eliminated(work, cupy.linalg.det, [linalg_determinants.det.infer(a)], a)[0]
+    return _eliminated(work, cupy.linalg.det, [linalg_determinants.det.infer(a)], _doubled(work, a))[0]
 
 
 @runs(linalg_determinants.slogdet)
 def _slogdet(work: Work, a: CudaArray) -> Arrays:
-    return _eliminated(work, cupy.linalg.slogdet, linalg_determinants.slogdet.infer(a), a)
+    return _eliminated(work, cupy.linalg.slogdet, linalg_determinants.slogdet.infer(a), _doubled(work, a))
 
 
 @runs(linalg_spectra.eigh)
