@@ -52,16 +52,19 @@ def softmax_loss(layers, images, labels):
 
 def train(layers, images, labels, steps, rng):
     """Gradient descent with momentum, in place. Yields each step's loss, which is still on the device."""
-    loss_and_gradients = gt.value_and_grad(softmax_loss)
     velocities = [{name: gt.zeros_like(value) for name, value in layer.items()} for layer in layers]
-    for _ in range(steps):
-        batch = gt.asarray(rng.choice(len(labels), BATCH, replace=False))
-        loss, gradients = loss_and_gradients(layers, images[batch], labels[batch])
+
+    @gt.jit  # on a GPU, the whole step is then one launch of a CUDA graph
+    def step(batch):
+        loss, gradients = gt.value_and_grad(softmax_loss)(layers, images[batch], labels[batch])
         for layer, velocity, gradient in zip(layers, velocities, gradients):
             for name in layer:
-                velocity[name] = MOMENTUM * velocity[name] + gradient[name]
+                velocity[name][...] = MOMENTUM * velocity[name] + gradient[name]
                 layer[name] -= RATE * velocity[name]
-        yield loss
+        return loss
+
+    for _ in range(steps):
+        yield step(rng.choice(len(labels), BATCH, replace=False))
 
 
 def scores_from(send, relu, layers, images):

@@ -96,10 +96,12 @@ struct Space {
 };
 
 // Leaves word of an error in the data where the host will look after its next wait.
-// Many threads may fail at once: the compare-and-swap lets only the first of them write the details.
+// Many threads may fail at once. A latch in the GPU's memory lets only the first of them reach across to the host's.
 __device__ __forceinline__ void report(const Operand &record, u32 code, i64 first, i64 second, i64 third) {
-    u64 *words = record.pointer<u64>();
-    if (atomicCAS(words, 0ull, u64(code)) == 0) {
+    volatile u64 *words = record.pointer<u64>();
+    u32 *latch = reinterpret_cast<u32 *>(record.rest);
+    if (*static_cast<volatile u32 *>(latch) == 0 && atomicCAS(latch, 0u, 1u) == 0) {
+        words[0] = code;
         words[1] = first;
         words[2] = second;
         words[3] = third;

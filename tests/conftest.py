@@ -23,7 +23,7 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the folder, and so share their kernels
         folder = tempfile.TemporaryDirectory(prefix="gputensor-cache-")
         config.add_cleanup(folder.cleanup)
-        os.environ["GPUTENSOR_CACHE_DIR"] = folder.name
+        os.environ.setdefault("GPUTENSOR_CACHE_DIR", folder.name)
         # A background job ignores Ctrl-C, and so would every process that the tests start and interrupt.
         signal.signal(signal.SIGINT, signal.default_int_handler)
 

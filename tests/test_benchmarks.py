@@ -178,8 +178,8 @@ def test_generation_that_loses_its_cache_is_caught(monkeypatch):
 
 def test_generation_may_take_either_side_of_a_near_tie():
     pytest.importorskip("tokenizers")
-    prompt, *arrays = gpt2._random(256)
-    config, weights = gpt2._model(arrays)
+    prompt, *arrays = gpt2.random_inputs(256)
+    config, weights = gpt2.arranged(arrays)
     scores = lambda *tokens: gpt2_check.scores(config, weights, np.array([*prompt, *tokens]))[-1]
     worst, *_, best = np.argsort(scores())
     weights["tokens"][twin := 99] = weights["tokens"][best] * (1 - 1e-6)

@@ -36,7 +36,7 @@ def assert_parts(z, actual, expected, ulps=8, *, signs=True, scale=0):
     limits = np.finfo(actual.dtype)
     for ours, theirs in ((actual.real, expected.real), (actual.imag, expected.imag)):
         with np.errstate(all="ignore"):
-            # A GPU flushes subnormal float32 numbers, in the last step or the one before.
+            # Subnormal numbers have few digits, in the last step or the one before.
             allowed = ulps * limits.eps * np.maximum(abs(theirs), scale) + 2 * limits.tiny
             right = (ours == theirs) | (np.isfinite(theirs) & (abs(ours - theirs) <= allowed))
         right &= np.where(signs, np.signbit(ours) == np.signbit(theirs), True)

@@ -46,6 +46,19 @@ def test_losses_on_the_gpu_match_those_on_the_cpu(example, cuda):
     np.testing.assert_allclose(on_gpu.numpy(), on_cpu.numpy(), rtol=1e-4)
 
 
+def test_a_warm_step_is_one_graph_launch_with_the_eager_losses(example, simulator, monkeypatch):
+    rng = np.random.default_rng(0)
+    training, _ = example.load(rng)
+    steps = example.train(example.initial_layers(rng), *training, 8, rng)
+    first = next(steps)
+    with simulator.count() as counts:
+        rest = list(steps)
+    assert (counts.graph_launches, counts.graph_instantiations, counts.direct_launches, counts.syncs) == (7, 1, 0, 0)
+    compiled = gt.stack([first, *rest])
+    monkeypatch.setattr(gt, "jit", lambda f: f)
+    np.testing.assert_allclose(compiled.numpy(), losses(example, 8).numpy(), rtol=1e-5)
+
+
 def test_pytorch_and_jax_predict_the_same(example, device, capsys):
     pytest.importorskip("torch")
     pytest.importorskip("jax")

@@ -228,7 +228,7 @@ def test_launch_shapes_follow_the_device(simulator, cuda, monkeypatch):
     for resident in (1 << 20, 1 << 12):
         monkeypatch.setattr(cuda._backend._heap, "resident", resident)
         with simulator.count() as counts:
-            y = gt.relu(x)
-        assert_same(y, np.maximum(x.numpy(), 0))
+            y = gt.relu(x.reshape(-1, 2 + 2 * len(grids)))  # a layout that has no plan yet
+        assert_same(y.ravel(), np.maximum(x.numpy(), 0))
         grids.append(counts.kernels[0].grid[0])
     assert grids == [64, 16]

@@ -106,6 +106,23 @@ def test_decoding_writes_one_position_of_the_cache_in_place(gpt2, folder, device
         assert view.numpy().any(axis=(0, 2)).tolist() == [True] * 5 + [False] * 9
 
 
+def test_a_warm_token_is_one_graph_launch_with_the_eager_choice(gpt2, folder, simulator, monkeypatch):
+    config, weights = gpt2.load(folder)
+    prompt, tokens = gt.asarray(PROMPT), []
+
+    def counted(*arguments, decode=gpt2.decode):
+        with simulator.count() as counts:
+            chosen = decode(*arguments)
+        tokens.append((counts.graph_launches, counts.direct_launches, counts.syncs, counts.d2d_bytes))
+        return chosen
+
+    monkeypatch.setattr(gpt2, "decode", counted)
+    compiled = gpt2.generate(config, weights, prompt, 10).tolist()
+    assert tokens[1:] == [(1, 0, 0, 0)] * 8
+    monkeypatch.setattr(gpt2, "decode", gpt2.advance)
+    assert compiled == gpt2.generate(config, weights, prompt, 10).tolist()
+
+
 def test_one_trace_serves_every_token_of_texts_of_one_length(gpt2, folder, monkeypatch):
     config, weights = gpt2.load(folder)
     gpt2.generate(config, weights, gt.asarray(PROMPT), 10)

@@ -110,3 +110,23 @@ def test_equal_keys_of_two_types_are_two_signatures():
 
 def test_a_repeated_number_may_fill_nothing(device):
     assert gt.jit(lambda: gt.ones((0, 3)))().shape == (0, 3)
+
+
+def test_batches_beside_parameters_that_are_both_given_and_captured_share_a_trace(device):
+    w, data, traces = gt.zeros(2), gt.arange(12.0).reshape(6, 2), []
+
+    @gt.jit
+    def step(given, batch):
+        traces.append(1)
+        w[...] += batch
+        return given + 0
+
+    assert [step(w, batch).tolist() for batch in data] == gt.cumulative_sum(data, axis=0).tolist()
+    assert len(traces) == 2  # the first finds that w is written
+
+
+def test_an_argument_that_holds_itself_is_refused():
+    loop = [gt.ones(1)]
+    loop += [loop, loop]
+    with pytest.raises(RecursionError):
+        gt.jit(len)(loop)

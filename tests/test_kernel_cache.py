@@ -8,7 +8,8 @@ import llvmlite.binding as llvm
 import pytest
 
 import gputensor as gt
-from gputensor._backends.cpu import compiler, disk_cache, launch, threads
+from gputensor._backends import disk_cache
+from gputensor._backends.cpu import compiler, launch, threads
 from gputensor._core.kernel import Kernel, sources
 from gputensor._core.scalar import call
 

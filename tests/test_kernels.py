@@ -93,21 +93,20 @@ def test_special_values(device, dtype, size):
     assert_same(slope[1:6], np.array([0, 0, 0, np.inf, np.inf]).astype(dtype))
 
 
-def worst_exp_error(host, device):
+def worst_exp_error(host):
     reference = np.exp(host.astype(np.longdouble))
     with np.errstate(over="ignore"):
         rounded = reference.astype(host.dtype)
     actual = gt.exp(gt.asarray(host)).numpy()
     assert (np.isinf(actual) == np.isinf(rounded)).all()
-    # CuPy flushes float32 subnormals to zero.
-    checked = np.isfinite(rounded) & ((device == "cpu") | (rounded > np.finfo(host.dtype).tiny))
+    checked = np.isfinite(rounded)
     return (np.abs(actual[checked] - reference[checked]) / np.spacing(rounded[checked])).max(initial=0)
 
 
 @pytest.mark.parametrize(("dtype", "low", "high"), [(gt.float32, -105, 90), (gt.float64, -750, 712)])
 @pytest.mark.parametrize("size", [3000, 300_000])
 def test_exp_is_within_2_ulp(device, dtype, low, high, size):
-    assert worst_exp_error(np.random.default_rng(0).uniform(low, high, size).astype(dtype), device) <= 2
+    assert worst_exp_error(np.random.default_rng(0).uniform(low, high, size).astype(dtype)) <= 2
 
 
 @pytest.mark.exhaustive
@@ -115,18 +114,16 @@ def test_exp_of_every_float32_on_the_cpu():
     for start in range(0, 1 << 32, 1 << 24):
         host = np.arange(start, start + (1 << 24), dtype=np.uint32).view(np.float32)
         if 2.0**-26 < abs(host[-1]) < 2.0**9:  # beyond these it is 1, 0 or infinite, which other tests cover
-            assert worst_exp_error(host, "cpu") <= 2
+            assert worst_exp_error(host) <= 2
 
 
 @pytest.mark.parametrize("dtype", [gt.float16, gt.bfloat16], ids=str)
 def test_every_half_precision_value(device, dtype):
     host = np.arange(1 << 16, dtype=np.uint16).view(dtype)
     with np.errstate(all="ignore"):
-        wide = host.astype(np.float32)
-        host = host[~((np.abs(wide) > 0) & (np.abs(wide) < 1e-37)) & ~((wide > -104) & (wide < -87))]  # subnormals
         x = gt.asarray(host)
         assert_same(gt.relu(x), exact("relu", host))
-        assert_same(gt.exp(x), exact("exp", host), ulps=1, atol=2.0**-24 * (dtype == gt.float16))
+        assert_same(gt.exp(x), exact("exp", host), ulps=1, atol=2.0 ** (-24 if dtype == gt.float16 else -133))
         assert_same(x * 3, (host.astype(np.float32) * 3).astype(dtype))
 
 

@@ -28,12 +28,15 @@ def assert_fits_in_registers(source, options, architecture):
 @pytest.fixture
 def kernel_of(cuda, monkeypatch):
     """Finds the kernel that a function launches to make a given call. Nothing runs."""
-    from gputensor._backends.cuda import launch, maps
+    from gputensor._backends.cuda import launch, maps, plans
 
     def find(function, name, call, index):
         launched = set()
         with monkeypatch.context() as patch:
             patch.setattr(launch.Work, "launch", lambda work, kernel, *_: launched.add(kernel))
+            for planned in (*cuda._backend._planned.values(), *cuda._backend._planned_into.values()):
+                planned._plans.clear()
+            patch.setattr(plans.Planned, "plan", lambda *_: None)  # so each op's function runs, and leaves no plan
             patch.setattr(launch, "index_type", lambda *_: index)  # as if the tensors were that large
             patch.setattr(maps, "plan", maps.plan.__wrapped__)  # which must not be remembered
             function()
@@ -75,8 +78,9 @@ for index in ("i32", "i64"):
         for form, (part, call) in MAP_FORMS.items():
             FORMS[f"{name}-{form}-{index}"] = name, lambda x, f=f, part=part: f(part(x)), f"{call}, {index}>", index
     for name, f in FOLDS.items():
-        FORMS[f"{name}-packed-{index}"] = name, f, f"reduce<Body, {PACKED}, {index}>", index
-        FORMS[f"{name}-strided-{index}"] = name, lambda x, f=f: f(x, axis=0), f"reduce<Body, 1, {index}>", index
+        for axis, team in enumerate([r"\d+, (8|16|32), 1", rf"\d+, 1, {PACKED}"]):
+            call = f"reduce_lines<Body, 256, {team}, -1, 1, {index}>"
+            FORMS[f"{name}-axis-{axis}-{index}"] = name, functools.partial(f, axis=axis), call, index
     for axis, call in enumerate(["scan_columns", "scan_rows"]):
         scan = functools.partial(gt.cumulative_sum, axis=axis)
         FORMS[f"{call}-{index}"] = "cumulative_sum", scan, f"{call}<Body, .*, {index}>", index
@@ -113,6 +117,9 @@ def row_gradient(x):
         (gt.nn.layer_norm, (2, 8191), "float32", 120),
         (row_gradient, (2, 4096), "float32", 90),
         (stencil, (128, 128), "float16", 90),
+        (gt.nn.softmax, (2, 50257), "float32", 90),
+        (gt.nn.softmax, (256, 64), "float16", 80),
+        (row_gradient, (2, 20000), "float32", 90),
         (lambda x: gt.sum(x * x, axis=0), (256, 64), "float64", 75),
     ],
 )

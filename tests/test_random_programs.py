@@ -75,5 +75,24 @@ def test_gradients(device, exhaustive, options):
 
 
 def test_lines_in_pieces(device, exhaustive, monkeypatch):
-    monkeypatch.setattr(device._backend, "line_limits", lambda along: (20, 8) if along else (4, 3))
+    monkeypatch.setattr(
+        device._backend, "piece", lambda size, _, along: size if size <= (20 if along else 4) else 3 + 5 * along
+    )
     each_seed(check_values, seeds(device, exhaustive, 40, 2), sizes=LONG)
+
+
+def test_rows_and_bands_of_columns_in_one_kernel(cuda, exhaustive, monkeypatch):
+    monkeypatch.setattr(cuda._backend, "band", lambda length, lines: 3)
+
+    def check(seed):
+        x, y, _, scale = arguments(seed, sizes=(4, 5, 17, 64))
+
+        def f(x, y):
+            z = gt.tanh(x - gt.max(x, axis=-1, keepdims=True)) * y
+            return z, gt.sum(z, axis=0), gt.min(x * scale, axis=0), gt.sum(z * gt.sum(y, axis=0), axis=-1)
+
+        assert ("bands" in gt.jit(f).explain(x, y)) == (x.ndim > 1)
+        assert_close(gt.jit(f)(x, y), f(x, y))
+
+    each_seed(check, seeds(cuda, exhaustive, 0, 4))
+    each_seed(check_gradients, seeds(cuda, exhaustive, 0, 1), sizes=LONG)

@@ -187,12 +187,16 @@ def test_the_records_reach_every_primitive():
                 value, pullback = gt.vjp(record.call, *sample(record, record.shapes[0], gt.float64))
                 pullback(value)
     primitives = {name for name, op in built_in_ops().items() if not isinstance(op, Composite)}
-    # These need two devices, a graph or a GPU, and have their own tests. `call` exists once graphs are imported.
+    # These need two devices, a graph, a Context or a GPU, and have their own tests.
+    # `call` exists once graphs are imported.
     assert primitives - spy.seen - {"call"} == {
         "transfer",
         "named",
         "relu.with_mask",
         "relu.from_mask",
+        "products.tf32",
+        "products.affine",
+        "sum.exponentials",
         "pack",
         "unpack",
         "all_reduce",

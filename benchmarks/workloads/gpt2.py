@@ -46,7 +46,7 @@ def _random_weight(seed, name, shape):
     return values
 
 
-def _random(shrink):
+def random_inputs(shrink):
     """The prompt, and then the weights."""
     shapes = (_shapes(WORDS, WIDTH) if shrink == 1 else _shapes(100, 2 * HEADS)).items()
     return [np.arange(PROMPT), *(_random_weight(seed, name, shape) for seed, (name, shape) in enumerate(shapes))]
@@ -54,7 +54,7 @@ def _random(shrink):
 
 def _published(shrink):
     if shrink > 1:  # so that a check downloads nothing
-        return _random(shrink)
+        return random_inputs(shrink)
     from safetensors.numpy import load_file
 
     from examples import gpt2
@@ -65,7 +65,7 @@ def _published(shrink):
     return [np.array(text[:PROMPT]), *(weights[f"transformer.{name}"] for name in _NAMES)]
 
 
-def _model(weights):
+def arranged(weights):
     from examples import gpt2
 
     return gpt2.Config(HEADS, 1e-5), gpt2.arrange(dict(zip(_NAMES, weights)).get, BLOCKS)
@@ -74,7 +74,7 @@ def _model(weights):
 def _ours(prompt, *weights):
     from examples import gpt2
 
-    model = _model(weights)
+    model = arranged(weights)
     return lambda: gpt2.generate(*model, prompt, GENERATED)
 
 
@@ -112,11 +112,11 @@ def _beside_compilers(library):
     if library.package == OURS:
         return stateful(_ours)
     form = gpt2_peers.in_jax if library.package == "jax" else gpt2_peers.in_torch
-    return stateful(lambda prompt, *weights: form(library, *_model(weights), prompt, GENERATED))
+    return stateful(lambda prompt, *weights: form(library, *arranged(weights), prompt, GENERATED))
 
 
 def _critic(inputs, tolerance):
-    return gpt2_check.critic(*_model(inputs[1:]), inputs[0], GENERATED, tolerance)
+    return gpt2_check.critic(*arranged(inputs[1:]), inputs[0], GENERATED, tolerance)
 
 
 def _needs(*packages):
@@ -142,7 +142,7 @@ WORKLOADS = [
     Workload(
         f"GPT-2 with random weights, {GENERATED} tokens",
         _beside_compilers,
-        _random,
+        random_inputs,
         1e-4,
         LEVEL_WITH_COMPILERS,
         ("torch", *COMPILERS),

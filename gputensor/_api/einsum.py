@@ -124,7 +124,7 @@ def _contracted(a: _Term, b: _Term, needed: Collection[Label], sizes: dict[Label
 
     left, right = merged(a, rows, inner), merged(b, inner, columns)
     labels = (*stack, *rows, *columns)
-    product = products.matmul(left, right) if inner else left * right
+    product = products.product(left, right) if inner else left * right
     return _Term(views.reshaped(product, tuple(sizes[label] for label in labels)), labels)
 
 

@@ -26,18 +26,20 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
         a, b = x1, x2
     else:
         a, b = together("matmul", (x1, x2))
+    if a._array.ndim == 2 == b._array.ndim:
+        return products.product(a, b)
     if a.ndim > 2 and b.ndim == 2 and a.shape[-1] == b.shape[0]:
         # One large product is quicker than a stack, and b's gradient is not first made for each matrix.
         rows = views.reshaped(a, (math.prod(a.shape[:-1]), a.shape[-1]))
-        return _computed(products.matmul(rows, b), (*a.shape[:-1], b.shape[1]))
+        return _computed(products.product(rows, b), (*a.shape[:-1], b.shape[1]))
     if a.ndim > 1 and b.ndim > 1:
-        return products.matmul(a, b)
+        return products.product(a, b)
     if not a.ndim or not b.ndim:
         raise ValueError(f"matmul: a 0-d tensor is no matrix, {a.shape} @ {b.shape}; use *")
     if a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ValueError(f"matmul: inner sizes differ, {a.shape} @ {b.shape}")
     left = a if a.ndim > 1 else views.index(a, key=(None,))
-    result = products.matmul(left, b if b.ndim > 1 else views.index(b, key=(slice(None), None)))
+    result = products.product(left, b if b.ndim > 1 else views.index(b, key=(slice(None), None)))
     return _computed(result, result.shape[:-2] + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ()))
 
 
@@ -64,7 +66,7 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, *, axes: int | Sequence[int | S
     a = views.permute_dims(a, axes=shapes.without(tuple(range(a.ndim)), left) + left)
     b = views.permute_dims(b, axes=right + shapes.without(tuple(range(b.ndim)), right))
     size = math.prod(inner)
-    result = products.matmul(views.reshaped(a, (math.prod(rows), size)), views.reshaped(b, (size, math.prod(columns))))
+    result = products.product(views.reshaped(a, (math.prod(rows), size)), views.reshaped(b, (size, math.prod(columns))))
     return _computed(result, rows + columns)
 
 
@@ -74,4 +76,4 @@ def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: the vectors' lengths differ, {a.shape[-1]} and {b.shape[-1]}")
     shape = shapes.broadcast("vecdot", a.shape[:-1], b.shape[:-1])
-    return _computed(products.matmul(basic.conjugated(a)[..., None, :], b[..., None]), shape)
+    return _computed(products.product(basic.conjugated(a)[..., None, :], b[..., None]), shape)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .._core.backend import Array, Backend
-from .._core.kernel import Kernel, Loops
 from .._core.op import Attributes, Elementwise
 from .._ops import basic
 
@@ -32,8 +31,7 @@ class ProxyBackend(Backend):
 
     borrow = lend = dlpack_device = _no_memory
 
-    def compile(self, kernel: Kernel, loops: Loops) -> NoReturn:
+    def _no_kernels(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(f"the kernels for {self.device} are made where they run; ask about a tensor on a local device")
 
-    def line_limits(self, along: bool) -> NoReturn:
-        self.compile(None, None)  # type: ignore[arg-type]
+    compile = source = piece = _no_kernels

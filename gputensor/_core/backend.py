@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from .shapes import Shape
 
 if TYPE_CHECKING:
     from .device import Device
-    from .kernel import Kernel, Loops
     from .op import Attributes, Elementwise, Op
+    from .schedule import Call, Launch, Schedule
 
 # A backend's own array, with NumPy's `shape`, `strides`, `dtype`, `ndim` and `size`. An operand of an
 # elementwise op or of a write may instead be a 0-d NumPy array, which is passed by value.
@@ -25,18 +25,10 @@ HostArray: TypeAlias = np.ndarray[Any, Any]
 Runner: TypeAlias = Callable[..., Any]
 
 
-class Launcher(Protocol):
-    """A kernel that is ready for operands of one layout."""
-
-    def launch(self, *operands: Array | None) -> list[Array]:
-        """Takes the inputs and the results, with None for each fresh one, and returns the results."""
-
-    def source(self) -> str: ...
-
-
 class Backend(abc.ABC):
     description: str
     runs_numpy = False  # whether an op's NumPy definition can take this backend's arrays
+    fuses_products = False  # whether a product can add a bias and apply ReLU for less than a kernel would cost
     is_local = True  # whether its memory is one range of addresses in this process
     components: tuple[Device, ...] = ()  # of a parallel device
     death: str | None = None  # why a remote one is gone
@@ -55,12 +47,28 @@ class Backend(abc.ABC):
         """Runs an elementwise op into memory that exists. Operands are read before they are overwritten."""
 
     @abc.abstractmethod
-    def compile(self, kernel: Kernel, loops: Loops) -> Launcher:
-        """Prepares all that does not depend on where the operands lie."""
+    def compile(self, schedule: Schedule) -> Callable[..., Sequence[Array]]:
+        """The function from the arrays of a schedule's inputs to those of its outputs."""
+
+    def can_compile(self, step: Call) -> bool:
+        """Whether this call may be in a schedule that is given to `compile`."""
+        return True
 
     @abc.abstractmethod
-    def line_limits(self, along: bool) -> tuple[int, int]:
-        """The longest line that a kernel reduces whole, along memory or across it, and the pieces for longer ones."""
+    def source(self, step: Launch) -> str:
+        """The code of a kernel."""
+
+    @abc.abstractmethod
+    def piece(self, length: int, lines: int, along: bool) -> int:
+        """How much of a line one kernel reduces, for so many lines that lie along memory, or across it."""
+
+    def band(self, length: int, lines: int) -> int | None:
+        """How many lines a kernel that reduces each of them can also combine element by element, if that pays."""
+        return None
+
+    def rereads(self, length: int, along: bool) -> bool:
+        """Whether each pass over such a line goes to memory, so that saving one is worth more arithmetic."""
+        return False
 
     @abc.abstractmethod
     def copy(self, array: Array) -> Array:
@@ -69,6 +77,9 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def address(self, array: Array) -> int:
         """Where the first element lies."""
+
+    def addresses(self, arrays: Iterable[Array]) -> Iterable[int]:
+        return map(self.address, arrays)
 
     @abc.abstractmethod
     def from_host(self, host: HostArray) -> Array:
@@ -132,11 +143,12 @@ class Backend(abc.ABC):
         )
 
 
-def out_of_memory(device: str, wanted: str, size: int, stats: dict[str, int]) -> MemoryError:
+def out_of_memory(device: str, wanted: str, size: int | None, stats: dict[str, int]) -> MemoryError:
     state = ", ".join(
         f"{readable_size(stats[key])} {key.replace('_', ' ')}" for key in ("in_use", "total") if key in stats
     )
-    return MemoryError(f"out of memory on {device}: {wanted} needs {readable_size(size)} ({size} bytes); {state}")
+    need = "more" if size is None else f"{readable_size(size)} ({size} bytes)"
+    return MemoryError(f"out of memory on {device}: {wanted} needs {need}; {state}")
 
 
 def readable_size(count: int) -> str:

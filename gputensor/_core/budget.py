@@ -12,6 +12,10 @@ from .backend import readable_size
 LIMITS: set[int] = set()  # of the budgets that exist. Tiny ops look here, before they look at the context.
 
 
+class LimitError(MemoryError):
+    """A context's limit was met, which no memory that the device could free would help."""
+
+
 class Budget:
     """The memory that a context may hold on its devices. It is charged for as long as the memory lives."""
 
@@ -36,7 +40,7 @@ class Charge:
             with budget.lock:
                 if budget.used + size > budget.limit:
                     self.__del__()
-                    raise MemoryError(
+                    raise LimitError(
                         f"{what} needs {readable_size(size)}, which is past this context's memory_limit: "
                         f"{readable_size(budget.used)} of {readable_size(budget.limit)} is in use"
                     )

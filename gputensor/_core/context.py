@@ -1,4 +1,4 @@
-"""`Context`: the default device, the stream and the thread count, per thread and per asyncio task."""
+"""`Context`: the default device, the stream and other settings, per thread and per asyncio task."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from . import pending
 from .budget import Budget, Charge
@@ -20,11 +22,12 @@ class Settings(NamedTuple):
     streams: dict[str, Any]  # by the name of their device
     threads: int | None
     budgets: dict[str, tuple[Budget, ...]]  # likewise
+    tf32: bool
     queue: Any  # the one that this context has opened, if it has
     outer: Settings | None
 
 
-_OUTERMOST = Settings(None, {}, None, {}, None, None)
+_OUTERMOST = Settings(None, {}, None, {}, False, None, None)
 settings: ContextVar[Settings] = ContextVar("gputensor.settings", default=_OUTERMOST)
 
 
@@ -53,6 +56,8 @@ class Context:
         memory_limit: The most bytes that tensors made inside may hold on the device. Past it, `MemoryError`.
         asynchronous: Whether ops are queued on their device's own thread, and return at once. The block waits
             for them at its end.
+        tf32: Whether a GPU may round the operands of float32 and complex64 matrix products to 11 significant bits,
+            which lets it use its tensor cores. Outside any context that says so, it may not.
     """
 
     __module__ = "gputensor"
@@ -65,12 +70,16 @@ class Context:
         threads: int | None = None,
         memory_limit: int | None = None,
         asynchronous: bool = False,
+        tf32: bool | None = None,
     ) -> None:
         self._device = None if device is None else Device(device)
         self._threads = _count("threads", threads, 1)
         limit = _count("memory_limit", memory_limit, 0)
         self._budget = None if limit is None else Budget(limit)
         self._asynchronous = bool(asynchronous)
+        if tf32 is not None and not isinstance(tf32, (bool, np.bool_)):  # a string such as "highest" would be true
+            raise TypeError(f"Context: tf32 must be True or False, not {tf32!r}")
+        self._tf32 = tf32
         self._queues: weakref.WeakSet[Any] = weakref.WeakSet()
         self._streams: dict[str, Any] = {}
         if stream is not None:
@@ -99,9 +108,9 @@ class Context:
 
                 (current := (queue := Queue())).open()
             self._queues.add(current)
-        settings.set(
-            Settings(self._device or outer.device, streams, self._threads or outer.threads, budgets, queue, outer)
-        )
+        device, threads = self._device or outer.device, self._threads or outer.threads
+        tf32 = outer.tf32 if self._tf32 is None else bool(self._tf32)
+        settings.set(Settings(device, streams, threads, budgets, tf32, queue, outer))
         return self
 
     def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:

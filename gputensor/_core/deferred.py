@@ -170,18 +170,18 @@ class Setting(Deferred):
     kind = float
 
     def __init__(self, owner: object, name: str) -> None:
-        self._owner, self._name = owner, name
+        self.owner, self.name = owner, name
 
     def evaluate(self, bindings: Bindings) -> Any:
         if self in bindings:
             return bindings[self]
-        return self if active_trace() else float(getattr(self._owner, self._name))
+        return self if active_trace() else float(getattr(self.owner, self.name))
 
     def atoms(self) -> Iterable[Any]:
         return ()
 
     def __repr__(self) -> str:
-        return f"{type(self._owner).__name__}.{self._name}"
+        return f"{type(self.owner).__name__}.{self.name}"
 
 
 class Derived(Deferred):

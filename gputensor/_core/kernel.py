@@ -28,8 +28,7 @@ class Folding(NamedTuple):
 class Kernel:
     """`results` are the outputs, or under a fold the state that stands for one element.
 
-    A fused kernel may hold "reduce" values, whose detail is their op. Its last `per_line` results are then one
-    to a line.
+    A kernel may hold the "reduce" values that `lines.folded` makes. Its last `per_line` results are then one to a line.
     """
 
     def __init__(
@@ -81,6 +80,7 @@ class Loops(NamedTuple):
     operands: tuple[Placement, ...]  # the inputs, then the results
     line: tuple[int, int] | None  # the loop that is reduced, and the length of a piece of it
     fresh: tuple[Shape | None, ...]  # for each result that needs new memory, its shape
+    band: tuple[int, int] | None = None  # another loop, and how many of its lines each `lines.banded` result combines
 
 
 def sources(name: str, dtypes: Sequence[DType]) -> tuple[Scalar, ...]:

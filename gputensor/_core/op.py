@@ -20,6 +20,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -33,6 +34,7 @@ from .layout import Strides
 from .pending import Unsettled
 from .scalar import Scalar
 from .shapes import Shaped, Spec
+from .storage import SNAPSHOTS
 from .tensor import INHERITED, READ_ONLY, SCALAR, Link, Tensor, wrap
 
 Attributes: TypeAlias = Mapping[str, Any]
@@ -43,6 +45,7 @@ Gradient: TypeAlias = tuple[Rule | None, ...] | Rule | str
 Result = TypeVar("Result")
 
 NO_ATTRIBUTES: Attributes = {}
+_flags_of, _storage_of = operator.attrgetter("_flags"), operator.attrgetter("_storage")
 _new = object.__new__
 _new_tuple = tuple.__new__  # half the cost of calling a NamedTuple
 
@@ -187,6 +190,14 @@ def prepare_write(name: str, target: Tensor) -> None:
         target._storage.prepare_write(target)
 
 
+def prepare_writes(name: str, targets: Sequence[Tensor]) -> None:
+    """`prepare_write` for each. Seldom does any need it, and finding that out takes no loop in Python."""
+    storages = filter(None, map(_storage_of, targets))
+    if any(map(READ_ONLY.__and__, map(_flags_of, targets))) or any(map(any, map(SNAPSHOTS, storages))):
+        for target in targets:
+            prepare_write(name, target)
+
+
 class Elementwise(Record[Tensor]):
     """An op that computes each element from the same element of its operands, which broadcast.
 
@@ -253,7 +264,10 @@ class Fold(Record[Tensor]):
         combine: The state that stands for two others.
         finish: The result, from a state.
         identity: The result for no elements, or None if that is an error.
-        neutral: For a state of one value, the one of each dtype that changes no other. With it, the fold can be fused.
+        neutral: The state that changes no other, given the dtype of its first value. Only a scan needs none.
+
+    Attributes:
+        simple: Whether the state is just the result so far.
     """
 
     def __init__(
@@ -267,9 +281,10 @@ class Fold(Record[Tensor]):
         start: Callable[[Scalar, DType], tuple[Scalar, ...]] | None = None,
         finish: Callable[[tuple[Scalar, ...]], Scalar] = lambda state: state[0],
         identity: int | None = None,
-        neutral: Callable[[DType], float] | None = None,
+        neutral: Callable[[DType], tuple[complex, ...]] = lambda dtype: (),
     ) -> None:
         super().__init__(name, "x", doc, infer=self._infer, gradient=gradient, numpy=numpy)
+        self.simple = start is None
         self.start = start or (lambda x, dtype: (scalar.convert(x, dtypes.widened(dtype)),))
         self.combine, self.finish, self.identity, self.neutral = combine, finish, identity, neutral
 

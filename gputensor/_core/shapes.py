@@ -63,6 +63,8 @@ def as_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
     """Axes counted from the front, in the order given. None stands for all of them."""
     if axes is None:
         return tuple(range(ndim))
+    if type(axes) is int:
+        return (as_axis(name, axes, ndim),)
     result = tuple(as_axis(name, axis, ndim) for axis in integers(axes))
     if len(set(result)) < len(result):
         raise ValueError(f"{name}: repeated axis in {axes}")

@@ -1,4 +1,4 @@
-"""What the views of one block of memory share: its version, and the values that must survive a write."""
+"""What the views of one block of memory share: the values that must survive a write."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .tensor import Tensor
 
 _start = operator.itemgetter(0)
+SNAPSHOTS = operator.attrgetter("_new", "_located")  # if both are empty, a write has nothing to save
 
 
 class Storage:
@@ -20,10 +21,9 @@ class Storage:
     is about to reach it, and only then moves to a copy.
     """
 
-    __slots__ = ("_count", "_limit", "_located", "_new", "version")
+    __slots__ = ("_count", "_limit", "_located", "_new")
 
     def __init__(self) -> None:
-        self.version = 0
         self._new: list[weakref.ref[Tensor]] = []
         # The snapshots that a write has looked at, with their addresses. Each list holds those of about
         # one length, in order, so a write finds its neighbours by bisection however many there are.
@@ -57,7 +57,6 @@ class Storage:
             return live
 
     def prepare_write(self, target: Tensor) -> None:
-        self.version += 1
         if not (self._new or self._located):
             return
         backend = target._device._backend

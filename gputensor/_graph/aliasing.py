@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import operator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, count, repeat
 from typing import Any
 
 from .._core import layout, pending
@@ -13,6 +16,8 @@ from .._core.worker import in_task
 from .._ops import views
 from . import ir, signature
 from .tracing import path_of
+
+_array_of, _link_of = operator.attrgetter("_array"), operator.attrgetter("_link")
 
 
 def root_of(tensor: Tensor) -> Tensor:
@@ -31,30 +36,23 @@ class _Overlaps:
     """The same question by addresses, which also sees two imports of one array. It serves tensors of these layouts."""
 
     def __init__(self, like: Sequence[Tensor], written: Sequence[int]) -> None:
-        self._spans = [
-            (
-                x._device._key,
-                x._device._backend.address,
-                *layout.reach(x.shape, x.strides, x.itemsize),
-                place in written,
+        self._groups = []
+        for device in {like[place]._device._key: like[place]._device for place in written}.values():
+            places = [place for place, x in enumerate(like) if x._device is device and x.size]
+            reaches = [layout.reach(like[n].shape, like[n].strides, like[n].itemsize) for n in places]
+            lows, highs = [low for low, _ in reaches], [high for _, high in reaches]
+            self._groups.append(
+                (device._backend.addresses, places, lows, highs, [*map(set(written).__contains__, places)])
             )
-            for place, x in enumerate(like)
-        ]
 
     def __call__(self, inputs: Sequence[Tensor]) -> bool:
-        spans = []
-        for x, (device, address, low, high, written) in zip(inputs, self._spans):
-            if high:
-                start = address(x._array)
-                spans.append((device, start + low, start + high, written))
-        spans.sort()
-        last, end, written_end = -1, 0, 0
-        for device, low, high, written in spans:
-            if device != last:
-                last, end, written_end = device, 0, 0
-            if low < (end if written else written_end):
+        for addresses, places, lows, highs, written in self._groups:
+            firsts = [*addresses(map(_array_of, map(inputs.__getitem__, places)))]
+            starts, ends = [*map(operator.add, firsts, lows)], [*map(operator.add, firsts, highs)]
+            # A range meets those that start before it ends, less those that have ended by its start. One is itself.
+            begun = sum(map(bisect_left, repeat(sorted(starts)), compress(ends, written)))
+            if begun - sum(map(bisect_right, repeat(sorted(ends)), compress(starts, written))) > sum(written):
                 return True
-            end, written_end = max(end, high), high if written else written_end
         return False
 
 
@@ -75,23 +73,40 @@ def _chain(tensor: Tensor) -> list[Tensor]:
     return chain
 
 
+def _views_among(tensors: Sequence[Tensor]) -> Iterator[int]:
+    return compress(count(), map(_link_of, tensors))
+
+
+def roots_of(tensors: Sequence[Tensor]) -> list[Tensor]:
+    roots = list(tensors)
+    for place in _views_among(tensors):
+        roots[place] = root_of(tensors[place])
+    return roots
+
+
 def bases_of(tensors: list[Tensor], captured_roots: list[Tensor], key: list[Any]) -> list[Tensor]:
-    """The distinct bases that are not captured. How each tensor comes from its base goes into the key."""
-    places: dict[int, Any] = {id(root): ("captured", id(root)) for root in captured_roots}
-    bases: list[Tensor] = []
-    for tensor in tensors:
-        if id(root := root_of(tensor)) not in places:
-            places[id(root)] = len(bases)
-            signature.flatten([root], key, bases, [])
-        key.append((places[id(root)], ir.frozen(path_of(_chain(tensor)))))
-    key.append("rooted")
-    return bases
+    """The distinct bases that are not captured. How each tensor comes from its base goes into the key.
+
+    A view that shares its root with nothing, such as a batch of a data set, is its own base wherever it lies.
+    """
+    bases, captured = roots_of(tensors), tuple(map(id, captured_roots))
+    roots = (*captured, *map(id, bases))
+    for place in _views_among(tensors):
+        if roots.count(id(bases[place])) == 1:
+            bases[place] = tensors[place]
+        else:
+            key.append((place, ir.frozen(path_of(_chain(tensors[place])))))
+    distinct = dict(zip((*captured, *map(id, bases)), (*captured_roots, *bases)))
+    key += "rooted", captured, tuple(map(dict(zip(distinct, count())).get, map(id, bases)))
+    inputs: list[Tensor] = []
+    signature.flatten([*distinct.values()][len(set(captured)) :], key, inputs, [])
+    return inputs
 
 
 def rebased(tensor: Tensor, bases: dict[int, Tensor]) -> Tensor:
-    root = root_of(tensor)
+    root = tensor if id(tensor) in bases else root_of(tensor)
     if id(root) not in bases:
         return tensor
-    view = views.through(bases[id(root)], path_of(_chain(tensor)))
+    view = views.through(bases[id(root)], () if root is tensor else path_of(_chain(tensor)))
     view._flags |= tensor._flags & (READ_ONLY | SCALAR)
     return view

@@ -38,7 +38,7 @@ def _are_axes(axes: Any, op: Op, inputs: Sequence[Spec]) -> bool:
     if type(axes) is not tuple or not all(_is_axis(axis, op, inputs) for axis in axes) or len(set(axes)) < len(axes):
         return False
     if isinstance(op, Reduction):
-        return list(axes) == sorted(axes) and (op.neutral is not None or len(axes) == 1)
+        return list(axes) == sorted(axes) and (op.simple or len(axes) == 1)
     return not isinstance(op, View) or len(axes) == len(inputs[0].shape)
 
 
@@ -80,7 +80,9 @@ _RULES: dict[str, Callable[..., bool]] = {
     "side": _one_of("left", "right"),
     "norm": _one_of("backward", "ortho", "forward"),
     "mode": _one_of("reduced", "complete", "r", "raw"),
-    **dict.fromkeys(("unique", "imaginary", "inverse", "vectors", "full", "endpoint"), _one_of(False, True)),
+    **dict.fromkeys(
+        ("unique", "imaginary", "inverse", "vectors", "full", "endpoint", "relu", "tf32"), _one_of(False, True)
+    ),
 }
 
 

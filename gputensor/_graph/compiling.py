@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import operator
 import os
 import threading
 import types
@@ -23,11 +24,12 @@ from .._core.deferred import Bindings, Parameter, tracing_error
 from .._core.device import process_default
 from .._core.dispatch import active_transforms, innermost, untransformed
 from .._core.pending import Pending, Unsettled
+from .._core.schedule import Launch
 from .._core.shapes import Spec
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from . import printing, replay, signature
-from .aliasing import bases_of, overlaps_among, rebased, root_of
-from .engines import ENGINES, Runner, traced_executable
+from .aliasing import bases_of, overlaps_among, rebased, roots_of
+from .engines import ENGINES, Runner, scheduled
 from .routines import Function, Routine, call
 from .signature import Static, Variables
 from .stages import settings_of
@@ -35,6 +37,7 @@ from .tracing import Trace, Traced, record
 
 _MOST_SIGNATURES = 64
 _WARN_AT = 8
+_strides_of = operator.attrgetter("_array.strides")
 
 
 class Compiled:
@@ -50,7 +53,7 @@ class Compiled:
     ) -> None:
         self.overlaps = overlaps_among([*inputs, *traced.captured], traced.written) if traced.written else None
         self.traced, self.parameters, self.variables = traced, parameters, Variables.of(f)
-        self._arrays = [(tensor, tensor._array, tensor._array.strides) for tensor in traced.captured]
+        self._strides = list(map(_strides_of, traced.captured))
         self._engine, self.results = engine, replay.rebuilder(traced)
         self._locks = locks_for(traced.captured)
 
@@ -86,10 +89,9 @@ class Compiled:
 
     def outdated(self) -> str | None:
         """What has changed since it was traced, if anything has."""
-        for tensor, array, strides in self._arrays:
-            # A saved value is made contiguous when it moves out of the way of a write.
-            if (tensor._array is not array or type(array) is Pending) and tensor._array.strides != strides:
-                return "a captured tensor"
+        # A saved value is made contiguous when it moves out of the way of a write.
+        if self._strides and [*map(_strides_of, self.traced.captured)] != self._strides:
+            return "a captured tensor"
         return self.variables.rebound()
 
     def run_recorded(self, inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
@@ -133,7 +135,7 @@ class Jitted:
             return self(*args, **kwargs)
         if compiled.overlaps and compiled.overlaps(inputs):
             if not transformed:  # tapes follow the views themselves, which their bases cannot stand in for
-                compiled, inputs, bindings = self._prepare(args, kwargs, [root_of(x) for x in compiled.traced.captured])
+                compiled, inputs, bindings = self._prepare(args, kwargs, roots_of(compiled.traced.captured))
             if compiled.overlaps and compiled.overlaps(inputs):
                 return self._inline(args, kwargs)
         if not transformed:
@@ -163,7 +165,8 @@ class Jitted:
         """Given the roots of the captured tensors, the inputs are the bases of the arguments, which may share one."""
         if self._static:
             args, kwargs = self._marked(args, kwargs)
-        parts: list[Any] = [len(args), (settings.get().device or process_default())._key]
+        context = settings.get()
+        parts: list[Any] = [len(args), (context.device or process_default())._key, context.tf32]
         tensors: list[Tensor] = []
         floats: list[float] = []
         signature.flatten((*args, kwargs) if kwargs else args, parts, tensors, floats)
@@ -266,11 +269,12 @@ class Jitted:
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """The fused graph for these arguments: each launch, and the ops in it. None is run."""
-        return printing.launches(traced_executable(self._prepare(args, kwargs)[0].traced))
+        return printing.launches(scheduled(self._prepare(args, kwargs)[0].traced).schedule)
 
     def kernels(self, *args: Any, **kwargs: Any) -> list[str]:
         """The source of each fused kernel for these arguments: LLVM IR on the CPU, and CUDA C++ on a GPU."""
-        return [each.source() for each in traced_executable(self._prepare(args, kwargs)[0].traced).launchers]
+        steps = scheduled(self._prepare(args, kwargs)[0].traced).schedule.steps
+        return [step.device._backend.source(step) for step in steps if isinstance(step, Launch)]
 
 
 _all: weakref.WeakSet[Jitted] = weakref.WeakSet()

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._core.deferred import Bindings
-from .._core.op import prepare_write
+from .._core.op import prepare_writes
 from .._core.tensor import Tensor
-from . import replay, stages
+from . import replay, scheduling, stages
 from .executable import Executable
 from .tracing import Traced
 
@@ -19,17 +19,16 @@ if TYPE_CHECKING:
 Runner: TypeAlias = Callable[[Sequence[Tensor], Bindings], Sequence[Tensor]]
 
 
-def traced_executable(traced: Traced) -> Executable:
-    return Executable(traced.program, traced.strides, traced.count, traced.written)
+def scheduled(traced: Traced) -> scheduling.Scheduled:
+    return scheduling.schedule(traced.program, traced.strides, traced.count, traced.written)
 
 
 def _fused(traced: Traced) -> Runner:
     local = all(node.device._backend.is_local for node in (*traced.program.inputs, *traced.program.nodes))
-    run, written = traced_executable(traced).run if local else stages.runner(traced), traced.written
+    run, written = Executable(scheduled(traced)).run if local else stages.runner(traced), traced.written
 
     def run_writing(inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
-        for place in written:
-            prepare_write("jit", inputs[place])
+        prepare_writes("jit", [*map(inputs.__getitem__, written)])
         return run(inputs, bindings)
 
     return run_writing if written else run

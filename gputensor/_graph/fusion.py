@@ -1,4 +1,4 @@
-"""Decides which nodes get memory, and gathers them into the steps that compute them.
+"""Decides which nodes get memory, and gathers them into groups that are each computed by one step.
 
 A node with no memory is computed inside its user's kernel, through whatever views lie between. The others
 are roots. A root joins an earlier kernel if it runs over the same loops and reads that kernel's results
@@ -18,7 +18,7 @@ from .._core import shapes
 from .._core.layout import Strides
 from .._core.op import Reduction, View, Write
 from .._core.shapes import Shape
-from .._ops import arithmetic, basic, views
+from .._ops import arithmetic, basic, folds, views
 from .ir import INPUT, NUMBER, RESULT, Node, Program
 from .legalise import PATCH, Region, Regions, is_map, whole
 
@@ -26,6 +26,7 @@ from .legalise import PATCH, Region, Regions, is_map, whole
 Indices: TypeAlias = tuple[tuple[int, ...], ...]
 
 _CHEAP = (basic.astype, arithmetic.negative, arithmetic.add, arithmetic.subtract, arithmetic.multiply)
+_WALKED = 8192
 _LONGEST_CHAIN, _MOST_OPS, _MOST_OPERANDS = 48, 192, 48  # bounds on a kernel's compile time and its arguments
 
 
@@ -166,15 +167,16 @@ def target(write: Node) -> Region:
     return region
 
 
-class Step:
-    """One launch. With no `loops` it is an op that runs as it does eagerly; otherwise a kernel for its `members`."""
+class Group:
+    """One step. With no `loops` it is an op that runs as it does eagerly; otherwise a kernel for its `members`."""
 
     def __init__(self, position: int, loops: Shape | None = None) -> None:
         self.position, self.loops = position, loops
         self.line: tuple[int, int] | None = None  # the loop that is reduced, and the length of a piece of it
+        self.band: tuple[int, int] | None = None  # the same, for the `banded` members, which reduce across lines
+        self.banded: set[Node] = set()
         self.members: dict[Node, Indices] = {}
-        self.reads: dict[Region, None] = {}  # from other steps, as seen from the loops
-        self.ops: list[str] = []
+        self.reads: dict[Region, None] = {}  # from other groups, as seen from the loops
         self.size, self.positional, self.has_users = 0, False, False
 
     @property
@@ -190,8 +192,14 @@ class Step:
         operands = len({*self.reads, *reads}) + len(self.members) + members
         return self.size + ops <= _MOST_OPS and operands <= _MOST_OPERANDS
 
+    def takes_band(self, node: Node, band: tuple[int, int]) -> bool:
+        loops = self.loops or ()
+        return bool(node.attributes["band"]) and self.line == (len(loops) - 1, loops[-1]) and self.band in (None, band)
+
     def is_per_line(self, member: Node) -> bool:
-        return self.line is not None and (is_reduction(member) or not self.home(member).strides[self.line[0]])
+        if self.line is None or member in self.banded:
+            return False
+        return is_reduction(member) or not self.home(member).strides[self.line[0]]
 
     def home(self, member: Node) -> Region:
         """Where a member is stored. The stride of a piece's result along the line is that between pieces."""
@@ -199,13 +207,13 @@ class Step:
 
 
 class Fusion:
-    """The steps of a legal program, in order."""
+    """The groups of a legal program, in order."""
 
     def __init__(self, program: Program, strides: Sequence[Strides]) -> None:
         self.regions = Regions(program, strides)
         self.roots = _choose_roots(program, self.regions)
-        self.step_of: dict[Node, Step] = {}
-        self._last_reader: dict[Node, Node] = {}  # a root and not its step, which may be merged away
+        self.group_of: dict[Node, Group] = {}
+        self._last_reader: dict[Node, Node] = {}  # a root and not its group, which may be merged away
         self._outputs = set(program.outputs)
         self._positions = itertools.count()
         self._values: dict[Node, Node] = {}  # of assignments, where that is not their second input
@@ -217,27 +225,44 @@ class Fusion:
             elif node.op is basic.assign:
                 self._store(node)
             else:
-                step = Step(next(self._positions))
-                step.members[node] = ()
-                self._read(step, [self.regions[each] for each in node.inputs if node.op is not RESULT])
+                group = Group(next(self._positions))
+                group.members[node] = ()
+                self._read(group, [self.regions[each] for each in node.inputs if node.op is not RESULT])
                 if node.op is RESULT:
-                    self.step_of[node.inputs[0]].has_users = True
-                self.step_of[node] = step
-        self.steps = sorted(set(self.step_of.values()), key=lambda step: step.position)
+                    self.group_of[node.inputs[0]].has_users = True
+                self.group_of[node] = group
+        self.groups = sorted(set(self.group_of.values()), key=lambda group: group.position)
+        self._follow_pieces()
 
-    def expand(self, step: Step, node: Node, indices: Indices, leaf: Callable[..., Any], op: Callable[..., Any]) -> Any:
+    def _follow_pieces(self) -> None:
+        """A long softmax ends by walking its rows too, so a thread reads their peak and sum once, not for each pack."""
+        cut = {x.loops for x in self.groups if x.line and any(each.op is folds.exponentials for each in x.members)}
+        for group in self.groups:
+            if (
+                group.loops
+                and group.loops in cut
+                and group.loops[-1] > _WALKED
+                and not (group.line or group.positional)
+            ):
+                per_row = (x for x in group.reads if not x.strides[-1] and x.buffer.op is not NUMBER)
+                if group.first.op is not basic.assign and any(per_row):
+                    group.line = len(group.loops) - 1, _WALKED
+
+    def expand(
+        self, group: Group, node: Node, indices: Indices, leaf: Callable[..., Any], op: Callable[..., Any]
+    ) -> Any:
         """Walks a root's expression, calling `op` on each node and its inputs' results.
 
         `leaf` is called on each region that is read, and the results of the masks outside which it is not needed.
         """
-        rank = len(step.loops or ())
+        rank = len(group.loops or ())
 
         def visit(node: Node, indices: Indices, masks: Sequence[Any] = ()) -> Any:
             indices = broadcast(indices, node.shape, rank)
             while isinstance(node.op, View) and self.regions[node].buffer not in self.roots:
                 node, indices = node.inputs[0], _base_indices(node, indices, rank)
             if (region := self.regions[node]).buffer in self.roots:
-                return leaf(step.access(region, indices), masks)
+                return leaf(group.access(region, indices), masks)
             return compute(node, indices, masks)
 
         def compute(node: Node, indices: Indices, masks: Sequence[Any] = ()) -> Any:
@@ -255,134 +280,142 @@ class Fusion:
             return visit(self._values.get(node, node.inputs[1]), indices)
         return compute(node, indices)
 
-    def _survey(self, step: Step, node: Node, indices: Indices) -> tuple[list[Region], int]:
+    def _survey(self, group: Group, node: Node, indices: Indices) -> tuple[list[Region], int]:
         """What a root reads, and the number of ops in its expression."""
         reads: list[Region] = []
         ops: list[Node] = []
-        self.expand(step, node, indices, lambda region, _: reads.append(region), lambda each, *_: ops.append(each))
+        self.expand(group, node, indices, lambda region, _: reads.append(region), lambda each, *_: ops.append(each))
         return reads, len(ops)
 
-    def _read(self, step: Step, reads: Sequence[Region]) -> None:
+    def _read(self, group: Group, reads: Sequence[Region]) -> None:
         for region in reads:
-            if region.buffer not in step.members:
-                step.reads[region] = None
-                if source := self.step_of.get(region.buffer):
+            if region.buffer not in group.members:
+                group.reads[region] = None
+                if source := self.group_of.get(region.buffer):
                     source.has_users = True
 
     def _store(self, node: Node) -> None:
         part = target(node)
-        step = Step(0, squeezed(part.shape))
-        indices = step.members[node] = identity(part.shape, len(squeezed(part.shape)))
-        reads, own = self._survey(step, node, indices)[0], step.home(node)._replace(buffer=node.inputs[0])
+        group = Group(0, squeezed(part.shape))
+        indices = group.members[node] = identity(part.shape, len(squeezed(part.shape)))
+        reads, own = self._survey(group, node, indices)[0], group.home(node)._replace(buffer=node.inputs[0])
         if any(region.buffer is own.buffer and region != own and overlap(region, own) for region in reads):
             # It would read what it has already overwritten, so the value is computed first.
             value = self._values[node] = node.derive(basic.copy, node.inputs[1])
             self.roots.add(value)
             self._place(value)
-            reads = self._survey(step, node, indices)[0]
-        self._read(step, reads)
-        if source := self.step_of.get(node.inputs[0]):
+            reads = self._survey(group, node, indices)[0]
+        self._read(group, reads)
+        if source := self.group_of.get(node.inputs[0]):
             source.has_users = True
-        step.position, self.step_of[node] = next(self._positions), step
+        group.position, self.group_of[node] = next(self._positions), group
 
     def _place(self, node: Node) -> None:
         shape = node.inputs[0].shape if is_reduction(node) else node.shape
         line = (
             (len(squeezed(shape[: node.attributes["axis"]])), node.attributes["piece"]) if is_reduction(node) else None
         )
-        alone = Step(0, squeezed(shape))
+        alone = Group(0, squeezed(shape))
         reads, size = self._survey(alone, node, self._indices(alone, node, line) or ())
         self._merge_sources(reads, alone.loops)
-        for step in self._candidates(node, reads):
-            if self._joins(step, node, line, size):
+        for group in self._candidates(node, reads):
+            if self._joins(group, node, line, size):
                 break
         else:
-            step, alone.position = alone, next(self._positions)
-            self._joins(step, node, line, size)
+            group, alone.position = alone, next(self._positions)
+            self._joins(group, node, line, size)
         for region in reads:
             if region.buffer.op is not NUMBER and 0 not in region.strides:
                 self._last_reader[region.buffer] = node
 
     def _merge_sources(self, reads: Sequence[Region], loops: Shape | None) -> None:
         """Makes one kernel of those over the same loops that a root reads from, so that it can join them all."""
-        found = {step for region in reads if (step := self.step_of.get(region.buffer)) and step.loops == loops}
-        steps = sorted((step for step in found if step.first.op is not basic.assign), key=lambda step: step.position)
-        while len(steps) > 1:
-            early, late = steps[:2]
+        found = {group for region in reads if (group := self.group_of.get(region.buffer)) and group.loops == loops}
+        groups = sorted(
+            (group for group in found if group.first.op is not basic.assign), key=lambda group: group.position
+        )
+        while len(groups) > 1:
+            early, late = groups[:2]
             if not self._merged(early, late):
-                del steps[0]
+                del groups[0]
             else:
-                steps.remove(late if self.step_of[late.first] is early else early)
+                groups.remove(late if self.group_of[late.first] is early else early)
 
-    def _merged(self, early: Step, late: Step) -> bool:
+    def _merged(self, early: Group, late: Group) -> bool:
         lines = {early.line, late.line} - {None}
         if len(lines) + (early.positional or late.positional) > 1 or early.first.device is not late.first.device:
+            return False
+        if len({early.band, late.band} - {None}) > 1:
             return False
         if not late.has_room(early.size, early.reads, len(early.members)):
             return False
         if not early.has_users:
             kept, gone = late, early
-        elif all(self.step_of[x.buffer].position < early.position for x in late.reads if x.buffer in self.step_of):
+        elif all(self.group_of[x.buffer].position < early.position for x in late.reads if x.buffer in self.group_of):
             kept, gone = early, late
         else:
             return False
-        self.step_of |= dict.fromkeys(gone.members, kept)
+        self.group_of |= dict.fromkeys(gone.members, kept)
         kept.members, kept.reads = early.members | late.members, early.reads | late.reads
+        kept.band, kept.banded = early.band or late.band, early.banded | late.banded
         kept.line, kept.size = early.line or late.line, early.size + late.size
         kept.positional, kept.has_users = early.positional or late.positional, early.has_users or late.has_users
         return True
 
-    def _candidates(self, node: Node, reads: Sequence[Region]) -> Iterator[Step]:
+    def _candidates(self, node: Node, reads: Sequence[Region]) -> Iterator[Group]:
         """The kernels that made what a root reads, then those that read the same, latest first."""
         makers = [region.buffer for region in reads]
         for roots in (makers, [self._last_reader[each] for each in makers if each in self._last_reader]):
-            found = {step for root in roots if (step := self.step_of.get(root)) and step.loops is not None}
+            found = {group for root in roots if (group := self.group_of.get(root)) and group.loops is not None}
             # A mere neighbour that reduces could tie the root to other lines than its users need.
             free = roots is makers or is_reduction(node) or node in self._outputs
-            yield from sorted((step for step in found if free or not step.line), key=lambda step: -step.position)
+            yield from sorted((group for group in found if free or not group.line), key=lambda group: -group.position)
 
-    def _indices(self, step: Step, node: Node, line: tuple[int, int] | None) -> Indices | None:
+    def _indices(self, group: Group, node: Node, line: tuple[int, int] | None) -> Indices | None:
         """How the root would lie in the kernel's loops, if it fits them."""
-        loops = step.loops or ()
+        loops = group.loops or ()
         if line is not None:
-            fits = squeezed(node.inputs[0].shape) == loops and step.line in (None, line) and not step.positional
+            fits = squeezed(node.inputs[0].shape) == loops and not group.positional
+            fits = fits and (group.line in (None, line) or group.takes_band(node, line))
             own = zip(identity(node.inputs[0].shape, len(loops)), node.shape) if fits else ()
             return tuple(index if size > 1 else (0,) * len(index) for index, size in own) if fits else None
-        if is_positional(node) and step.line is not None:
+        if is_positional(node) and group.line is not None:
             return None
         if squeezed(node.shape) == loops:
             return identity(node.shape, len(loops))
         if (
-            step.line
-            and step.line[1] == loops[step.line[0]]
-            and squeezed(node.shape) == shapes.without(loops, step.line[:1])
+            group.line
+            and group.line[1] == loops[group.line[0]]
+            and squeezed(node.shape) == shapes.without(loops, group.line[:1])
         ):
-            return identity(node.shape, len(loops), step.line[0])
+            return identity(node.shape, len(loops), group.line[0])
         return None
 
-    def _joins(self, step: Step, node: Node, line: tuple[int, int] | None, size: int) -> bool:
-        indices = self._indices(step, node, line)
+    def _joins(self, group: Group, node: Node, line: tuple[int, int] | None, size: int) -> bool:
+        indices = self._indices(group, node, line)
         if indices is None or (
-            step.members and (step.first.op is basic.assign or step.first.device is not node.device)
+            group.members and (group.first.op is basic.assign or group.first.device is not node.device)
         ):
             return False
-        reads, later = self._survey(step, node, indices)[0], False
-        if step.members and not step.has_room(size, reads, 1):
+        reads, later = self._survey(group, node, indices)[0], False
+        if group.members and not group.has_room(size, reads, 1):
             return False
         for region in reads:
-            if (buffer := region.buffer) in step.members:
+            if (buffer := region.buffer) in group.members:
                 in_pieces = is_reduction(buffer) and buffer.shape[buffer.attributes["axis"]] > 1
-                if in_pieces or region != step.home(buffer):
+                if in_pieces or region != group.home(buffer):
                     return False
-            elif source := self.step_of.get(buffer):
-                later = later or source.position > step.position
-        if later and step.has_users:
+            elif source := self.group_of.get(buffer):
+                later = later or source.position > group.position
+        if later and group.has_users:
             return False
         if later:  # nothing is waiting for this kernel yet, so it can wait in turn
-            step.position = next(self._positions)
-        step.members[node], step.line, self.step_of[node] = indices, line or step.line, step
-        step.size, step.positional = step.size + size, step.positional or (line is None and is_positional(node))
-        self._read(step, reads)
+            group.position = next(self._positions)
+        if line and group.line not in (None, line):
+            group.band, group.banded = line, group.banded | {node}
+        group.members[node], group.line, self.group_of[node] = indices, group.line or line, group
+        group.size, group.positional = group.size + size, group.positional or (line is None and is_positional(node))
+        self._read(group, reads)
         return True
 
 

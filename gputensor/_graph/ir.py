@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import deferred
-from .._core.deferred import Deferred, Symbol
+from .._core.deferred import Deferred, Derived, Setting, Symbol
 from .._core.device import Device
 from .._core.op import NO_ATTRIBUTES, Attributes, Op, Write
 from .._core.shapes import Spec
@@ -114,6 +114,10 @@ def frozen(value: Any) -> Any:
         return slice, value.start, value.stop, value.step
     if kind is np.ndarray:
         return value.dtype, value.tobytes()
+    if kind is Setting:
+        return Setting, id(value.owner), value.name
+    if kind is Derived:
+        return value.function, frozen(value.arguments)
     if isinstance(value, Deferred) and kind is not Symbol:
         return Deferred, id(value)
     return kind, value.hex() if kind is float else value

@@ -19,7 +19,7 @@ from .._core.dtypes import DType
 from .._core.layout import Strides
 from .._core.op import Attributes, Elementwise, Reduction, View, Write
 from .._core.shapes import Shape, Spec
-from .._ops import basic, views
+from .._ops import arithmetic, basic, folds, transcendental, views
 from .ir import INPUT, NUMBER, RESULT, TABLE, Marker, Node, Program, number, table
 
 # Its first input, with the second in place of the part from `starts` on. The rest are masks that all hold there.
@@ -85,24 +85,70 @@ def is_map(node: Node) -> bool:
 
 def is_line(node: Node) -> bool:
     """Whether it is a reduction that a kernel can do."""
-    if not isinstance(node.op, Reduction) or node.op.neutral is None:
+    if not isinstance(node.op, Reduction) or not node.op.simple:
         return False
     return 0 not in node.inputs[0].shape and "c" not in (node.dtype.kind, node.inputs[0].dtype.kind)
 
 
-def _by_lines(node: Node) -> Node:
-    (x,), wide = node.inputs, dtypes.widened(node.dtype)
-    for axis in reversed(node.attributes["axes"]):
-        along = math.prod(x.shape[axis + 1 :]) == 1
-        longest, piece = node.device._backend.line_limits(along)
-        while x.shape[axis] > 1:
-            length = x.shape[axis]
-            size = piece if length > longest else length
-            shape = (*x.shape[:axis], -(-length // size), *x.shape[axis + 1 :])
-            x = Node(node.op, [x], {"axis": axis, "piece": size}, Spec(shape, wide), node.device, node.line)
-    if x.dtype != node.dtype:
-        x = node.derive(basic.astype, x, dtype=node.dtype)
-    return node.derive(views.reshape, x, shape=shapes.without(x.shape, node.attributes["axes"]))
+def _is_along(x: Node, axis: int) -> bool:
+    return math.prod(x.shape[axis + 1 :]) == 1
+
+
+def _shifted_operand(node: Node) -> Node | None:
+    """x, if the node is the sum of exp(x - max(x)) over lines that are too long to read twice for it."""
+    (term,), axes = node.inputs, node.attributes["axes"]
+    if node.op is not folds.total or term.op is not transcendental.exp or term.inputs[0].op is not arithmetic.subtract:
+        return None
+    x, peak = term.inputs[0].inputs
+    if len(axes) != 1 or (1,) * (len(x.shape) - len(peak.shape)) + peak.shape != shapes.kept(x.shape, axes):
+        return None
+    while peak.op is views.reshape:
+        peak = peak.inputs[0]
+    if peak is x or math.prod(peak.shape) * x.shape[axes[0]] != math.prod(x.shape):
+        return None
+    while peak is not x and peak.op is folds.largest and peak.attributes.get("axis") == axes[0]:  # it is legal already
+        peak = peak.inputs[0]
+    exact = peak is x and x.dtype == node.dtype == dtypes.widened(x.dtype)
+    return x if exact and node.device._backend.rereads(x.shape[axes[0]], _is_along(x, axes[0])) else None
+
+
+class _Lines:
+    """Makes the reductions of pieces, each only once."""
+
+    def __init__(self, program: Program) -> None:
+        reduced = ((node.inputs[0].shape, node.attributes["axes"]) for node in program.nodes if is_line(node))
+        self._by_rows = {shape for shape, axes in reduced if axes == (len(shape) - 1,)}
+        self._made: dict[tuple[Reduction, Node, int], Node] = {}
+
+    def _pieces(self, like: Node, op: Reduction, x: Node, axis: int) -> Node:
+        length, backend, size = x.shape[axis], like.device._backend, math.prod(x.shape)
+        # The kernel that reduces rows can reduce bands of columns on its way, as for a layer's weights.
+        crosses = x.shape in self._by_rows and op.simple and not _is_along(x, axis)
+        band = backend.band(x.shape[-1], size // x.shape[-1]) if crosses else None
+        band = band if band and band < length else None
+        piece = band or backend.piece(length, size // length, _is_along(x, axis))
+        spec = Spec((*x.shape[:axis], -(-length // piece), *x.shape[axis + 1 :]), dtypes.widened(like.dtype))
+        node = Node(op, [x], {"axis": axis, "piece": piece, "band": bool(band)}, spec, like.device, like.line)
+        # A sum's dtype is not known from its operand's, and the passes have merged sums that are equal.
+        return self._made.setdefault((op, x, axis), node) if op is folds.largest and x.dtype == like.dtype else node
+
+    def _whole(self, like: Node, op: Reduction, x: Node, axes: Sequence[int]) -> Node:
+        for axis in reversed(axes):
+            while x.shape[axis] > 1:
+                x = self._pieces(like, op, x, axis)
+        return x
+
+    def reduced(self, node: Node) -> Node:
+        (x,), axes = node.inputs, node.attributes["axes"]
+        if (source := _shifted_operand(node)) is not None:
+            # Each piece is summed from its own peak, in the pass that finds that, and is then scaled to the line's.
+            peaks, sums = (self._pieces(node, op, source, axes[0]) for op in (folds.largest, folds.exponentials))
+            gaps = node.derive(arithmetic.subtract, peaks, self._whole(node, folds.largest, peaks, axes))
+            x = node.derive(arithmetic.multiply, sums, node.derive(transcendental.exp, gaps))
+        x = self._whole(node, node.op, x, axes)
+        if x.dtype != node.dtype:
+            x = node.derive(basic.astype, x, dtype=node.dtype)
+        return node.derive(views.reshape, x, shape=shapes.without(x.shape, axes))
 
 
 def _as_patch(node: Node, mask: Callable[..., Node]) -> Node | None:
@@ -126,7 +172,7 @@ def _as_patch(node: Node, mask: Callable[..., Node]) -> Node | None:
 
 
 def legalise(program: Program, strides: Sequence[Strides]) -> Program:
-    regions = Regions(program, strides)
+    regions, lines = Regions(program, strides), _Lines(program)
 
     @functools.cache
     def mask(device: Device, shape: Shape, start: int, length: int) -> Node:
@@ -169,7 +215,7 @@ def legalise(program: Program, strides: Sequence[Strides]) -> Program:
         if isinstance(node.op, Write):
             return write(node, node.inputs[0], node.path)
         if is_line(node):
-            result = _by_lines(node)
+            result = lines.reduced(node)
             return view(node, views.reshape, result.attributes, result.inputs[0])
         if node.op in (RESULT, TABLE) or is_map(node):
             return node

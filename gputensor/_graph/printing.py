@@ -5,19 +5,19 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
 
-from .._core.shapes import Spec
-from .ir import RESULT, Node, Program
+from .._core.schedule import Call, Launch, Schedule
+from .._core.shapes import Shaped, Spec
+from .ir import Node, Program
 
-if TYPE_CHECKING:
-    from .executable import Executable
+
+def _listed(specs: Iterable[Shaped]) -> str:
+    return ", ".join(f"{each.dtype}[{', '.join(map(str, each.shape))}]" for each in specs)
 
 
 def spec(node: Node) -> str:
-    specs = [node.spec] if isinstance(node.spec, Spec) else node.spec
-    return ", ".join(f"{dtype}[{', '.join(map(str, shape))}]" for shape, dtype in specs)
+    return _listed([node.spec] if isinstance(node.spec, Spec) else node.spec)
 
 
 def _labels(program: Program, names: Mapping[str, Node]) -> dict[Node, str]:
@@ -52,12 +52,13 @@ def dot(title: str, program: Program, names: Mapping[str, Node]) -> str:
     return "\n".join([*lines, "}"])
 
 
-def launches(executable: Executable) -> str:
+def launches(schedule: Schedule) -> str:
     lines = []
-    for step in (step for step in executable.steps if step.first.op is not RESULT):
-        if step.loops is None:
-            lines.append(f"{step.first.op.name} -> {spec(step.first)}")
-        else:
+    for step in schedule.steps:
+        if isinstance(step, Launch):
             line = f", reducing loop {step.line[0]}" if step.line else ""
-            lines.append(f"kernel over {list(step.loops)}{line}: {', '.join(step.ops) or 'copy'}")
+            line += f" and bands of loop {step.band[0]}" if step.band else ""
+            lines.append(f"kernel over {list(step.shape)}{line}: {', '.join(step.ops) or 'copy'}")
+        elif isinstance(step, Call):
+            lines.append(f"{step.op.name} -> {_listed(each.slot for each in step.writes)}")
     return "\n".join(lines)

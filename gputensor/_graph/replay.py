@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any
 
 from .._core import containers
@@ -74,28 +76,38 @@ def write_back(traced: Traced, inputs: Sequence[Tensor], outputs: Sequence[Tenso
 
 def rebuilder(traced: Traced) -> Callable[[Sequence[Tensor], Sequence[Tensor], Bindings], Any]:
     """The function that makes what the traced one returned, from its program's inputs and outputs."""
+    flags: dict[int, int] = {}  # of the outputs that are returned as they are
 
-    def builder(part: Any) -> Callable[[Sequence[Tensor], Sequence[Tensor], Bindings], Any]:
+    def builder(part: Any) -> Callable[[Sequence[Any]], Any]:
+        """Its argument is the outputs, followed by the inputs and the bindings."""
         if type(part) is Result:
-            from_input, place, path, flags = part
+            from_input, place, path, own = part
+            if not from_input and not path:
+                flags[place] = own
+                return operator.itemgetter(place)
 
-            def tensor(inputs: Sequence[Tensor], outputs: Sequence[Tensor], bindings: Bindings) -> Tensor:
-                found = (inputs if from_input else outputs)[place]
+            def tensor(given: Sequence[Any]) -> Tensor:
+                found: Tensor = given[-2][place] if from_input else given[place]
                 if path:
-                    found = views.through(found, _bound(path, bindings))
-                if path or not from_input:
-                    found._flags = flags
+                    found = views.through(found, _bound(path, given[-1]))
+                    found._flags = own
                 return found
 
             return tensor
         if (children := containers.children(part)) is None:
-            return lambda inputs, outputs, bindings: resolve(part, bindings)
-        builders, kind = list(map(builder, children.values())), type(part)
+            return lambda given: resolve(part, given[-1])
+        builders, kind, keys = list(map(builder, children.values())), type(part), list(children)
         if kind is tuple or kind is list:
-            return lambda *given: kind([each(*given) for each in builders])
-        return lambda *given: containers.rebuilt(part, dict(zip(children, [each(*given) for each in builders])))
+            return lambda given: kind(map(operator.call, builders, repeat(given)))
+        make = dict if kind is dict else lambda items: containers.rebuilt(part, dict(items))
+        return lambda given: make(zip(keys, map(operator.call, builders, repeat(given))))
 
-    return builder(traced.outline)
+    def rebuild(inputs: Sequence[Tensor], outputs: Sequence[Tensor], bindings: Bindings) -> Any:
+        any(map(setattr, map(outputs.__getitem__, flags), repeat("_flags"), flags.values()))
+        return build([*outputs, inputs, bindings])
+
+    build = builder(traced.outline)
+    return rebuild
 
 
 def run(traced: Traced, inputs: Sequence[Tensor], bindings: Bindings) -> Any:

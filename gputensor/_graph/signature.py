@@ -6,18 +6,23 @@ import dataclasses
 import dis
 import functools
 import inspect
+import itertools
+import operator
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 
 from .._api.conversion import asarray
 from .._core import containers
-from .._core.tensor import READ_ONLY, SCALAR, Tensor
+from .._core.backend import HostArray
+from .._core.tensor import SCALAR, Tensor
 
 _MISSING = object()
-_TELLING = READ_ONLY | SCALAR
+_DEEP = 12
+_layout = operator.attrgetter("_array.shape", "_array.strides", "_array.dtype", "_device._key", "_flags")
 
 
 class Static:
@@ -41,29 +46,74 @@ def _static_key(value: Any) -> Any:
     return type(value), value
 
 
-def flatten(values: Iterable[Any], key: list[Any], tensors: list[Tensor], floats: list[float]) -> None:
-    """Adds the arguments' run-time inputs to the lists, and all else about them to the key."""
-    for value in values:
-        kind = type(value)
-        if kind is Tensor:
-            data = value._array
-            key += data.shape, data.strides, data.dtype, value._device._key, value._flags & _TELLING
-            tensors.append(value)
-        elif kind is float:
-            key.append(float)
-            floats.append(value)
-        elif kind is list or kind is tuple:
-            key += kind, len(value)
-            flatten(value, key, tensors, floats)
-        elif is_array(value):
-            tensor = asarray(value)
-            tensor._flags |= SCALAR * isinstance(value, np.generic)
-            flatten([tensor], key, tensors, floats)
-        elif (children := containers.children(value)) is None:
-            key += Static, _static_key(value.value if kind is Static else value)
-        else:
-            key += kind, tuple(children), tuple(map(type, children))  # as keys, 1 equals 1.0
-            flatten(children.values(), key, tensors, floats)
+def _opener(kind: type) -> Callable[[Any], Collection[Any]] | None:
+    """What gives the children of a container of this type, as `containers.children` does. None for a leaf."""
+    if issubclass(kind, (list, tuple)):
+        return tuple
+    if issubclass(kind, dict):
+        return kind.values
+    if not dataclasses.is_dataclass(kind):
+        return None
+    names = [field.name for field in dataclasses.fields(kind)]
+    return operator.attrgetter(*names) if names[1:] else lambda value: [getattr(value, name) for name in names]
+
+
+class _Level:
+    """What to do with values of these types. Its masks pick those of each sort."""
+
+    def __init__(self, kinds: tuple[type, ...]) -> None:
+        self.containers = [_opener(kind) is not None for kind in kinds]
+        self.openers = list(filter(None, map(_opener, kinds)))
+        self.outline = tuple((place, kind) for place, kind in enumerate(kinds) if self.containers[place])
+        self.dicts = [issubclass(kind, dict) for kind in kinds]
+        self.hosts = [place for place, kind in enumerate(kinds) if issubclass(kind, (np.ndarray, np.inexact))]
+        self.tensors = [issubclass(kind, Tensor) for kind in kinds]
+        self.floats = [kind is float for kind in kinds] if float in kinds else []
+        self.static = [place for place, kind in enumerate(kinds) if kind is not float and not self.tensors[place]]
+
+
+_level = functools.lru_cache(maxsize=1024)(_Level)
+
+
+@functools.lru_cache(maxsize=1024)
+def _splice(level: _Level, sizes: tuple[int, ...]) -> list[int]:
+    """Among the values followed by all their children, the order that has each container's children in its place."""
+    order: list[int] = []
+    counts, children = iter(sizes), itertools.count(len(level.containers))
+    for place, is_container in enumerate(level.containers):
+        order += itertools.islice(children, next(counts)) if is_container else [place]
+    return order
+
+
+def _as_tensor(value: HostArray | np.generic) -> Tensor:
+    tensor = asarray(value)
+    tensor._flags |= SCALAR * isinstance(value, np.generic)
+    return tensor
+
+
+def flatten(values: Sequence[Any], key: list[Any], tensors: list[Tensor], floats: list[float]) -> None:
+    """Adds the arguments' run-time inputs to the lists, and all else about them to the key.
+
+    It opens a whole level of containers at once, so a model's many weights cost no loop in Python.
+    """
+    depth = 0
+    while (level := _level(kinds := tuple(map(type, values)))).openers:
+        if (depth := depth + 1) == _DEEP:
+            containers.leaves(values)  # raises RecursionError if a container holds itself
+        children = [*map(operator.call, level.openers, compress(values, level.containers))]
+        names = tuple(chain.from_iterable(compress(values, level.dicts)))
+        key += level.outline, (sizes := tuple(map(len, children))), names, tuple(map(type, names))  # 1 equals 1.0
+        values = [*map([*values, *chain.from_iterable(children)].__getitem__, _splice(level, sizes))]
+    if level.hosts:
+        values = list(values)
+        for place in level.hosts:
+            values[place] = _as_tensor(values[place])
+        level = _level(kinds := tuple(map(type, values)))
+    tensors += compress(values, level.tensors)
+    floats += compress(values, level.floats)
+    key += kinds, *map(_layout, compress(values, level.tensors))
+    for place in level.static:
+        key.append(_static_key(value.value if type(value := values[place]) is Static else value))
 
 
 def parameter_names(f: Callable[..., Any]) -> list[str]:

@@ -16,6 +16,7 @@ from .._core.tensor import Tensor, wrap
 from . import replay
 from .executable import Executable
 from .ir import INPUT, NUMBER, RESULT, Node, Program
+from .scheduling import schedule
 from .tracing import Result, Traced
 
 _Step = Callable[[dict[Node, Any], Bindings], None]
@@ -57,7 +58,7 @@ def _segment(
     parameters = [*program.atoms(), *dict.fromkeys(settings_of(program))]  # those are read here, and sent as numbers
     if device._backend.is_local:
         layouts = [strides.get(x) or layout.contiguous_strides(x.shape, x.dtype.itemsize) for x in inputs]
-        compute = Executable(program, layouts, len(wanted), written).run
+        compute = Executable(schedule(program, layouts, len(wanted), written)).run
     else:
         outline = [Result(False, place, (), 0) for place in range(len(wanted))]
         run = device._backend.compile_program(Traced.assembled(program, len(wanted), written, outline), parameters)  # type: ignore[attr-defined]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import dtypes, shapes
+from .._core import dtypes, scalar, shapes
 from .._core.backend import HostArray
 from .._core.dtypes import DType
 from .._core.op import Reduction, Scan
@@ -116,7 +116,9 @@ def _running_product_gradient(g: Tensor, x: Tensor, axis: int) -> Tensor:
     return g * _product_before(x, axis)
 
 
-def _limits(dtype: DType) -> tuple[float, float]:
+def _limits(dtype: DType) -> tuple[complex, complex]:
+    if dtype.kind == "c":
+        return complex(-math.inf, -math.inf), complex(math.inf, math.inf)
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (False, True) if dtype == dtypes.bool_ else (-math.inf, math.inf)
@@ -126,7 +128,9 @@ def _widen(x: Scalar) -> Scalar:
     return x.cast(dtypes.float32) if dtypes.is_half(x.dtype) else x
 
 
-def _locator(name: str, doc: str, beats: Callable[[Scalar, Scalar], Scalar], numpy: Callable[..., Any]) -> Reduction:
+def _locator(
+    name: str, doc: str, beats: Callable[[Scalar, Scalar], Scalar], numpy: Callable[..., Any], worst: int
+) -> Reduction:
     def combine(a: State, b: State) -> State:
         nan_a, nan_b = is_nan(a[0]), is_nan(b[0])
         tie = (a[0] == b[0]) | (nan_a & nan_b)
@@ -139,9 +143,22 @@ def _locator(name: str, doc: str, beats: Callable[[Scalar, Scalar], Scalar], num
         start=lambda x, dtype: (_widen(x), position()),
         combine=combine,
         finish=lambda state: state[1],
+        neutral=lambda dtype: (_limits(dtype)[worst], _limits(dtypes.int64)[1]),
         gradient=(None,),
         numpy=lambda x, axes, dtype: numpy(x.astype(dtypes.widened(x.dtype), copy=False), *axes),
     )
+
+
+def _rescaled(a: State, b: State) -> State:
+    """Each state is a peak, and the sum of exp(x - peak). The sum with the lower peak shrinks to the higher."""
+    factor = select(a[0] == b[0], scalar.lift(1, a[0].dtype), scalar.call("exp", -abs(a[0] - b[0])))
+    higher = b[0] < a[0]
+    return select(higher, a[0], b[0]), select(higher, a[1], b[1]) + select(higher, b[1], a[1]) * factor
+
+
+def _numpy_exponentials(x: HostArray, axes: tuple[int, ...], dtype: DType) -> Any:
+    peak = x.max(axes, keepdims=True)
+    return np.exp(np.where(x == peak, 0, x - peak)).sum(axes, dtype)
 
 
 total = Reduction(
@@ -149,7 +166,7 @@ total = Reduction(
     "The sum.",
     combine=lambda a, b: (a[0] + b[0],),
     identity=0,
-    neutral=lambda dtype: 0,
+    neutral=lambda dtype: (0,),
     gradient=(lambda g, like, axes: views.spread(_restored(g, like, axes), like.shape),),
     numpy=_numpy_sum,
 )
@@ -158,7 +175,7 @@ product = Reduction(
     "The product.",
     combine=lambda a, b: (a[0] * b[0],),
     identity=1,
-    neutral=lambda dtype: 1,
+    neutral=lambda dtype: (1,),
     gradient=(_product_gradient,),
     numpy=lambda x, axes, dtype: np.multiply.reduce(x, axes, dtypes.widened(dtype)),
 )
@@ -166,7 +183,7 @@ largest = Reduction(
     "max",
     "The largest element, or NaN if there is one.",
     combine=lambda a, b: (larger(a[0], b[0]),),
-    neutral=lambda dtype: _limits(dtype)[0],
+    neutral=lambda dtype: _limits(dtype)[:1],
     gradient=(_extreme_gradient,),
     numpy=_numpy_extreme(np.maximum),
 )
@@ -174,12 +191,23 @@ smallest = Reduction(
     "min",
     "The smallest element, or NaN if there is one.",
     combine=lambda a, b: (smaller(a[0], b[0]),),
-    neutral=lambda dtype: _limits(dtype)[1],
+    neutral=lambda dtype: _limits(dtype)[1:],
     gradient=(_extreme_gradient,),
     numpy=_numpy_extreme(np.minimum),
 )
-argmax = _locator("argmax", "The first place of the largest element along one axis.", lambda a, b: b < a, np.argmax)
-argmin = _locator("argmin", "The first place of the smallest element along one axis.", lambda a, b: a < b, np.argmin)
+argmax = _locator("argmax", "The first place of the largest element along one axis.", lambda a, b: b < a, np.argmax, 0)
+argmin = _locator("argmin", "The first place of the smallest element along one axis.", lambda a, b: a < b, np.argmin, 1)
+exponentials = Reduction(
+    "sum.exponentials",
+    "The sum of exp(x - max(x)) along one axis, in one pass. An infinite maximum counts as 1.",
+    start=lambda x, dtype: (x.cast(dtypes.widened(dtype)), scalar.lift(1, dtypes.widened(dtype))),
+    combine=_rescaled,
+    finish=lambda state: state[1],
+    neutral=lambda dtype: (-math.inf, 0),
+    gradient="only the compiler makes it, once gradients have been taken",
+    numpy=_numpy_exponentials,
+)
+exponentials.domain = dtypes.domain("f")
 
 running_total: Scan = Scan(
     "cumulative_sum",

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core import dtypes, shapes
 from .._core.backend import HostArray
+from .._core.context import settings
 from .._core.layout import Strides
 from .._core.op import Record
 from .._core.shapes import Shaped, Spec
@@ -31,21 +32,46 @@ def _numpy_matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> A
     return np.matmul(a, b, out=out)
 
 
-def _laid_out(strides: Strides, a: Tensor, b: Tensor) -> Tensor:
-    """a @ b. For an operand that was a transpose, it is one too, so that its base's gradient needs no copy."""
-    if type(strides[-1]) is type(strides[-2]) is int and strides[-1] > strides[-2] > 0:
-        return transposed(matmul(transposed(b), transposed(a)))
-    return matmul(a, b)
+def _product(name: str, doc: str) -> Record[Tensor]:
+    def laid_out(strides: Strides, a: Tensor, b: Tensor) -> Tensor:
+        """a @ b. For an operand that was a transpose, it is one too, so that its base's gradient needs no copy."""
+        if type(strides[-1]) is type(strides[-2]) is int and strides[-1] > strides[-2] > 0:
+            return transposed(op(transposed(b), transposed(a)))
+        return op(a, b)
+
+    gradient = (
+        lambda g, b, strides: laid_out(strides, g, transposed(conjugated(b))),
+        lambda g, a, strides: laid_out(strides, transposed(conjugated(a)), g),
+    )
+    op: Record[Tensor] = Record(name, "a b", doc, infer=_infer_matmul, gradient=gradient, numpy=_numpy_matmul)
+    return op
 
 
-matmul: Record[Tensor] = Record(
-    "matmul",
-    "a b",
-    "The product of matrices, or of stacks of them, which broadcast.",
-    infer=_infer_matmul,
-    gradient=(
-        lambda g, b, strides: _laid_out(strides, g, transposed(conjugated(b))),
-        lambda g, a, strides: _laid_out(strides, transposed(conjugated(a)), g),
-    ),
-    numpy=_numpy_matmul,
+def _infer_affine(a: Shaped, b: Shaped, bias: Shaped, relu: bool, tf32: bool) -> Spec:
+    result = _infer_matmul(a, b)
+    if len(result.shape) != 2 or bias.shape != result.shape[1:]:
+        raise ValueError(f"affine: expected two matrices and a row, got {a.shape} @ {b.shape} + {bias.shape}")
+    return result
+
+
+def _numpy_affine(a: HostArray, b: HostArray, bias: HostArray, relu: bool, tf32: bool) -> Any:
+    return np.maximum(a @ b + bias, 0) + 0 if relu else a @ b + bias
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """The op for the Context's precision. So a gradient, a graph or a worker uses the precision that was asked for."""
+    rounds = settings.get().tf32 and a.dtype in (dtypes.float32, dtypes.complex64)
+    return (matmul_tf32 if rounds else matmul).dispatch_pair(a, b)  # type: ignore[no-any-return]
+
+
+matmul = _product("matmul", "The product of matrices, or of stacks of them, which broadcast.")
+matmul_tf32 = _product("products.tf32", "`matmul`, for which a GPU may round the operands to 11 significant bits.")
+affine: Record[Tensor] = Record(
+    "products.affine",
+    "a b bias",
+    "a @ b + bias for two matrices and a row, and then perhaps `relu`.",
+    infer=_infer_affine,
+    gradient="only the compiler makes it, once gradients have been taken",
+    numpy=_numpy_affine,
+    domain=dtypes.REAL_FLOATING,
 )

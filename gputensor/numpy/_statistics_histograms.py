@@ -25,8 +25,6 @@ from ._statistics_quantiles import quantile
 
 __all__ = ["bincount", "digitize", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
-_RUN = 256
-
 
 def _real(name: str, x: Tensor) -> Tensor:
     if x.dtype.kind == "c":
@@ -38,13 +36,10 @@ def _tally(index: Tensor, size: int, weights: Tensor | None) -> Tensor:
     """How many of the indices, or how much of their weight, each of `size` bins gets."""
     if weights is None:
         return gt.diff(gt.searchsorted(gt.sort(index), gt.arange(size + 1, device=index.device)))
-    # A GPU adds to one place serially, so the weights are dealt out over rows that are then summed. Differences
-    # of a running sum would be parallel too, but would let one large weight ruin every later bin.
-    rows = max(index.size // max(size, _RUN), 1)
     wide = gt.result_type(weights, gt.float64) if dtypes.is_inexact(weights.dtype) else gt.int64
-    totals = gt.zeros(rows * size, dtype=wide, device=index.device)
-    accumulate(totals, gt.arange(index.size, device=index.device) % rows * size + index, weights, "add")
-    return gt.sum(gt.reshape(totals, (rows, size)), axis=0)
+    totals = gt.zeros(size, dtype=wide, device=index.device)
+    accumulate(totals, index, weights, "add")
+    return totals
 
 
 def _extremes(given: Any, index: Tensor) -> Any:

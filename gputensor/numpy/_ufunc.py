@@ -168,6 +168,9 @@ class ufunc:
         where: Any = True,
     ) -> Tensor:
         """Combines the elements along axes, starting from `initial` and leaving out those not in `where`."""
+        plain = dtype is out is initial is None and where is True and not keepdims
+        if plain and self._fold is not None and type(array) is Tensor and array._array.ndim:
+            return self._fold(array, axis, None)
         name = self._binary("reduce")
         x = array if type(array) is Tensor else beside(name, array, device_of(array, where, initial, out))
         axes = reduced_axes(name, x, axis)

@@ -12,6 +12,7 @@ from .._api.operands import TensorLike, matched, promoted, together, unary
 from .._core import dtypes
 from .._core.dtypes import DTypeLike
 from .._core.op import OPS, Elementwise
+from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, numpy_extras
 from ._common import as_scalar, tensors
@@ -38,7 +39,7 @@ def _primitive(name: str, op: Elementwise | str, **options: Any) -> ufunc:
 def _fold(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """For a reduction that takes no dtype."""
 
-    def fold(x: Tensor, axes: tuple[int, ...], dtype: DTypeLike) -> Tensor:
+    def fold(x: Tensor, axes: Axes, dtype: DTypeLike) -> Tensor:
         result = function(x, axis=axes)
         return result if dtype is None else result.astype(dtype, copy=False)
 

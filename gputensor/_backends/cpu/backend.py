@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 
 from ..._core import dtypes, layout
-from ..._core.backend import Backend, HostArray, Launcher, Runner
+from ..._core.backend import Backend, HostArray, Runner
 from ..._core.budget import LIMITS
 from ..._core.dtypes import DType, Table
-from ..._core.kernel import Kernel, Loops, elementwise
+from ..._core.kernel import elementwise
 from ..._core.op import Attributes, Elementwise, Op, Reduction, View, Write
 from ..._core.quiet import quiet
+from ..._core.schedule import Launch, Schedule
 from ..._core.shapes import Shape, Spec
 from ..._ops import basic, indexing
-from ..._ops.products import matmul
-from . import launch, products, reductions
+from ..._ops.products import matmul, matmul_tf32
+from . import launch, products, reductions, script
 from .memory import ALIGNMENT, LARGE, address, limited, pool
 
 _SMALL = LARGE // 16  # so many elements of any dtype need no buffer from the pool
@@ -48,7 +49,7 @@ class CpuBackend(Backend):
             return lambda x, key: _as_array(x[key])
         if op is indexing.concat:
             return self._concat
-        if op is matmul:
+        if op in (matmul, matmul_tf32):
             return products.lower(_through_numpy(op, op.numpy))  # type: ignore[arg-type]
         if op.numpy is None:
             raise NotImplementedError(f"{op.name} has no implementation on the CPU")
@@ -116,11 +117,14 @@ class CpuBackend(Backend):
     def _concat(self, *pieces: HostArray, axis: int) -> HostArray:
         return np.concatenate(pieces, axis, out=pool.allocate(*indexing.concat.infer(*pieces, axis=axis)))
 
-    def compile(self, kernel: Kernel, loops: Loops) -> Launcher:
-        return launch.Fused(kernel, loops)
+    def compile(self, schedule: Schedule) -> Callable[..., list[HostArray]]:
+        return script.compiled(schedule)
 
-    def line_limits(self, along: bool) -> tuple[int, int]:
-        return reductions.line_limits(along)
+    def source(self, step: Launch) -> str:
+        return launch.Fused(step.kernel, step.loops).source()
+
+    def piece(self, length: int, lines: int, along: bool) -> int:
+        return reductions.piece(length, along)
 
     def copy(self, array: HostArray) -> HostArray:
         return self.runners[basic.copy](array)  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ import re
 import threading
 from typing import Any, NamedTuple
 
-from . import disk_cache
+from .. import disk_cache
 
 _DECLARED = re.compile(r"declare [^@\n]*@(?!llvm\.)(\w+)\(")
 

@@ -6,41 +6,39 @@ import functools
 import math
 from collections.abc import Callable
 
-from ..._core import dtypes, layout, scalar, shapes
+from ..._core import dtypes, layout, lines, scalar, shapes
 from ..._core.backend import HostArray, Runner
 from ..._core.dtypes import DType
 from ..._core.kernel import Kernel, Loops, Placement
 from ..._core.op import Reduction
-from ..._core.scalar import Value
 from ..._core.shapes import Shape
 from . import launch
 
 _WORTH_A_KERNEL = 1 << 18
 
 
-def line_limits(along: bool) -> tuple[int, int]:
+def piece(length: int, along: bool) -> int:
     # A line stays in the cache between passes. Across memory, each element of one is a stream to prefetch.
-    return (1 << 16, 1 << 13) if along else (64, 16)
+    longest, shorter = (1 << 16, 1 << 13) if along else (64, 16)
+    return shorter if length > longest else length
 
 
 @functools.cache
 def _kernel(op: Reduction, source: DType, result: DType) -> Kernel:
-    term = op.start(scalar.source("input", 0, source), result)
-    return Kernel(op.name, [source], [Value("reduce", result, term, op)], None, 1)
+    return Kernel(op.name, [source], lines.folded(op, op.start(scalar.source("input", 0, source), result)), None, 1)
 
 
 @functools.lru_cache(maxsize=1024)
 def _stage(op: Reduction, shape: Shape, source: DType, result: DType) -> Callable[..., list[HostArray]]:
     """Reduces each piece of the middle one of three axes."""
     outer, length, inner = shape
-    longest, piece = line_limits(inner == 1)
-    piece = piece if length > longest else length
-    reduced = (outer, -(-length // piece), inner)
+    size = piece(length, inner == 1)
+    reduced = (outer, -(-length // size), inner)
     operands = tuple(
         Placement(0, layout.contiguous_strides(sizes, dtype.itemsize), dtype)
         for sizes, dtype in ((shape, source), (reduced, result))
     )
-    return launch.Fused(_kernel(op, source, result), Loops(shape, operands, (1, piece), (reduced,))).launch
+    return launch.Fused(_kernel(op, source, result), Loops(shape, operands, (1, size), (reduced,))).launch
 
 
 def _suits(x: HostArray, axes: tuple[int, ...], dtype: DType) -> bool:
@@ -62,4 +60,4 @@ def lower(op: Reduction, through_numpy: Runner) -> Runner:
             x = through_numpy(x, axes=(1,), dtype=dtype)
         return x.reshape(shape)
 
-    return run if op.neutral else through_numpy
+    return run if op.simple else through_numpy

@@ -166,7 +166,7 @@ class _Walker:
         terms = [reduction.arguments[0] for reduction in walk.reductions]
         if mask is not None:
             lanes.bind(inside := Value("mask", dtypes.bool_), mask)
-            terms = [scalar.select(inside, term, lines.neutral(each)) for term, each in zip(terms, walk.reductions)]
+            terms = [scalar.select(inside, term, lines.neutral(each)[0]) for term, each in zip(terms, walk.reductions)]
         return [lanes.evaluate(term) for term in terms]
 
     def _prefetch(self, operand: Operand, place: str) -> None:
@@ -179,7 +179,7 @@ class _Walker:
         self, lanes: Lanes, walk: Pass, stop: str, step: int, visit: Callable[[str], list[str]]
     ) -> list[str]:
         function = self.function
-        starts = [(lanes.type(each.dtype), lanes.evaluate(lines.neutral(each))) for each in walk.reductions]
+        starts = [(lanes.type(each.dtype), lanes.evaluate(lines.neutral(each)[0])) for each in walk.reductions]
 
         def level(first: str, stop: str, span: int) -> list[str]:
             with function.loop(stop, first, *starts) as variables:
@@ -194,7 +194,7 @@ class _Walker:
                 variables[:] = after, *self._merged(lanes, walk.reductions, totals, terms)
             return variables[1:]
 
-        rounds = any(each.kind == "f" and each.detail.identity is not None for each in walk.reductions)
+        rounds = any(each.kind == "f" and each.detail.op.identity is not None for each in walk.reductions)
         return (
             level("0", stop, step * _SERIAL ** (self.form.levels - 1) if rounds else step)
             if walk.reductions or walk.stored
@@ -206,7 +206,7 @@ class _Walker:
     ) -> list[str]:
         lanes, merged = Lanes(self.function, outer.width), []
         for reduction, first, second in zip(reductions, firsts, seconds):
-            left, right, result = lines.combined(reduction)
+            (left,), (right,), (result,) = lines.combined(reduction)
             lanes.bind(left, first)
             lanes.bind(right, second)
             merged.append(lanes.evaluate(result))

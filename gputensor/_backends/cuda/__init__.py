@@ -12,10 +12,12 @@ from ..._core.backend import Backend
 from ..._core.device import Device
 from ..._core.errors import DeviceError
 
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
 
 def _driver() -> Any:
     try:
-        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        return ctypes.CDLL(DRIVER)
     except OSError:
         return None
 

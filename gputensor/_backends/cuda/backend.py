@@ -1,128 +1,156 @@
-"""One GPU: which kernel or library runs each op, and the transfers to and from it."""
+"""One GPU: which kernel or library runs each op."""
 
 from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cupy
 import numpy as np
 
-from ..._core import dtypes, layout
-from ..._core.backend import Array, Backend, HostArray, Launcher, Runner, out_of_memory
+from ..._core import layout
+from ..._core.backend import Array, Backend, HostArray, Runner
 from ..._core.context import settings
-from ..._core.dtypes import DType
+from ..._core.dtypes import DType, Table
 from ..._core.errors import DeviceError
-from ..._core.kernel import Kernel, Loops, elementwise
-from ..._core.op import Attributes, Elementwise, Op, Reduction, Scan, View
+from ..._core.kernel import elementwise
+from ..._core.op import NO_ATTRIBUTES, Attributes, Elementwise, Op, Reduction, Scan, View, Write
+from ..._core.schedule import Call, Launch, Schedule
 from ..._core.shapes import Shape
 from ..._ops import basic, views
 from ..._ops import indexing as indexing_ops
-from . import folds, fused, indexing, library, maps, raw, scans, streams
-from . import products as products  # it registers itself with the library
-from . import sorting as sorting  # and so does this
-from .launch import PACK_BYTES, Faults, Work
-from .memory import Block, CudaArray, Heap, is_exhaustion
+from . import folds, fused, library, maps, raw, replay, scans, streams, transfers
+from . import indexing as indexing  # these register themselves with the library
+from . import products as products
+from . import sorting as sorting
+from .faults import Faults
+from .launch import Work
+from .memory import PACK_BYTES, Block, CudaArray, Heap, Layout, apart, is_exhaustion, is_same, layout_of
+from .native import NativeError
+from .plans import Function, Planned
 from .streams import Lane, Selected, runtime
 
-_CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
-_current_device, _current_stream = runtime.getDevice, cupy.cuda.get_current_stream
+_MOST_VIEWS = 4096
+_CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError, NativeError)
+_current_device, _current_stream, _settings = runtime.getDevice, cupy.cuda.get_current_stream, settings.get
+
+
+class _Recent(threading.local):
+    """This thread's last op on the default stream, which lives for ever."""
+
+    work: Work | None = None
 
 
 class CudaBackend(Backend):
+    fuses_products = True
+
     def __init__(self, index: int) -> None:
         super().__init__()
         self.index, self.name, self._process = index, f"cuda:{index}", os.getpid()
-        self._heap = Heap(index)
-        self._recent: Work | None = None
+        self._heap, self._recent = Heap(index), _Recent()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_recent", _Recent()))
+        self._planned: Table[Op, Planned] = Table(lambda op: Planned(self._function_for(op), op.name))
+        self._planned_into: Table[Elementwise, Planned] = Table(
+            lambda op: Planned(functools.partial(_map_into, op), op.name)
+        )
         properties = runtime.getDeviceProperties(index)
         self.description = f"{properties['name'].decode()}, sm_{properties['major']}{properties['minor']}"
         with cupy.cuda.Device(index):
-            self._faults = Faults()
+            self._faults = Faults(self._heap)
         # A GPU counts as working only once it has compiled and run a kernel.
         if self.to_host(self.runners[basic.full](np.array(1, np.int32), shape=())) != 1:
             raise DeviceError("a test kernel gave a wrong result")
 
-    def _on_device(self, function: Callable[..., Any], *arguments: Any, **attributes: Any) -> Any:
-        if os.getpid() != self._process:
-            raise DeviceError(f"{self.name} cannot be used after fork: start processes with the 'spawn' method")
+    def _on_device(self, function: Callable[..., Any], /, *arguments: Any, **attributes: Any) -> Any:
+        """Calls `function(work, arguments, attributes)` with the GPU and the stream current."""
         try:
-            # Nearly always the GPU and the stream are current already, and are those of the last op.
-            work, index = self._recent, self.index
-            if (
-                work
-                and not settings.get().streams
-                and _current_device() == index
-                and _current_stream(index) is work.lane.stream
-            ):
-                return function(work, *arguments, **attributes)
-            with Selected(index, self.name) as lane:
+            # Nearly always they are current already, and are those of the last op.
+            if (work := self._recent.work) and _current_device() == self.index and not _settings().streams:  # noqa: SIM102
+                if _current_stream(self.index) is work.lane.stream:
+                    return function(work, arguments, attributes)
+            if os.getpid() != self._process:
+                raise DeviceError(f"{self.name} cannot be used after fork: start processes with the 'spawn' method")
+            with Selected(self.index, self.name) as lane:
                 work = Work(self._heap, self._faults, lane)
-                self._recent = work if lane.handle == streams.LEGACY else None  # which lives for ever, for all threads
-                return function(work, *arguments, **attributes)
+                self._recent.work = work if lane.handle == streams.LEGACY else None
+                return function(work, arguments, attributes)
         except _CUDA_ERRORS as error:
             raise (MemoryError if is_exhaustion(error) else DeviceError)(f"{self.name}: {error}") from error
+
+    def _do(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._on_device(lambda work, *_: function(work, *arguments))
 
     def lower(self, op: Op) -> Runner:
         if isinstance(op, View):
             return lambda x, **attributes: _view(op, x, attributes)
-        function = self._function_for(op)
-        return lambda *arrays, **attributes: self._on_device(function, *arrays, **attributes)
+        # One plan serves every element, as a copy from a view or to one.
+        if op is indexing_ops.element:
+            return lambda x, key: self.copy(_view(views.index, x, {"key": key}))
+        if op is indexing_ops.set_element:
+            return lambda x, value, key: self.runners[basic.assign](_view(views.index, x, {"key": key}), value)
+        if op is basic.assign:
+            return self._assign
+        if op.cuda is not None:  # its attributes may be equal and yet differ, as 0.0 and -0.0 do
+            return lambda *arrays, **attributes: self._do(functools.partial(raw.run, op, **attributes), *arrays)
+        run = functools.partial(self._on_device, self._planned[op].run)
+        if isinstance(op, Write):  # a plan takes its operands for separate
+            return lambda target, *others, **attributes: run(target, *apart(self.copy, target, others), **attributes)
+        return run
 
-    def _function_for(self, op: Op) -> Callable[..., Any]:
+    def _function_for(self, op: Op) -> Function:
+        """The function of a `Work`, arrays and attributes that runs the op."""
         if isinstance(op, Elementwise):
             return lambda work, *arrays, **attributes: maps.compute(work, op, arrays, attributes)
         if op.cuda is not None:
-            return functools.partial(raw.run, op)
+            return lambda work, /, *arrays, **attributes: raw.run(op, work, *arrays, **attributes)
         if isinstance(op, (Reduction, Scan)):
             fold: Any = folds.reduce if isinstance(op, Reduction) else scans.scan
             return lambda work, x, **attributes: fold(work, op, x, **attributes)
-        own: dict[Op, Callable[..., Any]] = {
-            basic.empty: lambda work, sample, shape: work.allocate(shape, sample.dtype),
-            basic.assign: self._assign,
-            indexing_ops.element: lambda work, x, key: maps.compute(
-                work, basic.copy, [_view(views.index, x, {"key": key})]
-            ),
-            indexing_ops.gather: indexing.gather,
-            indexing_ops.scatter: self._scatter,
-            indexing_ops.concat: _concat,
-        }
         # An op named "family.name" is run by this package's module for that family.
-        if "." in op.name:
+        if "." in op.name and op.library is None:
             importlib.import_module(f"{__package__}.{op.name.partition('.')[0]}")
-        if op not in own and op not in library.RUNNERS:
+        if op not in library.RUNNERS:
             raise DeviceError(f"{op.name} has no implementation on {self.name}")
-        return own.get(op) or functools.partial(_in_library, op)
-
-    def _apart(self, work: Work, array: Array, target: CudaArray) -> Array:
-        """The array, or a copy if writing to the target could change it."""
-        shared = type(array) is CudaArray and self.overlap(array, target)
-        return maps.compute(work, basic.copy, [array]) if shared else array
-
-    def _map_into(
-        self, work: Work, op: Elementwise, target: CudaArray, arrays: Sequence[Array], attributes: Any
-    ) -> None:
-        arrays = [x if self.same_elements(x, target) else self._apart(work, x, target) for x in arrays]
-        maps.run(work, elementwise(op, arrays, attributes), arrays, [target])
+        return library.RUNNERS[op]
 
     def map_into(self, op: Elementwise, target: CudaArray, arrays: Sequence[Array], attributes: Attributes) -> None:
-        self._on_device(self._map_into, op, target, arrays, attributes)
+        arrays = apart(self.copy, target, arrays, in_step=True)
+        self._on_device(self._planned_into[op].run, target, *arrays, **attributes)
 
-    def _assign(self, work: Work, target: CudaArray, value: Array) -> None:
-        if not self.same_elements(target, value):
-            self._map_into(work, basic.copy, target, [value], {})
+    def _assign(self, target: CudaArray, value: Array) -> None:
+        if not is_same(value, target):
+            self.map_into(basic.copy, target, [value], NO_ATTRIBUTES)
 
-    def _scatter(self, work: Work, target: CudaArray, value: Array, *indices: CudaArray, **attributes: Any) -> None:
-        indexing.scatter(work, target, self._apart(work, value, target), *indices, **attributes)
+    def compile(self, schedule: Schedule) -> Callable[..., Sequence[Array]]:
+        return functools.partial(self._on_device, replay.Compiled(schedule, self._function_for).run)
 
-    def compile(self, kernel: Kernel, loops: Loops) -> Launcher:
-        return fused.Launcher(self._on_device, kernel, loops)
+    def can_compile(self, step: Call) -> bool:
+        if step.op.library is not None:  # a user's op is a kernel, or else Python that may do anything
+            return step.op.cuda is not None or isinstance(step.op, Elementwise)
+        signature = list(map(replay.signature_of, step.operands))
+        try:
+            return self._do(self._planned[step.op].plan, signature, step.attributes) is not None
+        except Exception as error:
+            step.blame(error)
+            raise
 
-    def line_limits(self, along: bool) -> tuple[int, int]:
-        return fused.LINE_LIMITS[along]
+    def source(self, step: Launch) -> str:
+        return fused.plan(step.kernel, step.loops, [0] * len(step.loops.operands), self._heap.resident).kernel.code  # type: ignore[no-any-return]
+
+    def piece(self, length: int, lines: int, along: bool) -> int:
+        return fused.piece(length, lines, along)
+
+    def band(self, length: int, lines: int) -> int | None:
+        return fused.band(length, lines)
+
+    def rereads(self, length: int, along: bool) -> bool:
+        return length > fused.LONGEST_HELD[along]
 
     def copy(self, array: CudaArray) -> CudaArray:
         return self.runners[basic.copy](array)  # type: ignore[no-any-return]
@@ -136,20 +164,23 @@ class CudaBackend(Backend):
     def address(self, array: Array) -> int:
         return array.address if type(array) is CudaArray else 0
 
+    def addresses(self, arrays: Iterable[Array]) -> Iterable[int]:
+        return map(getattr, arrays, itertools.repeat("address"), itertools.repeat(0))
+
     def from_host(self, host: HostArray) -> CudaArray:
-        return self._on_device(_upload, host)  # type: ignore[no-any-return]
+        return self._do(transfers.upload, host)  # type: ignore[no-any-return]
 
     def to_host(self, array: Array) -> HostArray:
-        return self._on_device(_download, array) if type(array) is CudaArray else array  # type: ignore[no-any-return]
+        return self._do(transfers.download, array) if type(array) is CudaArray else array  # type: ignore[no-any-return]
 
     def receive(self, array: Array, source: Backend) -> Array:
         if not isinstance(source, CudaBackend):
             return super().receive(array, source)
-        return self._on_device(_copy_from_peer, source._on_device(maps.contiguous, array))
+        return self._do(transfers.copy_from_peer, source._do(maps.contiguous, array))
 
     def stream_handle(self) -> int:
         """The stream that ops would run on now, numbered as in DLPack."""
-        return self._on_device(lambda work: work.lane.handle)  # type: ignore[no-any-return]
+        return self._do(lambda work: work.lane.handle)  # type: ignore[no-any-return]
 
     def made_current(self) -> Any:
         """A context in which other libraries see this GPU as the current one, each with its own stream."""
@@ -157,12 +188,12 @@ class CudaBackend(Backend):
 
     def follow(self, handle: int) -> None:
         """Orders the current stream after another library's."""
-        self._on_device(lambda work: work.lane.wait_for(Lane(self.index, streams.from_handle(handle))))
+        self._do(lambda work: work.lane.wait_for(Lane(self.index, streams.from_handle(handle))))
 
     def borrow(self, address: int, shape: Shape, strides: layout.Strides, dtype: DType, owner: object) -> CudaArray:
-        low, high = layout.reach(shape, strides, dtype.itemsize)
-        block = self._on_device(lambda work: Block(self._heap, owner, high - low, work.lane, pooled=False))
-        return CudaArray(block, address, shape, strides, dtype)
+        own = layout_of(shape, strides, dtype, address % PACK_BYTES)
+        block = self._do(lambda work: Block(self._heap, owner, own.reach[1] - own.reach[0], work.lane, False, None))
+        return CudaArray(block, address, own)
 
     def lend(self, array: CudaArray, stream: int | None) -> None:
         if stream is not None and (isinstance(stream, bool) or not isinstance(stream, int)):
@@ -172,85 +203,58 @@ class CudaBackend(Backend):
                 f"__dlpack__: stream {stream} is not valid; 1 is CUDA's default stream and -1 is no ordering"
             )
         if stream != -1:
-            self._on_device(_lend, array, stream or streams.LEGACY)
+            self._do(_lend, array, stream or streams.LEGACY)
 
     def dlpack_device(self) -> tuple[int, int]:
         return 2, self.index
 
     def synchronize(self) -> None:
         if os.getpid() == self._process:  # a forked child has queued nothing
-            self._on_device(lambda work: self._heap.synchronize())
-            self._faults.check(self._heap)
+            self._do(lambda work: self._heap.synchronize())
+            self._faults.check()
 
     def memory_stats(self) -> dict[str, int]:
-        return self._on_device(lambda work: self._heap.stats())  # type: ignore[no-any-return]
+        return self._do(lambda work: self._heap.stats())  # type: ignore[no-any-return]
 
     def empty_cache(self) -> None:
         if os.getpid() == self._process:
-            self._on_device(lambda work: self._heap.empty_cache())
+            self._do(lambda work: self._heap.empty_cache())
 
 
-def _in_library(op: Op, work: Work, /, *arrays: Array, **attributes: Any) -> Any:
-    """CuPy allocates for itself, and knows nothing of the memory that we hold back for queued work."""
-    for _ in range(2):
-        try:
-            return library.RUNNERS[op](work, *arrays, **attributes)
-        except cupy.cuda.memory.OutOfMemoryError as error:
-            size = error._size
-        work.heap.synchronize()
-    shapes = " and ".join(str(array.shape) for array in arrays)
-    raise out_of_memory(f"cuda:{work.heap.index}", f"{op.name} of {shapes}", size, work.heap.stats())
+_views: dict[tuple[object, ...], tuple[Layout, int]] = {}  # each one's layout and offset
 
 
 def _view(op: View, x: CudaArray, attributes: Attributes) -> CudaArray:
-    shape, dtype = op.infer(x, **attributes)
-    strides, offset = op.layout(x, **attributes)
-    return x.viewed(shape, strides, offset if x.size else 0, dtype)
+    key = op, x.layout, repr(attributes)  # slices have no hash
+    if (found := _views.get(key)) is None:
+        (shape, dtype), (strides, offset) = op.infer(x, **attributes), op.layout(x, **attributes)
+        if len(_views) >= _MOST_VIEWS:
+            _views.clear()
+        found = _views[key] = x.viewed(shape, strides, offset := offset if x.size else 0, dtype).layout, offset
+    return CudaArray(x.block, x.address + found[1], found[0])
 
 
+def _map_into(op: Elementwise, work: Work, target: CudaArray, /, *arrays: Array, **attributes: Any) -> None:
+    maps.run(work, elementwise(op, arrays, attributes), arrays, [target])
+
+
+@library.runs(basic.assign)
+def _assign(work: Work, target: CudaArray, value: Array) -> None:
+    maps.fill(work, target, value)
+
+
+@library.runs(basic.empty)
+def _empty(work: Work, sample: Array, shape: Shape) -> CudaArray:
+    return work.allocate(shape, sample.dtype)
+
+
+@library.runs(indexing_ops.concat)
 def _concat(work: Work, *pieces: CudaArray, axis: int) -> CudaArray:
     result, start = work.allocate(*indexing_ops.concat.infer(*pieces, axis=axis)), 0
     for piece in pieces:
         maps.fill(work, result.viewed(piece.shape, result.strides, start * result.strides[axis]), piece)
         start += piece.shape[axis]
     return result
-
-
-def _upload(work: Work, host: HostArray) -> CudaArray:
-    array = work.allocate(host.shape, dtypes.as_dtype(host.dtype))
-    if array.size <= 1:
-        return maps.fill(work, array, host.reshape(()).astype(array.dtype)) if array.size else array
-    # Through pinned memory of our own, so that the copy is asynchronous and the caller may reuse the source at once.
-    try:
-        pinned = cupy.cuda.alloc_pinned_memory(host.nbytes)
-    except runtime.CUDARuntimeError:
-        source = np.ascontiguousarray(host, array.dtype)
-        array.pointer().copy_from_host_async(source.ctypes.data, host.nbytes, work.lane.stream)
-        work.lane.stream.synchronize()
-        return array
-    np.frombuffer(pinned, np.uint8, host.nbytes).view(array.dtype).reshape(host.shape)[...] = host
-    array.pointer().copy_from_host_async(pinned.ptr, host.nbytes, work.lane.stream)
-    work.heap.hold(pinned, [work.lane.record()])
-    return array
-
-
-def _download(work: Work, array: CudaArray) -> HostArray:
-    host = np.empty(array.shape, array.dtype)
-    if array.size:
-        array = maps.contiguous(work, array)
-        array.block.use(work.lane)
-        array.pointer().copy_to_host_async(host.ctypes.data, host.nbytes, work.lane.stream)
-    work.wait()
-    return host
-
-
-def _copy_from_peer(work: Work, source: CudaArray) -> CudaArray:
-    array = work.allocate(source.shape, source.dtype)
-    if array.size:
-        source.block.use(work.lane)
-        size, stream = array.size * array.dtype.itemsize, work.lane.stream.ptr
-        runtime.memcpyPeerAsync(array.address, work.heap.index, source.address, source.block.heap.index, size, stream)
-    return array
 
 
 def _lend(work: Work, array: CudaArray, handle: int) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +12,10 @@ import cupy
 import numpy as np
 
 from ..._core import dtypes
+from ..._core.kernel import elementwise
+from ..._core.op import NO_ATTRIBUTES
 from ..._core.shapes import Spec
-from ..._ops import basic, fft
+from ..._ops import arithmetic, basic, fft
 from . import maps
 from .launch import Work
 from .library import from_cupy, runs, to_cupy
@@ -20,7 +24,9 @@ from .memory import CudaArray
 _latest = threading.local()  # for each GPU, the stream of this thread's last transform and an event after it
 
 
-def _transform(work: Work, function: Callable[..., Any], x: CudaArray, result: Spec, **options: Any) -> CudaArray:
+def _transform(
+    work: Work, function: Callable[..., Any], x: CudaArray, result: Spec, points: int, inverse: bool, norm: str
+) -> CudaArray:
     if not x.size:
         return work.allocate(*result)
     # cuFFT wants even real input aligned as complex numbers are.
@@ -31,20 +37,28 @@ def _transform(work: Work, function: Callable[..., Any], x: CudaArray, result: S
     key, event = latest.get(str(work.lane.device), (work.lane.key, None))
     if key != work.lane.key:
         work.lane.stream.wait_event(event)
-    transformed = function(to_cupy(work, x), **options)
+    # Our kernel does the scaling, since CuPy's would flush subnormal numbers to zero.
+    unscaled = "forward" if inverse else "backward"
+    transformed = function(to_cupy(work, x), norm=unscaled)
     latest[str(work.lane.device)] = work.lane.key, work.lane.record()
-    return from_cupy(work, transformed, result.dtype)
+    y, real = from_cupy(work, transformed, result.dtype), dtypes.real_of(result.dtype)
+    if norm != unscaled:
+        parts = y.viewed((y.layout.nbytes // real.itemsize,), (real.itemsize,), 0, real)
+        operands = [parts, np.array(points ** (-0.5 if norm == "ortho" else -1), real)]
+        maps.run(work, elementwise(arithmetic.multiply, operands, NO_ATTRIBUTES), operands, [parts])
+    return y
 
 
 @runs(fft.fft)
 def _fft(work: Work, x: CudaArray, axes: tuple[int, ...], inverse: bool, norm: str) -> CudaArray:
-    function = cupy.fft.ifftn if inverse else cupy.fft.fftn
-    return _transform(work, function, x, Spec(x.shape, x.dtype), axes=axes, norm=norm)
+    function = functools.partial(cupy.fft.ifftn if inverse else cupy.fft.fftn, axes=axes)
+    return _transform(work, function, x, Spec(x.shape, x.dtype), math.prod(x.shape[n] for n in axes), inverse, norm)
 
 
 @runs(fft.rfft)
 def _rfft(work: Work, x: CudaArray, axis: int, norm: str) -> CudaArray:
-    return _transform(work, cupy.fft.rfft, x, fft.rfft.infer(x, axis, norm), axis=axis, norm=norm)
+    function = functools.partial(cupy.fft.rfft, axis=axis)
+    return _transform(work, function, x, fft.rfft.infer(x, axis, norm), x.shape[axis], False, norm)
 
 
 @runs(fft.irfft)
@@ -55,4 +69,4 @@ def _irfft(work: Work, x: CudaArray, size: int, axis: int, norm: str) -> CudaArr
     for place in (0,) if size % 2 else (0, size // 2):
         shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         maps.fill(work, x.viewed(shape, x.strides, place * x.strides[axis] + real.itemsize, real), np.zeros((), real))
-    return _transform(work, cupy.fft.irfft, x, result, n=size, axis=axis, norm=norm)
+    return _transform(work, functools.partial(cupy.fft.irfft, n=size, axis=axis), x, result, size, True, norm)

@@ -1,129 +1,174 @@
-"""The launches of a compiled function's kernels, prepared once for each alignment of the operands."""
+"""The launch of a fused kernel, and the choice of its form for lines.cuh if it reduces."""
 
 from __future__ import annotations
 
-import functools
 import math
-import struct
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..._core import lines
 from ..._core.backend import Array
-from ..._core.dtypes import DType
 from ..._core.kernel import Kernel, Loops, Space
-from ..._core.lines import Lines
 from . import launch, maps, render_lines
-from .launch import BLOCK, PACK_BYTES, Work
+from .launch import BLOCK, PACK_BYTES, WORTH_PACKS, Work, power_of_two
 from .maps import Plan
-from .render import Access
+from .memory import CudaArray
+from .render_lines import Form
 
-_BLOCK_SHAPE = (BLOCK,)
-_HELD = 32  # the most elements of a line that one thread keeps in registers
-LINE_LIMITS = {True: (BLOCK * _HELD, BLOCK * _HELD // 2), False: (BLOCK // 32 * _HELD, BLOCK // 32 * _HELD // 2)}
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+LONGEST_HELD = {True: 8192, False: 256}  # of the lines that stay in registers, along memory and across it
+_WORTH_ENDS = 1024  # shorter lines use packs only if all lines lie alike, so equal ones get equal results
+_BLOCKS = 1024  # are enough to keep a large GPU busy to the end
+_ROUNDS = 64  # the most partial sums that a thread adds in a row, which bounds the rounding error
 
 
-def _line_plan(kernel: Kernel, job: Lines, sizes: Sequence[int], remainders: Sequence[int | None]) -> Plan:
-    along, count = lines.goes_along(job, sizes), math.prod(job.space.shape)
-    space = Space(
-        job.space.shape, tuple(tuple(s // size for s in each) for each, size in zip(job.space.strides, sizes))
-    )
-    steps = [step // size for step, size in zip(job.steps, sizes)]
-    moving = [place for place, step in enumerate(steps) if step]
-    width = PACK_BYTES // max((sizes[place] for place in moving), default=PACK_BYTES)
-    multiples = [job.length, *(stride for place in moving for stride in space.strides[place])]
-    if any(each % width for each in multiples) or any(
-        steps[n] != 1 or (remainders[n] or 0) % (sizes[n] * width) for n in moving
-    ):
-        width = 1
-    packs = job.length // width
-    most = _power_of_two(packs)
-    if along:  # a warp at least, and four loads in flight for each thread of a larger team
-        team = min(BLOCK, max(min(most, 32), most // 4))
-    else:  # a warp spans 32 lines if it can, so that its loads fall together
-        team = min(most, max(BLOCK // min(32, _power_of_two(count)), most // _HELD))
-    turns = -(-packs // team)
-    turns = turns if turns <= 4 else _power_of_two(turns)
-    accesses = [Access.VALUE if remainder is None else Access.DENSE for remainder in remainders]
-    rank, index = launch.capacity(space), launch.index_type(space, Space((job.length,), tuple((s,) for s in steps)))
-    compiled = launch.compiled(
+def piece(length: int, count: int, along: bool) -> int:
+    """Lines are cut only to get enough blocks, and then into few enough pieces for one more kernel."""
+    if along:
+        if length <= (LONGEST_HELD[True] if count == 1 else 1 << 16 if count < 128 else 1 << 20):
+            return length
+        return min(max(4096, power_of_two(length * count // (2 * _BLOCKS))), _ROUNDS * 16 * BLOCK)
+    if length <= _BLOCKS:
+        return length
+    longest = _ROUNDS * 4 * BLOCK // min(32, power_of_two(count))
+    return min(length, longest, max(128, power_of_two(length * -(-count // 128) // _BLOCKS + 1)))
+
+
+def band(length: int, count: int) -> int | None:
+    """A team takes a band's lines in turn, with a total for each of its elements in registers."""
+    worthwhile = 128 <= length <= LONGEST_HELD[True] // 2 and length * count >= 1 << 20
+    return min(max(count // _BLOCKS, 4), _ROUNDS) if worthwhile else None
+
+
+class _Job(NamedTuple):
+    """Lines, measured in elements. The last operand counts towards `total`, and has no memory."""
+
+    space: Space
+    steps: Sequence[int]
+    down: Sequence[int]  # from one line of a band to the next
+    band: int  # its lines, or 0
+    length: int  # of a piece
+    total: int  # of a whole line, or the number of lines that are cut into bands
+    sizes: Sequence[int]  # of each operand's elements, in bytes
+    along: bool
+
+    @property
+    def lines(self) -> int:
+        return math.prod(self.space.shape)
+
+    @property
+    def small(self) -> bool:
+        """Such tensors share one general form, since compiling costs them more than any other could save."""
+        return self.length <= BLOCK and self.lines * self.length * (self.band or 1) < WORTH_PACKS
+
+    @property
+    def apart(self) -> Sequence[int]:
+        """Each operand's step between the lanes of a pack."""
+        return self.steps if self.along else [each[-1] for each in self.space.strides]
+
+
+def _job(kernel: Kernel, loops: Loops) -> _Job:
+    assert loops.line is not None
+    sizes, (cut, down) = [each.dtype.itemsize for each in loops.operands], lines.pieces(kernel, loops)
+    strides = tuple(tuple(stride // size for stride in each) for each, size in zip(cut.space.strides, [*sizes, 1]))
+    steps, rows = ([step // size for step, size in zip(each, [*sizes, 1])] for each in (cut.steps, down))
+    band, total = loops.band[1] if loops.band else 0, loops.shape[(loops.band or loops.line)[0]]
+    job = _Job(Space(cut.space.shape, strides), steps, rows, band, cut.length, total, sizes, along=True)
+    alone = math.prod(loops.shape) == total
+    return job._replace(along=job.small or alone or bool(band) or lines.goes_along(cut, sizes))
+
+
+def _packing(job: _Job, remainders: Sequence[int | None]) -> tuple[int, int | None, tuple[bool, ...]]:
+    """The width of a pack, the operand that places packs if they leave ends, and the operands that move in them."""
+    sizes, strides = job.sizes, job.space.strides
+    moving = [place for place, step in enumerate(job.steps[:-1]) if step]
+    width = min(PACK_BYTES // max((sizes[place] for place in moving), default=PACK_BYTES), 16 if job.along else 8)
+
+    def skew(place: int) -> list[int]:
+        """Where an operand's lines start in their packs: the first, and the change in each loop."""
+        outer = strides[place] if job.along else (*strides[place][:-1], job.steps[place])
+        return [each % width for each in ((remainders[place] or 0) // sizes[place], job.down[place], *outer)]
+
+    units = [place for place, size in enumerate(sizes) if job.apart[place] == 1 and size * width <= PACK_BYTES]
+    anchor = min((place for place in units if place in moving), key=lambda n: strides[n].count(0), default=None)
+    if anchor is not None and width > 1 and not job.small:
+        lengths = (job.length, 0 if job.band else job.total) if job.along else job.space.shape[-1:]
+        exact = not any(skew(anchor)) and not any(length % width for length in lengths)
+        if (exact or (job.length >= _WORTH_ENDS and not job.band)) if job.along else (exact and not job.apart[-1]):
+            dense = tuple(place in units and skew(place) == skew(anchor) for place in range(len(sizes)))
+            return width, None if exact else anchor, dense
+    return 1, None, (False,) * len(sizes)
+
+
+def _team(job: _Job, width: int, turns: int, most: int) -> int:
+    """The threads to a line, if each is to take about so many turns."""
+    packs = power_of_two(-(-job.length // width) if job.along else job.length)
+    if job.small:
+        return 32
+    if job.along:  # a warp at least, so that its loads fall together
+        return min(most, max(min(packs, 32), packs // turns))
+    # For the same reason a warp spans 32 packs of lines, unless that leaves the GPU with few blocks.
+    return min(packs, BLOCK, max(BLOCK // min(32, power_of_two(job.lines // width)), packs // turns))
+
+
+def _line_plan(kernel: Kernel, loops: Loops, remainders: Sequence[int | None]) -> Plan:
+    job = _job(kernel, loops)
+    width, anchor, dense = _packing(job, remainders)
+    along, abreast = (width, 1) if job.along else (1, width)
+    varying, count = tuple(step != 0 for step in job.steps[:-1]), job.lines // abreast
+    passes = sum(bool(each.reductions or each.stored) for each in render_lines.passes(kernel, varying, held=True))
+    heavy = sum(varying) > 3 or len(kernel.values) > 64
+    held = bool(job.band) or (passes > 1 and job.length <= LONGEST_HELD[job.along])
+    turns = (4 if width > 1 else 8) // (1 + heavy)
+    if held:
+        team = _team(job, width, max(1, (16 if job.along else 32) // width // (1 + heavy)), 2 * BLOCK)
+        turns = -(-job.length // (along * team))
+        turns = turns if turns <= 4 else power_of_two(turns)
+    elif job.along and job.length > 8 * BLOCK * width and (count < _BLOCKS // 4 or passes > 1):
+        # Few lines need many threads. So do lines that are read again, so that the cache holds all that are begun.
+        team = 2 * BLOCK if heavy or width > 4 else 4 * BLOCK
+    elif job.along:
+        team = _team(job, width, turns, BLOCK)
+    else:
+        blocks = max(1, count // 32)
+        team = _team(job, width, job.length if blocks >= _BLOCKS // 8 else max(8 * turns, job.length // 32), BLOCK)
+
+    by_value, threads, operands = tuple(each is None for each in remainders), max(BLOCK, team), len(job.sizes)
+    form = Form(by_value, varying, dense, along, abreast, turns, held, anchor is not None)
+    rank = launch.capacity(job.space)
+    index = launch.index_type(job.space, Space((job.length, job.band or 1), tuple(zip(job.steps, [*job.down, 0]))))
+    teams = f"{threads}, {team}, {1 if job.along else BLOCK // team}"
+    packs = f"{along}, -1, 1" if anchor is None else f"{along}, {anchor}, {job.sizes[anchor]}"
+    source = launch.compiled(
         kernel.name,
         "lines",
-        render_lines.body(kernel, accesses, [step != 0 for step in steps]),
-        (f"Operands<{len(sizes) + 1}>", f"Space<{rank}, {len(sizes)}>", f"LineJob<{len(sizes)}>"),
-        f"reduce_lines<Body, {width}, {turns}, {index}>",
+        render_lines.body(kernel, form),
+        (f"Operands<{operands + 1}>", f"Space<{rank}, {operands + 1}>", f"LineJob<{operands}>"),
+        f"reduce_lines<Body, {teams}, {packs}, {index}>",
+        threads,
     )
-    described = launch.words(packs, team, 1 if along else BLOCK // team, *[step * width for step in steps])
-    return Plan(compiled, launch.blocks_for(count * team), launch.describe(space, rank) + described)
+    described = launch.words(job.total, job.length, job.band, *job.steps[:-1], *job.apart[:-1], *job.down)
+    return Plan(
+        source, -(-count * team // threads), launch.describe(launch.packed(job.space, abreast), rank) + described
+    )
 
 
-class _Launch(NamedTuple):
-    kernel: Any
-    grid: tuple[int]
-    offsets: list[int]  # of the operands that are in memory
-    tail: bytes  # the arguments that follow the operands
-    dtype: DType  # of all the arguments together
+def plan(kernel: Kernel, loops: Loops, addresses: Sequence[int], resident: int) -> Plan:
+    """For operands whose arrays start at these addresses."""
+    remainders = [
+        None if each.strides is None else (address + each.offset) % PACK_BYTES
+        for each, address in zip(loops.operands, addresses)
+    ]
+    if loops.line is not None:
+        return _line_plan(kernel, loops, remainders)
+    layouts = [((), ()) if each.strides is None else (loops.shape, each.strides) for each in loops.operands]
+    return maps.plan(kernel, tuple((*each, remainder) for each, remainder in zip(layouts, remainders)), resident)
 
 
-class Launcher:
-    """A warm launch only allocates the results, orders the streams, and packs the operands' addresses."""
-
-    def __init__(self, on_device: Callable[..., Any], kernel: Kernel, loops: Loops) -> None:
-        self.launch = functools.partial(on_device, self._launch)
-        self._on_device, self._kernel, self._loops, self._first = on_device, kernel, loops, len(kernel.inputs)
-        self._in_memory = [place for place, each in enumerate(loops.operands) if each.strides is not None]
-        self._by_value = [place for place, each in enumerate(loops.operands) if each.strides is None]
-        self._pack = struct.Struct("".join("16s" if each.strides is None else "Q8x" for each in loops.operands)).pack
-        results = enumerate(loops.fresh, self._first)
-        self._fresh = [(place, shape, loops.operands[place].dtype) for place, shape in results if shape is not None]
-        self._launches: dict[tuple[int, ...], list[_Launch]] = {}
-
-    def _prepare(self, work: Work, alignment: tuple[int, ...]) -> list[_Launch]:
-        kernel, loops, known = self._kernel, self._loops, dict(zip(self._in_memory, alignment))
-
-        def remainders(offsets: Sequence[int]) -> list[int | None]:
-            return [(known[n] + offset) % PACK_BYTES if n in known else None for n, offset in enumerate(offsets)]
-
-        if loops.line is not None:
-            sizes, jobs = [each.dtype.itemsize for each in loops.operands], lines.cut(kernel, loops)
-            plans = [(_line_plan(kernel, job, sizes, remainders(job.offsets)), job.offsets) for job in jobs]
-        else:
-            offsets = tuple(each.offset for each in loops.operands)
-            layouts = [((), ()) if each.strides is None else (loops.shape, each.strides) for each in loops.operands]
-            aligned = tuple((*each, remainder) for each, remainder in zip(layouts, remainders(offsets)))
-            plans = [(maps.plan(kernel, aligned, work.heap.resident), offsets)]
-        launches = []
-        for plan, offsets in plans:
-            tail = work.faults.operand + plan.space
-            dtype = np.dtype(f"V{16 * len(offsets) + len(tail)}")
-            launches.append(_Launch(plan.kernel, (plan.blocks,), [offsets[n] for n in self._in_memory], tail, dtype))
-        return launches
-
-    def _launch(self, work: Work, *operands: Any) -> list[Array]:
-        arrays, lane, first = [*operands], work.lane, self._first
-        for place, shape, dtype in self._fresh:
-            arrays[place] = work.heap.allocate(lane, shape, dtype)
-        words, alignment = arrays.copy(), []
-        for place in self._in_memory:
-            array = arrays[place]
-            if operands[place] is not None:  # what is fresh belongs to this stream already
-                array.block.use(lane, writing=place >= first)
-            alignment.append(array.address % PACK_BYTES)
-        for place in self._by_value:
-            words[place] = arrays[place].tobytes()
-        if (launches := self._launches.get(key := tuple(alignment))) is None:
-            launches = self._launches[key] = self._prepare(work, key)
-        for kernel, grid, offsets, tail, dtype in launches:
-            for place, offset in zip(self._in_memory, offsets):
-                words[place] = arrays[place].address + offset
-            kernel(grid, _BLOCK_SHAPE, (np.frombuffer(self._pack(*words) + tail, dtype),))
-        return arrays[first:]
-
-    def source(self) -> str:
-        return str(self._on_device(self._prepare, (0,) * len(self._in_memory))[0].kernel.code)
+def run(work: Work, kernel: Kernel, loops: Loops, arrays: Sequence[Array]) -> None:
+    """Takes the inputs' arrays and then the results'."""
+    chosen = plan(kernel, loops, [x.address if type(x) is CudaArray else 0 for x in arrays], work.heap.resident)
+    placed = [
+        x.viewed((), (), each.offset) if each.offset and each.strides is not None else x
+        for x, each in zip(arrays, loops.operands)
+    ]
+    work.launch(chosen.kernel, chosen.blocks, placed, placed[len(kernel.inputs) :], chosen.space)

@@ -12,7 +12,7 @@ from ..._core.dtypes import DType
 from ..._core.errors import DeviceError
 from ..._core.kernel import Folding, Kernel, Space, space
 from ..._core.op import OPS, Elementwise
-from ..._ops import arithmetic, indexing, views
+from ..._ops import arithmetic, indexing
 from . import launch, maps, render, sorting, teams
 from .launch import Work
 from .library import runs
@@ -54,6 +54,7 @@ def _places(work: Work, x: CudaArray, indices: Sequence[CudaArray], axis: int) -
     return places
 
 
+@runs(indexing.gather)
 def gather(work: Work, x: CudaArray, *indices: CudaArray, axis: int) -> CudaArray:
     result = work.allocate(*indexing.gather.infer(x, *indices, axis=axis))
     if not result.size:
@@ -82,11 +83,6 @@ def gather(work: Work, x: CudaArray, *indices: CudaArray, axis: int) -> CudaArra
     return result
 
 
-@runs(indexing.set_element)
-def set_element(work: Work, target: CudaArray, value: Array, key: views.Key) -> None:
-    maps.fill(work, target.viewed((), *views.index.layout(target, key=key)), value)
-
-
 @functools.cache
 def _folding(dtype: DType, combine: str) -> Kernel:
     op, wide = OPS[combine], dtypes.widened(dtype)
@@ -106,6 +102,7 @@ def _flattened(work: Work, value: Array, shape: shapes.Shape, flat: shapes.Shape
     return (maps.contiguous(work, value), layout.contiguous_strides(flat, 1)) if strides is None else (value, strides)
 
 
+@runs(indexing.scatter)
 def scatter(
     work: Work, target: CudaArray, value: Array, *indices: CudaArray, axis: int, combine: str | None, unique: bool
 ) -> None:

@@ -7,43 +7,36 @@ import math
 import re
 import struct
 from collections.abc import Sequence
-from typing import Any
 
-import cupy
-import numpy as np
-
-from ..._core import layout, scalar
+from ..._core import layout
 from ..._core.backend import Array
 from ..._core.dtypes import DType
 from ..._core.kernel import Space
 from ..._core.shapes import Shape
 from . import render
-from .memory import CudaArray, Heap
+from .commands import Command, KernelLaunch, Operand
+from .compiler import Source
+from .faults import Faults
+from .memory import PACK_BYTES as PACK_BYTES
+from .memory import CudaArray, Heap, dense
 from .streams import Lane
 
 BLOCK = 256  # as in access.cuh
-PACK_BYTES = 16
 WORTH_PACKS = 4096  # fewer elements take the general form, which saves compiling a second kernel
-
-_address = struct.Struct("Q8x").pack
 
 
 @functools.lru_cache(maxsize=4096)
-def compiled(name: str, loops: str, body: str, parameters: tuple[str, ...], call: str) -> Any:
-    """CuPy compiles it on its first launch on each GPU, and keeps the result on disk."""
+def compiled(name: str, loops: str, body: str, parameters: tuple[str, ...], call: str, threads: int = BLOCK) -> Source:
     name = "gt_" + re.sub(r"[^A-Za-z0-9]", "_", name)
-    return cupy.RawKernel(render.program(name, loops, body, parameters, call), name, render.OPTIONS)
+    return Source(render.program(name, loops, body, parameters, call, threads), name, render.OPTIONS, threads)
 
 
 def words(*values: int) -> bytes:
     return struct.pack(f"{len(values)}q", *values)
 
 
-def operand(array: Array | None) -> bytes:
-    """An `Operand` of access.cuh."""
-    if type(array) is CudaArray:
-        return _address(array.address)
-    return (b"" if array is None else array.tobytes()).ljust(16, b"\0")
+def value_of(array: Array | None) -> Operand:
+    return array.address if type(array) is CudaArray else 0 if array is None else array.tobytes()
 
 
 def in_elements(array: Array) -> tuple[int, ...]:
@@ -79,6 +72,10 @@ def describe(space: Space, rank: int) -> bytes:
     return words(*values).ljust(8 * (2 + rank * (3 + len(space.strides))), b"\0")
 
 
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
 def blocks_for(threads: int) -> int:
     return -(-threads // BLOCK)
 
@@ -87,29 +84,6 @@ def spread(tasks: int, most: int, resident: int) -> tuple[int, int]:
     """The blocks, and the tasks for each thread. A thread takes several only if the GPU is full without it."""
     turns = max(1, min(most, tasks // resident))
     return blocks_for(-(-tasks // turns)), turns
-
-
-class Faults:
-    """Where kernels report errors in their data: pinned host memory, so that looking costs nothing."""
-
-    def __init__(self) -> None:
-        self._memory = cupy.cuda.alloc_pinned_memory(32)
-        self._record = np.frombuffer(self._memory, np.int64, 4)
-        self._record[:] = 0
-        self.operand = _address(self._memory.ptr)
-
-    def check(self, heap: Heap) -> None:
-        if self._record[0]:
-            heap.synchronize()  # a kernel on another stream may still be writing the details
-            code, *numbers = self._record.tolist()
-            self._record[:] = 0
-            if code:
-                fault = scalar.FAULTS[code]
-                error = fault.error(
-                    functools.reduce(lambda text, n: text.replace("{}", str(n), 1), numbers, fault.message)
-                )
-                error.add_note(f"An earlier op on cuda:{heap.index} met this; its results are not valid.")
-                raise error
 
 
 class Work:
@@ -121,21 +95,29 @@ class Work:
         self.heap, self.faults, self.lane = heap, faults, lane
 
     def allocate(self, shape: Shape, dtype: DType) -> CudaArray:
-        return self.heap.allocate(self.lane, shape, dtype)
+        return self.heap.allocate(self.lane, dense(shape, dtype))
 
     def launch(
-        self, kernel: Any, blocks: int, arrays: Sequence[Array | None], written: Sequence[CudaArray], rest: bytes
+        self, kernel: Source, blocks: int, arrays: Sequence[Array | None], written: Sequence[CudaArray], rest: bytes
     ) -> None:
         """The kernel's first parameter holds `arrays` and the fault record, and `rest` is its other parameters."""
-        for array in arrays:
+        by_value = [x is not None and type(x) is not CudaArray for x in arrays]
+        function, shape = kernel.function(self.heap.index), ((blocks, 1, 1), (kernel.threads, 1, 1), 0)
+        self.submit(KernelLaunch(function, shape, by_value, self.faults.operand + rest), arrays, written)
+
+    def submit(self, command: Command, operands: Sequence[Array | None], written: Sequence[CudaArray]) -> None:
+        for array in operands:
             if type(array) is CudaArray:
                 array.block.use(self.lane)
         for array in written:
             array.block.use(self.lane, writing=True)
-        arguments = b"".join([*map(operand, arrays), self.faults.operand, rest])
-        kernel((blocks,), (BLOCK,), (np.frombuffer(arguments, f"V{len(arguments)}"),))
+        command.issue(self.lane.pointer, *map(value_of, operands))
+
+    def immediate(self) -> Work:
+        """One that runs what it is given now, even if this one is recording."""
+        return self
 
     def wait(self) -> None:
         self.lane.stream.synchronize()
         self.heap.release_finished()
-        self.faults.check(self.heap)
+        self.faults.check()

@@ -13,7 +13,7 @@ from ..._core.op import Op
 from ..._ops import indexing
 from . import maps
 from .launch import Work
-from .memory import CudaArray
+from .memory import CudaArray, dense
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 RUNNERS: dict[Op, Callable[..., Any]] = {}
@@ -38,7 +38,8 @@ def from_cupy(work: Work, result: Any, dtype: DType) -> CudaArray:
     """What CuPy has computed, as a C-contiguous array of this dtype."""
     if isinstance(result.data.mem, cupy.cuda.UnownedMemory):  # CuPy has handed back a view of an operand
         result = result.copy()
-    array = work.heap.adopt(work.lane, result.data, result.shape, dtypes.as_dtype(result.dtype))
+    own = dense(result.shape, dtypes.as_dtype(result.dtype))
+    array = work.heap.adopt(work.lane, result.data, own, work.heap.charged(own))
     return maps.contiguous(work, array.viewed(result.shape, result.strides), dtype)
 
 

@@ -3,29 +3,45 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
+import operator
 import os
 import sys
-from typing import Any
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
 
 import cupy
 
 from ..._core import layout
-from ..._core.backend import out_of_memory
-from ..._core.context import charge, settings
+from ..._core.backend import Array, out_of_memory
+from ..._core.budget import LIMITS, Charge
+from ..._core.context import charge
 from ..._core.dtypes import DType
 from ..._core.layout import Strides
 from ..._core.shapes import Shape
 from .streams import LEGACY, Lane, runtime
 
+Key = TypeVar("Key", bound=tuple[object, ...])
+Kept = TypeVar("Kept")
+
+PACK_BYTES = 16  # of the widest access
 _MANAGED, _DEVICE = 3, 2  # cudaMemoryType
 _NO_MEMORY = 2  # cudaError_t and CUresult
 _MOST_LENT = 1 << 30
+_MOST_SCRATCH = 1 << 30  # or a 32nd of the GPU, if that is less
+_MOST_NODES = 1 << 14  # of all graphs together, since the driver has memory for each that it does not report
+_TOO_LARGE = 1 << 62  # CuPy's rounding would wrap a size near 2**64
+_SCRATCH = "the scratch memory of a compiled function"
+_NOTHING = (None, 0)
+
+_alloc, _size_of = cupy.cuda.alloc, operator.itemgetter(1)
 
 
 def is_exhaustion(error: Exception) -> bool:
-    """Whether this is CUDA's own error for a failed allocation, which only CuPy's pool turns into a MemoryError."""
-    return getattr(error, "status", None) == _NO_MEMORY
+    """Whether it is a failed allocation. Only CuPy's pool turns CUDA's own error for that into a MemoryError."""
+    return isinstance(error, MemoryError) or getattr(error, "status", None) == _NO_MEMORY
 
 
 def locate(address: int) -> tuple[int, bool] | None:
@@ -37,69 +53,145 @@ def locate(address: int) -> tuple[int, bool] | None:
 
 
 class Block:
-    """One allocation. A read waits for the last write, and a write for every use since then."""
+    """One allocation. A read waits for the last write, and a write for every use since then.
 
-    __slots__ = ("borrowers", "heap", "home", "lent", "owner", "share", "size", "users", "writer")
+    Attributes:
+        users: The stream that wrote last, and then those that have read since. Borrowed memory has none until used.
+        home: The stream that asked for it, on which the pool will reuse it.
+        borrowers: Consumers' streams, which may use it for as long as it lives.
+        lent: Whether a stream that we cannot hold on to may use it.
+        share: Of a memory limit.
+    """
 
-    def __init__(self, heap: Heap, owner: Any, size: int, lane: Lane, *, pooled: bool) -> None:
-        self.heap, self.owner, self.size = heap, owner, size
-        self.home = lane.key if pooled else None  # the pool reuses memory on the stream that asked for it
-        self.writer, self.users = lane, {lane.key: lane} if pooled else {}
-        self.borrowers: tuple[Lane, ...] = ()  # consumers' streams, which may use it for as long as it lives
-        self.share: Any = None  # of a memory limit
-        self.lent = False  # to a stream that we cannot hold on to
+    __slots__ = ("borrowers", "heap", "home", "lent", "owner", "pooled", "share", "size", "users")
+    borrowers: tuple[Lane, ...]
+
+    def __init__(self, heap: Heap, owner: Any, size: int, lane: Lane, pooled: bool, share: Charge | None) -> None:
+        self.heap, self.owner, self.size, self.home, self.pooled, self.share = heap, owner, size, lane, pooled, share
+        self.users, self.borrowers, self.lent = [lane] if pooled else [], (), False
 
     def use(self, lane: Lane, *, writing: bool = False) -> None:
         users = self.users
-        if lane.key not in users:
-            lane.wait_for(self.writer)
-            users[lane.key] = lane
-        if writing:
-            if len(users) > 1:
-                for user in list(users.values()):
-                    lane.wait_for(user)
-                self.users = {lane.key: lane}
-            self.writer = lane
+        if not users:
+            users.append(self.home)
+        if lane not in users:
+            lane.wait_for(users[0])
+            users.append(lane)
+        if writing and len(users) > 1:
+            for user in users.copy():
+                lane.wait_for(user)
+            self.users = [lane]
 
     def lend(self, consumer: Lane, *, ours: bool) -> None:
         """The consumer may read or write. Unless its stream is `ours` too, it may destroy that at any time."""
-        if ours or consumer.handle == LEGACY or consumer.key in self.users:
-            consumer = self.users.get(consumer.key, consumer)
+        if ours or consumer.handle == LEGACY or consumer in self.users:
+            consumer = next((each for each in self.users if each == consumer), consumer)
             self.use(consumer, writing=True)  # for all we know
-            if consumer.key != self.home and all(consumer.key != each.key for each in self.borrowers):
+            if not (self.pooled and consumer == self.home) and consumer not in self.borrowers:
                 self.borrowers += (consumer,)
         else:
-            for user in [self.writer, *self.users.values()]:
+            for user in self.users.copy() or [self.home]:
                 consumer.wait_for(user)
             self.lent = True
 
     def __del__(self) -> None:
-        if self.home is not None:
-            self.heap.in_use -= self.size
-            if len(self.users) == 1 and self.home in self.users and not (self.lent or self.borrowers):
-                return
-        self.heap.retire(self)
+        self.heap.in_use -= self.size if self.pooled else 0
+        if not self.pooled or self.users != [self.home] or self.lent or self.borrowers:
+            self.heap.retire(self)
+
+
+class Layout:
+    """All that a plan may know of an array. Equal ones are one object, which is quick to look up."""
+
+    __slots__ = ("fields", "nbytes", "reach", "remainder")
+
+    def __init__(self, shape: Shape, strides: Strides, dtype: DType, remainder: int) -> None:
+        self.fields = shape, strides, dtype, len(shape), math.prod(shape)
+        self.nbytes, self.reach = math.prod(shape) * dtype.itemsize, layout.reach(shape, strides, dtype.itemsize)
+        self.remainder = remainder  # of its address, by the size of the widest access
+
+    def __str__(self) -> str:
+        return f"a {self.fields[2]} tensor of shape {self.fields[0]}"
+
+
+layout_of = functools.lru_cache(maxsize=1 << 14)(Layout)
+
+
+def dense(shape: Shape, dtype: DType) -> Layout:
+    return layout_of(shape, layout.contiguous_strides(shape, dtype.itemsize), dtype, 0)
 
 
 class CudaArray:
-    __slots__ = ("address", "block", "dtype", "ndim", "shape", "size", "strides")
+    __slots__ = ("address", "block", "dtype", "layout", "ndim", "shape", "size", "strides")
 
-    def __init__(self, block: Block, address: int, shape: Shape, strides: Strides, dtype: DType) -> None:
-        self.block, self.address, self.shape, self.strides, self.dtype = block, address, shape, strides, dtype
-        self.ndim, self.size = len(shape), math.prod(shape)
+    def __init__(self, block: Block, address: int, layout: Layout) -> None:
+        self.block, self.address, self.layout = block, address, layout
+        self.shape, self.strides, self.dtype, self.ndim, self.size = layout.fields
 
     def viewed(self, shape: Shape, strides: Strides, offset: int = 0, dtype: DType | None = None) -> CudaArray:
-        return CudaArray(self.block, self.address + offset, shape, strides, self.dtype if dtype is None else dtype)
+        address, dtype = self.address + offset, self.dtype if dtype is None else dtype
+        return CudaArray(self.block, address, layout_of(shape, strides, dtype, address % PACK_BYTES))
 
     @property
     def is_contiguous(self) -> bool:
         return layout.is_contiguous(self.shape, self.strides, self.dtype.itemsize)
 
+    def overlaps(self, other: CudaArray) -> bool:
+        (low, high), (other_low, other_high), gap = self.layout.reach, other.layout.reach, other.address - self.address
+        return max(low, other_low + gap) < min(high, other_high + gap)
+
     def pointer(self) -> Any:
-        memory = cupy.cuda.UnownedMemory(
-            self.address, self.size * self.dtype.itemsize, self.block, self.block.heap.index
-        )
+        memory = cupy.cuda.UnownedMemory(self.address, self.layout.nbytes, self.block, self.block.heap.index)
         return cupy.cuda.MemoryPointer(memory, 0)
+
+
+def is_same(array: Array, target: CudaArray) -> bool:
+    return type(array) is CudaArray and array.address == target.address and array.layout.fields == target.layout.fields
+
+
+def apart(
+    copy: Callable[[CudaArray], CudaArray], target: CudaArray, arrays: Iterable[Array], *, in_step: bool = False
+) -> list[Array]:
+    """The arrays, with a copy of each that a write to the target could change before it is read.
+
+    A kernel that goes `in_step` reads each element of the target itself just before it writes that.
+    """
+    return [
+        copy(x) if type(x) is CudaArray and target.overlaps(x) and not (in_step and is_same(x, target)) else x
+        for x in arrays
+    ]
+
+
+class Cache(Generic[Key, Kept]):
+    """Keeps what was used last, up to a total size. A key's first part names the owner."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._entries: dict[Key, tuple[Kept, int]] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(map(_size_of, list(self._entries.values())))
+
+    def take(self, key: Key) -> Kept | None:
+        return self._entries.pop(key, _NOTHING)[0]
+
+    def put(self, key: Key, kept: Kept, size: int) -> None:
+        """For what has just been taken, and so still fits."""
+        self._entries[key] = kept, size
+
+    def make_room(self, size: int) -> None:
+        for key in list(self._entries):
+            if self.size + size > self.limit:
+                self._entries.pop(key, None)
+
+    def forget(self, owner: object) -> None:
+        for key in list(self._entries):
+            if key[0] == owner:
+                self._entries.pop(key, None)
+
+    def clear(self) -> None:
+        self._entries.clear()
 
 
 class Heap:
@@ -110,57 +202,67 @@ class Heap:
         self._process = os.getpid()
         properties = runtime.getDeviceProperties(index)
         self.resident: int = properties["multiProcessorCount"] * properties["maxThreadsPerMultiProcessor"]
+        self.graphs: Cache[tuple[object, ...], Any] = Cache(_MOST_NODES)
+        self._scratches: Cache[tuple[int, ...], tuple[Any, int]] = Cache(
+            min(_MOST_SCRATCH, properties["totalGlobalMem"] // 32)
+        )
+        self.captures = threading.RLock()  # waiting for the whole GPU is an error while any stream is being captured
         # What nobody refers to any more, but queued work may still use. Its owner would reuse it at once.
         self._draining: collections.deque[tuple[Any, list[Any]]] = collections.deque()
         self._lent: list[Any] = []
         self._lent_bytes = 0
 
-    def allocate(self, lane: Lane, shape: Shape, dtype: DType) -> CudaArray:
+    def allocate(self, lane: Lane, layout: Layout) -> CudaArray:
         """The GPU and the lane's stream must be current."""
-        size = math.prod(shape) * dtype.itemsize
-        if self._draining:
-            self.release_finished()
-        if self._lent_bytes > _MOST_LENT:
-            self.synchronize()
-        share = self._charge(shape, dtype)
-        pointer = self._request(size)
-        if pointer is None:
-            self.synchronize()
-            pointer = self._request(size)
-        if pointer is None:
-            raise out_of_memory(f"cuda:{self.index}", f"a {dtype} tensor of shape {shape}", size, self.stats())
-        return self._adopt(lane, pointer, shape, dtype, share)
+        share = self._charge(layout.nbytes, layout) if LIMITS else None
+        return self.adopt(lane, self._request(layout.nbytes, layout), layout, share)
 
-    def _charge(self, shape: Shape, dtype: DType) -> Any:
-        if not settings.get().budgets:
-            return None
-        return charge(
-            f"cuda:{self.index}", math.prod(shape) * dtype.itemsize, lambda: f"a {dtype} tensor of shape {shape}"
-        )
+    def adopt(self, lane: Lane, pointer: Any, layout: Layout, share: Charge | None = None) -> CudaArray:
+        """An array in memory that CuPy's pool has just handed out on this lane."""
+        self.in_use = used = self.in_use + layout.nbytes
+        self.peak = used if used > self.peak else self.peak
+        return CudaArray(Block(self, pointer, layout.nbytes, lane, True, share), pointer.ptr, layout)
 
-    def _request(self, size: int) -> Any:
+    def _charge(self, size: int, what: object) -> Charge | None:
+        return charge(f"cuda:{self.index}", size, what.__str__)
+
+    def charged(self, layout: Layout) -> Charge | None:
+        return self._charge(layout.nbytes, layout)
+
+    def _request(self, size: int, what: object, last_try: bool = False) -> Any:
+        if self._draining or self._lent:
+            self.synchronize() if self._lent_bytes > _MOST_LENT else self.release_finished()
         try:
-            return cupy.cuda.alloc(size) if size < 1 << 62 else None
+            return _alloc(size if size < _TOO_LARGE else _TOO_LARGE)
         except (MemoryError, runtime.CUDARuntimeError) as error:
-            if isinstance(error, MemoryError) or is_exhaustion(error):
-                return None
-            raise
+            if not is_exhaustion(error):
+                raise
+        if last_try:
+            raise out_of_memory(f"cuda:{self.index}", str(what), size, self.stats())
+        self.reclaim()
+        return self._request(size, what, last_try=True)
 
-    def adopt(self, lane: Lane, pointer: Any, shape: Shape, dtype: DType) -> CudaArray:
-        """A contiguous array in memory that CuPy's pool has just handed out on this lane."""
-        return self._adopt(lane, pointer, shape, dtype, self._charge(shape, dtype))
+    def scratch(self, lane: Lane, size: int) -> Any:
+        """Memory for the temporaries of one graph launch on this lane, which the caller holds until that is queued.
 
-    def _adopt(self, lane: Lane, pointer: Any, shape: Shape, dtype: DType, share: Any) -> CudaArray:
-        block = Block(self, pointer, math.prod(shape) * dtype.itemsize, lane, pooled=True)
-        block.share = share
-        self.in_use += block.size
-        self.peak = max(self.peak, self.in_use)
-        return CudaArray(block, pointer.ptr, shape, layout.contiguous_strides(shape, dtype.itemsize), dtype)
+        It is kept for the next if it fits the limit, because every node must be updated when it moves.
+        """
+        if LIMITS:
+            self._charge(size, _SCRATCH)
+        self.peak = max(self.peak, self.in_use + size)
+        if (kept := self._scratches.take(lane.key)) is None or kept[1] < size:
+            if size > self._scratches.limit:
+                return self._request(size, _SCRATCH)
+            del kept
+            self._scratches.make_room(size)
+            kept = self._request(size, _SCRATCH), size
+        self._scratches.put(lane.key, kept, kept[1])
+        return kept[0]
 
     def retire(self, block: Block, finalizing: Any = sys.is_finalizing, process: Any = os.getpid) -> None:
         if finalizing() or process() != self._process:  # the defaults outlive this module's globals
             return
-        lanes = {lane.key: lane for lane in (*block.users.values(), *block.borrowers)}.values()
+        lanes = {*block.users, *block.borrowers}
         # What is lent is kept until this whole GPU is idle, which leaves only other GPUs' streams to wait for.
         events = [lane.record() for lane in lanes if not block.lent or lane.device != self.index]
         if pending := [event for event in events if not event.done]:
@@ -184,19 +286,26 @@ class Heap:
 
     def synchronize(self) -> None:
         lent, self._lent, self._lent_bytes = self._lent, [], 0
-        cupy.cuda.Device(self.index).synchronize()
+        with self.captures:
+            cupy.cuda.Device(self.index).synchronize()
         lent.clear()
         for event in [event for _, events in self._draining.copy() for event in events]:
             event.synchronize()  # it may be another GPU's
         self.release_finished()
 
+    def reclaim(self) -> None:
+        """Gives the pool all that is held for no tensor."""
+        self._scratches.clear()
+        self.synchronize()
+
     def empty_cache(self) -> None:
         """The GPU must be current."""
-        self.synchronize()
+        self.graphs.clear()
+        self.reclaim()
         cupy.get_default_memory_pool().free_all_blocks()
         cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def stats(self) -> dict[str, int]:
         with cupy.cuda.Device(self.index):
-            cached, total = cupy.get_default_memory_pool().free_bytes(), runtime.memGetInfo()[1]
-        return {"in_use": self.in_use, "peak": self.peak, "cached": cached, "total": total}
+            free, total = cupy.get_default_memory_pool().free_bytes(), runtime.memGetInfo()[1]
+        return {"in_use": self.in_use, "peak": self.peak, "cached": free + self._scratches.size, "total": total}

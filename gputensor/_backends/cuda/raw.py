@@ -1,4 +1,4 @@
-"""Runs a user's RawKernel."""
+"""Runs a user's CUDA kernel."""
 
 from __future__ import annotations
 
@@ -6,35 +6,44 @@ import functools
 from typing import Any
 
 import cupy
+import numpy as np
 
 from ..._core.errors import DeviceError
 from ..._core.op import Op
 from ..._core.shapes import Spec
 from . import maps
+from .commands import OPERAND_BYTES, Dim3, KernelLaunch
+from .compiler import Source, include_options
 from .launch import Work
 from .memory import CudaArray
 
 
 @functools.lru_cache(maxsize=1024)
-def _compiled(name: str, source: str, entry: str, device: int) -> Any:
-    try:
-        return cupy.RawModule(code=source, options=("--std=c++17",), name_expressions=[entry]).get_function(entry)
-    except cupy.cuda.compiler.CompileException as error:
-        raise DeviceError(f"{name}: its CUDA kernel does not compile:\n{error}") from None
+def _source(code: str, entry: str) -> Source:
+    return Source(code, entry, ("--std=c++17", *include_options()))
+
+
+def _three(name: str, what: str, sizes: tuple[int, ...]) -> Dim3:
+    if not 1 <= len(sizes) <= 3 or not all(0 <= size < 1 << 31 for size in sizes):
+        raise ValueError(f"{name}: a kernel's {what} is one to three sizes, not {sizes}")
+    return (*sizes, 1, 1)[:3]  # type: ignore[return-value]
 
 
 def run(op: Op, work: Work, /, *arrays: CudaArray, **attributes: Any) -> Any:
     found = op.infer(*arrays, **attributes)
     specs = (found,) if isinstance(found, Spec) else found
     launch = op.cuda.prepare([Spec(x.shape, x.dtype) for x in arrays], specs, attributes)
-    kernel = _compiled(op.name, op.cuda.text(arrays[0].dtype), op.cuda.entry, work.heap.index)
+    try:
+        function = _source(op.cuda.text(arrays[0].dtype), op.cuda.entry).function(work.heap.index)
+    except cupy.cuda.compiler.CompileException as error:
+        raise DeviceError(f"{op.name}: its CUDA kernel does not compile:\n{error}") from None
     # Aligned too, so that the kernel may read in vectors.
     inputs = [maps.in_packs(work, x) for x in arrays]
     results = [work.allocate(*spec) for spec in specs]
-    for array in inputs:
-        array.block.use(work.lane)
     if 0 not in launch.grid and any(result.size for result in results):
-        pointers = [cupy.ndarray((x.size,), x.dtype, x.pointer()) if x.size else 0 for x in (*inputs, *results)]
-        arguments = tuple(pointers[each] if type(each) is int else each for each in launch.arguments)
-        kernel(launch.grid, launch.block, arguments, shared_mem=launch.shared)
+        operands = [[*inputs, *results][each] if type(each) is int else np.asarray(each) for each in launch.arguments]
+        shape = _three(op.name, "grid", launch.grid), _three(op.name, "block", launch.block), int(launch.shared)
+        starts = range(0, OPERAND_BYTES * len(operands), OPERAND_BYTES)
+        command = KernelLaunch(function, shape, [type(x) is not CudaArray for x in operands], b"", starts)
+        work.submit(command, [x if x.size else None for x in operands], results)
     return results[0] if isinstance(found, Spec) else tuple(results)

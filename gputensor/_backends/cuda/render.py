@@ -41,7 +41,7 @@ def header(name: str) -> str:
     return re.sub(r'#include "(\w+)\.cuh"', lambda found: header(found[1]), text)
 
 
-def program(name: str, loops: str, body: str, parameters: Sequence[str], call: str) -> str:
+def program(name: str, loops: str, body: str, parameters: Sequence[str], call: str, threads: int) -> str:
     """A whole source file, whose entry point passes its parameters to a function in the header `loops`."""
     fields = " ".join(f"{kind} p{index};" for index, kind in enumerate(parameters))
     arguments = ", ".join(f"arguments.p{index}" for index in range(len(parameters)))
@@ -51,7 +51,7 @@ def program(name: str, loops: str, body: str, parameters: Sequence[str], call: s
             body,
             "#ifndef RESIDENT  // the blocks that must fit one multiprocessor\n#define RESIDENT 1\n#endif",
             f"struct Arguments {{ {fields} }};\n",
-            f'extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) {name}(const Arguments arguments) {{',
+            f'extern "C" __global__ void __launch_bounds__({threads}, RESIDENT) {name}(const Arguments arguments) {{',
             f"    {call}({arguments});\n}}\n",
         ]
     )
@@ -214,17 +214,6 @@ def _folding(state: Sequence[Scalar], folding: Folding) -> str:
 
 {function("State combine(const State &left, const State &right)", folding.combine, braces=True, **sides)}
 {function("Result finish(const State &left)", [folding.finish], braces=False, **sides)}"""
-
-
-def fold_body(kernel: Kernel) -> str:
-    assert kernel.folding is not None
-    signature = "State start(const Inputs<Width> &inputs, int lane, i64 position)"
-    return f"""struct Body {{
-{_loading(kernel, [Access.DENSE], 2)}
-{_folding(kernel.results, kernel.folding)}
-    template <int Width>
-{function(signature, kernel.results, input="inputs.x{}.lane[lane]")}}};
-"""
 
 
 @functools.lru_cache(maxsize=4096)

@@ -2,101 +2,218 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ..._core import lines, scalar
 from ..._core.kernel import Kernel
 from ..._core.lines import Pass
 from ..._core.scalar import Scalar, Value
-from .render import Access, expression, function, memory_type, register_type
+from .render import expression, function, memory_type, register_type
 
-_EACH_TURN = "#pragma unroll\n        for (int turn = 0; turn < Turns; ++turn)"
+
+class Form(NamedTuple):
+    """All that the code depends on, besides the kernel. The tuples have an entry for each operand."""
+
+    by_value: tuple[bool, ...]
+    varying: tuple[bool, ...]  # along a line
+    dense: tuple[bool, ...]  # whether a pack of it is one aligned access
+    along: int  # the elements of one line in a pack
+    abreast: int  # the lines that a pack crosses; one of these two is 1
+    turns: int  # the packs that a thread loads before it uses one
+    held: bool  # whether those are all of its packs, so that values stay in registers between passes
+    ragged: bool  # whether a line has ends that no pack covers
+
+
+def passes(kernel: Kernel, varying: Sequence[bool], *, held: bool) -> list[Pass]:
+    return lines.schedule(kernel, varying, 0 if held else math.inf)
+
+
+def _neutral(reduction: Value) -> str:
+    return f"{{{', '.join(expression(each, [], {}) for each in lines.neutral(reduction))}}}"
 
 
 class _Text:
-    def __init__(self, kernel: Kernel, accesses: Sequence[Access]) -> None:
-        self.kernel, self.accesses = kernel, accesses
+    """A value that is the same all along a line is an array, with an element for each of the lines abreast."""
+
+    def __init__(self, kernel: Kernel, form: Form) -> None:
+        self.kernel, self.form, self.lines, self._depth = kernel, form, list[str](), 2
         self.names = {value: f"v{place}" for place, value in enumerate(kernel.values)}
-        self.lines: list[str] = []
+        self._uses, self.banded = self.names.copy(), lines.banded_results(kernel)
 
-    def add(self, depth: int, text: str) -> None:
-        self.lines.append(text if text[0] == "#" else "    " * depth + text)
+    def add(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
 
-    def define(self, depth: int, value: Value, source: str) -> None:
-        text = expression(value, [self.names[each] for each in value.arguments], {"input": source})
-        self.add(depth, f"const {register_type(value.dtype)} {self.names[value]} = {text};")
+    @contextlib.contextmanager
+    def block(self, opening: str) -> Iterator[None]:
+        self.add(f"{opening} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.add("}")
 
-    def read(self, place: int, width: str, offset: str) -> str:
+    def unrolled(self, variable: str, count: int, condition: str = "") -> contextlib.AbstractContextManager[None]:
+        self.lines.append("#pragma unroll")
+        return self.block(f"for (int {variable} = 0; {variable} < {count}; ++{variable}) {condition}".rstrip())
+
+    @contextlib.contextmanager
+    def each_lane(self, width: int) -> Iterator[None]:
+        with self.unrolled("lane", width):
+            self.add(f"const int own = {'lane' if self.form.abreast > 1 else 0};")
+            yield
+
+    def value(self, value: Value, source: str, place: str = "") -> str:
+        if value.instruction == "position":
+            return f"line.position({place}{' + lane' * (self.form.along > 1)})"
+        if value.instruction == "band":
+            name = self.names[value]
+            total = f"band_{name}[turn][lane]"
+            return f"({total} = combine_{name}({total}, {{{self._uses[value.arguments[0]]}}})).s0"
+        if value.instruction == "state":
+            return f"total_{self.names[value.arguments[0]]}[own].s{value.detail}"
+        return expression(value, [self._uses[each] for each in value.arguments], {"input": source})
+
+    def read(self, place: int, width: int, where: str) -> str:
         kind = memory_type(self.kernel.inputs[place])
-        return f"{self.accesses[place].value}<{kind}, {width}>(operands.each[{place}], {offset})"
+        if self.form.by_value[place]:
+            return f"read_value<{kind}, {width}>(operands.each[{place}], 0)"
+        return f"line.template read<{kind}, {width}, {self._dense(place)}>({place}, {where})"
 
-    def spelled(self, result: Scalar) -> str:
-        names = ", ".join(self.names[part] for part in scalar.parts(result))
+    def _dense(self, operand: int) -> str:
+        return str(self.form.dense[operand]).lower()
+
+    @contextlib.contextmanager
+    def storing(self, results: Sequence[int], width: int, where: str, condition: str = "") -> Iterator[None]:
+        """A loop over a pack's lanes, at whose end these results are known."""
+        for place in results:
+            self.add(f"Pack<{memory_type(self.kernel.results[place].dtype)}, {width}> y{place};")
+        with self.each_lane(width):
+            yield
+            for place in results:
+                self.add(f"y{place}.lane[lane] = {self._spelled(self.kernel.results[place])};")
+        for place in results:
+            operand = len(self.kernel.inputs) + place
+            when = "if (line.ends_band(row)) " if place in self.banded else condition
+            self.add(f"{when}line.template store<{self._dense(operand)}>({operand}, {where}, y{place});")
+
+    def _spelled(self, result: Scalar) -> str:
+        names = ", ".join(self._uses[part] for part in scalar.parts(result))
         return f"{{{names}}}" if result.kind == "c" else names
 
+    def per_line(self, values: Sequence[Value]) -> None:
+        for value in values:
+            self.add(f"{register_type(value.dtype)} {self.names[value]}[{self.form.abreast}];")
+            self._uses[value] = f"{self.names[value]}[own]"
+        with self.each_lane(self.form.abreast):
+            for value in values:
+                self.add(f"{self._uses[value]} = {self.value(value, 'x{}.lane[lane]')};")
+
+    def _states(self, walk: Pass, prefix: str) -> None:
+        for value in walk.reductions:
+            name = self.names[value]
+            self.add(f"State_{name} {prefix}_{name}[] = {{{', '.join([_neutral(value)] * self.form.abreast)}}};")
+
+    @contextlib.contextmanager
+    def each_row(self) -> Iterator[None]:
+        """The lines of a band, if there is one. Each thread keeps a total for each of its places in them."""
+        for value in (self.kernel.results[place] for place in self.banded):
+            name, (turns, width) = self.names[value], (self.form.turns, self.form.along)
+            self.add(f"State_{name} band_{name}[{turns}][{width}];")
+            with self.unrolled("turn", turns), self.unrolled("lane", width):
+                self.add(f"band_{name}[turn][lane] = {_neutral(value)};")
+        with self.block("for (int row = 0; line.is_in_band(row); ++row, line.go_down())" if self.banded else ""):
+            yield
+
+    def _pack(self, walk: Pass, width: int, where: str, turn: str, source: str, into: str) -> None:
+        names = self.names
+        with self.storing(walk.stored, width, where):
+            for value in walk.fetched:
+                self.add(f"const auto {names[value]} = kept_{names[value]}[{turn}][lane];")
+            for value in walk.values:
+                self.add(f"const {register_type(value.dtype)} {names[value]} = {self.value(value, source, where)};")
+            for value in walk.kept:
+                self.add(f"kept_{names[value]}[{turn}][lane] = {names[value]};")
+            for value in walk.reductions:
+                state, term = f"{into}_{names[value]}[own]", ", ".join(self._uses[each] for each in value.arguments)
+                self.add(f"{state} = combine_{names[value]}({state}, {{{term}}});")
+
     def walk(self, number: int, walk: Pass) -> None:
-        names, first = self.names, len(self.kernel.inputs)
+        form, names, width = self.form, self.names, self.form.along * self.form.abreast
         inputs = dict.fromkeys(value.detail[0] for value in walk.values if value.instruction == "input")
-        for place in inputs:  # every load is in flight before the first is used
-            self.add(2, f"Pack<{memory_type(self.kernel.inputs[place])}, Width> x{place}_{number}[Turns];")
-            read = self.read(place, "Width", f"line.offset({place}, turn)")
-            self.add(2, f"{_EACH_TURN} if (line.has(turn)) x{place}_{number}[turn] = {read};")
+        # Or what a turn leaves unset would be carried from line to line, and hold its register all the time.
+        cleared = " = {}" * bool(self.banded)
         for value in walk.kept:
-            self.add(2, f"{register_type(value.dtype)} kept_{names[value]}[Turns][Width];")
-        for value in walk.reductions:
-            self.add(
-                2, f"{register_type(value.dtype)} part_{names[value]} = {expression(lines.neutral(value), [], {})};"
-            )
-        self.add(2, f"{_EACH_TURN} if (line.has(turn)) {{")
-        for place in walk.stored:
-            self.add(3, f"Pack<{memory_type(self.kernel.results[place].dtype)}, Width> y{place};")
-        self.add(3, "#pragma unroll")
-        self.add(3, "for (int lane = 0; lane < Width; ++lane) {")
-        for value in walk.fetched:
-            self.add(4, f"const auto {names[value]} = kept_{names[value]}[turn][lane];")
-        for value in walk.values:
-            self.define(4, value, f"x{{}}_{number}[turn].lane[lane]")
-        for value in walk.kept:
-            self.add(4, f"kept_{names[value]}[turn][lane] = {names[value]};")
-        for value in walk.reductions:
-            name = names[value]
-            self.add(4, f"part_{name} = combine_{name}(part_{name}, {names[value.arguments[0]]});")
-        for place in walk.stored:
-            self.add(4, f"y{place}.lane[lane] = {self.spelled(self.kernel.results[place])};")
-        self.add(3, "}")
-        for place in walk.stored:
-            self.add(3, f"write(operands.each[{first + place}], line.offset({first + place}, turn), y{place});")
-        self.add(2, "}")
-        for value in walk.reductions:
-            name, kind = names[value], register_type(value.dtype)
-            combine = f"[]({kind} a, {kind} b) {{ return combine_{name}(a, b); }}"
-            self.add(2, f"const {kind} {name} = line.reduce(part_{name}, {combine});")
+            self.add(f"{register_type(value.dtype)} kept_{names[value]}[{form.turns + form.ragged}][{width}]{cleared};")
+        self._states(walk, "total")
+        for place in inputs if form.ragged else ():
+            self.add(f"Pack<{memory_type(self.kernel.inputs[place])}, 1> end{place}_{number};")
+            self.add(f"if (line.has_end()) end{place}_{number} = {self.read(place, 1, 'line.end()')};")
+        # Summing each round apart keeps the chains of additions short, and so their error small.
+        rounds, into = f"for (int done = 0; line.has_turns_from(done); done += {form.turns})", "part"
+        if form.held:
+            rounds, into = "if (constexpr int done = 0; true)", "total"
+        else:
+            self.lines.append("#pragma unroll 1")
+        with self.block(rounds):
+            where, present = "line.place(done + turn)", "if (line.has(done + turn))"
+            for place in inputs:
+                self.add(f"Pack<{memory_type(self.kernel.inputs[place])}, {width}> x{place}[{form.turns}]{cleared};")
+            with self.unrolled("turn", form.turns, present):  # every load is in flight before the first is used
+                for place in inputs:
+                    self.add(f"x{place}[turn] = {self.read(place, width, where)};")
+                    if self.banded:
+                        kind = memory_type(self.kernel.inputs[place])
+                        self.add(f"line.template fetch_below<{kind}, {self._dense(place)}>({place}, {where}, row);")
+            if not form.held:
+                self._states(walk, "part")
+            with self.unrolled("turn", form.turns, present):
+                self._pack(walk, width, where, "turn", "x{}[turn].lane[lane]", into)
+            with self.each_lane(form.abreast):
+                for name in () if form.held else map(names.__getitem__, walk.reductions):
+                    self.add(f"total_{name}[own] = combine_{name}(total_{name}[own], part_{name}[own]);")
+        if form.ragged:
+            with self.block("if (line.has_end())"):
+                self._pack(walk, 1, "line.end()", str(form.turns), f"end{{}}_{number}.lane[lane]", "total")
+        with self.each_lane(form.abreast):
+            for value in walk.reductions:
+                name = names[value]
+                combine = f"[](const State_{name} &a, const State_{name} &b) {{ return combine_{name}(a, b); }}"
+                self.add(f"total_{name}[own] = line.reduce(total_{name}[own], {combine});")
+                self._uses[value] = f"total_{name}[own].s0"
 
 
-def body(kernel: Kernel, accesses: Sequence[Access], varying: Sequence[bool]) -> str:
-    text, count = _Text(kernel, accesses), len(kernel.inputs) + len(kernel.results)
-    for place in range(len(kernel.inputs)):
-        if not varying[place]:  # a thread that has no line reads the first one's
-            text.add(2, f"const auto x{place} = {text.read(place, '1', f'line.bases[{place}]')};")
-    for number, walk in enumerate(lines.schedule(kernel, varying, 0)):
-        for value in walk.before:
-            text.define(2, value, "x{}.lane[0]")
-        if walk.reductions or walk.stored:
-            text.walk(number, walk)
-    for place in range(count - kernel.per_line, count):
-        result = kernel.results[place - len(kernel.inputs)]
-        pack = f"Pack<{memory_type(result.dtype)}, 1>{{{{{text.spelled(result)}}}}}"
-        text.add(2, f"if (line.leads()) write(operands.each[{place}], line.bases[{place}], {pack});")
-    combiners = []
-    for value in (value for value in kernel.values if value.instruction == "reduce"):
-        kind = register_type(value.dtype)
-        signature = f"{kind} combine_{text.names[value]}({kind} left, {kind} right)"
-        combiners.append(function(signature, [lines.combined(value)[2]], braces=False, left="left", right="right"))
+def _folding(name: str, reduction: Value) -> str:
+    fields = " ".join(f"{register_type(part.dtype)} s{index};" for index, part in enumerate(reduction.arguments))
+    signature = f"State_{name} combine_{name}(const State_{name} &left, const State_{name} &right)"
+    combine = function(signature, lines.combined(reduction)[2], left="left.s{}", right="right.s{}")
+    return f"    struct State_{name} {{ {fields} }};\n{combine}\n"
+
+
+@functools.lru_cache(maxsize=4096)
+def body(kernel: Kernel, form: Form) -> str:
+    text, count = _Text(kernel, form), len(kernel.inputs) + len(kernel.results)
+    with text.each_row():
+        for place in range(len(kernel.inputs)):
+            if not form.varying[place]:  # a thread that has no line reads the first one's
+                text.add(f"const auto x{place} = {text.read(place, form.abreast, '0')};")
+        for number, walk in enumerate(passes(kernel, form.varying, held=form.held)):
+            text.per_line(walk.before)
+            if walk.reductions or walk.stored:
+                text.walk(number, walk)
+        totals = range(len(kernel.results) - kernel.per_line, len(kernel.results))
+        with text.storing(totals, form.abreast, "0", "if (line.leads()) "):
+            pass
+    folds = "".join(
+        _folding(text.names[each], each) for each in kernel.values if each.instruction in ("reduce", "band")
+    )
     statements = "\n".join(text.lines)
     return f"""struct Body {{
-{"".join(combiners)}
-    template <int Width, int Turns, class Line>
-    static __device__ __forceinline__ void run(const Operands<{count + 1}> &operands, const Line &line) {{
+    static constexpr bool Banded = {str(bool(text.banded)).lower()};
+{folds}    template <class Line>
+    static __device__ __forceinline__ void run(const Operands<{count + 1}> &operands, Line &line) {{
 {statements}
     }}
 }};

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import itertools
 import threading
@@ -28,14 +29,20 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class Lane:
-    """A stream of one GPU. CuPy's objects for the default streams stand for another on each GPU, or in each thread."""
+class Lane(tuple[int, int, int]):
+    """A stream of one GPU. CuPy's objects for the default streams stand for another on each GPU, or in each thread.
 
-    __slots__ = ("device", "handle", "key", "stream")
+    It is a tuple that identifies the stream, so that comparing lanes runs no Python. `key` is the same without the
+    stream's object, and keeps nothing alive.
+    """
+
+    def __new__(cls, device: int, stream: Any) -> Lane:
+        handle = stream.ptr or LEGACY
+        return super().__new__(cls, (device, handle, _thread.number if handle == PER_THREAD else 0))
 
     def __init__(self, device: int, stream: Any) -> None:
-        self.device, self.stream, self.handle = device, stream, stream.ptr or LEGACY
-        self.key = (device, self.handle, _thread.number if self.handle == PER_THREAD else 0)
+        self.device, self.stream, self.handle, self.key = device, stream, self[1], self[:]
+        self.pointer = ctypes.c_void_p(stream.ptr)
 
     def record(self) -> Any:
         """An event that follows all the work that this stream has been given."""
@@ -49,7 +56,7 @@ class Lane:
         return event
 
     def wait_for(self, other: Lane) -> None:
-        if other.key != self.key:
+        if other != self:
             event = other.record()
             with cupy.cuda.Device(self.device):
                 self.stream.wait_event(event)
@@ -104,8 +111,7 @@ class Selected:
 
     def __enter__(self) -> Lane:
         self._previous = runtime.getDevice()
-        if self._previous != self._index:
-            runtime.setDevice(self._index)
+        runtime.setDevice(self._index)  # even if it is current: a new thread has no context, which the driver needs
         current = cupy.cuda.get_current_stream(self._index)
         stream = settings.get().streams.get(self._name, current)
         self._displaced = None

@@ -35,17 +35,13 @@ class Teams(NamedTuple):
         return self._replace(pieces=self.pieces - 1)
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
 def share(lines: int, length: int, items: int, abreast: int = 1, *, whole: bool = False) -> Teams:
     """For lines of which `abreast` lie side by side, and threads that take `items` of a tile each.
 
     Lines are cut into pieces if they are too few to fill a GPU, unless they must stay `whole`.
     """
-    spacing = min(32, _power_of_two(abreast))
-    size = min(BLOCK // spacing, _power_of_two(-(-length // items)))
+    spacing = min(32, launch.power_of_two(abreast))
+    size = min(BLOCK // spacing, launch.power_of_two(-(-length // items)))
     groups, tiles = launch.blocks_for(lines * size), -(-length // (size * items))
     # One team will walk the totals of a line's pieces, so a small team is given few.
     most = 1 if whole or groups >= _BUSY or tiles <= _WALK else min(_PLENTY // groups, 64 * size)

@@ -1,7 +1,7 @@
 """Keeps machine code between runs. Whatever goes wrong here only costs a compilation.
 
 An entry is a checksum of the key and the code, and then the code. Entries are spread over subfolders that are each
-kept to a share of the limit, so that a store looks at few files.
+kept to a share of the limit for their kind of device, so that a store looks at few files.
 """
 
 from __future__ import annotations
@@ -31,8 +31,8 @@ def _folder() -> Path:
     return (caches if caches.is_absolute() else Path.home() / usual) / "gputensor"
 
 
-def _path(key: bytes) -> Path:
-    return _folder() / f"cpu-{key[0] % _SUBFOLDERS:02}" / key.hex()
+def _path(key: bytes, kind: str = "cpu") -> Path:
+    return _folder() / f"{kind}-{key[0] % _SUBFOLDERS:02}" / key.hex()
 
 
 def _require_private(path: Path, status: os.stat_result) -> None:
@@ -57,9 +57,9 @@ def key_of(*parts: object) -> bytes:
     return hashlib.sha256("\0".join(map(str, parts)).encode()).digest()
 
 
-def load(key: bytes) -> bytes | None:
+def load(key: bytes, kind: str = "cpu") -> bytes | None:
     with contextlib.suppress(*_FAILURES):
-        path = _path(key)
+        path = _path(key, kind)
         for folder in path.parents[:2]:
             _require_private(folder, folder.stat())
         with open(path, "rb", opener=_opener) as file:
@@ -74,9 +74,9 @@ def load(key: bytes) -> bytes | None:
     return None
 
 
-def store(key: bytes, code: bytes) -> None:
+def store(key: bytes, code: bytes, kind: str = "cpu") -> None:
     with contextlib.suppress(*_FAILURES):
-        path = _path(key)
+        path = _path(key, kind)
         for folder in path.parents[1], path.parent:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             _require_private(folder, folder.stat())

@@ -1,0 +1,145 @@
+"""A schedule on a GPU. Its first call issues its commands one by one, and each later one launches a graph of them."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import operator
+import struct
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._core.backend import Array
+from ..._core.op import Op, Write
+from ..._core.schedule import Access, Call, Launch, Schedule, Slot
+from ..._ops import basic
+from . import fused, maps
+from .graphs import Graph, placement
+from .launch import Work
+from .memory import PACK_BYTES, CudaArray, apart, layout_of
+from .native import NativeError, driver
+from .plans import Function, Plan, Signature
+from .streams import LEGACY
+
+_MOST_ALIGNMENTS = 8
+
+_address, _layout, _users = map(operator.attrgetter, ("address", "layout", "block.users"))
+_remainder = operator.attrgetter("layout.remainder")
+_tokens = itertools.count()
+
+
+def signature_of(access: Access) -> Signature:
+    """For a slot that is aligned."""
+    if access.slot.by_value:
+        return access.dtype
+    return layout_of(access.shape, access.strides, access.dtype, access.offset % PACK_BYTES)
+
+
+def _perform(work: Work, schedule: Schedule, functions: Callable[[Op], Function], *inputs: Array) -> list[CudaArray]:
+    arrays: dict[Slot, Any] = dict(zip(schedule.inputs, inputs))
+
+    def viewed(x: Access) -> Any:
+        return arrays[x.slot] if x.slot.by_value else arrays[x.slot].viewed(x.shape, x.strides, x.offset, x.dtype)
+
+    for step in schedule.steps:
+        fresh = [each.slot for each in step.writes if not each.version]
+        try:
+            if isinstance(step, Launch):
+                arrays |= {slot: work.allocate(slot.shape, slot.dtype) for slot in fresh}
+                fused.run(work, step.kernel, step.loops, [arrays[slot] for slot in step.slots()])
+            elif isinstance(step, Call):
+                operands = list(map(viewed, step.operands))
+                if isinstance(step.op, Write):
+                    operands[1:] = apart(lambda x: maps.compute(work, basic.copy, [x]), operands[0], operands[1:])
+                result = functions(step.op)(work, *operands, **step.attributes)
+                if not isinstance(step.op, Write):
+                    arrays.update(zip(fresh, result if step.several else [result]))
+        except Exception as error:
+            step.blame(error)
+            raise
+    return list(map(viewed, schedule.outputs))
+
+
+def _is_capturing(stream: ctypes.c_void_p) -> bool:
+    status = ctypes.c_int()
+    return bool(driver().unchecked("cuStreamIsCapturing")(stream, ctypes.byref(status)) or status.value)
+
+
+class _Replay:
+    """A plan, and its graph for each stream. Graphs on one stream run in turn, so they share its scratch memory."""
+
+    def __init__(self, work: Work, plan: Plan, in_memory: int, numbers: int) -> None:
+        self.plan, self._in_memory, self._lock, self._token = plan, in_memory, threading.Lock(), next(_tokens)
+        self._places, self._scratch = placement(plan)
+        self._results = [plan.buffers[each] for each in plan.results]
+        self._pack = struct.Struct("Q8x" * in_memory + "16s" * numbers + "Q8x" * (len(plan.results) + 1)).pack
+        self.works = len(plan.entries) > 1  # one launch gains nothing from a graph
+        weakref.finalize(self, work.heap.graphs.forget, self._token).atexit = False
+
+    def run(self, work: Work, inputs: Sequence[Array]) -> Sequence[CudaArray]:
+        lane, heap, arrays = work.lane, work.heap, inputs[: self._in_memory]
+        if not self.works or (lane.handle != LEGACY and _is_capturing(lane.pointer)):
+            return self.plan.run(work, inputs)  # type: ignore[no-any-return]
+        users = [*map(_users, arrays)]
+        if not all(map(operator.contains, users, itertools.repeat(lane))):
+            for array in arrays:
+                array.block.use(lane)
+        if any(map([lane].__ne__, map(users.__getitem__, self.plan.written))):
+            for place in self.plan.written:
+                arrays[place].block.use(lane, writing=True)
+        results = [*map(heap.allocate, itertools.repeat(lane), self._results)]
+        scratch = heap.scratch(lane, self._scratch)
+        numbers = map(np.ndarray.tobytes, inputs[self._in_memory :])
+        table = self._pack(*map(_address, arrays), *numbers, *map(_address, results), scratch.ptr)
+        with self._lock:
+            # It is out of the cache while in use, so one that an error or Ctrl-C leaves half updated is dropped.
+            if graph := self._updated(work, heap.graphs.take(key := (self._token, lane.key)), table):
+                graph.launch(lane.pointer)
+                heap.graphs.put(key, graph, graph.nodes)
+                return results
+        del results, scratch
+        return self.plan.run(work, inputs)  # type: ignore[no-any-return]
+
+    def _updated(self, work: Work, graph: Graph | None, table: bytes) -> Graph | None:
+        if graph is not None:
+            try:
+                graph.update(table)
+                return graph
+            except NativeError:
+                pass  # cuBLAS may launch other kernels for other addresses, which only a new graph can take
+        try:
+            work.heap.graphs.make_room(len(self.plan.entries))
+            return Graph(work.heap, self.plan, self._places, table)
+        except NativeError as error:
+            self.works = False
+            warnings.warn(
+                f"jit: launching kernels one by one, as no CUDA graph can be made: {error}", RuntimeWarning, 2
+            )
+            return None
+
+
+class Compiled:
+    """Has a plan for each alignment of its inputs, since that decides which kernels can run."""
+
+    def __init__(self, schedule: Schedule, functions: Callable[[Op], Function]) -> None:
+        self._schedule, self._functions = schedule, functions
+        self._numbers = sum(slot.by_value for slot in schedule.inputs)
+        self._in_memory = len(schedule.inputs) - self._numbers
+        self._replays: dict[bytes, _Replay] = {}
+
+    def run(self, work: Work, inputs: Sequence[Array], attributes: object = None) -> Sequence[CudaArray]:
+        if replay := self._replays.get(key := bytes(map(_remainder, inputs[: self._in_memory]))):
+            return replay.run(work, inputs)
+        schedule, arrays = self._schedule, inputs[: self._in_memory]
+        signature = [*map(_layout, arrays), *(slot.dtype for slot in schedule.inputs[self._in_memory :])]
+        plan = Plan(work, lambda work, *given: _perform(work, schedule, self._functions, *given), signature)
+        results: Sequence[CudaArray] = plan.run(work, inputs)
+        if len(self._replays) >= _MOST_ALIGNMENTS:
+            self._replays.pop(next(iter(list(self._replays))), None)
+        self._replays[key] = _Replay(work, plan, self._in_memory, self._numbers)
+        return results
