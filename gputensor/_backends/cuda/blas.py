@@ -14,7 +14,7 @@ import numpy as np
 
 from ..._core import dtypes
 from ..._core.dtypes import DType
-from .commands import OPERAND_BYTES, Arguments, LibraryCall, Operand
+from .commands import OPERAND_BYTES, Arguments, LibraryCall
 from .native import Bound, Heuristic, NativeError, blas
 
 # The values of the enumerators that are used, under their names in the headers.
@@ -131,19 +131,21 @@ class Product(LibraryCall):
         self._one, self._zero = (np.array(each, dtypes.widened(problem.dtype)).tobytes() for each in (1, 0))
         self._matmul, self._biasing = blas().unchecked("cublasLtMatmul"), threading.Lock()
 
-    def _arguments(self, operation: c_void_p, stream: c_void_p, *pointers: c_void_p) -> tuple[object, ...]:
-        (a, b, d, workspace), (a_layout, b_layout, d_layout) = pointers, self._layouts
+    def _arguments(
+        self, operation: c_void_p, stream: c_void_p, a: c_void_p, b: c_void_p, d: c_void_p, workspace: c_void_p
+    ) -> tuple[object, ...]:
+        a_layout, b_layout, d_layout = self._layouts
         return (
             self._handle, operation, self._one, a, a_layout, b, b_layout, self._zero, d, d_layout, d, d_layout,
             self._algorithm, workspace, self._size, stream,
         )  # fmt: skip
 
-    def issue(self, stream: c_void_p, *operands: Operand) -> None:
-        arguments = self._arguments(self._operation, stream, *map(c_void_p, operands[:4]))  # type: ignore[arg-type]
-        if operands[4]:
+    def issue(self, stream: c_void_p, *operands: Any) -> None:
+        a, b, d, workspace, bias = operands
+        arguments = self._arguments(self._operation, stream, c_void_p(a), c_void_p(b), c_void_p(d), c_void_p(workspace))
+        if bias:
             with self._biasing:  # the bias's address is part of the descriptor, which threads share
-                bias = byref(c_void_p(operands[4]))  # type: ignore[arg-type]
-                blas().call("cublasLtMatmulDescSetAttribute", self._operation, _BIAS_POINTER, bias, 8)
+                blas().call("cublasLtMatmulDescSetAttribute", self._operation, _BIAS_POINTER, byref(c_void_p(bias)), 8)
                 status = self._matmul(*arguments)
         else:
             status = self._matmul(*arguments)

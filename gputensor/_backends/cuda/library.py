@@ -38,8 +38,7 @@ def from_cupy(work: Work, result: Any, dtype: DType) -> CudaArray:
     """What CuPy has computed, as a C-contiguous array of this dtype."""
     if isinstance(result.data.mem, cupy.cuda.UnownedMemory):  # CuPy has handed back a view of an operand
         result = result.copy()
-    own = dense(result.shape, dtypes.as_dtype(result.dtype))
-    array = work.heap.adopt(work.lane, result.data, own, work.heap.charged(own))
+    array = work.heap.allocate(work.lane, dense(result.shape, dtypes.as_dtype(result.dtype)), result.data)
     return maps.contiguous(work, array.viewed(result.shape, result.strides), dtype)
 
 

@@ -212,22 +212,17 @@ class Heap:
         self._lent: list[Any] = []
         self._lent_bytes = 0
 
-    def allocate(self, lane: Lane, layout: Layout) -> CudaArray:
-        """The GPU and the lane's stream must be current."""
-        share = self._charge(layout.nbytes, layout) if LIMITS else None
-        return self.adopt(lane, self._request(layout.nbytes, layout), layout, share)
-
-    def adopt(self, lane: Lane, pointer: Any, layout: Layout, share: Charge | None = None) -> CudaArray:
-        """An array in memory that CuPy's pool has just handed out on this lane."""
-        self.in_use = used = self.in_use + layout.nbytes
+    def allocate(self, lane: Lane, layout: Layout, pointer: Any = None) -> CudaArray:
+        """The GPU and the lane's stream must be current. A `pointer` is one that CuPy's pool has just handed out."""
+        size = layout.nbytes
+        share = self._charge(size, layout) if LIMITS else None
+        pointer = self._request(size, layout) if pointer is None else pointer
+        self.in_use = used = self.in_use + size
         self.peak = used if used > self.peak else self.peak
-        return CudaArray(Block(self, pointer, layout.nbytes, lane, True, share), pointer.ptr, layout)
+        return CudaArray(Block(self, pointer, size, lane, True, share), pointer.ptr, layout)
 
     def _charge(self, size: int, what: object) -> Charge | None:
         return charge(f"cuda:{self.index}", size, what.__str__)
-
-    def charged(self, layout: Layout) -> Charge | None:
-        return self._charge(layout.nbytes, layout)
 
     def _request(self, size: int, what: object, last_try: bool = False) -> Any:
         if self._draining or self._lent:
