@@ -12,13 +12,8 @@ import gputensor as gt
 MODULUS = 97
 SHAPE = (3, 3)
 
-UNARY = [
-    lambda x: x + 1,
-    lambda x: x * 2,
-    gt.negative,
-    gt.abs,
-    gt.relu,
-    lambda x: x % MODULUS,
+UNARY = [lambda x: x + 1, lambda x: x * 2, gt.negative, gt.abs, gt.relu, lambda x: x % MODULUS]
+REARRANGING = [
     lambda x: x.T,
     lambda x: x[::-1],
     lambda x: x - gt.max(x, axis=1, keepdims=True),
@@ -44,18 +39,21 @@ def graph(seed):
     def f(*pool):
         choose, pool = random.Random(seed), list(pool)
         pick = lambda: choose.choice(pool[-4:] if choose.random() < 0.7 else pool)
-        for _ in range(choose.randint(4, 16)):
+        apply = lambda functions, *operands: choose.choice(functions)(*operands)
+        for _ in range(choose.randint(8, 20)):
             kind = choose.random()
-            if kind < 0.35:
-                pool.append(choose.choice(UNARY)(pick()))
+            if kind < 0.15:
+                pool.append(apply(UNARY, apply(UNFUSABLE, choose.choice(pool[:3]))))
+            elif kind < 0.55:
+                pool.append(apply(UNARY if kind < 0.48 else REARRANGING, pick()))
             elif kind < 0.7:
-                pool.append(choose.choice(BINARY)(pick(), pick()))
-            elif kind < 0.92:
-                pool.append(choose.choice(UNFUSABLE)(pick()))
+                pool.append(apply(BINARY, pick(), pick()))
+            elif kind < 0.94:  # an old value meets one that has been through another step, and so kernels merge
+                pool.append(apply(BINARY, choose.choice(pool), apply(UNFUSABLE, apply(BINARY, pick(), pick()))))
             elif (target := pick()).flags.writeable:
                 key = choose.choice([..., 0, slice(1, None), (slice(None), 2)])
                 target[key] = pick()[key]
-        return [pool[-1], *choose.sample(pool, choose.randint(1, 4))]
+        return [pool[-1], *(x for x in pool if choose.random() < 0.7)]
 
     return f
 

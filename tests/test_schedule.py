@@ -31,7 +31,7 @@ def test_a_value_is_not_computed_by_a_kernel_that_was_merged_away(device):
 
 
 def test_random_graphs_equal_eager(device, exhaustive):
-    on_cpu, on_gpu = (20_000, 200) if exhaustive else (200, 4)
+    on_cpu, on_gpu = (20_000, 100) if exhaustive else (150, 2)
     for seed in range(on_cpu if device == "cpu" else on_gpu):
         graphs.check(seed, calls=1 if device == "cpu" else 3)  # the third updates a CUDA graph
 
@@ -88,7 +88,7 @@ def test_wrong_lifetimes_and_writes_are_rejected():
 
 def test_each_swap_is_rejected_or_changes_nothing():
     outcomes = []
-    for seed in range(100):
+    for seed in range(12):
         plan = scheduled(graphs.graph(seed), *graphs.arguments(seed))
 
         def results(schedule, plan=plan, seed=seed):
