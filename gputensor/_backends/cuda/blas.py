@@ -40,6 +40,7 @@ TYPES = {
     "complex128": "CUDA_C_64F",
 }
 _MOST_WORKSPACE = 32 << 20  # what NVIDIA advises for Hopper and later
+_pointer = c_void_p.from_param  # in the form that ctypes passes quickest
 _BIAS_POINTER = ENUMS["CUBLASLT_MATMUL_DESC_BIAS_POINTER"]
 
 
@@ -119,20 +120,22 @@ class Product(LibraryCall):
     """Its operands are a, b, d, the workspace and the bias."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self._handle, self._operation = problem, _handle(problem.device), _operation(problem)
-        self._layouts = a, b, d = [_layout(problem, x) for x in (problem.a, problem.b, problem.d)]
+        self.problem, handle, operation = problem, _handle(problem.device), _operation(problem)
+        a, b, d = (_layout(problem, x) for x in (problem.a, problem.b, problem.d))
+        self._owned = handle, operation, a, b, d
+        self._handle, self._operation, *self._layouts = (_pointer(each.value) for each in self._owned)
         choice, found = Heuristic(), ctypes.c_int()
-        wanted = self._handle, self._operation, a, b, d, d, _preference(problem)
+        wanted = handle, operation, a, b, d, d, _preference(problem)
         blas().call("cublasLtMatmulAlgoGetHeuristic", *wanted, 1, byref(choice), byref(found))
         if not found.value or choice.state:
             raise NativeError("cublasLtMatmulAlgoGetHeuristic", ENUMS["CUBLAS_STATUS_NOT_SUPPORTED"])
         self.workspace: int = choice.workspaceSize
-        self._algorithm, self._size = byref(choice), ctypes.c_size_t(choice.workspaceSize)
+        self._algorithm, self._size = byref(choice), ctypes.c_size_t.from_param(choice.workspaceSize)
         self._one, self._zero = (np.array(each, dtypes.widened(problem.dtype)).tobytes() for each in (1, 0))
         self._matmul, self._biasing = blas().unchecked("cublasLtMatmul"), threading.Lock()
 
     def _arguments(
-        self, operation: c_void_p, stream: c_void_p, a: c_void_p, b: c_void_p, d: c_void_p, workspace: c_void_p
+        self, operation: object, stream: object, a: object, b: object, d: object, workspace: object
     ) -> tuple[object, ...]:
         a_layout, b_layout, d_layout = self._layouts
         return (
@@ -142,7 +145,7 @@ class Product(LibraryCall):
 
     def issue(self, stream: c_void_p, *operands: Any) -> None:
         a, b, d, workspace, bias = operands
-        arguments = self._arguments(self._operation, stream, c_void_p(a), c_void_p(b), c_void_p(d), c_void_p(workspace))
+        arguments = self._arguments(self._operation, stream, _pointer(a), _pointer(b), _pointer(d), _pointer(workspace))
         if bias:
             with self._biasing:  # the bias's address is part of the descriptor, which threads share
                 blas().call("cublasLtMatmulDescSetAttribute", self._operation, _BIAS_POINTER, byref(c_void_p(bias)), 8)
