@@ -1,7 +1,6 @@
 """Matrix products: their precision, the bias and ReLU that are fused into them, and the calls of NVIDIA's libraries."""
 
 import ctypes
-import importlib.util
 import re
 from pathlib import Path
 
@@ -140,7 +139,7 @@ def declarations():
     if blas:
         paths += [Path(blas, "cublas_api.h"), Path(blas, "cublasLt.h")]
     else:
-        bindings = Path(importlib.util.find_spec("nvmath").origin).with_name("bindings")
+        bindings = Path(pytest.importorskip("nvmath").__file__).with_name("bindings")
         paths += [bindings / "cycublas.pxd", bindings / "cycublasLt.pxd"]
     text = re.sub(r"/\*.*?\*/|//[^\n]*", "", "\n".join(path.read_text() for path in paths), flags=re.DOTALL)
     return re.sub(r' "\w+"', "", text)

@@ -68,6 +68,16 @@ def test_subnormal_numbers_are_kept(device):
     assert gt.searchsorted(gt.sort(small), small).tolist() == [3, 0, 2, 1]
 
 
+def test_a_users_kernel_can_have_more_than_48_kib_of_shared_memory(cuda):
+    source = """__global__ void far(const T *x, T *out) {
+        extern __shared__ T held[];
+        held[7000] = *x;
+        *out = 2 * held[7000];
+    }"""
+    far = gt.ops.define("far", numpy=lambda x: 2 * x, cuda=source, launch=lambda x: {"block": 1, "shared": 60_000})
+    assert far(gt.asarray([1.5])).tolist() == [3]
+
+
 USERS_KERNEL = '''
 import numpy as np, gputensor as gt, cupy
 compiles, compile = [], cupy.cuda.compiler.compile_using_nvrtc

@@ -1,6 +1,7 @@
 """Warm compiled calls on CUDA, which are graph launches and must mean what any other call does."""
 
 import gc
+import itertools
 import random
 import threading
 import weakref
@@ -11,6 +12,7 @@ import pytest
 import gputensor as gt
 from benchmarks.host import lines_run
 
+from .conftest import SIMULATED
 from .exchange import delay, new_stream
 from .support import assert_same, python
 
@@ -85,6 +87,21 @@ def test_only_the_nodes_that_changed_are_updated(simulator):
         with simulator.count() as counts:
             f(given, w, out)
         assert (counts.graph_launches, counts.graph_updates) == (1, updates)
+
+
+@pytest.mark.parametrize("dtype", [gt.bfloat16, gt.float32], ids=str)
+def test_large_products_follow_their_operands_without_a_new_graph(cuda, dtype):
+    """On a GPU these use tensor cores and clusters of blocks, which a driver might fail to update."""
+    size, heap = 256 if SIMULATED else 2048, cuda._backend._heap
+    matrices, graphs = [gt.asarray(whole(size, size, seed=n) // 3, dtype=dtype) for n in range(4)], []
+    f = gt.jit(lambda a, b: (a @ b, a.T @ b))
+    gt.empty_cache()
+    with gt.Context(tf32=True):
+        for a, b in itertools.permutations(matrices, 2):
+            for found, expected in zip(f(a, b), (a @ b, a.T @ b)):
+                assert gt.all(found == expected)
+            graphs += [graph for graph, _ in heap.graphs._entries.values()]
+    assert len(graphs) == 11 and len(set(graphs)) == 1
 
 
 def test_one_kernel_needs_no_graph(simulator):
@@ -244,9 +261,11 @@ def test_a_graph_that_cannot_be_updated_is_made_again(simulator, monkeypatch):
     x, w = whole(8, 16), whole(16, 12)
     f = warmed(model, gt.asarray(x), weights := gt.asarray(w), 1.0)
     monkeypatch.setattr(graph, "_update", lambda *_: require(False, "another topology"))
+    gc.collect()
+    alive = len(graph._graphs)
     with simulator.count() as counts:
-        check(f(gt.asarray(x), weights, 2.0), x, w, 2.0)
-    assert (counts.graph_instantiations, counts.graph_launches) == (1, 1)
+        check(f(gt.asarray(x), gt.asarray(w), 2.0), x, w, 2.0)
+    assert (counts.graph_instantiations, counts.graph_launches, len(graph._graphs)) == (1, 1, alive)
     monkeypatch.setattr(graph, "_add", lambda *_: require(False, "no graphs here"))
     with pytest.warns(RuntimeWarning, match="one by one.*failed with status 1"):
         check(f(gt.asarray(x), weights, 3.0), x, w, 3.0)
@@ -275,17 +294,22 @@ def held_by_graphs():
 
 
 def test_scratch_memory_is_shared_counted_and_freed(cuda):
-    x, w = gt.ones((512, 64), dtype=gt.float32), gt.ones((64, 64), dtype=gt.float32)
+    def f(x, length):  # with no product, whose workspace is cuBLAS's choice
+        for _ in range(length):
+            x = gt.sign(gt.cumulative_sum(x, axis=1))
+        return gt.sum(x)
+
+    x = gt.ones((512, 64), dtype=gt.float32)
     gc.collect()
     gt.empty_cache()
     before = gt.memory_stats()
     assert held_by_graphs() == 0
-    functions = [warmed(lambda x, w, n=n: gt.sum(chain(x, w, n)), x, w) for n in (3, 9)]
+    functions = [warmed(lambda x, n=n: f(x, n), x) for n in (3, 9)]
     assert gt.memory_stats()["in_use"] == before["in_use"]
     assert 2 * x.nbytes <= held_by_graphs() <= 2.5 * x.nbytes
     gt.empty_cache()
     assert held_by_graphs() == 0 and gt.memory_stats()["cached"] == before["cached"]
-    assert [float(f(x, w)) for f in functions] == [x.size] * 2
+    assert [float(each(x)) for each in functions] == [x.size] * 2
 
 
 def test_what_graphs_hold_is_bounded(simulator, cuda, monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -14,8 +15,8 @@ from ctypes import byref, c_void_p
 import cupy
 import numpy as np
 
+from . import streams
 from .commands import OPERAND_BYTES, Arguments, Command, KernelLaunch, LibraryCall
-from .memory import Heap
 from .native import Bound, NativeError, driver
 from .plans import Plan
 
@@ -23,6 +24,7 @@ _RELAXED = 2  # CUstreamCaptureMode: a destructor may call CUDA in the middle of
 _ALIGNMENT = 256  # as cuBLAS wants of its workspace
 _WORTH_BORROWING = 1 << 20
 _MOST_PATTERNS = 64
+_NO_LOCK = contextlib.nullcontext()
 
 
 class _Arena:
@@ -90,10 +92,11 @@ def _capturing_stream(device: int) -> cupy.cuda.Stream:
 class Graph:
     """It is launched with a table of 16-byte entries: the plan's operands, its results, and the scratch's address."""
 
-    def __init__(self, heap: Heap, plan: Plan, places: list[tuple[int, int]], table: bytes) -> None:
+    def __init__(self, device: int, plan: Plan, places: list[tuple[int, int]], table: bytes) -> None:
         self._handle, self._executable, self._process = c_void_p(), c_void_p(), os.getpid()
+        self._child = c_void_p()  # the graph that was captured last
         self._plan = plan  # which keeps the kernels loaded
-        self._captures, self._stream = heap.captures, c_void_p(_capturing_stream(heap.index).ptr)
+        self._captures, self._stream = streams.captures[device], c_void_p(_capturing_stream(device).ptr)
         self._launch, self._table, self.nodes = driver().unchecked("cuGraphLaunch"), table, len(plan.entries)
         self._updates: list[list[Bound]] = []  # for each node
         self._patterns: dict[bytes, tuple[list[Bound], bool]] = {}  # by which words of the table have changed
@@ -139,7 +142,7 @@ class Graph:
             self._updates.append([cuda.bound("cuGraphExecKernelNodeSetParams_v2", self._executable, node, parameters)])
             return node
         assert isinstance(command, LibraryCall)
-        child, node = c_void_p(), c_void_p()
+        child, node = self._child, c_void_p()
         capture = [
             cuda.bound("cuStreamBeginCapture_v2", self._stream, _RELAXED),
             *command.calls(self._stream, arguments),
@@ -155,15 +158,14 @@ class Graph:
     def _make(self, calls: list[Bound], *, captures: bool) -> None:
         """Python runs nothing between the calls, so no other thread starts to wait for the GPU during a capture."""
         remaining = iter(calls)
-        statuses = filter(None, map(operator.call, remaining))
-        if captures:
-            with self._captures:
-                if status := next(statuses, 0):
-                    driver().unchecked("cuStreamEndCapture")(self._stream, byref(c_void_p()))
-        else:
-            status = next(statuses, 0)
-        if status:
-            raise NativeError(calls[-1 - operator.length_hint(remaining)].func.__name__, status)  # type: ignore[attr-defined]
+        with self._captures if captures else _NO_LOCK:
+            if status := next(filter(None, map(operator.call, remaining)), 0):
+                name = calls[-1 - operator.length_hint(remaining)].func.__name__  # type: ignore[attr-defined]
+                if name.startswith("cublas"):  # which leaves the capture open
+                    driver().unchecked("cuStreamEndCapture")(self._stream, byref(self._child))
+                if self._child and (name.startswith("cublas") or "ChildGraph" in name):
+                    driver().unchecked("cuGraphDestroy")(self._child)
+                raise NativeError(name, status)
 
     def _pattern(self, changed: np.typing.NDArray[np.bool_]) -> tuple[list[Bound], bool]:
         if len(self._patterns) >= _MOST_PATTERNS:

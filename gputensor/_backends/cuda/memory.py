@@ -8,7 +8,6 @@ import math
 import operator
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
@@ -21,7 +20,7 @@ from ..._core.context import charge
 from ..._core.dtypes import DType
 from ..._core.layout import Strides
 from ..._core.shapes import Shape
-from .streams import LEGACY, Lane, runtime
+from .streams import LEGACY, Lane, runtime, wait_for_device
 
 Key = TypeVar("Key", bound=tuple[object, ...])
 Kept = TypeVar("Kept")
@@ -206,7 +205,6 @@ class Heap:
         self._scratches: Cache[tuple[int, ...], tuple[Any, int]] = Cache(
             min(_MOST_SCRATCH, properties["totalGlobalMem"] // 32)
         )
-        self.captures = threading.RLock()  # waiting for the whole GPU is an error while any stream is being captured
         # What nobody refers to any more, but queued work may still use. Its owner would reuse it at once.
         self._draining: collections.deque[tuple[Any, list[Any]]] = collections.deque()
         self._lent: list[Any] = []
@@ -281,8 +279,7 @@ class Heap:
 
     def synchronize(self) -> None:
         lent, self._lent, self._lent_bytes = self._lent, [], 0
-        with self.captures:
-            cupy.cuda.Device(self.index).synchronize()
+        wait_for_device(self.index)
         lent.clear()
         for event in [event for _, events in self._draining.copy() for event in events]:
             event.synchronize()  # it may be another GPU's

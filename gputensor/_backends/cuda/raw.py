@@ -43,6 +43,10 @@ def run(op: Op, work: Work, /, *arrays: CudaArray, **attributes: Any) -> Any:
     if 0 not in launch.grid and any(result.size for result in results):
         operands = [[*inputs, *results][each] if type(each) is int else np.asarray(each) for each in launch.arguments]
         shape = _three(op.name, "grid", launch.grid), _three(op.name, "block", launch.block), int(launch.shared)
+        if launch.shared:  # a kernel gets more than 48 KiB only if that is asked for
+            cuda, most = cupy.cuda.driver, cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
+            static = cuda.funcGetAttribute(cuda.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
+            cuda.funcSetAttribute(function.ptr, cuda.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most - static)
         starts = range(0, OPERAND_BYTES * len(operands), OPERAND_BYTES)
         command = KernelLaunch(function, shape, [type(x) is not CudaArray for x in operands], b"", starts)
         work.submit(command, [x if x.size else None for x in operands], results)

@@ -114,7 +114,7 @@ class _Replay:
                 pass  # cuBLAS may launch other kernels for other addresses, which only a new graph can take
         try:
             work.heap.graphs.make_room(len(self.plan.entries))
-            return Graph(work.heap, self.plan, self._places, table)
+            return Graph(work.heap.index, self.plan, self._places, table)
         except NativeError as error:
             self.works = False
             warnings.warn(

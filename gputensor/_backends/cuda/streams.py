@@ -6,6 +6,7 @@ import ctypes
 import gc
 import itertools
 import threading
+from collections import defaultdict
 from typing import Any
 
 import cupy
@@ -16,6 +17,8 @@ from ..._core.device import Device
 runtime = cupy.cuda.runtime
 LEGACY, PER_THREAD = 1, 2  # CUDA's own handles for its default streams
 
+# For each GPU. Waiting for all of its work is an error while one of its streams is being captured.
+captures: defaultdict[int, threading.RLock] = defaultdict(threading.RLock)
 _thread_numbers = itertools.count(1)
 
 
@@ -27,6 +30,11 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+
+
+def wait_for_device(index: int) -> None:
+    with captures[index]:
+        cupy.cuda.Device(index).synchronize()
 
 
 class Lane(tuple[int, int, int]):
@@ -50,7 +58,7 @@ class Lane(tuple[int, int, int]):
             event = cupy.cuda.Event(disable_timing=True)
             # The collector finalises a cycle in any order, so a stream may go before the tensors that keep it.
             if destroyed := gc.is_finalized(self.stream):
-                runtime.deviceSynchronize()
+                wait_for_device(self.device)
             # Another thread's default stream has no handle here, but the legacy stream waits for it.
             event.record(cupy.cuda.Stream.null if destroyed or self.handle == PER_THREAD else self.stream)
         return event
