@@ -2,6 +2,7 @@
 
 import functools
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -105,6 +106,8 @@ def prepare(workload, libraries, inputs, left_out=None):
     Given a dictionary, a peer that fails is noted there and the rest go on.
     """
     libraries = [each for each in libraries if each.package == OURS or each.name in workload.peers]
+    if workload.tf32:  # at equal precision, or not at all
+        libraries = [replace(each, turn=each.tf32_turn) for each in libraries if each.tf32_turn]
     verify, calls, first = _verifier(workload, inputs), {}, {}
     for library in libraries:
         library.forget()

@@ -29,6 +29,7 @@ class Library:
     compile: Callable = lambda f, **options: f  # eager workloads leave it unused
     wait: Callable = lambda result: None  # for a result, and so for all before it, off the stream that is timed
     turn: Callable = contextlib.nullcontext  # is entered around all of its calls
+    tf32_turn: Callable | None = None  # in its place, for a workload whose products may be in TF32
     forget: Callable = lambda: None  # is called before each workload, when no library's compiled code is in use
 
     @property
@@ -40,7 +41,8 @@ NUMPY = Library("numpy", np, lambda x: np.maximum(x, 0), np.array, np.asarray)
 
 
 def _ours(device):
-    return Library(OURS, gt, gt.relu, lambda host: gt.asarray(host, device=device, copy=True), np.asarray, gt.jit)
+    from_host = functools.partial(gt.asarray, device=device, copy=True)
+    return Library(OURS, gt, gt.relu, from_host, np.asarray, gt.jit, tf32_turn=lambda: gt.Context(tf32=True))
 
 
 @contextlib.contextmanager
@@ -56,7 +58,7 @@ def _without_pool():
 
 
 def _unpooled(device):
-    return replace(_ours(device), name=UNPOOLED, turn=_without_pool) if device == "cpu" else None
+    return replace(_ours(device), name=UNPOOLED, turn=_without_pool, tf32_turn=None) if device == "cpu" else None
 
 
 def _numexpr(device):
@@ -79,7 +81,8 @@ def _torch(device):
             return to_host(x.detach().view(torch.int16)).view(gt.bfloat16)
         return x.detach().cpu().numpy()
 
-    return Library("torch", torch, torch.relu, from_host, to_host, turn=lambda: _torch_precision("highest"))
+    turns = {"turn": lambda: _torch_precision("highest"), "tf32_turn": lambda: _torch_precision("high")}
+    return Library("torch", torch, torch.relu, from_host, to_host, **turns)
 
 
 @contextlib.contextmanager
@@ -132,6 +135,7 @@ def _jax(device):
         jax.jit,
         jax.block_until_ready,
         turn=lambda: jax.default_matmul_precision("highest"),  # on a GPU its default is TF32
+        tf32_turn=lambda: jax.default_matmul_precision("tensorfloat32"),
     )
 
 

@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,12 +28,18 @@ class Workload:
     # For a result with several right answers, in place of NumPy's: given the inputs and the tolerance, a function
     # that says what is wrong with a result, if anything.
     critic: Callable | None = None
+    tf32: bool = False  # whether every library's products may be in TF32
     passes: float = 0  # the least traffic, in sizes of the first input, if the share of a copy's bandwidth is wanted
     timed: str = "warm"  # or "cold", the first call in a new process; or "host", without waiting for the device
     group: Group | None = None
     headline: bool = True
     tags: tuple[str, ...] = ()  # words that select it, besides those in its name
     missing: Callable = lambda: None  # says what it needs and does not find; it is then skipped
+
+
+def in_tf32(workload, name, tolerance):
+    """TF32 keeps 11 bits of each operand. Only a GPU has it, so the CPU's headline figures leave it out."""
+    return replace(workload, name=f"TF32 {name}", tolerance=tolerance, tf32=True, headline=False)
 
 
 def select(workloads, words):

@@ -201,10 +201,11 @@ stage_sanitize() {
 }
 
 stage_extra() {
-    step fused 170 bench "fused "{"gelu tanh",cross-entropy,adam}" float32 16M" \
+    step tf32 220 bench TF32
+    step fused 130 bench "fused "{"gelu tanh",cross-entropy,adam}" float32 16M" \
         "fused "{gelu,"gelu tanh",chain,softmax,cross-entropy,stencil}" gradient float32 16M"
-    step overheads 50 bench tiny host dlpack
-    step registers 250 limited "$python" -m benchmarks.registers
+    step overheads 40 bench tiny host dlpack
+    step registers 80 limited "$python" -m benchmarks.registers
 }
 
 for stage in "${stages[@]}"; do

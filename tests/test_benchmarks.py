@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import platform
+import subprocess
 import sys
 
 import numpy as np
@@ -22,7 +23,6 @@ from benchmarks import (
     markdown,
     memory,
     ptxas,
-    registers,
     report,
     timing,
 )
@@ -30,6 +30,8 @@ from benchmarks.goals import Bandwidth, Goal, Group, Growth, Memory
 from benchmarks.workload import Workload, select
 from benchmarks.workloads import WORKLOADS, fused, gpt2, gpt2_check
 from gputensor._backends.cpu.memory import pool
+
+from .support import ROOT
 
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
 CPU = gt.Device("cpu")
@@ -188,6 +190,23 @@ def test_generation_may_take_either_side_of_a_near_tie():
         assert fault(np.array([first, np.argmax(scores(first))])) == verdict
     assert "does not have" in fault(np.array([best, -1]))
     assert "in place of 2 tokens" in fault(np.array([best]))
+
+
+@pytest.mark.parametrize(("tf32", "expected"), [(False, ["highest", "highest"]), (True, ["high", "tensorfloat32"])])
+def test_peers_multiply_at_the_workloads_precision(tf32, expected):
+    torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
+    reads = {"torch": torch.get_float32_matmul_precision, "jax": lambda: jax.config.jax_default_matmul_precision}
+    seen = []
+
+    def program(library):
+        return (lambda: seen.append(reads[library.name]())) if library.name in reads else None
+
+    toy = Workload("toy", program, None, None, tf32=tf32)
+    calls, _ = checking.prepare(toy, libraries.available(CPU), [])
+    assert seen == expected
+    timing.measure(calls, lambda work: work() or 1.0, BRIEF)
+    assert set(seen[2:]) == set(expected)
+    assert torch.get_float32_matmul_precision() == "highest"
 
 
 def test_a_workload_that_raises_does_not_stop_the_next(monkeypatch, capsys):
@@ -513,9 +532,10 @@ def test_ptxas_reports_shared_memory_and_the_block(cuda):
         ptxas.usage(source.replace("__shared__ int held[96];", ""), (), 80)
 
 
-def test_registers_are_reported_for_the_kernels_of_a_workload(cuda, capsys):
-    assert registers.main(["fused chain float32 16M", "--shrink", "256", "--architecture", "80"]) == 0
-    caption, header, row = capsys.readouterr().out.strip().splitlines()
+def test_registers_are_reported_for_the_kernels_of_a_workload(cuda):
+    # In a new process, where no earlier test has left the plan cached.
+    run = [sys.executable, "-m", "benchmarks.registers", "fused chain float32 16M", "--shrink=256", "--architecture=80"]
+    caption, header, row = subprocess.check_output(run, cwd=ROOT, text=True).strip().splitlines()
     cells = dict(zip(header.split()[::-1], row.split()[::-1]))
     assert "sm_80" in caption
     assert cells["kernel"].startswith("gt_") and cells["occupancy"].endswith("%")

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..goals import LEVEL_WITH_COMPILERS, Goal, Memory
 from ..libraries import COMPILERS, OURS, installed
-from ..workload import Workload, normal, stateful
+from ..workload import Workload, in_tf32, normal, stateful
 from . import gpt2_check, gpt2_peers
 
 MODEL, BLOCKS, HEADS = "distilbert/distilgpt2", 6, 12
@@ -139,7 +139,7 @@ WORKLOADS = [
         ("torch",),
         missing=_needs("torch", "transformers"),
     ),
-    Workload(
+    exact := Workload(
         f"GPT-2 with random weights, {GENERATED} tokens",
         _beside_compilers,
         random_inputs,
@@ -150,4 +150,5 @@ WORKLOADS = [
         critic=_critic,
         missing=_needs(),
     ),
+    in_tf32(exact, f"GPT-2, {GENERATED} tokens", 0.03),  # truncating in NumPy moves a score by 0.002 to 0.004
 ]

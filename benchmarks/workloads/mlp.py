@@ -8,7 +8,7 @@ import gputensor as gt
 
 from ..goals import LEVEL_WITH_COMPILERS, Goal, Memory
 from ..libraries import COMPILERS
-from ..workload import Workload, normal, stateful
+from ..workload import Workload, in_tf32, normal, stateful
 from .kernels import RATE, adam_update, adam_update_all, cross_entropy, cross_entropy_pullback
 
 WIDTHS, BATCH = (784, 512, 512, 10), 256
@@ -130,4 +130,7 @@ def _inputs(shrink):
 
 
 _GOALS, _PEERS = (Goal(1), Memory(), *LEVEL_WITH_COMPILERS), ("numpy", "torch", *COMPILERS, "cupy")
-WORKLOADS = [Workload("mlp training step", _program, _inputs, 1e-4, _GOALS, _PEERS, cancels=True, steps=3)]
+WORKLOADS = [
+    exact := Workload("mlp training step", _program, _inputs, 1e-4, _GOALS, _PEERS, cancels=True, steps=3),
+    in_tf32(exact, "mlp step", 2e-3),  # truncating every operand in NumPy moves the loss by 1e-3
+]
