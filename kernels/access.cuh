@@ -63,6 +63,16 @@ __device__ __forceinline__ void write(const Operand &operand, Index offset, cons
     *reinterpret_cast<Moved *>(operand.pointer<T>() + offset) = bitcast<Moved>(pack);
 }
 
+// Another lane's value of any type, from a shuffle of one word.
+template <typename T, class Shuffle>
+__device__ __forceinline__ T shuffled(const T &value, Shuffle shuffle) {
+    Pack<u32, (sizeof(T) + 3) / 4> words = {};
+    memcpy(&words, &value, sizeof(T));
+#pragma unroll
+    for (u32 &word : words.lane) word = shuffle(word);
+    return bitcast<T>(words);
+}
+
 // One loop of a Space. Strides count elements.
 template <int Count>
 struct Loop {

@@ -15,21 +15,12 @@ struct LineJob {
     i64 down[Count];   // from one line of a band to the next
 };
 
-template <typename T>
-__device__ __forceinline__ T exchange(const T &value, int lanes) {
-    Pack<u32, (sizeof(T) + 3) / 4> words = {};
-    memcpy(&words, &value, sizeof(T));
-#pragma unroll
-    for (u32 &word : words.lane) word = __shfl_xor_sync(~0u, word, lanes);
-    return bitcast<T>(words);
-}
-
 // Combines the lanes of a warp that differ only in the bits from First up to Stop. Each gets the same bits.
 template <int First, int Stop, typename T, class Combine>
 __device__ __forceinline__ T butterfly(T value, Combine combine) {
 #pragma unroll
     for (int lanes = First; lanes < Stop; lanes *= 2) {
-        const T other = exchange(value, lanes);
+        const T other = shuffled(value, [&](u32 word) { return __shfl_xor_sync(~0u, word, lanes); });
         const bool second = threadIdx.x & lanes;
         value = combine(second ? other : value, second ? value : other);
     }

@@ -71,11 +71,7 @@ struct Abreast {
 
 template <typename T>
 __device__ __forceinline__ T from_lane_below(const T &value, int lanes) {
-    Pack<u32, (sizeof(T) + 3) / 4> words = {};
-    memcpy(&words, &value, sizeof(T));
-#pragma unroll
-    for (u32 &word : words.lane) word = __shfl_up_sync(~0u, word, lanes);
-    return bitcast<T>(words);
+    return shuffled(value, [&](u32 word) { return __shfl_up_sync(~0u, word, lanes); });
 }
 
 // Each member holds neighbouring items of a tile. They become running results from the first member's `carry`,
