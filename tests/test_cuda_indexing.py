@@ -143,3 +143,30 @@ def test_adding_rows_moves_each_once_in_packs(simulator, count, launches, bins):
         gnp.add.at(x, index, value)
     assert (counts.launches, counts.syncs, counts.bytes_atomic) == (launches, 0, 0)
     assert counts.bytes_16 == value.nbytes + 2 * len(set(host)) * x[0].nbytes
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("add", np.int8), ("add", np.float16), ("maximum", np.float64), ("subtract", np.complex64)]
+)
+def test_many_numbers_into_few_bins(cuda, name, dtype):
+    rng = np.random.default_rng(0)
+    host, values = rng.integers(-2, 3, (16, 32)).astype(dtype), rng.integers(-2, 3, 10_002).astype(dtype)[::2]
+    key, view = (rng.integers(-16, 16, 5001), rng.integers(0, 15, 5001)), np.s_[::-1, ::2]  # one column gets nothing
+    x = gt.asarray(host)
+    for value in (values, 1):
+        getattr(gnp, name).at(x[view], on_device(key), gt.asarray(value) if value is values else value)
+        getattr(np, name).at(host[view], key, value)
+        assert_same(x, host)
+
+
+def test_few_bins_need_no_sort_and_a_bad_index_writes_nothing(simulator):
+    x, index, value = gt.zeros(64, dtype=gt.float32), gt.arange(1 << 16) % 64, gt.ones(1 << 16, dtype=gt.float32)
+    with simulator.count() as counts:
+        gnp.add.at(x, index, value)
+    assert (counts.launches, counts.bytes_atomic) == (3, 0)
+    assert counts.bytes_loaded + counts.bytes_stored <= 3 * (index.nbytes + value.nbytes)
+    index[40_000] = 64
+    with pytest.raises(IndexError, match="index 64 is out of bounds"):
+        gnp.add.at(x, index, value)
+        gt.synchronize()
+    assert x.tolist() == [1024] * 64

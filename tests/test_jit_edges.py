@@ -130,3 +130,9 @@ def test_an_argument_that_holds_itself_is_refused():
     loop += [loop, loop]
     with pytest.raises(RecursionError):
         gt.jit(len)(loop)
+
+
+def test_a_result_that_is_fed_back_is_not_traced_again(device):
+    traces, x = [], gt.ones((2, 2))
+    f = gt.jit(lambda x: traces.append(1) or x + 1)
+    assert f(f(f(x))).tolist() == [[4, 4]] * 2 and len(traces) == 1

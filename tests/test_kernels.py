@@ -379,3 +379,10 @@ def test_running_folds_down_long_rows():
     for axis in range(3):
         assert_same(gt.cumulative_sum(gt.asarray(host, device="cpu"), axis=axis), np.cumsum(host, axis))
         assert_same(gt.cumulative_prod(gt.asarray(host, device="cpu"), axis=axis), np.cumprod(host, axis))
+
+
+@pytest.mark.parametrize("dtype", [gt.bfloat16, gt.float64], ids=str)
+def test_sorting_keeps_the_order_of_signed_zeros(device, dtype):
+    host = np.random.default_rng(0).choice([0.0, -0.0, 1.0, -1.0], (3, 200))
+    found = gt.sort(gt.asarray(host, dtype=dtype)).numpy().astype(np.float64)
+    assert found.tobytes() == np.sort(host, kind="stable").tobytes()

@@ -96,6 +96,12 @@ for index in ("i32", "i64"):
     ]:
         FORMS[f"{form}-{index}"] = name, f, f"{call}, {index}>", index
 FORMS["indices"] = "check_indices", lambda x: assign(x, ROWS), "find_places<i32>", "i32"
+FORMS["tally"] = (
+    "tally",
+    lambda x: gt.vjp(lambda v: v[np.arange(5000) % 128], x[0])[1](x.ravel()[:5000]),
+    "tally<Body>",
+    "i32",
+)
 FORMS["merge"] = "merge", lambda x: assign(x, np.arange(5000) % 128), r"merge_runs<\d>", "i32"
 
 

@@ -1,5 +1,6 @@
 """Warm compiled calls on CUDA, which are graph launches and must mean what any other call does."""
 
+import functools
 import gc
 import itertools
 import random
@@ -363,6 +364,33 @@ def test_scratch_memory_is_given_up_before_running_out(simulator):
     with simulator.memory_limit(x.nbytes // 2):
         assert gt.empty_like(x).shape == x.shape
     assert float(f(x, w)) == x.size * 64 * 64
+
+
+def test_a_call_that_has_no_room_for_a_graph_launches_its_kernels_one_by_one(simulator):
+    def f(x):  # its result can have the memory of its temporaries, which a graph's cannot
+        return gt.cumulative_sum(gt.broadcast_to(gt.sum(gt.cumulative_sum(x, axis=1), axis=0), x.shape), axis=1)
+
+    x = gt.ones((64, 1024), dtype=gt.float32)
+    compiled, expected = warmed(f, x), f(x).numpy()
+    with gt.Context(memory_limit=3 * x.nbytes // 2), simulator.count() as counts:
+        assert_same(compiled(x), expected)
+    assert counts.graph_launches == 0
+
+
+def test_a_step_that_returns_its_weights_runs_ten_lines_for_each(simulator):
+    def step(weights, x):
+        loss = lambda weights: gt.sum(functools.reduce(lambda y, w: gt.tanh(y @ w), weights, x))
+        return [w - 0.1 * g for w, g in zip(weights, gt.grad(loss)(weights))]
+
+    weights, x, compiled = [gt.ones((4, 4)) for _ in range(20)], gt.ones((2, 4)), gt.jit(step)
+
+    def call():
+        weights[:] = compiled(weights, x)
+
+    for _ in range(4):
+        call()
+    with simulator.free_driver():
+        assert min(lines_run(call) for _ in range(4)) <= 400
 
 
 def test_buffers_that_are_alive_together_never_share_memory(cuda):

@@ -271,9 +271,7 @@ _new = object.__new__
 def wrap(data: Array, device: Device, flags: int = 0) -> Tensor:
     """A tensor over an array that no other tensor holds."""
     tensor = _new(Tensor)
-    tensor._array = data
-    tensor._device = device
-    tensor._flags = flags
+    tensor._array, tensor._device, tensor._flags = data, device, flags
     tensor._link = tensor._marks = tensor._storage = None
     return tensor
 

@@ -18,11 +18,14 @@ import numpy as np
 from .._api.conversion import asarray
 from .._core import containers
 from .._core.backend import HostArray
-from .._core.tensor import SCALAR, Tensor
+from .._core.shapes import MAX_DIMENSIONS
+from .._core.tensor import READ_ONLY, SCALAR, Tensor
 
 _MISSING = object()
 _DEEP = 12
-_layout = operator.attrgetter("_array.shape", "_array.strides", "_array.dtype", "_device._key", "_flags")
+_layout = operator.attrgetter("_array.shape", "_array.strides", "_array.dtype", "_device._key")
+_flags, _ndim = operator.attrgetter("_flags"), operator.attrgetter("_array.ndim")
+_telling = (READ_ONLY | SCALAR, *[READ_ONLY] * MAX_DIMENSIONS).__getitem__  # the flags that matter, by rank
 
 
 class Static:
@@ -109,9 +112,9 @@ def flatten(values: Sequence[Any], key: list[Any], tensors: list[Tensor], floats
         for place in level.hosts:
             values[place] = _as_tensor(values[place])
         level = _level(kinds := tuple(map(type, values)))
-    tensors += compress(values, level.tensors)
+    tensors += (found := [*compress(values, level.tensors)])
     floats += compress(values, level.floats)
-    key += kinds, *map(_layout, compress(values, level.tensors))
+    key += kinds, *map(_layout, found), *map(operator.and_, map(_flags, found), map(_telling, map(_ndim, found)))
     for place in level.static:
         key.append(_static_key(value.value if type(value := values[place]) is Static else value))
 

@@ -37,6 +37,8 @@ def _numpy_sort(x: HostArray, out: HostArray | None = None) -> Any:
     result = _wide(x).copy() if out is None or dtypes.is_half(x.dtype) else out
     result[...] = x
     result.sort()
+    if dtypes.KIND[x.dtype] == "f" and (zeros := x == 0).any():  # NumPy's quick sort mixes up 0 and -0
+        result[result == 0] = x[zeros]
     return result
 
 

@@ -1,4 +1,4 @@
-"""Gather and scatter, through index.cuh and scatter.cuh. CuPy's own wrap bad indices and race on repeated ones."""
+"""Gather and scatter, through our own kernels. CuPy's wrap bad indices and race on repeated ones."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from .library import runs
 from .memory import CudaArray
 
 _UNROLL = 4
+_MOST_BINS = 256  # as in bins.cuh
+_MOST_WARPS = 8192
 _ALWAYS = scalar.lift(True, dtypes.bool_)
 _FAULT = scalar.checked(_ALWAYS, _ALWAYS, indexing.OUT_OF_BOUNDS).detail  # the code that the host knows it by
 _DENSE, _REPEATED, _BY_VALUE = range(3)  # a `ValueForm` of scatter.cuh
@@ -102,17 +104,37 @@ def _flattened(work: Work, value: Array, shape: shapes.Shape, flat: shapes.Shape
     return (maps.contiguous(work, value), layout.contiguous_strides(flat, 1)) if strides is None else (value, strides)
 
 
+def _tally(work: Work, target: CudaArray, value: Array, step: int, bins: CudaArray, combine: str) -> None:
+    """Combines single numbers into a small target, which needs no sort."""
+    stretch = launch.power_of_two(max(128, 4 * target.size, -(-bins.size // _MOST_WARPS)))
+    warps, body = -(-bins.size // stretch), render.scan_body(_folding(target.dtype, combine))
+    tallies = work.allocate((target.size + 1, warps, 2), dtypes.widened(target.dtype))  # a state, and room for a flag
+    job = launch.words(bins.size, target.size, warps, stretch, step, type(value) is not CudaArray)
+    kernel = launch.compiled("tally", "bins", body, ("Operands<4>", "Tallying"), "tally<Body>")
+    work.launch(kernel, launch.blocks_for(32 * warps), [bins, value, tallies], [tallies], job)
+    loops = space(target.shape, [launch.in_elements(target)])
+    parameters = ("Operands<3>", f"Space<{launch.capacity(loops)}, 1>", "Tallying")
+    kernel = launch.compiled("add_tallies", "bins", body, parameters, "add_tallies<Body>")
+    work.launch(kernel, target.size, [tallies, target], [target], launch.describe(loops, launch.capacity(loops)) + job)
+
+
 @runs(indexing.scatter)
 def scatter(
     work: Work, target: CudaArray, value: Array, *indices: CudaArray, axis: int, combine: str | None, unique: bool
 ) -> None:
-    places, after = _places(work, target, indices, axis), target.shape[axis + len(indices) :]
-    flat = (*target.shape[:axis], places.size, *after)
+    after, count = target.shape[axis + len(indices) :], math.prod(indexing.index_shape(indices))
+    flat = (*target.shape[:axis], count, *after)
     if not math.prod(flat):
+        _places(work, target, indices, axis)  # a bad index is an error all the same
         return
     if combine == "subtract":
         value, combine = maps.compute(work, arithmetic.negative, [value]), "add"
     value, steps = _flattened(work, value, indexing.gather.infer(target, *indices, axis=axis).shape, flat)
+    few_bins = 0 < target.size <= _MOST_BINS and target.dtype.itemsize <= 8
+    if combine and few_bins and math.prod(flat) == count >= launch.WORTH_PACKS:
+        in_order = target.viewed(target.shape, layout.contiguous_strides(target.shape, target.dtype.itemsize))
+        return _tally(work, target, value, steps[axis], _places(work, in_order, indices, axis), combine)
+    places = _places(work, target, indices, axis)
     places, turns = (places, None) if unique or places.size == 1 else sorting.sort_with_places(work, places)
 
     own = shapes.without(launch.in_elements(target), range(axis, axis + len(indices)))

@@ -8,7 +8,8 @@ import math
 import operator
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from typing import Any, Generic, TypeVar
 
 import cupy
@@ -36,6 +37,7 @@ _SCRATCH = "the scratch memory of a compiled function"
 _NOTHING = (None, 0)
 
 _alloc, _size_of = cupy.cuda.alloc, operator.itemgetter(1)
+_nbytes_of, _address_of = operator.attrgetter("nbytes"), operator.attrgetter("ptr")
 
 
 def is_exhaustion(error: Exception) -> bool:
@@ -218,6 +220,20 @@ class Heap:
         self.in_use = used = self.in_use + size
         self.peak = used if used > self.peak else self.peak
         return CudaArray(Block(self, pointer, size, lane, True, share), pointer.ptr, layout)
+
+    def allocate_all(self, lane: Lane, layouts: Sequence[Layout]) -> list[CudaArray]:
+        """`allocate` for each, at less cost when nothing stands in the way."""
+        sizes = [*map(_nbytes_of, layouts)]
+        try:
+            pointers = None if LIMITS or self._draining or self._lent else [*map(_alloc, sizes)]
+        except (MemoryError, runtime.CUDARuntimeError):
+            pointers = None
+        if pointers is None:
+            return [self.allocate(lane, each) for each in layouts]
+        self.in_use += sum(sizes)
+        self.peak = max(self.peak, self.in_use)
+        blocks = map(Block, repeat(self), pointers, sizes, repeat(lane), repeat(True), repeat(None))
+        return [*map(CudaArray, blocks, map(_address_of, pointers), layouts)]
 
     def _charge(self, size: int, what: object) -> Charge | None:
         return charge(f"cuda:{self.index}", size, what.__str__)

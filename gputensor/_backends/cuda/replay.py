@@ -82,7 +82,7 @@ class _Replay:
         weakref.finalize(self, work.heap.graphs.forget, self._token).atexit = False
 
     def run(self, work: Work, inputs: Sequence[Array]) -> Sequence[CudaArray]:
-        lane, heap, arrays = work.lane, work.heap, inputs[: self._in_memory]
+        lane, arrays = work.lane, inputs[: self._in_memory]
         if not self.works or (lane.handle != LEGACY and _is_capturing(lane.pointer)):
             return self.plan.run(work, inputs)  # type: ignore[no-any-return]
         users = [*map(_users, arrays)]
@@ -92,8 +92,15 @@ class _Replay:
         if any(map([lane].__ne__, map(users.__getitem__, self.plan.written))):
             for place in self.plan.written:
                 arrays[place].block.use(lane, writing=True)
-        results = [*map(heap.allocate, itertools.repeat(lane), self._results)]
-        scratch = heap.scratch(lane, self._scratch)
+        results = self._launched(work, inputs)
+        return self.plan.run(work, inputs) if results is None else results
+
+    def _launched(self, work: Work, inputs: Sequence[Array]) -> list[CudaArray] | None:
+        lane, heap, arrays = work.lane, work.heap, inputs[: self._in_memory]
+        try:
+            results, scratch = heap.allocate_all(lane, self._results), heap.scratch(lane, self._scratch)
+        except MemoryError:  # a graph needs all its memory at once, and its temporaries in one piece
+            return None
         numbers = map(np.ndarray.tobytes, inputs[self._in_memory :])
         table = self._pack(*map(_address, arrays), *numbers, *map(_address, results), scratch.ptr)
         with self._lock:
@@ -102,8 +109,7 @@ class _Replay:
                 graph.launch(lane.pointer)
                 heap.graphs.put(key, graph, graph.nodes)
                 return results
-        del results, scratch
-        return self.plan.run(work, inputs)  # type: ignore[no-any-return]
+        return None
 
     def _updated(self, work: Work, graph: Graph | None, table: bytes) -> Graph | None:
         if graph is not None:
