@@ -13,9 +13,11 @@ import numpy as np
 from .._core.backend import Array
 from .._core.deferred import Bindings, Deferred, is_deferred, resolve
 from .._core.device import Device
+from .._core.dtypes import DType
 from .._core.quiet import quiet
 from .._core.schedule import Call, Schedule, Slot, Step, excerpt
 from .._core.tensor import CONSTANT, Tensor, wrap
+from . import straight
 from .scheduling import Scheduled
 
 _Stage: TypeAlias = Callable[[dict[Slot, Array], Bindings], None]
@@ -58,42 +60,48 @@ def _call(step: Call, arrays: dict[Slot, Array], bindings: Bindings) -> None:
         del arrays[slot]
 
 
-def _in_stages(schedule: Schedule, stages: Sequence[_Stage], inputs: list[Array], bindings: Bindings) -> list[Array]:
+def _in_stages(schedule: Schedule, stages: Sequence[_Stage], bindings: Bindings, *inputs: Array) -> list[Array]:
     arrays = dict(zip(schedule.inputs, inputs))
     for stage in stages:
         stage(arrays, bindings)
     return [each.within(arrays[each.slot]) for each in schedule.outputs]
 
 
+def _compiled(schedule: Schedule) -> tuple[Callable[..., Sequence[Array]], bool]:
+    """The function of the inputs' arrays, and whether it takes the bindings before them."""
+    stretches = [(device, list(steps)) for device, steps in itertools.groupby(schedule.steps, _compiler)]
+    only = stretches[0][0] if len(stretches) == 1 else None
+    if only is not None and all(slot.device is only for slot in schedule.inputs):
+        return only._backend.compile(schedule), False
+    stages: list[_Stage] = []
+    for device, steps in stretches:
+        if device is None:
+            stages += [functools.partial(_call, step) for step in steps if isinstance(step, Call)]
+        else:
+            stages.append(_compiled_stage(device, steps))
+    return functools.partial(_in_stages, schedule, stages), True
+
+
+def _number(number: Deferred, dtype: DType, bindings: Bindings) -> Array:
+    return quiet().run(np.array, number.evaluate(bindings), dtype)
+
+
 class Executable:
+    """`run` is the function from the program's inputs and the run-time numbers, to its new outputs."""
+
     def __init__(self, scheduled: Scheduled) -> None:
         schedule, tables, numbers = scheduled
-        slots = schedule.inputs[len(schedule.inputs) - len(tables) - len(numbers) :]
-        adopted = [slot.device._backend.adopt(table) for slot, table in zip(slots, tables)]
-        self._supplied = [*adopted, *numbers]
-        self._deferred = [
-            (place, number, slot.dtype)
-            for place, (number, slot) in enumerate(zip(self._supplied, slots), -len(slots))
-            if isinstance(number, Deferred)
-        ]
-        self._devices = [each.slot.device for each in schedule.outputs]
-        stretches = [(device, list(steps)) for device, steps in itertools.groupby(schedule.steps, _compiler)]
-        only = stretches[0][0] if len(stretches) == 1 else None
-        self._whole = None
-        if only is not None and all(slot.device is only for slot in schedule.inputs):
-            self._whole = only._backend.compile(schedule)
-            return
-        stages: list[_Stage] = []
-        for device, steps in stretches:
-            if device is None:
-                stages += [functools.partial(_call, step) for step in steps if isinstance(step, Call)]
+        count, (compute, binds) = len(schedule.inputs) - len(tables) - len(numbers), _compiled(schedule)
+        names: dict[str, object] = {"compute": compute, "wrap": wrap}
+        arguments = ["bindings"] * binds + [f"tensors[{place}]._array" for place in range(count)]
+        for place, (slot, value) in enumerate(zip(schedule.inputs[count:], [*tables, *numbers])):
+            if isinstance(value, Deferred):
+                names[f"given{place}"] = functools.partial(_number, value, slot.dtype)
             else:
-                stages.append(_compiled_stage(device, steps))
-        self._staged = functools.partial(_in_stages, schedule, stages)
-
-    def run(self, tensors: Sequence[Tensor], bindings: Bindings) -> list[Tensor]:
-        """From the program's inputs and the run-time numbers, to its new outputs."""
-        inputs = [*map(_array_of, tensors), *self._supplied]
-        for place, number, dtype in self._deferred:
-            inputs[place] = quiet().run(np.array, number.evaluate(bindings), dtype)
-        return [*map(wrap, self._whole(*inputs) if self._whole else self._staged(inputs, bindings), self._devices)]
+                names[f"given{place}"] = value if slot.by_value else slot.device._backend.adopt(value)
+            arguments.append(f"given{place}{'(bindings)' * isinstance(value, Deferred)}")
+        names |= {f"device{place}": each.slot.device for place, each in enumerate(schedule.outputs)}
+        results = straight.listed(f"wrap(y[{place}], device{place})" for place in range(len(schedule.outputs)))
+        self.run: Callable[[Sequence[Tensor], Bindings], Sequence[Tensor]] = straight.function(
+            "tensors, bindings", f"((y := compute({', '.join(arguments)})), {results})[1]", names
+        )

@@ -10,7 +10,7 @@ from typing import Any
 from .._core import containers
 from .._core.deferred import Bindings, resolve
 from .._core.op import View, Write
-from .._core.tensor import Tensor, constant
+from .._core.tensor import READ_ONLY, Tensor, constant
 from .._ops import basic, views
 from .._ops.views import Path
 from .ir import NUMBER, RESULT, Node, Program
@@ -76,14 +76,15 @@ def write_back(traced: Traced, inputs: Sequence[Tensor], outputs: Sequence[Tenso
 
 def rebuilder(traced: Traced) -> Callable[[Sequence[Tensor], Sequence[Tensor], Bindings], Any]:
     """The function that makes what the traced one returned, from its program's inputs and outputs."""
-    flags: dict[int, int] = {}  # of the outputs that are returned as they are
+    flags: dict[int, int] = {}  # of the outputs that are returned as they are, where they matter
 
     def builder(part: Any) -> Callable[[Sequence[Any]], Any]:
         """Its argument is the outputs, followed by the inputs and the bindings."""
         if type(part) is Result:
             from_input, place, path, own = part
             if not from_input and not path:
-                flags[place] = own
+                if own & READ_ONLY or not traced.program.outputs[place].shape:
+                    flags[place] = own
                 return operator.itemgetter(place)
 
             def tensor(given: Sequence[Any]) -> Tensor:
@@ -103,7 +104,8 @@ def rebuilder(traced: Traced) -> Callable[[Sequence[Tensor], Sequence[Tensor], B
         return lambda given: make(zip(keys, map(operator.call, builders, repeat(given))))
 
     def rebuild(inputs: Sequence[Tensor], outputs: Sequence[Tensor], bindings: Bindings) -> Any:
-        any(map(setattr, map(outputs.__getitem__, flags), repeat("_flags"), flags.values()))
+        for place in flags:
+            outputs[place]._flags = flags[place]
         return build([*outputs, inputs, bindings])
 
     build = builder(traced.outline)

@@ -6,11 +6,9 @@ import dataclasses
 import dis
 import functools
 import inspect
-import itertools
 import operator
 import types
-from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import chain, compress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,14 +16,16 @@ import numpy as np
 from .._api.conversion import asarray
 from .._core import containers
 from .._core.backend import HostArray
-from .._core.shapes import MAX_DIMENSIONS
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
+from . import straight
 
 _MISSING = object()
 _DEEP = 12
-_layout = operator.attrgetter("_array.shape", "_array.strides", "_array.dtype", "_device._key")
-_flags, _ndim = operator.attrgetter("_flags"), operator.attrgetter("_array.ndim")
-_telling = (READ_ONLY | SCALAR, *[READ_ONLY] * MAX_DIMENSIONS).__getitem__  # the flags that matter, by rank
+# Only a 0-d tensor can act as a scalar.
+_LAYOUT = (
+    "(x := v[{}])._device._key, (a := x._array).shape, a.strides, a.dtype, "
+    f"x._flags & ({READ_ONLY} if a.ndim else {READ_ONLY | SCALAR})"
+)
 
 
 class Static:
@@ -61,31 +61,39 @@ def _opener(kind: type) -> Callable[[Any], Collection[Any]] | None:
     return operator.attrgetter(*names) if names[1:] else lambda value: [getattr(value, name) for name in names]
 
 
+def _function(*groups: Iterable[str], **names: object) -> Callable[..., Any]:
+    """The function of `v` that gives a tuple for each group of expressions."""
+    return straight.function("v", straight.listed(map(straight.listed, groups)), names)
+
+
 class _Level:
-    """What to do with values of these types. Its masks pick those of each sort."""
+    """Straight-line code for values of these types, which is much quicker than a loop that asks each its type."""
 
     def __init__(self, kinds: tuple[type, ...]) -> None:
-        self.containers = [_opener(kind) is not None for kind in kinds]
-        self.openers = list(filter(None, map(_opener, kinds)))
-        self.outline = tuple((place, kind) for place, kind in enumerate(kinds) if self.containers[place])
-        self.dicts = [issubclass(kind, dict) for kind in kinds]
-        self.hosts = [place for place, kind in enumerate(kinds) if issubclass(kind, (np.ndarray, np.inexact))]
-        self.tensors = [issubclass(kind, Tensor) for kind in kinds]
-        self.floats = [kind is float for kind in kinds] if float in kinds else []
-        self.static = [place for place, kind in enumerate(kinds) if kind is not float and not self.tensors[place]]
+        self.kinds, openers = kinds, {f"open{n}": found for n, kind in enumerate(kinds) if (found := _opener(kind))}
+        self.containers = [n for n in range(len(kinds)) if f"open{n}" in openers]
+        self.hosts = [n for n, kind in enumerate(kinds) if issubclass(kind, (np.ndarray, np.inexact))]
+        if self.containers:
+            self.outline = tuple((n, kinds[n]) for n in self.containers)
+            self.read = _function(
+                (f"*open{n}(v[{n}])" if f"open{n}" in openers else f"v[{n}]" for n in range(len(kinds))),
+                (f"len(v[{n}])" for n in self.containers if issubclass(kinds[n], (list, tuple, dict))),
+                (f"*v[{n}]" for n in self.containers if issubclass(kinds[n], dict)),
+                **openers,
+            )
+            return
+        tensors = [n for n, kind in enumerate(kinds) if issubclass(kind, Tensor)]
+        others = (n for n, kind in enumerate(kinds) if kind is not float and not issubclass(kind, Tensor))
+        static = (f"key_of(v[{n}]{'.value' * (kinds[n] is Static)})" for n in others)
+        self.read = _function(
+            (f"v[{n}]" for n in tensors),
+            (f"v[{n}]" for n, kind in enumerate(kinds) if kind is float),
+            (*(_LAYOUT.format(n) for n in tensors), *static),
+            key_of=_static_key,
+        )
 
 
 _level = functools.lru_cache(maxsize=1024)(_Level)
-
-
-@functools.lru_cache(maxsize=1024)
-def _splice(level: _Level, sizes: tuple[int, ...]) -> list[int]:
-    """Among the values followed by all their children, the order that has each container's children in its place."""
-    order: list[int] = []
-    counts, children = iter(sizes), itertools.count(len(level.containers))
-    for place, is_container in enumerate(level.containers):
-        order += itertools.islice(children, next(counts)) if is_container else [place]
-    return order
 
 
 def _as_tensor(value: HostArray | np.generic) -> Tensor:
@@ -100,23 +108,20 @@ def flatten(values: Sequence[Any], key: list[Any], tensors: list[Tensor], floats
     It opens a whole level of containers at once, so a model's many weights cost no loop in Python.
     """
     depth = 0
-    while (level := _level(kinds := tuple(map(type, values)))).openers:
+    while (level := _level(tuple(map(type, values)))).containers:
         if (depth := depth + 1) == _DEEP:
             containers.leaves(values)  # raises RecursionError if a container holds itself
-        children = [*map(operator.call, level.openers, compress(values, level.containers))]
-        names = tuple(chain.from_iterable(compress(values, level.dicts)))
-        key += level.outline, (sizes := tuple(map(len, children))), names, tuple(map(type, names))  # 1 equals 1.0
-        values = [*map([*values, *chain.from_iterable(children)].__getitem__, _splice(level, sizes))]
+        values, sizes, names = level.read(values)
+        key += level.outline, sizes, names, names and tuple(map(type, names))  # as keys, 1 equals 1.0
     if level.hosts:
         values = list(values)
         for place in level.hosts:
             values[place] = _as_tensor(values[place])
-        level = _level(kinds := tuple(map(type, values)))
-    tensors += (found := [*compress(values, level.tensors)])
-    floats += compress(values, level.floats)
-    key += kinds, *map(_layout, found), *map(operator.and_, map(_flags, found), map(_telling, map(_ndim, found)))
-    for place in level.static:
-        key.append(_static_key(value.value if type(value := values[place]) is Static else value))
+        level = _level(tuple(map(type, values)))
+    own_tensors, own_floats, rest = level.read(values)
+    tensors += own_tensors
+    floats += own_floats
+    key += level.kinds, rest
 
 
 def parameter_names(f: Callable[..., Any]) -> list[str]:

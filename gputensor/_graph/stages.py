@@ -63,7 +63,7 @@ def _segment(
         outline = [Result(False, place, (), 0) for place in range(len(wanted))]
         run = device._backend.compile_program(Traced.assembled(program, len(wanted), written, outline), parameters)  # type: ignore[attr-defined]
 
-        def compute(tensors: Sequence[Tensor], bindings: Bindings) -> list[Tensor]:
+        def compute(tensors: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
             return [
                 wrap(x, device)
                 for x in run([x._array for x in tensors], [each.evaluate(bindings) for each in parameters])
