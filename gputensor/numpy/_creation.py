@@ -36,7 +36,10 @@ def asarray(
     copy: bool | None = None,
     like: Any = None,
 ) -> Tensor:
-    """A tensor from an array, a buffer, a number or nested sequences, with no copy unless one is needed."""
+    """A tensor from an array, a buffer, a number or nested sequences, with no copy unless one is needed.
+
+    A NumPy array is shared on the CPU, and copied to a GPU.
+    """
     x = conversion.asarray(a, dtype=dtype, device=place(device, like), copy=copy)
     if order is None:
         return x
@@ -57,7 +60,10 @@ def array(
     like: Any = None,
     device: Place = None,
 ) -> Tensor:
-    """A new tensor from an array, a buffer, a number or nested sequences, with at least `ndmin` dimensions."""
+    """A new tensor from an array, a buffer, a number or nested sequences, with at least `ndmin` dimensions.
+
+    A copy is in C order unless `order` asks for Fortran's. It holds only numbers and booleans, and takes no `ndmax`.
+    """
     x = asarray(object, dtype, None if order == "K" else order, device=device, copy=copy, like=like)
     return views.reshaped(x, (1,) * (ndmin - x.ndim) + x.shape)
 
@@ -90,7 +96,7 @@ def require(a: Any, dtype: DTypeLike = None, requirements: Any = None, *, like: 
 
 
 def copy(a: TensorLike, order: str | None = "K", subok: bool = False) -> Tensor:
-    """The same values in new memory."""
+    """The same values in new memory. With order "K" that is C order, where NumPy keeps the layout of `a`."""
     x = tensor(a)
     return basic.copy(x.T).T if as_order("copy", order, x) == "F" else basic.copy(x)
 
@@ -160,7 +166,10 @@ def empty_like(
     *,
     device: Place = None,
 ) -> Tensor:
-    """Uninitialised values, by default in the shape and dtype and on the device of another tensor."""
+    """Uninitialised values, by default in the shape and dtype and on the device of another tensor.
+
+    Order "K" means C order.
+    """
     return empty(**_like("empty_like", prototype, dtype, order, shape, device))
 
 
@@ -173,7 +182,7 @@ def zeros_like(
     *,
     device: Place = None,
 ) -> Tensor:
-    """Zeros, by default in the shape and dtype and on the device of `a`."""
+    """Zeros, by default in the shape and dtype and on the device of `a`. Order "K" means C order."""
     return zeros(**_like("zeros_like", a, dtype, order, shape, device))
 
 
@@ -186,7 +195,7 @@ def ones_like(
     *,
     device: Place = None,
 ) -> Tensor:
-    """Ones, by default in the shape and dtype and on the device of `a`."""
+    """Ones, by default in the shape and dtype and on the device of `a`. Order "K" means C order."""
     return ones(**_like("ones_like", a, dtype, order, shape, device))
 
 
@@ -200,7 +209,7 @@ def full_like(
     *,
     device: Place = None,
 ) -> Tensor:
-    """A repeated value, by default in the shape and dtype and on the device of `a`."""
+    """A repeated value, by default in the shape and dtype and on the device of `a`. Order "K" means C order."""
     return full(fill_value=fill_value, **_like("full_like", a, dtype, order, shape, device))
 
 
@@ -213,7 +222,10 @@ def arange(
     device: Place = None,
     like: Any = None,
 ) -> Tensor:
-    """Evenly spaced values from `start` up to, but without, `stop`. With one argument, from 0 up to that."""
+    """Evenly spaced values from `start` up to, but without, `stop`. With one argument, from 0 up to that.
+
+    A bound that is a tensor waits for the device.
+    """
     if start is None and stop is None:
         raise TypeError("arange: stop is required")
     start, step = 0 if start is None else start, 1 if step is None else step

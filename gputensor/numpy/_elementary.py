@@ -50,7 +50,10 @@ def clip(
 
 
 def round(a: TensorLike, decimals: int = 0, out: Any = None) -> Tensor:
-    """The values rounded to a number of decimal places, with ties going to the even neighbour."""
+    """The values rounded to a number of decimal places, with ties going to the even neighbour.
+
+    Booleans stay booleans, where NumPy gives float16.
+    """
     return deliver("round", _rounded(tensor(a), operator.index(decimals)), out)
 
 
@@ -97,7 +100,10 @@ def iscomplex(x: TensorLike) -> Tensor:
 
 
 def real_if_close(a: TensorLike, tol: float = 100) -> Tensor:
-    """The real parts if every imaginary part is below `tol` (in epsilons, if over 1). It waits for the device."""
+    """The real parts if every imaginary part is below `tol` (in epsilons, if over 1).
+
+    It waits for the device, and cannot be traced.
+    """
     x = tensor(a)
     if x.dtype.kind != "c":
         return x
@@ -145,12 +151,12 @@ def isclose(a: TensorLike, b: TensorLike, rtol: Any = 1e-5, atol: Any = 1e-8, eq
 
 
 def allclose(a: TensorLike, b: TensorLike, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
-    """Whether `isclose` holds everywhere. It waits for the device."""
+    """Whether `isclose` holds everywhere. It waits for the device, and cannot be traced."""
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
-    """Whether the shapes and the values are the same. It waits for the device."""
+    """Whether the shapes and the values are the same. It waits for the device, and cannot be traced."""
     if a1 is None or a2 is None:
         return a1 is a2
     x, y = tensors("array_equal", a1, a2)
@@ -158,7 +164,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
 
 
 def array_equiv(a1: TensorLike, a2: TensorLike) -> bool:
-    """Whether the values are the same once broadcast. It waits for the device."""
+    """Whether the values are the same once broadcast. It waits for the device, and cannot be traced."""
     x, y = tensors("array_equiv", a1, a2)
     try:
         shapes.broadcast("array_equiv", x.shape, y.shape)

@@ -54,7 +54,10 @@ def apply_over_axes(func: Callable[..., Any], a: TensorLike, axes: Any) -> Tenso
 
 
 def piecewise(x: TensorLike, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Tensor:
-    """Each function, or constant, on the elements where its condition holds. One more serves where none does."""
+    """Each function, or constant, on the elements where its condition holds. One more serves where none does.
+
+    A function for a piece waits for the device, and cannot be traced.
+    """
     x = tensor(x)
     masks = beside("piecewise", condlist, x.device).astype(dtypes.bool_)
     masks = masks[None] if masks.ndim == x.ndim else masks

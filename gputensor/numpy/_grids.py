@@ -83,10 +83,17 @@ class _Joiner:
 
 mgrid, ogrid = _Grid(sparse=False), _Grid(sparse=True)
 r_, c_ = _Joiner(0, 1, -1), _Joiner(-1, 2, 0)
+mgrid.__doc__ = """`mgrid[0:2, 0:1:5j]` stacks a grid of coordinates for each slice. An imaginary step is a count."""
+ogrid.__doc__ = """`ogrid[0:2, 0:3]` gives the coordinates of `mgrid` as one vector for each axis, which broadcast."""
+r_.__doc__ = """`r_[x, 0, 1:4]` joins tensors, numbers and ranges along the first axis. It makes no `matrix`."""
+c_.__doc__ = """`c_[x, y]` joins along the last axis, with vectors as columns. It makes no `matrix`."""
 
 
 def meshgrid(*xi: TensorLike, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> tuple[Tensor, ...]:
-    """Coordinate grids from coordinate vectors. With `"xy"` the first two axes are swapped."""
+    """Coordinate grids from coordinate vectors. With `"xy"` the first two axes are swapped.
+
+    Dense grids that are not copied are read-only, unlike NumPy's.
+    """
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}")
     grids = _open(tensors("meshgrid", *xi))
@@ -189,14 +196,20 @@ def _inside(index: Tensor, size: int) -> Tensor:
 
 
 def unravel_index(indices: TensorLike, shape: ShapeLike, order: str = "C") -> tuple[Tensor, ...]:
-    """The index along each axis, for places in the flattened tensor."""
+    """The index along each axis, for places in the flattened tensor.
+
+    A place outside the shape is a `ValueError`. A GPU raises that at the next wait.
+    """
     sizes, step = shapes.as_shape("unravel_index", shape), -1 if as_order("unravel_index", order) == "F" else 1
     places = _inside(as_places("unravel_index", tensor(indices)), math.prod(sizes))
     return tuple(subscripts.unravel(places, sizes[::step])[::step]) if sizes else ()
 
 
 def ravel_multi_index(multi_index: Any, dims: ShapeLike, mode: Any = "raise", order: str = "C") -> Tensor:
-    """The places in the flattened tensor, for an index along each axis."""
+    """The places in the flattened tensor, for an index along each axis.
+
+    With the mode "raise", an index outside `dims` is a `ValueError`. A GPU raises that at the next wait.
+    """
     name, sizes = "ravel_multi_index", shapes.as_shape("ravel_multi_index", dims)
     parts, modes = tensors(name, *multi_index), [mode] * len(sizes) if isinstance(mode, str) else mode
     if not len(parts) == len(modes) == len(sizes):

@@ -30,7 +30,7 @@ def on_host(value: Any) -> Any:
     return value
 
 
-def through_host(function: Callable[..., Any]) -> Callable[..., Any]:
+def through_host(function: Callable[..., Any], doc: str) -> Callable[..., Any]:
     """NumPy's own function, given NumPy's arrays in place of tensors."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -38,7 +38,7 @@ def through_host(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*on_host(args), **on_host(kwargs))
 
     call.__name__ = call.__qualname__ = function.__name__
-    call.__doc__ = f"NumPy's `{function.__name__}`, for tensors on any device."
+    call.__doc__ = f"{doc}\n\nIt is NumPy's function, run on the host: it waits for the device, and cannot be traced."
     call.__wrapped__ = function  # type: ignore[attr-defined]
     return call
 
@@ -63,17 +63,17 @@ def get_array_module(*args: Any) -> ModuleType:
     return gputensor.numpy if any(isinstance(x, Tensor) for x in args) else np
 
 
-save = through_host(np.save)
-savez = through_host(np.savez)
-savez_compressed = through_host(np.savez_compressed)
-savetxt = through_host(np.savetxt)
-array2string = through_host(np.array2string)
-array_str = through_host(np.array_str)
-array_repr = through_host(np.array_repr)
-binary_repr = through_host(np.binary_repr)
-base_repr = through_host(np.base_repr)
-format_float_positional = through_host(np.format_float_positional)
-format_float_scientific = through_host(np.format_float_scientific)
+save = through_host(np.save, "Writes a tensor to a `.npy` file.")
+savez = through_host(np.savez, "Writes tensors, by position or by name, to a `.npz` file.")
+savez_compressed = through_host(np.savez_compressed, "`savez`, with each member deflated.")
+savetxt = through_host(np.savetxt, "Writes a vector or a matrix as text, a row to a line.")
+array2string = through_host(np.array2string, "The values as text, with the print options given here.")
+array_str = through_host(np.array_str, "The values as text, as `str` gives them.")
+array_repr = through_host(np.array_repr, "The values as `array([...])`, where `repr` gives `Tensor([...])`.")
+binary_repr = through_host(np.binary_repr, "An integer in base 2; with `width`, in two's complement.")
+base_repr = through_host(np.base_repr, "An integer's digits in a base from 2 to 36.")
+format_float_positional = through_host(np.format_float_positional, "One float as text, with no exponent.")
+format_float_scientific = through_host(np.format_float_scientific, "One float as text, with an exponent.")
 
 
 class _Archive(Mapping[str, Tensor]):
@@ -119,7 +119,7 @@ def genfromtxt(fname: Any, *args: Any, **kwargs: Any) -> Tensor:
 
 
 def fromfile(file: Any, dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0) -> Tensor:
-    """The numbers in a raw binary file, or with `sep` in a text file."""
+    """The numbers in a raw binary file, or with `sep` in a text file. It takes no `like`."""
     return asarray(np.fromfile(file, dtype, count, sep, offset))
 
 
@@ -129,12 +129,12 @@ def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: s
 
 
 def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Tensor:
-    """The numbers in a buffer of bytes, which is shared on the CPU and copied to a GPU."""
+    """The numbers in a buffer of bytes, which is shared on the CPU and copied to a GPU. It takes no `like`."""
     return asarray(np.frombuffer(buffer, dtype, count, offset))
 
 
 def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Tensor:
-    """A vector of what an iterable yields."""
+    """A vector of what an iterable yields. It takes no `like`."""
     items = list(itertools.islice(iter, None if count < 0 else count))
     if first_tensor(items) is None:
         return asarray(np.fromiter(items, dtype, count))

@@ -15,13 +15,16 @@ from .._core.tensor import Tensor
 
 
 def ndenumerate(arr: TensorLike) -> Iterator[tuple[Shape, Tensor]]:
-    """Each index, with the element there."""
+    """Each index, with the element there. It is a generator, where NumPy has a class."""
     x = tensor(arr)
     return ((place, x[place]) for place in np.ndindex(x.shape))
 
 
 class broadcast:
-    """The shape that tensors broadcast to. Iterating gives a tuple of their elements for each place."""
+    """The shape that tensors broadcast to. Iterating gives a tuple of their elements for each place.
+
+    Unlike NumPy's it is not its own iterator, and has no `iters`, `index` or `reset`.
+    """
 
     __module__ = "gputensor.numpy"
 

@@ -120,7 +120,10 @@ def _split(name: str, ary: TensorLike, sections: Any, axis: int, *, evenly: bool
 
 
 def split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    """Views of so many equal sections, or of those between these indices."""
+    """Views of so many equal sections, or of those between these indices.
+
+    Indices that are a tensor wait for the device.
+    """
     return _split("split", ary, indices_or_sections, axis, evenly=True)
 
 
@@ -172,7 +175,10 @@ def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Tensor:
 
 
 def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = None) -> Tensor:
-    """A new tensor with values put in before these indices of an axis, or of the flattened tensor."""
+    """A new tensor with values put in before these indices of an axis, or of the flattened tensor.
+
+    An index out of range is an `IndexError`. A GPU raises that at the next wait.
+    """
     x, axis = _along("insert", arr, axis, obj, values)
     size = x.shape[axis]
     places = beside("insert", range(*obj.indices(size)) if isinstance(obj, slice) else obj, x.device)

@@ -34,17 +34,17 @@ def slogdet(a: TensorLike) -> linalg.SlogdetResult:
 
 
 def inv(a: TensorLike) -> Tensor:
-    """The inverse. Raises `LinAlgError` for a singular matrix."""
+    """The inverse. Raises `LinAlgError` for a singular matrix. It waits for the device."""
     return linalg.inv(a)
 
 
 def solve(a: TensorLike, b: TensorLike) -> Tensor:
-    """The x for which `a @ x == b`, where `b` is one vector or a stack of matrices."""
+    """The x for which `a @ x == b`, where `b` is one vector or a stack of matrices. It waits for the device."""
     return linalg.solve(a, b)
 
 
 def matrix_power(a: TensorLike, n: int) -> Tensor:
-    """A square matrix to an integer power."""
+    """A square matrix to an integer power. The first power is a copy, where NumPy returns `a`."""
     return linalg.matrix_power(a, n)
 
 
@@ -63,12 +63,15 @@ def _is_upper(name: str, triangle: str) -> bool:
 
 
 def eigh(a: TensorLike, UPLO: str = "L") -> EighResult:
-    """The ascending eigenvalues and the eigenvectors of a Hermitian matrix, from its lower or upper triangle."""
+    """The ascending eigenvalues and the eigenvectors of a Hermitian matrix, from its lower or upper triangle.
+
+    It waits for the device. A NaN or an infinity is a `LinAlgError`, and a GPU may give the vectors other signs.
+    """
     return EighResult(*linalg.hermitian_spectrum("eigh", a, vectors=True, upper=_is_upper("eigh", UPLO)))
 
 
 def eigvalsh(a: TensorLike, UPLO: str = "L") -> Tensor:
-    """The ascending eigenvalues of a Hermitian matrix, from its lower or upper triangle."""
+    """The ascending eigenvalues of a Hermitian matrix, from its lower or upper triangle. It waits for the device."""
     return linalg.hermitian_spectrum("eigvalsh", a, vectors=False, upper=_is_upper("eigvalsh", UPLO))[0]
 
 
@@ -79,13 +82,19 @@ def _real_if_all_are(a: Tensor, values: Tensor, *vectors: Tensor) -> list[Tensor
 
 
 def eig(a: TensorLike) -> EigResult:
-    """The eigenvalues and the unit eigenvectors. They are real if the matrix and all its eigenvalues are."""
+    """The eigenvalues and the unit eigenvectors. They are real if the matrix and all its eigenvalues are.
+
+    So it waits for the device, and cannot be traced; `gputensor.linalg.eig` is always complex, and can.
+    """
     a = tensor(a)
     return EigResult(*_real_if_all_are(a, *linalg.eig(a)))
 
 
 def eigvals(a: TensorLike) -> Tensor:
-    """The eigenvalues, as real numbers if the matrix and all of them are real."""
+    """The eigenvalues, as real numbers if the matrix and all of them are real.
+
+    So it waits for the device, and cannot be traced; `gputensor.linalg.eigvals` is always complex, and can.
+    """
     a = tensor(a)
     return _real_if_all_are(a, linalg.eigvals(a))[0]
 
@@ -100,7 +109,10 @@ def _readable(name: str, a: TensorLike, hermitian: bool) -> Tensor:
 
 
 def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
-    """U, the descending singular values and Vh, or without `compute_uv` the values alone."""
+    """U, the descending singular values and Vh, or without `compute_uv` the values alone.
+
+    It waits for the device. A NaN or an infinity is a `LinAlgError`, and a GPU may give the vectors other signs.
+    """
     a = _readable("svd", a, hermitian)
     return linalg.svd(a, full_matrices=full_matrices) if compute_uv else linalg.svdvals(a)
 
@@ -108,7 +120,7 @@ def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, herm
 def pinv(a: TensorLike, rcond: TensorLike | None = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond`, by default 1e-15, times the largest count as zero.
 
-    `rtol` is another name for `rcond`, for which None means `max(M, N) * eps`.
+    `rtol` is another name for `rcond`, for which None means `max(M, N) * eps`. It waits for the device.
     """
     if rtol is _UNSET:
         rtol = 1e-15 if rcond is None else rcond
@@ -120,7 +132,7 @@ def pinv(a: TensorLike, rcond: TensorLike | None = None, hermitian: bool = False
 def matrix_rank(
     A: TensorLike, tol: TensorLike | None = None, hermitian: bool = False, *, rtol: TensorLike | None = None
 ) -> Tensor:
-    """The number of singular values above `tol`, or above `rtol` times the largest."""
+    """The number of singular values above `tol`, or above `rtol` times the largest. It waits for the device."""
     if tol is not None and rtol is not None:
         raise ValueError("matrix_rank: give tol or rtol, not both")
     a = tensor(A)
@@ -137,7 +149,7 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Ten
     """The shortest x that minimises `|b - a @ x|`, the sums of squared residuals, the rank and the singular values.
 
     Singular values up to `rcond` times the largest, by default `max(M, N) * eps`, count as zero. The residuals are
-    empty unless `a` has full rank and more rows than columns.
+    empty unless `a` has full rank and more rows than columns. It waits for the device.
     """
     a, b, dtype = linalg.system("lstsq", a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
@@ -160,7 +172,10 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Ten
 
 
 def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """A vector norm along one axis, or a matrix norm over two. With no `ord` and no `axis`, the 2-norm of it all."""
+    """A vector norm along one axis, or a matrix norm over two. With no `ord` and no `axis`, the 2-norm of it all.
+
+    A matrix norm that needs singular values waits for the device.
+    """
     x = tensor(x)
     if axis is None and ord is None:
         return linalg_norms.vector_norm(x, keepdims=keepdims)
@@ -174,7 +189,10 @@ def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
 
 
 def cond(x: TensorLike, p: Any = None) -> Tensor:
-    """The norm of a matrix times that of its inverse, by default in the 2-norm. That of a singular matrix is inf."""
+    """The norm of a matrix times that of its inverse, by default in the 2-norm. That of a singular matrix is inf.
+
+    It waits for the device.
+    """
     a, dtype = linalg.matrices("cond", x, square=p not in (None, 2, -2))
     if 0 in a.shape[-2:]:
         raise LinAlgError("cond is not defined for empty matrices")
@@ -224,7 +242,10 @@ def _unfolded(name: str, a: Tensor, leading: int) -> Tensor:
 
 
 def tensorsolve(a: TensorLike, b: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
-    """The x for which `tensordot(a, x, x.ndim) == b`, after moving `axes` of `a` to the end."""
+    """The x for which `tensordot(a, x, x.ndim) == b`, after moving `axes` of `a` to the end.
+
+    It waits for the device.
+    """
     device = device_of(a, b)
     a, b = beside("tensorsolve", a, device), beside("tensorsolve", b, device)
     if axes is not None:
@@ -234,7 +255,7 @@ def tensorsolve(a: TensorLike, b: TensorLike, axes: Sequence[int] | None = None)
 
 
 def tensorinv(a: TensorLike, ind: int = 2) -> Tensor:
-    """The inverse of `a` under `tensordot` over its first `ind` axes."""
+    """The inverse of `a` under `tensordot` over its first `ind` axes. It waits for the device."""
     a = tensor(a)
     if ind < 1:
         raise ValueError(f"tensorinv: ind must be positive, got {ind}")

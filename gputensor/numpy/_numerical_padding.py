@@ -101,7 +101,7 @@ def pad(array: TensorLike, pad_width: Any, mode: str = "constant", **kwargs: Any
         pad_width: One width, a pair for before and after, a pair for each axis, or a dict from axes to widths.
         mode: "constant" (with `constant_values`), "edge", "wrap", "reflect" and "symmetric" (with `reflect_type`),
             "linear_ramp" (with `end_values`), "maximum", "minimum", "mean" and "median" (with `stat_length`),
-            or "empty".
+            or "empty". Unlike NumPy's, it cannot be a function.
     """
     x = tensor(array)
     if mode not in _MODES:

@@ -34,7 +34,7 @@ def _order(name: str, m: int) -> int:
 
 
 def polyval(p: TensorLike, x: TensorLike) -> Tensor:
-    """The polynomial's values at `x`, by Horner's rule."""
+    """The polynomial's values at `x`, by Horner's rule. Neither may be a `poly1d`: call that instead."""
     coefficients, points = tensors("polyval", p, x)
     result = gt.zeros_like(points)
     for coefficient in coefficients:
@@ -43,7 +43,7 @@ def polyval(p: TensorLike, x: TensorLike) -> Tensor:
 
 
 def polyder(p: TensorLike, m: int = 1) -> Tensor:
-    """The `m`th derivative."""
+    """The `m`th derivative. It takes only a vector of coefficients, not a `poly1d`."""
     result = _coefficients("polyder", tensor(p))
     for _ in range(_order("polyder", m)):
         result = result[:-1] * gt.arange(result.size - 1, 0, -1, device=result.device)
@@ -51,7 +51,10 @@ def polyder(p: TensorLike, m: int = 1) -> Tensor:
 
 
 def polyint(p: TensorLike, m: int = 1, k: TensorLike | None = None) -> Tensor:
-    """The `m`th integral. `k` is the constant of each integration in turn, or one for all; by default 0."""
+    """The `m`th integral. `k` is the constant of each integration in turn, or one for all; by default 0.
+
+    It takes only a vector of coefficients, not a `poly1d`.
+    """
     result, constants = (_coefficients("polyint", x) for x in tensors("polyint", p, 0.0 if k is None else k))
     if constants.size != 1 and constants.size < _order("polyint", m):
         raise ValueError(f"polyint: got {constants.size} constants for {m} integrations")
@@ -68,12 +71,12 @@ def _aligned(name: str, a1: TensorLike, a2: TensorLike) -> list[Tensor]:
 
 
 def polyadd(a1: TensorLike, a2: TensorLike) -> Tensor:
-    """The sum of two polynomials."""
+    """The sum of two polynomials. It takes only vectors of coefficients, not a `poly1d`."""
     return gt.add(*_aligned("polyadd", a1, a2))
 
 
 def polysub(a1: TensorLike, a2: TensorLike) -> Tensor:
-    """The difference of two polynomials."""
+    """The difference of two polynomials. It takes only vectors of coefficients, not a `poly1d`."""
     return gt.subtract(*_aligned("polysub", a1, a2))
 
 
@@ -83,7 +86,7 @@ def _nonzero_places(p: Tensor) -> list[int]:
 
 
 def polymul(a1: TensorLike, a2: TensorLike) -> Tensor:
-    """The product of two polynomials. Their leading zeros are dropped, so it waits for the device."""
+    """The product of two polynomials. Their leading zeros are dropped, so it waits and cannot be traced."""
     pair = (_coefficients("polymul", x) for x in tensors("polymul", a1, a2))
     a, b = (x[min(_nonzero_places(x), default=-1) :] for x in pair)
     return convolve(a, b)
@@ -155,7 +158,10 @@ def polyfit(
 
 
 def roots(p: TensorLike) -> Tensor:
-    """The polynomial's roots: real if they all are, and complex if not. It waits for the device."""
+    """The polynomial's roots: real if they all are, and complex if not.
+
+    It waits for the device, and cannot be traced.
+    """
     p = _coefficients("roots", tensor(p))
     places = _nonzero_places(p)
     found = gt.zeros(0, device=p.device)

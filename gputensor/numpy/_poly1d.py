@@ -18,7 +18,11 @@ def _coefficients(p: Any) -> Any:
 
 
 class poly1d:
-    """A polynomial from its coefficients, highest power first. Dropping leading zeros waits for the device."""
+    """A polynomial from its coefficients, highest power first. Dropping leading zeros waits for the device.
+
+    With `r`, it is given its roots. Unlike NumPy's it has no `variable`, length or division, and cannot be called
+    on another `poly1d`. It cannot be made in a traced function.
+    """
 
     __module__ = "gputensor.numpy"
 

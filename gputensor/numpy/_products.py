@@ -21,23 +21,35 @@ def _factors(name: str, x1: TensorLike, x2: TensorLike, dtype: DTypeLike) -> lis
 
 
 def matmul(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, dtype: DTypeLike = None) -> Tensor:
-    """`x1 @ x2`. Stacks of matrices broadcast, and a vector is a row on the left and a column on the right."""
+    """`x1 @ x2`. Stacks of matrices broadcast, and a vector is a row on the left and a column on the right.
+
+    It is a plain function and not a ufunc, so it takes no `axes`, `casting` or `order`.
+    """
     return deliver("matmul", linear_algebra.matmul(*_factors("matmul", x1, x2, dtype)), out)
 
 
 def vecdot(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, axis: int = -1, dtype: DTypeLike = None) -> Tensor:
-    """The dot products of the vectors along an axis, with `x1` conjugated."""
+    """The dot products of the vectors along an axis, with `x1` conjugated.
+
+    It is a plain function and not a ufunc, so it takes no `axes`, `casting` or `order`.
+    """
     return deliver("vecdot", linear_algebra.vecdot(*_factors("vecdot", x1, x2, dtype), axis=axis), out)
 
 
 def matvec(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, dtype: DTypeLike = None) -> Tensor:
-    """The products of stacks of matrices and of vectors."""
+    """The products of stacks of matrices and of vectors.
+
+    It is a plain function and not a ufunc, so it takes no `axes`, `casting` or `order`.
+    """
     a, b = _factors("matvec", x1, x2, dtype)
     return deliver("matvec", linear_algebra.matmul(a, b[..., None])[..., 0], out)
 
 
 def vecmat(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, dtype: DTypeLike = None) -> Tensor:
-    """The products of stacks of conjugated vectors and of matrices."""
+    """The products of stacks of conjugated vectors and of matrices.
+
+    It is a plain function and not a ufunc, so it takes no `axes`, `casting` or `order`.
+    """
     a, b = _factors("vecmat", x1, x2, dtype)
     return deliver("vecmat", linear_algebra.matmul(basic.conjugated(a)[..., None, :], b)[..., 0, :], out)
 

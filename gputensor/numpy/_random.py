@@ -16,6 +16,8 @@ from .._core.dtypes import DTypeLike
 from .._core.tensor import Tensor
 from ._common import deliver
 
+_ON_THE_HOST = "NumPy draws them on the host, and they go to the default device. It cannot be traced or differentiated."
+
 
 def _on_host(value: Any) -> Any:
     return np.asarray(value)[()] if isinstance(value, Tensor) else value
@@ -38,12 +40,12 @@ def _placed(drawn: Any) -> Any:
     return gt.asarray(drawn) if isinstance(drawn, np.ndarray) else gt.asarray(drawn)[()]
 
 
-def _method(name: str, parameters: str) -> Callable[..., Any]:
+def _method(name: str, parameters: str, doc: str) -> Callable[..., Any]:
     def method(self: _Source, *args: Any, **kwargs: Any) -> Any:
         return _placed(_draw(self._host, name, *args, **kwargs))
 
     method.__name__ = method.__qualname__ = name
-    method.__doc__ = f"{name}({parameters})\n\nThe draws of NumPy's `{name}`, on the default device."
+    method.__doc__ = f"{name}({parameters})\n\n{doc}\n\n{_ON_THE_HOST}"
     return method
 
 
@@ -56,37 +58,37 @@ class _Source:
 
     _host: Any
 
-    beta = _method("beta", "a, b, size=None")
-    binomial = _method("binomial", "n, p, size=None")
-    chisquare = _method("chisquare", "df, size=None")
-    dirichlet = _method("dirichlet", "alpha, size=None")
-    exponential = _method("exponential", "scale=1.0, size=None")
-    f = _method("f", "dfnum, dfden, size=None")
-    gamma = _method("gamma", "shape, scale=1.0, size=None")
-    geometric = _method("geometric", "p, size=None")
-    gumbel = _method("gumbel", "loc=0.0, scale=1.0, size=None")
-    hypergeometric = _method("hypergeometric", "ngood, nbad, nsample, size=None")
-    laplace = _method("laplace", "loc=0.0, scale=1.0, size=None")
-    logistic = _method("logistic", "loc=0.0, scale=1.0, size=None")
-    lognormal = _method("lognormal", "mean=0.0, sigma=1.0, size=None")
-    logseries = _method("logseries", "p, size=None")
-    multinomial = _method("multinomial", "n, pvals, size=None")
-    negative_binomial = _method("negative_binomial", "n, p, size=None")
-    noncentral_chisquare = _method("noncentral_chisquare", "df, nonc, size=None")
-    noncentral_f = _method("noncentral_f", "dfnum, dfden, nonc, size=None")
-    normal = _method("normal", "loc=0.0, scale=1.0, size=None")
-    pareto = _method("pareto", "a, size=None")
-    poisson = _method("poisson", "lam=1.0, size=None")
-    power = _method("power", "a, size=None")
-    rayleigh = _method("rayleigh", "scale=1.0, size=None")
-    standard_cauchy = _method("standard_cauchy", "size=None")
-    standard_t = _method("standard_t", "df, size=None")
-    triangular = _method("triangular", "left, mode, right, size=None")
-    uniform = _method("uniform", "low=0.0, high=1.0, size=None")
-    vonmises = _method("vonmises", "mu, kappa, size=None")
-    wald = _method("wald", "mean, scale, size=None")
-    weibull = _method("weibull", "a, size=None")
-    zipf = _method("zipf", "a, size=None")
+    beta = _method("beta", "a, b, size=None", "Beta draws between 0 and 1, with mean `a / (a + b)`.")
+    binomial = _method("binomial", "n, p, size=None", "Counts of successes in `n` trials that each have chance `p`.")
+    chisquare = _method("chisquare", "df, size=None", "Chi-squared draws with `df` degrees of freedom.")
+    dirichlet = _method("dirichlet", "alpha, size=None", "Dirichlet draws: vectors that sum to 1, along the last axis.")
+    exponential = _method("exponential", "scale=1.0, size=None", "Exponential draws with mean `scale`.")
+    f = _method("f", "dfnum, dfden, size=None", "Draws of Fisher's F, a ratio of two scaled chi-squared draws.")
+    gamma = _method("gamma", "shape, scale=1.0, size=None", "Gamma draws with mean `shape * scale`.")
+    geometric = _method("geometric", "p, size=None", "How many trials of chance `p` the first success takes.")
+    gumbel = _method("gumbel", "loc=0.0, scale=1.0, size=None", "Gumbel draws, the law of maxima, with mode `loc`.")
+    hypergeometric = _method("hypergeometric", "ngood, nbad, nsample, size=None", "Counts of good items in a sample.")
+    laplace = _method("laplace", "loc=0.0, scale=1.0, size=None", "Two-sided exponential draws around `loc`.")
+    logistic = _method("logistic", "loc=0.0, scale=1.0, size=None", "Logistic draws with mean `loc`.")
+    lognormal = _method("lognormal", "mean=0.0, sigma=1.0, size=None", "Draws whose logarithms are normal.")
+    logseries = _method("logseries", "p, size=None", "Positive integers `k`, with weights `p**k / k`.")
+    multinomial = _method("multinomial", "n, pvals, size=None", "Counts of each outcome in `n` trials.")
+    negative_binomial = _method("negative_binomial", "n, p, size=None", "Counts of failures before success `n`.")
+    noncentral_chisquare = _method("noncentral_chisquare", "df, nonc, size=None", "Noncentral chi-squared draws.")
+    noncentral_f = _method("noncentral_f", "dfnum, dfden, nonc, size=None", "F draws with a noncentral numerator.")
+    normal = _method("normal", "loc=0.0, scale=1.0, size=None", "Normal draws with mean `loc` and deviation `scale`.")
+    pareto = _method("pareto", "a, size=None", "Lomax draws: those of Pareto's law with exponent `a`, less 1.")
+    poisson = _method("poisson", "lam=1.0, size=None", "Poisson counts with mean `lam`.")
+    power = _method("power", "a, size=None", "Draws between 0 and 1 with density `a * x**(a - 1)`.")
+    rayleigh = _method("rayleigh", "scale=1.0, size=None", "Rayleigh draws with mode `scale`.")
+    standard_cauchy = _method("standard_cauchy", "size=None", "Cauchy draws with median 0 and quartiles -1 and 1.")
+    standard_t = _method("standard_t", "df, size=None", "Draws of Student's t with `df` degrees of freedom.")
+    triangular = _method("triangular", "left, mode, right, size=None", "Draws whose density is a triangle.")
+    uniform = _method("uniform", "low=0.0, high=1.0, size=None", "Uniform draws between `low` and `high`.")
+    vonmises = _method("vonmises", "mu, kappa, size=None", "Von Mises angles around `mu`, tighter as `kappa` grows.")
+    wald = _method("wald", "mean, scale, size=None", "Inverse Gaussian draws with this mean.")
+    weibull = _method("weibull", "a, size=None", "Weibull draws with shape `a` and scale 1.")
+    zipf = _method("zipf", "a, size=None", "Positive integers `k`, with weights `k**-a`.")
 
     def bytes(self, length: int) -> Any:
         """Random bytes, as a `bytes` object."""
@@ -98,7 +100,10 @@ class _Source:
 
 
 class RandomState(_Source):
-    """NumPy's legacy generator. Its methods take tensors as parameters, and return tensors on the default device."""
+    """NumPy's legacy generator. Its methods take tensors as parameters, and return tensors on the default device.
+
+    It draws on the host, so it cannot be traced, and refuses a parameter that is being differentiated.
+    """
 
     __module__ = "gputensor.numpy.random"
 
@@ -109,7 +114,7 @@ class RandomState(_Source):
         return str(self._host)
 
     def seed(self, seed: Any = None) -> None:
-        """Starts the stream again from a seed."""
+        """Starts the stream again from a seed. The module's `seed` seeds NumPy's global generator too."""
         _draw(self._host, "seed", seed)
 
     def get_state(self, legacy: bool = True) -> Any:
@@ -120,15 +125,17 @@ class RandomState(_Source):
         """Restores what `get_state` returned, here or in NumPy."""
         _draw(self._host, "set_state", state)
 
-    multivariate_normal = _method("multivariate_normal", "mean, cov, size=None, check_valid='warn', tol=1e-08")
-    rand = _method("rand", "*args")
-    randint = _method("randint", "low, high=None, size=None, dtype=int")
-    randn = _method("randn", "*args")
-    random = _method("random", "size=None")
-    random_sample = _method("random_sample", "size=None")
-    standard_exponential = _method("standard_exponential", "size=None")
-    standard_gamma = _method("standard_gamma", "shape, size=None")
-    standard_normal = _method("standard_normal", "size=None")
+    multivariate_normal = _method(
+        "multivariate_normal", "mean, cov, size=None, check_valid='warn', tol=1e-08", "Normal vectors."
+    )
+    rand = _method("rand", "*args", "Uniform draws below 1, in the shape that the arguments spell.")
+    randint = _method("randint", "low, high=None, size=None, dtype=int", "Integers from `low` to below `high`.")
+    randn = _method("randn", "*args", "Standard normal draws, in the shape that the arguments spell.")
+    random = _method("random", "size=None", "Uniform draws from 0 up to, but without, 1.")
+    random_sample = _method("random_sample", "size=None", "Uniform draws from 0 up to, but without, 1, as `random`.")
+    standard_exponential = _method("standard_exponential", "size=None", "Exponential draws with mean 1.")
+    standard_gamma = _method("standard_gamma", "shape, size=None", "Gamma draws with scale 1.")
+    standard_normal = _method("standard_normal", "size=None", "Normal draws with mean 0 and variance 1.")
 
     def shuffle(self, x: Any) -> None:
         """Reorders a tensor along its first axis, or a list, in place."""
@@ -153,7 +160,10 @@ class RandomState(_Source):
 
 
 class Generator(_Source):
-    """NumPy's generator. Its methods take tensors as parameters, and return tensors on the default device."""
+    """NumPy's generator. Its methods take tensors as parameters, and return tensors on the default device.
+
+    It draws on the host, so it cannot be traced, and refuses a parameter that is being differentiated.
+    """
 
     __module__ = "gputensor.numpy.random"
 
@@ -172,12 +182,14 @@ class Generator(_Source):
         """New generators with independent streams."""
         return [Generator(child.bit_generator) for child in _draw(self._host, "spawn", n_children)]
 
-    integers = _method("integers", "low, high=None, size=None, dtype=int64, endpoint=False")
+    integers = _method(
+        "integers", "low, high=None, size=None, dtype=int64, endpoint=False", "Integers from `low` to below `high`."
+    )
     multivariate_hypergeometric = _method(
-        "multivariate_hypergeometric", "colors, nsample, size=None, method='marginals'"
+        "multivariate_hypergeometric", "colors, nsample, size=None, method='marginals'", "Counts by colour in a sample."
     )
     multivariate_normal = _method(
-        "multivariate_normal", "mean, cov, size=None, check_valid='warn', tol=1e-08, *, method='svd'"
+        "multivariate_normal", "mean, cov, size=None, check_valid='warn', tol=1e-08, *, method='svd'", "Normal vectors."
     )
 
     def _filling(self, name: str, out: Tensor | None, *args: Any) -> Any:
@@ -238,7 +250,10 @@ class Generator(_Source):
 
 
 def default_rng(seed: Any = None) -> Generator:
-    """A generator with the stream of NumPy's for this seed. Given a generator, it carries on that one's stream."""
+    """A generator with the stream of NumPy's for this seed. Given a generator, it carries on that one's stream.
+
+    It draws on the host and cannot be traced; `gputensor.random.default_rng` draws on the device and can.
+    """
     if isinstance(seed, Generator):
         return seed
     return Generator(np.random.default_rng(_on_host(seed)).bit_generator)

@@ -28,7 +28,10 @@ def sum(
     initial: Any = None,
     where: Any = True,
 ) -> Tensor:
-    """The sum over axes, by default all of them."""
+    """The sum over axes, by default all of them.
+
+    The terms may be grouped otherwise than in NumPy, which changes the last bits. float16 accumulates in float32.
+    """
     return _ufuncs.add.reduce(a, axis, dtype, out, keepdims, initial, where)
 
 
@@ -114,7 +117,10 @@ def mean(
     *,
     where: Any = True,
 ) -> Tensor:
-    """The mean over axes. That of integers is float64, and that of nothing is NaN."""
+    """The mean over axes. That of integers is float64, and that of nothing is NaN.
+
+    Unlike NumPy's, it does not warn of that.
+    """
     x = tensor(a)
     dtype = _mean_dtype(x, dtype)
     return deliver("mean", _average("mean", x, axis, dtype, keepdims, where).astype(dtype, copy=False), out, "unsafe")
@@ -156,7 +162,7 @@ def var(
     mean: TensorLike | None = None,
     correction: float | None = None,
 ) -> Tensor:
-    """The variance over axes, with the divisor `N - ddof`."""
+    """The variance over axes, with the divisor `N - ddof`. If that is not positive, there is no warning."""
     result = _variance("var", tensor(a), axis, dtype, ddof, keepdims, where, mean, correction)
     return deliver("var", result, out, "unsafe")
 

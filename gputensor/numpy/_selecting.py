@@ -25,7 +25,10 @@ _OUTSIDE = Fault(IndexError, "an index is out of bounds for the flattened tensor
 
 
 def where(condition: TensorLike, x: TensorLike | None = None, y: TensorLike | None = None, /) -> Any:
-    """`x` where the condition is nonzero and `y` elsewhere. With only a condition, `nonzero`."""
+    """`x` where the condition is nonzero and `y` elsewhere. With only a condition, `nonzero`.
+
+    A number that the result's dtype cannot hold is an `OverflowError`, where NumPy wraps it.
+    """
     if x is None and y is None:
         return searching.nonzero(condition)
     if x is None or y is None:
@@ -34,17 +37,17 @@ def where(condition: TensorLike, x: TensorLike | None = None, y: TensorLike | No
 
 
 def nonzero(a: TensorLike) -> tuple[Tensor, ...]:
-    """The indices of the nonzero elements, one vector for each axis. It waits for the device."""
+    """The indices of the nonzero elements, one vector for each axis. It waits for the device, and cannot be traced."""
     return searching.nonzero(a)
 
 
 def flatnonzero(a: TensorLike) -> Tensor:
-    """The places of the nonzero elements in the flattened tensor. It waits for the device."""
+    """The places of the nonzero elements in the flattened tensor. It waits for the device, and cannot be traced."""
     return searching.nonzero(ravel(a))[0]
 
 
 def argwhere(a: TensorLike) -> Tensor:
-    """The indices of the nonzero elements, one row for each. It waits for the device."""
+    """The indices of the nonzero elements, one row for each. It waits for the device, and cannot be traced."""
     x = tensor(a)
     return manipulation.stack(searching.nonzero(x), axis=1) if x.ndim else flatnonzero(x)[:, None][:, :0]
 
@@ -86,7 +89,10 @@ def searchsorted(a: TensorLike, v: TensorLike, side: Any = "left", sorter: Tenso
 
 
 def take(a: TensorLike, indices: TensorLike, axis: int | None = None, out: Any = None, mode: str = "raise") -> Tensor:
-    """The slices at these indices along an axis, or the elements of the flattened tensor."""
+    """The slices at these indices along an axis, or the elements of the flattened tensor.
+
+    The indices must be integers. One out of range is an `IndexError`, which a GPU raises at the next wait.
+    """
     x, index = tensors("take", a, indices)
     size = x.size if axis is None else x.shape[shapes.as_axis("take", axis, x.ndim)]
     return deliver("take", searching.take(x, confined("take", index, size, mode), axis=axis), out)
@@ -99,7 +105,10 @@ def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1)
 
 
 def compress(condition: TensorLike, a: TensorLike, axis: int | None = None, out: Any = None) -> Tensor:
-    """The slices along an axis for which a vector is nonzero. It waits for the device."""
+    """The slices along an axis for which a vector is nonzero.
+
+    A condition that is a tensor waits for the device, and cannot be traced.
+    """
     mask, x = tensors("compress", condition, a)
     if mask.ndim != 1:
         raise ValueError(f"compress: the condition must be a vector, not of shape {mask.shape}")
@@ -107,13 +116,19 @@ def compress(condition: TensorLike, a: TensorLike, axis: int | None = None, out:
 
 
 def extract(condition: TensorLike, arr: TensorLike) -> Tensor:
-    """The elements where the condition is nonzero, with both flattened. It waits for the device."""
+    """The elements where the condition is nonzero, with both flattened.
+
+    A condition that is a tensor waits for the device, and cannot be traced.
+    """
     mask, x = tensors("extract", condition, arr)
     return take(x, true_places("extract", condition, ravel(mask)))
 
 
 def choose(a: TensorLike, choices: Any, out: Any = None, mode: str = "raise") -> Tensor:
-    """Each element from the choice that `a` names for it. All of them broadcast."""
+    """Each element from the choice that `a` names for it. All of them broadcast.
+
+    With the mode "raise", naming no choice is a `ValueError`. A GPU raises that at the next wait.
+    """
     options = list(choices)
     if not options:
         raise ValueError("choose: there must be at least one choice")

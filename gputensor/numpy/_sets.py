@@ -49,7 +49,8 @@ def unique(
 ) -> Any:
     """The distinct values, or the distinct slices along an axis, always in ascending order.
 
-    The three flags add their first places, the indices that rebuild the input, and their counts.
+    The three flags add their first places, the indices that rebuild the input, and their counts. It waits for the
+    device, and cannot be traced.
     """
     x = tensor(ar)
     along = 0 if axis is None else shapes.as_axis("unique", axis, x.ndim)
@@ -100,7 +101,10 @@ def _distinct(name: str, ar1: TensorLike, ar2: TensorLike, assume_unique: bool) 
 
 
 def intersect1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False, return_indices: bool = False) -> Any:
-    """The sorted values that are in both, and with `return_indices`, their first places in each."""
+    """The sorted values that are in both, and with `return_indices`, their first places in each.
+
+    It waits for the device, and cannot be traced.
+    """
     a, b = map(flattened, tensors("intersect1d", ar1, ar2))
     values, places = unique(a, return_index=True)
     (shared,) = gt.nonzero(gt.isin(values, b))
@@ -112,19 +116,22 @@ def intersect1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False, r
 
 
 def union1d(ar1: TensorLike, ar2: TensorLike) -> Tensor:
-    """The sorted values that are in either."""
+    """The sorted values that are in either. It waits for the device, and cannot be traced."""
     values: Tensor = unique(gt.concat(tensors("union1d", ar1, ar2), axis=None))
     return values
 
 
 def setdiff1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False) -> Tensor:
-    """The values of the first that are not in the second: sorted, or with `assume_unique`, as they come."""
+    """The values of the first that are not in the second: sorted, or with `assume_unique`, as they come.
+
+    It waits for the device, and cannot be traced.
+    """
     a, b = _distinct("setdiff1d", ar1, ar2, assume_unique)
     return a[gt.isin(a, b, invert=True)]
 
 
 def setxor1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False) -> Tensor:
-    """The sorted values that are in just one of the two."""
+    """The sorted values that are in just one of the two. It waits for the device, and cannot be traced."""
     values, counts = gt.unique_counts(gt.concat(_distinct("setxor1d", ar1, ar2, assume_unique)))
     return values[counts == 1]
 
@@ -151,6 +158,6 @@ def partition(a: TensorLike, kth: Any, axis: int | None = -1, kind: str = "intro
 def argpartition(
     a: TensorLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None
 ) -> Tensor:
-    """The indices that give `partition`."""
+    """The indices that give `partition`. They sort in full."""
     x, axis = _to_partition("argpartition", a, kth, axis, kind, order)
     return gt.argsort(x, axis=axis)

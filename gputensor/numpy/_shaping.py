@@ -140,12 +140,18 @@ def rot90(m: TensorLike, k: int = 1, axes: Any = (0, 1)) -> Tensor:
 
 
 def roll(a: TensorLike, shift: Any, axis: Axes = None) -> Tensor:
-    """The elements shifted along axes, with those that fall off the end coming back in front."""
+    """The elements shifted along axes, with those that fall off the end coming back in front.
+
+    The shifts must be integers.
+    """
     return manipulation.roll(a, shift, axis=axis)
 
 
 def repeat(a: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
-    """Each element repeated: all as often, or each by its own count, which waits for the device."""
+    """Each element repeated: all as often, or each by its own count, which waits for the device.
+
+    The counts must be integers.
+    """
     return manipulation.repeat(a, repeats, axis=axis)
 
 
@@ -163,7 +169,10 @@ def resize(a: TensorLike, new_shape: ShapeLike) -> Tensor:
 
 
 def trim_zeros(filt: TensorLike, trim: str = "fb") -> Tensor:
-    """A view of a vector without the zeros at its front ("f") or back ("b"). It waits for the device."""
+    """A view of a vector without the zeros at its front ("f") or back ("b"). It waits for the device.
+
+    Unlike NumPy's it takes only a vector, and no `axis`. It cannot be traced.
+    """
     x, ends = tensor(filt), trim.lower()
     if x.ndim != 1 or ends not in ("f", "b", "fb", "bf"):
         raise ValueError(f"trim_zeros: expected a vector and 'f', 'b' or 'fb', got shape {x.shape} and {trim!r}")
@@ -176,7 +185,7 @@ def trim_zeros(filt: TensorLike, trim: str = "fb") -> Tensor:
 def sliding_window_view(
     x: TensorLike, window_shape: ShapeLike, axis: Axes = None, *, subok: bool = False, writeable: bool = False
 ) -> Tensor:
-    """A read-only view of every window of a shape, with the window's own axes last."""
+    """A read-only view of every window of a shape, with the window's own axes last. `writeable=True` is refused."""
     name, x = "sliding_window_view", tensor(x)
     if writeable:
         raise ValueError(f"{name}: windows overlap, so they are always read-only")
@@ -213,12 +222,12 @@ def view(x: Tensor, dtype: DTypeLike) -> Tensor:
 
 
 def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
-    """Whether the ranges of memory that two arrays span overlap."""
+    """Whether the ranges of memory that two arrays span overlap. It ignores `max_work`, and cannot be traced."""
     return _overlap(np.may_share_memory, a, b)
 
 
 def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
-    """Whether two arrays have a byte in common."""
+    """Whether two arrays have a byte in common. It ignores `max_work`, and cannot be traced."""
     return _overlap(np.shares_memory, a, b)
 
 

@@ -61,7 +61,10 @@ def average(
     *,
     keepdims: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """The weighted mean over axes, and if `returned`, the sum of the weights too."""
+    """The weighted mean over axes, and if `returned`, the sum of the weights too.
+
+    Weights that sum to zero are a `ZeroDivisionError`. A GPU raises that at the next wait.
+    """
     x, w = tensors("average", a, weights)
     if w is None:
         mean = gt.mean(x, axis=axis, keepdims=keepdims)

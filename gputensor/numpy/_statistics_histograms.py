@@ -51,7 +51,10 @@ def _extremes(given: Any, index: Tensor) -> Any:
 
 
 def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
-    """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights. It waits for the device."""
+    """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights.
+
+    For a tensor it waits for the device, and cannot be traced.
+    """
     index, w = tensors("bincount", x, weights)
     if index.ndim != 1:
         raise ValueError(f"bincount: expected a vector, got shape {index.shape}")
@@ -69,7 +72,10 @@ def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int
 
 
 def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
-    """The bin of each value, among edges that rise or fall. With `right`, a bin includes its larger edge."""
+    """The bin of each value, among edges that rise or fall. With `right`, a bin includes its larger edge.
+
+    Edges that do neither are a `ValueError`. A GPU raises that at the next wait.
+    """
     values, edges = (_real("digitize", each) for each in tensors("digitize", x, bins))
     if edges.ndim != 1:
         raise ValueError(f"digitize: bins must be a vector, got shape {edges.shape}")
@@ -217,7 +223,8 @@ def histogram(
 ) -> tuple[Tensor, Tensor]:
     """The count, weight or density in each bin, and the edges.
 
-    `bins` is the edges, a number of equal bins over `range`, or the name of a rule for that number, such as "auto".
+    `bins` is the edges, a number of equal bins over `range`, or the name of a rule for that number, such as "auto". A
+    rule waits for the device, and cannot be traced. The values must be real.
     """
     x, edges, w = _prepared("histogram", a, bins, range, weights)
     counts = _binned([x], [edges], w)

@@ -127,7 +127,7 @@ def nanmin(
     initial: TensorLike | None = None,
     where: TensorLike = True,
 ) -> Tensor:
-    """The smallest element over axes that is not NaN, or NaN if all are."""
+    """The smallest element over axes that is not NaN, or NaN if all are. That gives no warning."""
     return deliver("nanmin", _extreme("nanmin", a, axis, keepdims, initial, where), out)
 
 
@@ -139,7 +139,7 @@ def nanmax(
     initial: TensorLike | None = None,
     where: TensorLike = True,
 ) -> Tensor:
-    """The largest element over axes that is not NaN, or NaN if all are."""
+    """The largest element over axes that is not NaN, or NaN if all are. That gives no warning."""
     return deliver("nanmax", _extreme("nanmax", a, axis, keepdims, initial, where), out)
 
 
@@ -150,12 +150,18 @@ def _locate(name: str, fold: Fold, a: TensorLike, axis: int | None, out: Tensor 
 
 
 def nanargmin(a: TensorLike, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False) -> Tensor:
-    """The first place of the smallest element that is not NaN. If all are, that is a `ValueError`."""
+    """The first place of the smallest element that is not NaN. If all are, that is a `ValueError`.
+
+    A GPU raises that at the next wait.
+    """
     return _locate("nanargmin", gt.argmin, a, axis, out, keepdims)
 
 
 def nanargmax(a: TensorLike, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False) -> Tensor:
-    """The first place of the largest element that is not NaN. If all are, that is a `ValueError`."""
+    """The first place of the largest element that is not NaN. If all are, that is a `ValueError`.
+
+    A GPU raises that at the next wait.
+    """
     return _locate("nanargmax", gt.argmax, a, axis, out, keepdims)
 
 
@@ -182,7 +188,7 @@ def nanmean(
     *,
     where: TensorLike = True,
 ) -> Tensor:
-    """The mean over axes of the elements that are not NaN."""
+    """The mean over axes of the elements that are not NaN. If all are, it is NaN, with no warning."""
     x, counts, dtype = _moment("nanmean", a, dtype, where)
     return deliver("nanmean", cast(_mean(x, counts, axis, keepdims), dtype), out)
 

@@ -173,7 +173,7 @@ def median(
 def nanmedian(
     a: TensorLike, axis: Axes = None, out: Tensor | None = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Tensor:
-    """`median` of the elements that are not NaN."""
+    """`median` of the elements that are not NaN. If all are, it is NaN, with no warning."""
     return _median("nanmedian", a, axis, out, keepdims)
 
 
@@ -188,7 +188,10 @@ def quantile(
     *,
     weights: TensorLike | None = None,
 ) -> Tensor:
-    """The values below which the fractions `q` of the data lie. The axes of `q` come first in the result."""
+    """The values below which the fractions `q` of the data lie. The axes of `q` come first in the result.
+
+    The input is never overwritten. A tensor `q` out of range is a `ValueError`, which a GPU raises at the next wait.
+    """
     return _quantile("quantile", a, q, axis, out, method, keepdims, weights)
 
 
@@ -218,7 +221,7 @@ def nanquantile(
     *,
     weights: TensorLike | None = None,
 ) -> Tensor:
-    """`quantile` of the elements that are not NaN."""
+    """`quantile` of the elements that are not NaN. If all are, it is NaN, with no warning."""
     return _quantile("nanquantile", a, q, axis, out, method, keepdims, weights)
 
 

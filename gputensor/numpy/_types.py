@@ -53,33 +53,35 @@ class _ScalarType(type):
 _CONCRETE = tuple(dtype.type for dtype in (*dtypes.STANDARD, dtypes.float16))
 
 
-def _standing_for(original: type) -> Any:
-    return _ScalarType(original.__name__, (original,), {"__module__": "gputensor.numpy", "__slots__": ()})
+def _standing_for(original: type, doc: str) -> Any:
+    doc += " Calling it converts a value to a tensor." if original in _CONCRETE else " It cannot be called."
+    doc += f"\n\nIt equals `numpy.{original.__name__}` without being it, and `isinstance` accepts scalar tensors too."
+    return _ScalarType(original.__name__, (original,), {"__module__": __package__, "__slots__": (), "__doc__": doc})
 
 
-generic = _standing_for(np.generic)
-number = _standing_for(np.number)
-integer = _standing_for(np.integer)
-signedinteger = _standing_for(np.signedinteger)
-unsignedinteger = _standing_for(np.unsignedinteger)
-inexact = _standing_for(np.inexact)
-floating = _standing_for(np.floating)
-complexfloating = _standing_for(np.complexfloating)
+generic = _standing_for(np.generic, "The base of every scalar type.")
+number = _standing_for(np.number, "The base of the scalar types other than bool.")
+integer = _standing_for(np.integer, "The base of the signed and the unsigned integer types.")
+signedinteger = _standing_for(np.signedinteger, "The base of int8, int16, int32 and int64.")
+unsignedinteger = _standing_for(np.unsignedinteger, "The base of uint8, uint16, uint32 and uint64.")
+inexact = _standing_for(np.inexact, "The base of the real and the complex floating-point types.")
+floating = _standing_for(np.floating, "The base of float16, bfloat16, float32 and float64.")
+complexfloating = _standing_for(np.complexfloating, "The base of complex64 and complex128.")
 
-bool = bool_ = _standing_for(np.bool_)
-int8 = byte = _standing_for(np.int8)
-int16 = short = _standing_for(np.int16)
-int32 = intc = _standing_for(np.int32)
-int64 = int_ = intp = long = longlong = _standing_for(np.int64)
-uint8 = ubyte = _standing_for(np.uint8)
-uint16 = ushort = _standing_for(np.uint16)
-uint32 = uintc = _standing_for(np.uint32)
-uint64 = uint = uintp = ulong = ulonglong = _standing_for(np.uint64)
-float16 = half = _standing_for(np.float16)
-float32 = single = _standing_for(np.float32)
-float64 = double = _standing_for(np.float64)
-complex64 = csingle = _standing_for(np.complex64)
-complex128 = cdouble = _standing_for(np.complex128)
+bool = bool_ = _standing_for(np.bool_, "True or false, in one byte.")
+int8 = byte = _standing_for(np.int8, "Signed integers of 8 bits.")
+int16 = short = _standing_for(np.int16, "Signed integers of 16 bits.")
+int32 = intc = _standing_for(np.int32, "Signed integers of 32 bits.")
+int64 = int_ = intp = long = longlong = _standing_for(np.int64, "Signed integers of 64 bits.")
+uint8 = ubyte = _standing_for(np.uint8, "Unsigned integers of 8 bits.")
+uint16 = ushort = _standing_for(np.uint16, "Unsigned integers of 16 bits.")
+uint32 = uintc = _standing_for(np.uint32, "Unsigned integers of 32 bits.")
+uint64 = uint = uintp = ulong = ulonglong = _standing_for(np.uint64, "Unsigned integers of 64 bits.")
+float16 = half = _standing_for(np.float16, "Floats of 16 bits, good for about 3 digits.")
+float32 = single = _standing_for(np.float32, "Floats of 32 bits, good for about 7 digits.")
+float64 = double = _standing_for(np.float64, "Floats of 64 bits, as Python's are.")
+complex64 = csingle = _standing_for(np.complex64, "Complex numbers whose parts are float32.")
+complex128 = cdouble = _standing_for(np.complex128, "Complex numbers whose parts are float64.")
 
 
 class _ArrayType(type):
@@ -97,7 +99,10 @@ class _ArrayType(type):
 
 
 class ndarray(Tensor, metaclass=_ArrayType):
-    """Calling it makes an uninitialised tensor. Its instances are tensors, but for scalars, and NumPy's own arrays."""
+    """Calling it makes an uninitialised tensor. Its instances are tensors, but for scalars, and NumPy's own arrays.
+
+    It cannot be subclassed, and `type(x) is ndarray` is false for a tensor.
+    """
 
     __module__ = "gputensor.numpy"
     __slots__ = ()

@@ -25,6 +25,11 @@ from .._ops import basic, indexing, views
 from ._common import as_order, as_scalar, check_casting, deliver, laid_out, tensors, writing
 
 _NO_SUCH_START = Fault(IndexError, "reduceat: an index is out of bounds")
+_HELP = """{}({}, /, out=None, *, where=True, dtype=None, casting="same_kind", order="K", subok=True)
+
+{}
+
+It is a `gputensor.numpy.ufunc`, which never warns of a floating-point error."""
 
 
 def as_mask(name: str, where: Any, x: Tensor) -> Tensor:
@@ -40,7 +45,11 @@ def reduced_axes(name: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
 
 
 class ufunc:
-    """An elementwise function. Those of two operands also `reduce`, `accumulate` and take an `outer` product."""
+    """An elementwise function. Those of two operands also `reduce`, `accumulate` and take an `outer` product.
+
+    Unlike NumPy's, it never warns of a floating-point error, and has no `signature` or `types`. Without `out`, the
+    elements that `where` leaves out are 0. `subok` has no effect.
+    """
 
     __module__ = "gputensor.numpy"
 
@@ -56,9 +65,10 @@ class ufunc:
         associative: bool = False,
         fold: Callable[..., Tensor] | None = None,
         scan: Callable[..., Tensor] | None = None,
+        doc: str | None = None,
     ) -> None:
         """`op` is the primitive if the function is no more than that. `fold` and `scan` are its own fast forms."""
-        self.__name__, self.__doc__ = name, function.__doc__
+        self.__name__, self.__doc__ = name, _HELP.format(name, "x" if nin == 1 else "x1, x2", doc or function.__doc__)
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nin + nout, identity
         self._function, self._op, self._fold, self._scan = function, op, fold, scan
         self._associative = associative or identity is not None
@@ -287,7 +297,11 @@ class ufunc:
         return self(views.reshaped(a, a.shape + (1,) * b.ndim), b, **kwargs)
 
     def at(self, a: Tensor, indices: Any, b: TensorLike | None = None, /) -> None:
-        """Applies the function to `a[indices]` in place, once for each time that an index occurs."""
+        """Applies the function to `a[indices]` in place, once for each time that an index occurs.
+
+        It waits for the device, except for `add` and, outside transforms, `subtract`, `multiply`, `maximum`, `minimum`
+        and the bitwise functions.
+        """
         name = f"{self.__name__}.at"
         if (self.nin, self.nout) != (1 if b is None else 2, 1):
             raise ValueError(f"{name}: expected {self.nin} operands, and a function of one result")
