@@ -1,4 +1,4 @@
-"""The README and the pages in docs/: their Python runs, and their links lead somewhere."""
+"""The pages at the root and in docs/: their Python runs, and their links lead somewhere."""
 
 import importlib.util
 import re
@@ -8,6 +8,7 @@ import pytest
 from .support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES += [ROOT / name for name in ("CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md")]
 FENCE = re.compile(r"^(?P<indent> *)```(?P<language>\w*)\n(?P<code>.*?)^(?P=indent)```$", re.MULTILINE | re.DOTALL)
 
 
@@ -59,7 +60,7 @@ def test_links_resolve(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(PAGES[0]))
+    assert {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} <= set(links(PAGES[0]))
 
 
 def test_every_python_block_is_found():
