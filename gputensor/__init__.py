@@ -1,147 +1,25 @@
 """NumPy-style arrays on the GPU and the CPU, with gradients and zero-copy exchange. An Array API namespace."""
 
+# ruff: noqa: F403, F405
 import importlib as _importlib
 import typing as _typing
-from math import e, inf, nan, pi
 
-from . import _dlpack as _dlpack
-from ._api import subscripts as _subscripts  # noqa: F401 (it gives tensors their subscripts)
-from ._api import updates as _updates  # noqa: F401
-from ._api.conversion import asarray
-from ._api.creation import (
-    arange,
-    empty,
-    empty_like,
-    eye,
-    full,
-    full_like,
-    linspace,
-    meshgrid,
-    ones,
-    ones_like,
-    tril,
-    triu,
-    zeros,
-    zeros_like,
-)
-from ._api.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
-from ._api.elementwise import (
-    abs,
-    acos,
-    acosh,
-    add,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    ceil,
-    clip,
-    conj,
-    copysign,
-    cos,
-    cosh,
-    divide,
-    equal,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    greater,
-    greater_equal,
-    hypot,
-    imag,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    nextafter,
-    not_equal,
-    positive,
-    pow,
-    real,
-    reciprocal,
-    relu,
-    remainder,
-    round,
-    sign,
-    signbit,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    subtract,
-    tan,
-    tanh,
-    trunc,
-)
+from . import _backends, _numpy_methods  # noqa: F401 (devices register themselves, and methods attach to Tensor)
+from ._api import methods as _methods  # noqa: F401
+from ._api import operators as _operators  # noqa: F401
 from ._api.inspection import __array_namespace_info__ as __array_namespace_info__
-from ._api.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
-from ._api.manipulation import (
-    broadcast_arrays,
-    broadcast_shapes,
-    broadcast_to,
-    concat,
-    expand_dims,
-    flip,
-    moveaxis,
-    permute_dims,
-    repeat,
-    reshape,
-    roll,
-    squeeze,
-    stack,
-    tile,
-    unstack,
-)
-from ._api.searching import argmax, argmin, count_nonzero, nonzero, searchsorted, take, take_along_axis, where
-from ._api.sorting import argsort, isin, sort, unique_all, unique_counts, unique_inverse, unique_values
-from ._api.statistical import all, any, cumulative_prod, cumulative_sum, diff, max, mean, min, prod, std, sum, var
+from ._api.inspection import empty_cache, memory_stats
+from ._api.standard import *
 from ._autodiff.custom import custom_gradient
 from ._autodiff.derived import hessian, jacobian, jvp
 from ._autodiff.gradient_tape import GradientTape
-from ._autodiff.transforms import grad, stop_gradient, value_and_grad, vjp
+from ._autodiff.transforms import grad, value_and_grad, vjp
 from ._core import dtypes as _dtypes
-from ._core.context import Context, default_device, empty_cache, memory_stats, synchronize
 from ._core.device import Device, devices
-from ._core.dtypes import bool_ as bool
-from ._core.dtypes import (
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
 from ._core.errors import CancelledError, DeviceError, FormatError, TracingError
+from ._core.settings import default_device
 from ._core.tensor import Tensor
+from ._distributed.context import Context, synchronize
 from ._dlpack import from_dlpack, to_dlpack
 from ._version import __version__ as __version__
 
@@ -166,18 +44,15 @@ _SUBMODULES = (
 )
 _HOMES = {
     "einsum": "._api.einsum",
-    "save": "._files",
-    "load": "._files",
-    **dict.fromkeys(
-        ("jit", "trace", "TensorSpec", "Graph", "named", "cond", "while_loop", "scan", "register_engine"), "._graph"
-    ),
+    **dict.fromkeys(("jit", "TensorSpec", "named", "cond", "while_loop", "scan"), "._jit"),
+    **dict.fromkeys(("save", "load", "Graph", "trace", "register_engine"), "._files"),
 }
 if _typing.TYPE_CHECKING:
     from . import cluster as cluster
     from . import fft, interop, linalg, nn, ops, optim, parallel, random, special, testing, tree
     from ._api.einsum import einsum
-    from ._files import load, save
-    from ._graph import Graph, TensorSpec, cond, jit, named, register_engine, scan, trace, while_loop
+    from ._files import Graph, load, register_engine, save, trace
+    from ._jit import TensorSpec, cond, jit, named, scan, while_loop
 
     bfloat16: _dtypes.DType
 else:

@@ -1,7 +1,7 @@
 """Devices in other processes and on other machines, through Dask's `distributed`."""
 
 try:
-    from ._backends.remote.cluster import connect, local
+    from ._distributed.remote.cluster import connect, local
 except ModuleNotFoundError as error:
     if error.name != "distributed":
         raise

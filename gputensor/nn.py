@@ -2,7 +2,7 @@
 
 from ._api import layers as _layers
 from ._api.elementwise import relu
-from ._graph.eager import fused as _fused
+from ._jit.eager import fused as _fused
 
 sigmoid = _fused(_layers.sigmoid)
 silu = _fused(_layers.silu)

@@ -1,5 +1,5 @@
 """One program on several devices at once."""
 
-from ._api.parallel import ParallelDevice, all_reduce
+from ._distributed.parallel import ParallelDevice, all_reduce
 
 __all__ = ["ParallelDevice", "all_reduce"]

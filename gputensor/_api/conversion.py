@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from .. import _dlpack
-from .._core import dtypes, layout, pending, shapes
+from .._core import dtypes, layout, shapes
 from .._core.backend import HostArray
-from .._core.context import default_device, device_or_default
-from .._core.deferred import Deferred
 from .._core.device import Device, DeviceLike, cpu
-from .._core.dispatch import active_trace, borrowed, untransformed
+from .._core.dispatch import borrowed, intercepted
 from .._core.dtypes import DType, DTypeLike
 from .._core.errors import CopyRequiredError
-from .._core.op import device_mismatch
-from .._core.quiet import quiet
-from .._core.tensor import READ_ONLY, SCALAR, Tensor, wrap
+from .._core.fp_errors import ignore_fp_errors
+from .._core.primitive import device_mismatch
+from .._core.settings import default_device, device_or_default
+from .._core.symbolic import SymNumber
+from .._core.tensor import READ_ONLY, Tensor, wrap
 from .._ops import basic, indexing, views
 
 _NUMBERS = frozenset((bool, int, float, complex))
@@ -52,7 +52,7 @@ def first_tensor(nested: Any, depth: int = 0, kind: Any = Tensor) -> Any:
 
 def is_on_host(nested: Any) -> bool:
     """Whether these are values that can be read at once, even in a trace."""
-    return first_tensor(nested, kind=(Tensor, Deferred)) is None and not hasattr(nested, "__cuda_array_interface__")
+    return first_tensor(nested, kind=(Tensor, SymNumber)) is None and not hasattr(nested, "__cuda_array_interface__")
 
 
 def _stacked(items: Any, dtype: DType | None, home: Device, device: Device | None) -> Tensor:
@@ -70,19 +70,13 @@ def _stacked(items: Any, dtype: DType | None, home: Device, device: Device | Non
     return indexing.concat(*[views.index.dispatch((converted(x, dtype),), {"key": (None,)}) for x in pieces], axis=0)
 
 
-def _shared(x: Tensor) -> Tensor:
-    if (queue := pending.queue.get()) is not None:
-        queue.borrow(x)
-    return x
-
-
 def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None) -> Tensor:
     if isinstance(obj, np.ma.MaskedArray) and np.ma.is_masked(obj):
         raise TypeError("asarray: a tensor has no mask; fill the masked array first, with its filled() method")
     if isinstance(obj, bytes):
         obj = memoryview(obj)  # as a buffer, where NumPy would see a string
     made_here = isinstance(obj, _HOST_TYPES) and not isinstance(obj, np.ndarray)
-    with np.errstate(all="ignore"):  # `quiet` would hide the transforms from a tensor that NumPy finds inside
+    with np.errstate(all="ignore"):  # `ignore_fp_errors` would hide the transforms from a tensor inside
         host: HostArray = np.asarray(obj, dtype if made_here else None)
     if dtype is None and host.dtype.kind in "OUS":
         raise TypeError(f"asarray: cannot make a tensor of numbers from this {type(obj).__name__} (dtype {host.dtype})")
@@ -90,8 +84,10 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     if copy is False and (made_here or host.dtype != dtype or device is not cpu()):
         raise CopyRequiredError(f"asarray: making {dtype} on {device} from this {type(obj).__name__} needs a copy")
     if host.dtype != dtype:
-        host, made_here = quiet().run(host.astype, dtype, "C"), True
+        host, made_here = ignore_fp_errors().run(host.astype, dtype, "C"), True
     host = host.view(dtype)  # a view, so that nobody can change the shape under us
+    if copy is not False and (taken := intercepted(lambda transform: transform.from_host(host, device))) is not None:
+        return taken
     backend = device._backend
     if not (made_here or copy or device is cpu() or host.flags.c_contiguous):
         # The CPU would share this layout, and the layout decides whether a later reshape is a view.
@@ -103,20 +99,7 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     if copy:
         return wrap(backend.copy(host), device)
     writable = host.flags.writeable and not layout.may_overlap_itself(host.shape, host.strides, dtype.itemsize)
-    return _shared(wrap(host, device, 0 if writable else READ_ONLY))
-
-
-def _traced(obj: Any, dtype: DType | None, device: Device) -> Tensor:
-    """Host data in a trace. Each call starts from the values that it has now."""
-    if isinstance(obj, Deferred):
-        return basic.filled(obj, (), dtypes.as_dtype(obj.kind if dtype is None else dtype), device)
-    if first_tensor(obj, kind=Deferred) is not None:
-        return _stacked(obj, dtype, device, device)
-    with untransformed():
-        fixed = _from_host(obj, dtype, cpu(), True)
-        if fixed.ndim and device is not cpu():
-            fixed = basic.transfer(fixed, device=device, source=cpu())
-    return basic.copy(fixed) if fixed.ndim else basic.filled(fixed._array, (), fixed.dtype, device)
+    return borrowed(wrap(host, device, 0 if writable else READ_ONLY))
 
 
 def _foreign(obj: Any, copy: bool | None) -> Tensor | None:
@@ -139,16 +122,17 @@ def asarray(
     target = None if device is None else Device(device)
     if isinstance(obj, Tensor):
         x = obj if type(obj) is Tensor else basic.copy(obj)  # a cluster's variable, which others may change
-    elif isinstance(obj, (list, tuple, deque)) and (found := first_tensor(obj)) is not None:
+    elif isinstance(obj, SymNumber):
+        return basic.filled(obj, (), dtypes.as_dtype(obj.kind if dtype is None else dtype), device_or_default(target))
+    elif isinstance(obj, (list, tuple, deque)) and first_tensor(obj, kind=(Tensor, SymNumber)) is not None:
         if copy is False:
             raise CopyRequiredError("asarray: joining a list of tensors needs a copy")
-        return _stacked(obj, dtype, target or found.device, target)
+        found = first_tensor(obj)
+        return _stacked(obj, dtype, target or (default_device() if found is None else found.device), target)
     elif isinstance(obj, _HOST_TYPES) or (imported := _foreign(obj, copy)) is None:
-        if copy is not False and active_trace():
-            return _traced(obj, dtype, device_or_default(target))
-        return borrowed(_from_host(obj, dtype, device_or_default(target), copy))
+        return _from_host(obj, dtype, device_or_default(target), copy)
     else:
-        x, target = _shared(imported), target or (default_device() if imported.device is cpu() else None)
+        x, target = imported, target or (default_device() if imported.device is cpu() else None)
 
     moves, converts = target is not None and target is not x._device, dtype is not None and dtype != x.dtype
     if copy is False and (moves or converts):
@@ -158,6 +142,5 @@ def asarray(
         # As in NumPy, a scalar becomes an array of its own, which `+=` changes in place.
         return basic.copy(x) if copy or (copy is None and x._is_scalar) else x
     if moves:
-        x = basic.transfer(x, device=target, source=x._device)
-        x._flags &= ~SCALAR
+        x = basic.transfer(x, device=target, source=x._device)._mark_array()
     return converted(x, dtype) if converts else x

@@ -9,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 
 from .._core import dtypes, shapes
-from .._core.context import device_or_default
-from .._core.deferred import Deferred, Symbol
 from .._core.device import Device, DeviceLike
 from .._core.dtypes import DType, DTypeLike
+from .._core.settings import device_or_default
 from .._core.shapes import ShapeLike
+from .._core.symbolic import Symbol, SymNumber
 from .._core.tensor import Tensor, constant
 from .._ops import basic, views
 from .conversion import asarray, converted, first_tensor
@@ -54,7 +54,7 @@ def full(
         dtype = (
             dtypes.as_dtype(dtype)
             if dtype is not None
-            else dtypes.as_dtype(value.kind if isinstance(value, Deferred) else np.asarray(value).dtype)
+            else dtypes.as_dtype(value.kind if isinstance(value, SymNumber) else np.asarray(value).dtype)
         )
         return basic.filled(value, shape, dtype, device_or_default(device))
     return basic.full(asarray(value, dtype=dtype, device=device), shape=shape)

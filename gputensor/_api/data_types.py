@@ -9,7 +9,7 @@ import numpy as np
 from .._core import dtypes
 from .._core.device import DeviceLike
 from .._core.dtypes import KIND, DType, DTypeLike
-from .._core.tensor import SCALAR, Tensor
+from .._core.tensor import Tensor
 from .conversion import asarray
 from .operands import TensorLike, tensor, weak_type
 
@@ -54,8 +54,7 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Dev
     if not copy and dtype == x.dtype and (device is None or x.device == device):
         return x
     result = asarray(x, dtype=dtype, device=device, copy=copy or None)
-    result._flags |= x._flags & SCALAR
-    return result
+    return result._mark_scalar(x._is_scalar)
 
 
 def can_cast(from_: Any, to: DTypeLike, /) -> bool:

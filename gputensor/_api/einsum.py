@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .._core import dtypes
 from .._core.dtypes import DTypeLike
-from .._core.tensor import SCALAR, Tensor
+from .._core.tensor import Tensor
 from .._ops import basic, folds, products, views
 from .conversion import converted
 from .operands import beside, device_of
@@ -173,6 +173,4 @@ def einsum(*operands: Any, dtype: DTypeLike = None, optimize: Any = False) -> Te
     result = final.arranged(labels)
     if result is not final.values or not labels:  # in C order, and never the 0-d operand itself
         result = basic.copy(result)
-    result = basic.cast(result, dtype)
-    result._flags |= SCALAR
-    return result
+    return basic.cast(result, dtype)._mark_scalar()

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core import dtypes
+from .._core import containers, dtypes
 from .._core.dtypes import KIND, DType
-from .._core.op import Elementwise
-from .._core.tensor import READ_ONLY, SCALAR, Tensor
+from .._core.primitive import Elementwise
+from .._core.tensor import Tensor
 from .._ops import arithmetic, basic, comparison, transcendental, views
 from .._ops import relu as relu_ops
 from .operands import TensorLike, beside, device_of, matched, promoted, tensor, unary, weak_type
@@ -47,9 +47,7 @@ def _truths(name: str, *operands: Any) -> list[Tensor]:
 
 
 def _part(x: Tensor, imaginary: bool) -> Tensor:
-    view = views.part(x, imaginary=imaginary)
-    view._flags |= x._flags & SCALAR
-    return view
+    return views.part(x, imaginary=imaginary)._mark_scalar(x._is_scalar)
 
 
 def abs(x: TensorLike, /) -> Tensor:
@@ -223,9 +221,7 @@ def imag(x: TensorLike, /) -> Tensor:
     x = tensor(x)
     if x.dtype.kind == "c":
         return _part(x, True)
-    zeros = basic.filled(0, x.shape, x.dtype, x.device)
-    zeros._flags |= READ_ONLY | x._flags & SCALAR
-    return zeros
+    return basic.filled(0, x.shape, x.dtype, x.device)._freeze()._mark_scalar(x._is_scalar)
 
 
 def isfinite(x: TensorLike, /) -> Tensor:
@@ -420,3 +416,12 @@ def tanh(x: TensorLike, /) -> Tensor:
 def trunc(x: TensorLike, /) -> Tensor:
     """`x` rounded toward zero, in the same dtype."""
     return unary(arithmetic.trunc, x)
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same values, as constants to every gradient. They share `x`'s memory, and are read-only."""
+
+    def stop(leaf: object) -> object:
+        return views.stop_gradient.dispatch((leaf,))._mark_scalar(leaf._is_scalar) if isinstance(leaf, Tensor) else leaf
+
+    return containers.map_leaves(stop, x)

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from .._core import dtypes, shapes
-from .._core.context import device_or_default
 from .._core.device import DeviceLike
 from .._core.dtypes import DTypeLike
+from .._core.settings import device_or_default
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, views

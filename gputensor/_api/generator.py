@@ -12,13 +12,13 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 
 from .._core import dtypes, shapes
-from .._core.context import device_or_default
-from .._core.deferred import Deferred
 from .._core.device import Device, DeviceLike
 from .._core.dtypes import KIND, DType, DTypeLike
-from .._core.op import Elementwise
+from .._core.primitive import Elementwise
 from .._core.scalar import Fault
+from .._core.settings import device_or_default
 from .._core.shapes import Shape, ShapeLike
+from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, constant
 from .._ops import basic, indexing, ordering, random, views
 from . import elementwise, statistical
@@ -54,7 +54,7 @@ def _as_int64(bound: Parameter, device: Device) -> Tensor:
 
 
 def _is_number(x: Any) -> bool:
-    return isinstance(x, (int, float, np.integer, np.floating)) and not isinstance(x, Deferred)
+    return isinstance(x, (int, float, np.integer, np.floating)) and not isinstance(x, SymNumber)
 
 
 class Generator:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._core import context, dtypes, shapes
 from .._core import device as device_module
+from .._core import dtypes, settings, shapes
 from .._core.device import Device, DeviceLike
 from .._core.dtypes import DType
 from .data_types import isdtype
@@ -20,7 +20,7 @@ class Info:
 
     def default_device(self) -> Device:
         """Where new tensors go."""
-        return context.default_device()
+        return settings.default_device()
 
     def devices(self) -> tuple[Device, ...]:
         """The devices that can be used."""
@@ -43,3 +43,18 @@ class Info:
 def __array_namespace_info__() -> Info:
     """The standard's object for inspecting this namespace."""
     return Info()
+
+
+def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
+    """Bytes of a device's memory: `in_use` by tensors, its `peak`, `cached` for reuse, and the `total` there is.
+
+    Memory that other libraries own is not counted, nor are CPU tensors under 64 KiB.
+    """
+    return settings.device_or_default(device)._backend.memory_stats()
+
+
+def empty_cache() -> None:
+    """Gives memory that is kept for reuse back to the system, on every device in use."""
+    for device in device_module.opened():
+        if device._backend.death is None:
+            device._backend.empty_cache()

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from .._autodiff.transforms import stop_gradient
 from .._core import dtypes, shapes
 from .._core.dtypes import DType
 from .._core.scalar import Fault
 from .._core.shapes import Axes
-from .._core.tensor import SCALAR, Tensor, constant
+from .._core.tensor import Tensor, constant
 from .._ops import arithmetic, basic, special, views
 from . import elementwise, statistical
+from .elementwise import stop_gradient
 from .operands import TensorLike, beside, device_of, together
 from .searching import where
 
@@ -28,9 +28,7 @@ def _widened(name: str, x: TensorLike) -> tuple[Tensor, DType]:
 
 
 def _rounded(result: Tensor, dtype: DType) -> Tensor:
-    result = basic.cast(result, dtype)
-    result._flags |= SCALAR
-    return result
+    return basic.cast(result, dtype)._mark_scalar()
 
 
 def _gated(name: str, x: TensorLike, gate: Callable[[Tensor], Tensor]) -> Tensor:

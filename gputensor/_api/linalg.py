@@ -15,7 +15,7 @@ from .._core import dtypes, shapes
 from .._core.dispatch import innermost
 from .._core.dtypes import DType
 from .._core.scalar import Fault
-from .._core.tensor import SCALAR, Tensor
+from .._core.tensor import Tensor
 from .._ops import basic, linalg, linalg_determinants, linalg_spectra, views
 from .._ops.linalg import adjoint
 from .creation import tril
@@ -60,8 +60,7 @@ def narrowed(result: Tensor, dtype: DType) -> Tensor:
     """A new result, back in half precision if that is what it came from, and a scalar if it has no axes."""
     if dtypes.is_half(dtype) and result.dtype.kind == "f":
         result = basic.cast(result, dtype)
-    result._flags |= SCALAR
-    return result
+    return result._mark_scalar()
 
 
 def check_matrices(name: str, x: Tensor, *, square: bool = False) -> Tensor:

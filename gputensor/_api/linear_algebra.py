@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from .._core import shapes
-from .._core.tensor import SCALAR, Tensor
+from .._core.tensor import Tensor
 from .._ops import basic, products, views
 from .operands import TensorLike, tensor, together
 
@@ -16,7 +16,7 @@ def _computed(result: Tensor, shape: shapes.Shape) -> Tensor:
     """A new product in its final shape, as a scalar if that has no axes."""
     if result.shape != shape:
         result = views.reshape(result, shape=shape)
-        result._flags |= SCALAR
+        result._mark_scalar()
     return result
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from .._core import dtypes, shapes
-from .._core.deferred import exact_quotient
-from .._core.dispatch import active_trace
+from .._core.dispatch import is_concrete
 from .._core.errors import CopyRequiredError
 from .._core.shapes import Axes, Shape, ShapeLike
+from .._core.symbolic import exact_quotient
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, ordering, views
 from .conversion import is_on_host
@@ -156,7 +156,7 @@ def repeat(x: TensorLike, repeats: TensorLike, /, *, axis: int | None = None) ->
             raise TypeError(f"repeat: counts must be integers, not {counts.dtype}")
         if counts.size != 1 or counts.ndim > 1:
             shapes.check_broadcast("repeat", counts.shape, (size,))
-            if active_trace() and is_on_host(repeats):
+            if is_on_host(repeats) and not is_concrete(counts):
                 places = np.repeat(np.arange(size), np.asarray(repeats, np.int64))
                 return indexing.gather(x, beside("repeat", places, x.device), axis=axis)
             return ordering.repeat(x, basic.cast(counts, dtypes.int64), axis=axis)

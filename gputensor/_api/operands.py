@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from .._core import dtypes
-from .._core.backend import HostArray
-from .._core.context import default_device
-from .._core.deferred import Deferred
 from .._core.device import Device, cpu
 from .._core.dispatch import innermost
-from .._core.dtypes import ANY, KIND, Domain, DType, Number, Table
-from .._core.op import Elementwise, device_mismatch
+from .._core.dtypes import ANY, KIND, Domain, DType, Table
+from .._core.primitive import Elementwise, device_mismatch
+from .._core.settings import default_device
+from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, constant
+from .._core.tensor import TensorLike as TensorLike
 from .._ops import basic
 from .conversion import asarray, first_tensor
-
-TensorLike: TypeAlias = Tensor | Number | np.generic | HostArray | Sequence[Any]
 
 # The Python numbers that leave each dtype as it is.
 _ABSORBED: Table[DType, tuple[type, ...]] = Table(
@@ -52,7 +50,7 @@ def beside(name: str, x: Any, device: Device, dtype: DType | None = None) -> Ten
 def weak_type(x: Any) -> type | None:
     if isinstance(x, np.generic):  # NumPy's float64 is a Python float too
         return None
-    if isinstance(x, Deferred):
+    if isinstance(x, SymNumber):
         return x.kind
     return next((kind for kind in (bool, int, float, complex) if isinstance(x, kind)), None)
 

@@ -103,4 +103,4 @@ def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
         found = ordering.contains(values, x2) & (values == x1)
     else:
         found = ordering.contains(*together("isin", (x1, x2)))
-    return ~found if invert else found  # type: ignore[no-any-return]
+    return ~found if invert else found

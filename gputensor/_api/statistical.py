@@ -8,11 +8,11 @@ import operator
 from typing import Any
 
 from .._core import dtypes, shapes
-from .._core.deferred import Deferred
 from .._core.dtypes import DType, DTypeLike
-from .._core.op import Reduction, Scan
+from .._core.primitive import Reduction, Scan
 from .._core.shapes import Axes
-from .._core.tensor import SCALAR, Tensor
+from .._core.symbolic import SymNumber
+from .._core.tensor import Tensor
 from .._ops import arithmetic, basic, folds, indexing, transcendental, views
 from .conversion import asarray, converted
 from .manipulation import concat, flattened
@@ -24,7 +24,7 @@ _ACCUMULATED = dtypes.domain("fc", b=dtypes.int64, i=dtypes.int64, u=dtypes.uint
 def finished(result: Tensor, dtype: DType, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
     """A new reduction of `x` in its final dtype and shape."""
     result = basic.cast(result, dtype)
-    result._flags |= SCALAR
+    result._mark_scalar()
     return views.reshape.dispatch((result,), {"shape": shapes.kept(x.shape, axes)}) if keepdims and axes else result
 
 
@@ -94,7 +94,7 @@ def _spread(name: str, x: TensorLike, axis: Axes, correction: float, keepdims: b
     gap = x - finished(folds.total(x, axes=axes, dtype=wide) / count, wide, x, axes, True)
     squares = (gap * basic.conj(gap)).real if wide.kind == "c" else arithmetic.square(gap)
     freedom: Any = count - correction
-    if isinstance(correction, Deferred):
+    if isinstance(correction, SymNumber):
         freedom = asarray(freedom, dtype=squares.dtype, device=x.device)
         freedom = basic.where(freedom > 0, freedom, basic.number(math.nan, freedom))
     elif not count > correction:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import dtypes, shapes
-from .._core.deferred import Deferred
 from .._core.device import cpu
-from .._core.dispatch import active_trace, innermost
+from .._core.dispatch import active_transforms, innermost, is_concrete
 from .._core.scalar import Fault
+from .._core.symbolic import SymNumber
 from .._core.tensor import READ_ONLY, SCALAR, Tensor, constant, wrap
 from .._ops import basic, folds, indexing, ordering, views
 from .._ops.views import Key
@@ -39,9 +39,9 @@ def _entry(x: Tensor, entry: Any) -> Any:
         return entry
     if type(entry) is slice:
         return _slice(entry)
-    if isinstance(entry, Deferred):
+    if isinstance(entry, SymNumber):
         entry = beside("index", entry, x._device)
-        entry._flags |= SCALAR
+        entry._mark_scalar()
     if isinstance(entry, np.integer) or (hasattr(entry, "__index__") and not hasattr(entry, "ndim")):
         return np.asarray(entry) if type(entry) is bool else operator.index(entry)
     if first_tensor(entry) is not None or hasattr(entry, "__cuda_array_interface__"):
@@ -172,7 +172,9 @@ def _at_scalars(x: Tensor, entries: list[Any], spare: int) -> Tensor:
     """A copy of what the view would show. Its axes are in the same order, since scalars bring none."""
     view, indices, axis, _ = _select(x, entries, spare)
     result = indexing.gather(view, *indices, axis=axis)
-    result._flags = x._flags & READ_ONLY
+    result._with_traits(x._traits & READ_ONLY)
+    for transform in active_transforms():
+        transform.stand_in(result, x)
     return result
 
 
@@ -192,23 +194,22 @@ def read(x: Tensor, key: Any) -> Tensor:
     arrays = [entry for entry in entries if _is_array(entry)]
     # A NumPy scalar selects a view, and for that its value must be known.
     is_view = bool(arrays) and not one_element and all(map(_is_scalar_index, arrays))
-    if is_view and (trace := active_trace()):
-        return trace.stand_in(_at_scalars(x, entries, spare), x)
+    if is_view and not all(map(is_concrete, arrays)):
+        return _at_scalars(x, entries, spare)
     if is_view:
         entries, arrays = [int(entry) if _is_array(entry) else entry for entry in entries], []
     if not arrays:
         return (indexing.element if one_element else views.index)(x, key=_basic_key(entries, spare))
     view, indices, axis, _ = _select(x, entries, spare)
     result = indexing.gather(view, *indices, axis=axis)
-    result._flags &= ~SCALAR if any(entry is ... for entry in entries) else -1
-    return result
+    return result._mark_array() if any(entry is ... for entry in entries) else result
 
 
 def _value_for(x: Tensor, value: Any, ndim: int) -> Tensor:
     if type(value) is Tensor:
         if value._array.dtype is x._array.dtype and value._array.ndim <= ndim:
             return value
-    elif isinstance(value, (float, int, complex, np.generic, Deferred)):
+    elif isinstance(value, (float, int, complex, np.generic, SymNumber)):
         return constant(value, x._array.dtype, x._device)
     value = beside("assign", value, x._device, x._array.dtype)
     extra = value._array.ndim - ndim
@@ -240,7 +241,7 @@ def _write_at_arrays(x: Tensor, entries: list[Any], spare: int, value: Any) -> N
             mask = views.reshaped(beside("index", mask, x._device), mask.shape + (1,) * spare)
             return compute_into(basic.where, x, (mask, value, x))
     arrays = [entry for entry in entries if _is_array(entry)]
-    if len(arrays) == 1 and type(mask := arrays[0]) is Tensor and mask.dtype == dtypes.bool_ and active_trace():
+    if len(arrays) == 1 and type(mask := arrays[0]) is Tensor and mask.dtype == dtypes.bool_ and not is_concrete(mask):
         return _write_uncounted(x, entries, spare, mask, value)
     return _scatter(x, _select(x, entries, spare), value, None)
 
@@ -280,6 +281,3 @@ def accumulate(x: Tensor, key: Any, value: Any, combine: str) -> None:
     if not any(map(_is_array, entries)):
         entries.insert(0, np.array(True))
     _scatter(x, _select(x, entries, spare), value, combine)
-
-
-Tensor.__getitem__, Tensor.__setitem__ = read, write

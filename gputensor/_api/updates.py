@@ -6,7 +6,7 @@ from typing import Any
 
 from .._core import dtypes, shapes
 from .._core.dispatch import innermost
-from .._core.op import NO_ATTRIBUTES, OPS, Elementwise
+from .._core.primitive import NO_ATTRIBUTES, OPS, Elementwise
 from .._core.tensor import Tensor
 from .._ops import basic
 from .linear_algebra import matmul

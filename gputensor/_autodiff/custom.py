@@ -3,53 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from .._core import containers
-from .._core.dispatch import active_trace, active_transforms
-from .._core.tensor import READ_ONLY, SCALAR, Tensor
+from .._core.dispatch import active_transforms, attach, differentiating
+from .._core.tensor import Tensor
 from .._ops import basic, views
-from .nodes import Node, Viewed
-from .tape import Tape
+from .nodes import TapeNode
 from .transforms import as_tensor, fitted
 
 
-def tapes_following(operands: Sequence[Tensor]) -> list[Tape]:
-    """From the innermost outward."""
-    return [tape for tape in active_transforms() if isinstance(tape, Tape) and any(map(tape.follow, operands))]
-
-
-def attach(results: Sequence[Tensor], operands: Sequence[Tensor], pullback: Callable[..., Iterable[Any]]) -> None:
-    """Tells every tape that these new tensors, none of them a view, came from the operands.
-
-    The pullback takes a cotangent for each result (None if nothing used it), and returns one or None for each operand.
-    """
-    for tape in tapes_following(operands) if results else ():
-        tape.join(results, [tape.follow(operand) for operand in operands], pullback)
-
-
-def _reaches_past(tape: Tape, results: Sequence[Tensor], operands: Sequence[Tensor], since: int) -> bool:
-    """Whether the results depend on something from before this time that is not among the operands."""
-    seen: set[Node | None] = {None}
-    for node in map(tape.follow, operands):
-        while isinstance(node, Viewed):
-            node = node.base
-        seen.add(node)
-    waiting = [tape.follow(result) for result in results]
-    while waiting:
-        if (node := waiting.pop()) not in seen and node is not None:
-            if node.time < since:
-                return True
-            seen.add(node)
-            waiting += node.inputs()
-    return False
-
-
 def _read_only(x: Tensor) -> Tensor:
-    alias = views.alias.dispatch((x,))
-    alias._flags |= READ_ONLY | x._flags & SCALAR
-    return alias
+    return views.alias.dispatch((x,))._freeze()._mark_scalar(x._is_scalar)
 
 
 def custom_gradient(f: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Callable[..., Any]:
@@ -71,28 +37,23 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Calla
     def function(*args: Any, **kwargs: Any) -> Any:
         leaves = containers.leaves(args)
         operands = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        tapes = tapes_following(operands)
+        tape = differentiating(operands)
 
         def protected(leaf: Any) -> Any:
             # The pullback holds on to these, so it must get values that later writes cannot change.
             if not isinstance(leaf, Tensor):
                 return leaf
-            kept = tapes[0].save(leaf) if tapes else _read_only(leaf)
-            kept._flags |= leaf._flags & SCALAR
-            return kept
+            return tape.save(leaf)._mark_scalar(leaf._is_scalar) if tape else _read_only(leaf)
 
-        since = Node.now()
+        since = TapeNode.now()
         value, pullback = call(*containers.map_leaves(protected, args), **kwargs)
         computed = containers.leaves(value)
-        for tape in active_transforms():
-            if isinstance(tape, Tape) and _reaches_past(tape, computed, operands, since):
-                raise ValueError(f"{name}: it uses a tensor that is being differentiated but is no positional argument")
+        for transform in active_transforms():
+            transform.check_closure(name, computed, operands, since)
         # Copies, for the same reason, and because the value may be an argument.
-        results = [basic.copy(each) if tapes or each._flags & READ_ONLY else each for each in computed]
-        for result, each in zip(results, computed):
-            result._flags |= each._flags & SCALAR
-        outline = containers.map_leaves(Node, value)
-        inputs = containers.map_leaves(lambda leaf: Node(leaf) if isinstance(leaf, Tensor) else ..., args)
+        results = [basic.copy(x)._mark_scalar(x._is_scalar) if tape or x._is_read_only else x for x in computed]
+        outline = containers.map_leaves(TapeNode, value)
+        inputs = containers.map_leaves(lambda leaf: TapeNode(leaf) if isinstance(leaf, Tensor) else ..., args)
 
         def pull(*cotangents: Tensor | None) -> list[Tensor | None]:
             given = [
@@ -100,10 +61,7 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Calla
             ]
             return _cotangents(name, inputs, pullback(containers.refilled(outline, given)))
 
-        if trace := active_trace():  # the graph may be differentiated later
-            results = trace.with_pullback(results, operands, pull)
-        attach(results, operands, pull)
-        return containers.refilled(value, results)
+        return containers.refilled(value, list(attach(results, operands, pull)))
 
     return function
 
@@ -119,7 +77,7 @@ def _cotangents(name: str, inputs: tuple[Any, ...], returned: Any) -> list[Tenso
     found: list[Tensor | None] = []
 
     def collect(like: Any, given: Any) -> None:
-        if isinstance(like, Node):
+        if isinstance(like, TapeNode):
             found.append(None if given is None else fitted(f"{name}: the pullback's result", like, given))
 
     for like, given in zip(inputs, returned):

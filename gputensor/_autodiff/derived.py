@@ -9,9 +9,9 @@ from typing import Any
 
 from .._api.manipulation import stack
 from .._core import containers, dtypes
-from .._core.tensor import SCALAR, Tensor
+from .._core.tensor import Tensor
 from .._ops import basic, views
-from .nodes import Node
+from .nodes import TapeNode
 from .transforms import as_tensor, chosen_places, grad, linearised
 
 
@@ -25,13 +25,13 @@ def _pushforward(name: str, value: Any, pullback: Callable[[Any], Any]) -> Calla
             containers.refilled(value, [next(given) if dtypes.is_inexact(y.dtype) else None for y in results])
         )
 
-    zeros = [Node(y).zeros() for y in results if dtypes.is_inexact(y.dtype)]
+    zeros = [TapeNode(y).zeros() for y in results if dtypes.is_inexact(y.dtype)]
     transposed = linearised(name, pull, zeros, {}, range(len(zeros)), False)[1]
 
     def push(tangents: Any) -> Any:
         found = iter(transposed(tangents))
         return containers.refilled(
-            value, [next(found) if dtypes.is_inexact(y.dtype) else Node(y).zeros() for y in results]
+            value, [next(found) if dtypes.is_inexact(y.dtype) else TapeNode(y).zeros() for y in results]
         )
 
     return push
@@ -45,7 +45,9 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     return value, _pushforward("jvp", value, pullback)(tuple(tangents))
 
 
-def _responses(linear: Callable[[Any], Any], like: Any, sources: list[Node], targets: list[Node]) -> list[list[Tensor]]:
+def _responses(
+    linear: Callable[[Any], Any], like: Any, sources: list[TapeNode], targets: list[TapeNode]
+) -> list[list[Tensor]]:
     """For each source and target, what a unit in each of the source's elements gives, along a new first axis."""
     blocks = []
     for source in sources:
@@ -82,7 +84,7 @@ def _jacobian(name: str, f: Callable[..., Any], argnums: Any, has_aux: bool) -> 
             )
         value, pullback, aux = linearised(name, f, arguments, kwargs, places, has_aux)
         xs, ys = containers.leaves(chosen), containers.leaves(value)
-        inputs, outputs = [Node(x) for x in xs], [Node(y) for y in ys]
+        inputs, outputs = [TapeNode(x) for x in xs], [TapeNode(y) for y in ys]
         if sum(y.size for y in ys) <= sum(x.size for x in xs) and all(y.dtype.kind != "c" for y in ys):
             blocks = _responses(pullback, value, outputs, inputs)
         else:
@@ -93,7 +95,7 @@ def _jacobian(name: str, f: Callable[..., Any], argnums: Any, has_aux: bool) -> 
             # The same dtype whichever way it was computed.
             typed = [basic.cast(block, dtypes.promote(x.dtype, y.dtype)) for block, x in zip(row, xs)]
             for block in typed:
-                block._flags |= SCALAR
+                block._mark_scalar()
             filled = containers.refilled(chosen, typed)
             rows.append(filled if isinstance(argnums, Sequence) else filled[0])
         result = containers.refilled(value, rows)

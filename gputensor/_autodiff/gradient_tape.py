@@ -10,7 +10,7 @@ from .._core import containers, dtypes
 from .._core.dispatch import active_transforms
 from .._core.tensor import Tensor
 from .._ops import basic, views
-from .nodes import Backward, Node, Step, Viewed
+from .nodes import Backward, TapeNode, Viewed, ViewStep
 from .tape import Tape
 from .transforms import check_inexact, fitted
 
@@ -30,7 +30,7 @@ class GradientTape:
 
     def __init__(self, persistent: bool = False) -> None:
         self._tape, self._persistent = Tape(), persistent
-        self._watched: dict[int, tuple[Tensor, Node]] = {}
+        self._watched: dict[int, tuple[Tensor, TapeNode]] = {}
         self._entered = self._used = False
         # The record outlives the block, for as long as anyone can still ask for a gradient.
         weakref.finalize(self, self._tape.forget)
@@ -64,10 +64,10 @@ class GradientTape:
                 )
         return found
 
-    def _source(self, tensor: Tensor) -> tuple[Node, list[Step]]:
+    def _source(self, tensor: Tensor) -> tuple[TapeNode, list[ViewStep]]:
         """The node that gathers this tensor's cotangent, and the views that lead from there to it."""
         node = self._watched[id(tensor)][1] if id(tensor) in self._watched else self._tape.follow(tensor)
-        path: list[Step] = []
+        path: list[ViewStep] = []
         while isinstance(node, Viewed) and not node.step[0].read_only:
             path.insert(0, node.step)
             node = node.base
@@ -96,7 +96,7 @@ class GradientTape:
             output_gradients = 1
         fit = functools.partial(fitted, "GradientTape.gradient")
         cotangents = containers.leaves(
-            containers.map_leaves(fit, containers.map_leaves(Node, target), output_gradients)
+            containers.map_leaves(fit, containers.map_leaves(TapeNode, target), output_gradients)
         )
         results = [tape.follow(each) for each in targets]
         if not any(results):
@@ -123,7 +123,7 @@ class GradientTape:
         return containers.refilled(sources, gradients)
 
 
-def _viewed(gradient: Tensor, path: list[Step]) -> Tensor:
+def _viewed(gradient: Tensor, path: list[ViewStep]) -> Tensor:
     for op, attributes in path:
         gradient = views.reshaped(gradient, attributes["shape"]) if op is views.reshape else op(gradient, **attributes)
     return basic.copy(gradient) if path else gradient

@@ -9,19 +9,19 @@ from typing import Any, TypeAlias
 
 from .._core import dtypes
 from .._core.dispatch import innermost
-from .._core.op import Attributes, Rule, View
-from .._core.tensor import CONSTANT, SCALAR, Tensor
+from .._core.primitive import Attributes, Rule, View
+from .._core.tensor import CONSTANT, Tensor
 from .._ops import arithmetic, basic, folds, views
 from .._ops.views import Patch
 
-Step: TypeAlias = tuple[View, Attributes]
-Edge: TypeAlias = tuple["Node", Rule, Sequence[Any]]  # an input, its rule, and what was kept for the rule
+ViewStep: TypeAlias = tuple[View, Attributes]
+Edge: TypeAlias = tuple["TapeNode", Rule, Sequence[Any]]  # an input, its rule, and what was kept for the rule
 
 _clock = itertools.count()
 _TINY = 64  # elements
 
 
-class Node:
+class TapeNode:
     """On its own, a value that is being differentiated with respect to."""
 
     __slots__ = ("device", "dtype", "shape", "time")
@@ -40,33 +40,33 @@ class Node:
     def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
         """Sends on the cotangents of the inputs. An `owned` cotangent is seen by nobody else."""
 
-    def inputs(self) -> Iterable[Node | None]:
+    def inputs(self) -> Iterable[TapeNode | None]:
         return ()
 
     def release(self) -> None:
         """Lets go of what was kept for the backward pass."""
 
 
-class Viewed(Node):
+class Viewed(TapeNode):
     """Cotangents go straight through a view to its base, so one never waits here."""
 
     __slots__ = ("base", "rule", "saved", "step")
 
-    def __init__(self, like: Tensor, base: Node, step: Step, rule: Rule, saved: Sequence[Any]) -> None:
+    def __init__(self, like: Tensor, base: TapeNode, step: ViewStep, rule: Rule, saved: Sequence[Any]) -> None:
         super().__init__(like)
         self.base, self.step, self.rule, self.saved = base, step, rule, saved
 
-    def inputs(self) -> Iterable[Node | None]:
+    def inputs(self) -> Iterable[TapeNode | None]:
         return (self.base,)
 
 
-class Computed(Node):
+class Computed(TapeNode):
     """The result of an op that has a rule for each input."""
 
     __slots__ = ("edges",)
 
     def __init__(self, like: Tensor, edges: list[Edge]) -> None:
-        Node.__init__(self, like)  # without super(), which costs as much as the rest
+        TapeNode.__init__(self, like)  # without super(), which costs as much as the rest
         self.edges = edges
 
     def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
@@ -75,14 +75,14 @@ class Computed(Node):
             result = rule(cotangent, *saved)
             backward.send(parent, result, passed_on if result is cotangent else is_fresh(result))
 
-    def inputs(self) -> Iterable[Node | None]:
+    def inputs(self) -> Iterable[TapeNode | None]:
         return [edge[0] for edge in self.edges]
 
     def release(self) -> None:
         self.edges = []
 
 
-class Joint(Node):
+class Joint(TapeNode):
     """An op with one function for the cotangents of all its inputs, from those of all its results."""
 
     __slots__ = ("gives_away", "parents", "pullback", "results")
@@ -90,7 +90,7 @@ class Joint(Node):
     def __init__(
         self,
         results: Sequence[Tensor],
-        parents: Sequence[Node | None],
+        parents: Sequence[TapeNode | None],
         pullback: Callable[..., Iterable[Any]],
         gives_away: bool,
     ) -> None:
@@ -106,14 +106,14 @@ class Joint(Node):
             if parent is not None:
                 backward.send(parent, result, owned and is_fresh(result))
 
-    def inputs(self) -> Iterable[Node | None]:
+    def inputs(self) -> Iterable[TapeNode | None]:
         return self.parents
 
     def release(self) -> None:
         self.parents, self.pullback = (), lambda *_: ()
 
 
-class Output(Node):
+class Output(TapeNode):
     """One result of a joint op. That op sees None as the cotangent of a result that nothing used."""
 
     __slots__ = ("joint", "place")
@@ -126,7 +126,7 @@ class Output(Node):
         entry = backward.pending.get(self.joint) or backward.enter(self.joint, [None] * self.joint.results, False)
         entry[0][self.place] = cotangent
 
-    def inputs(self) -> Iterable[Node | None]:
+    def inputs(self) -> Iterable[TapeNode | None]:
         return (self.joint,)
 
 
@@ -135,7 +135,7 @@ class Written(Computed):
 
     __slots__ = ("old", "path")
 
-    def __init__(self, like: Tensor, path: Sequence[Step], old: Edge | None, edges: list[Edge]) -> None:
+    def __init__(self, like: Tensor, path: Sequence[ViewStep], old: Edge | None, edges: list[Edge]) -> None:
         super().__init__(like, edges)
         self.path, self.old = path, old
 
@@ -155,7 +155,7 @@ class Written(Computed):
         for (parent, _, _), result in zip(self.edges, results):
             backward.send(parent, result, is_fresh(result))
 
-    def inputs(self) -> Iterable[Node | None]:
+    def inputs(self) -> Iterable[TapeNode | None]:
         return [*super().inputs(), self.old[0] if self.old else None]
 
     def release(self) -> None:
@@ -172,7 +172,7 @@ def _worth_reusing(size: Any) -> bool:
     return type(size) is not int or size > _TINY
 
 
-def _fitted(cotangent: Tensor, node: Node) -> Tensor:
+def _fitted(cotangent: Tensor, node: TapeNode) -> Tensor:
     """Undoes broadcasting and promotion."""
     if cotangent._array.shape != node.shape:
         cotangent = folds.summed_to(cotangent, node.shape)
@@ -183,15 +183,15 @@ class Backward:
     """One pass from the latest node to the earliest, with no recursion."""
 
     def __init__(self) -> None:
-        self.pending: dict[Node, list[Any]] = {}  # the cotangent so far, and whether it is owned
-        self._queue: list[tuple[int, Node]] = []
+        self.pending: dict[TapeNode, list[Any]] = {}  # the cotangent so far, and whether it is owned
+        self._queue: list[tuple[int, TapeNode]] = []
 
-    def enter(self, node: Node, cotangent: Any, owned: bool) -> list[Any]:
+    def enter(self, node: TapeNode, cotangent: Any, owned: bool) -> list[Any]:
         heapq.heappush(self._queue, (-node.time, node))
         entry = self.pending[node] = [cotangent, owned]
         return entry
 
-    def send(self, node: Node, cotangent: Tensor | Patch | None, owned: bool) -> None:
+    def send(self, node: TapeNode, cotangent: Tensor | Patch | None, owned: bool) -> None:
         while cotangent is not None:
             if type(cotangent) is Tensor and (
                 (array := cotangent._array).shape != node.shape or array.dtype != node.dtype
@@ -210,7 +210,7 @@ class Backward:
                 cotangent = Patch((node.step, *cotangent.path), cotangent.add_to)
             node = node.base
 
-    def _add(self, node: Node, cotangent: Tensor | Patch, owned: bool) -> None:
+    def _add(self, node: TapeNode, cotangent: Tensor | Patch, owned: bool) -> None:
         entry = self.pending.get(node)
         if isinstance(cotangent, Patch):
             entry = entry or self.enter(node, node.zeros(), True)
@@ -226,14 +226,14 @@ class Backward:
         else:
             entry[:] = arithmetic.add.dispatch_pair(entry[0], cotangent), True
 
-    def run(self, sources: Sequence[Node], *, release: bool) -> list[Tensor]:
+    def run(self, sources: Sequence[TapeNode], *, release: bool) -> list[Tensor]:
         """The cotangents of the sources, each in memory of its own."""
         wanted, found = set(sources), {}
         while self._queue:
             node = heapq.heappop(self._queue)[1]
             cotangent, owned = self.pending.pop(node)
             if node in wanted:
-                found[node] = cotangent if owned and type(node) is Node else basic.copy(cotangent)
+                found[node] = cotangent if owned and type(node) is TapeNode else basic.copy(cotangent)
             node.pull(cotangent, owned, self)
             del cotangent
             if release:
@@ -243,6 +243,6 @@ class Backward:
             gradients.append(
                 node.zeros() if node not in found else found[node] if node in wanted else basic.copy(found[node])
             )
-            gradients[-1]._flags |= SCALAR
+            gradients[-1]._mark_scalar()
             wanted.discard(node)
         return gradients

@@ -11,11 +11,11 @@ from typing import Any, cast
 from .._api.elementwise import imag, real, sqrt
 from .._api.operands import beside
 from .._core import containers, dtypes
-from .._core.deferred import Deferred, Setting
 from .._core.device import Device
-from .._core.dispatch import active_trace, untransformed
+from .._core.dispatch import intercepted, untransformed
 from .._core.dtypes import DType
-from .._core.tensor import READ_ONLY, Tensor
+from .._core.symbolic import SymNumber
+from .._core.tensor import Tensor
 from .._ops import basic
 
 
@@ -39,7 +39,7 @@ class _Optimiser(abc.ABC):
             if not isinstance(leaf, Tensor) or not dtypes.is_inexact(leaf.dtype):
                 what = leaf.dtype if isinstance(leaf, Tensor) else type(leaf).__name__
                 raise TypeError(f"{name}: parameters must be floating-point tensors, not {what}")
-            if leaf._flags & READ_ONLY or (leaf._is_scalar and leaf.dtype.kind == "c"):
+            if leaf._is_read_only or (leaf._is_scalar and leaf.dtype.kind == "c"):
                 raise ValueError(f"{name}: a parameter cannot be written to; pass gputensor.asarray(x, copy=True)")
         if len({id(leaf) for leaf in found}) < len(found):
             raise ValueError(f"{name}: a tensor is among the parameters twice, and would be updated twice")
@@ -74,9 +74,8 @@ class _Optimiser(abc.ABC):
     @property
     def _rate(self) -> float:
         """A compiled step follows the schedule too."""
-        if active_trace() and not isinstance(self.lr, (Tensor, Deferred)):
-            return cast(float, Setting(self, "lr"))
-        return self.lr
+        followed = None if isinstance(self.lr, (Tensor, SymNumber)) else intercepted(lambda t: t.attribute(self, "lr"))
+        return self.lr if followed is None else cast(float, followed)
 
     def _begin(self, parameters: list[tuple[Tensor, bool]]) -> Callable[[int, Tensor], list[Tensor]]:
         """Is told which parameters will change. The function gives what an update needs besides its state."""

@@ -6,16 +6,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core.dispatch import Transform
+from .._core.dispatch import Pullback, Results, Transform
 from .._core.dtypes import KIND
-from .._core.op import Attributes, Op, Rule, View, Write
+from .._core.primitive import Attributes, Op, Rule, View, Write
 from .._core.shapes import Spec
 from .._core.storage import Storage
 from .._core.tensor import Tensor
 from .._ops import basic, views
-from .nodes import Computed, Edge, Joint, Node, Output, Step, Viewed, Written
+from .nodes import Computed, Edge, Joint, Output, TapeNode, Viewed, ViewStep, Written
 
-_SOURCES = ("out", "like", "strides", "specs", "wanted", "all_attributes", "out_specs")
+_SOURCES = ("out", "like", "strides", "specs", "wanted", "all_inputs", "all_attributes", "out_specs")
 
 
 @functools.cache
@@ -23,15 +23,18 @@ def _needs(op: Op, rule: Rule) -> tuple[tuple[str, Any], ...]:
     """For each parameter of a rule after the cotangent, where its argument comes from."""
     code = rule.__code__
     found: list[tuple[str, Any]] = []
-    for name in code.co_varnames[1 : code.co_argcount]:
-        if name == "all_inputs":
-            found.append(("inputs", 0))
-        elif name in op.inputs and op.library is None:
+    for place, name in enumerate(code.co_varnames[1 : code.co_argcount], 1):
+        may_be_own = place >= code.co_posonlyargcount
+        if may_be_own and name in op.inputs:
             found.append(("input", op.inputs.index(name)))
-        elif f"*{name}" in op.inputs:
+        elif may_be_own and f"*{name}" in op.inputs:
             found.append(("inputs", len(op.inputs) - 1))
+        elif may_be_own and name in op.attributes:
+            found.append(("attribute", name))
+        elif name in _SOURCES:
+            found.append(("inputs", 0) if name == "all_inputs" else (name, None))
         else:
-            found.append((name, None) if name in _SOURCES else ("attribute", name))
+            raise TypeError(f"{op.name}: its gradient rule asks for {name!r}, which is no input or attribute")
     return tuple(found)
 
 
@@ -45,12 +48,14 @@ def _refusal(op: Op) -> Callable[..., Any]:
 class Tape(Transform):
     """A base's mark is the node of what it holds now. A view has no mark: its links lead to one."""
 
+    inlines_calls = False
+
     def __init__(self) -> None:
         super().__init__()
         self._arguments: dict[Storage | None, list[Tensor]] = {}
 
-    def watch(self, tensor: Tensor) -> Node:
-        node = Node(tensor)
+    def watch(self, tensor: Tensor) -> TapeNode:
+        node = TapeNode(tensor)
         self.mark(tensor, node)
         if tensor._link is not None:
             self._arguments.setdefault(tensor._storage, []).append(tensor)
@@ -60,20 +65,51 @@ class Tape(Transform):
         super().forget()
         self._arguments.clear()
 
-    def follow(self, tensor: Tensor) -> Node | None:
+    def follow(self, tensor: Tensor) -> TapeNode | None:
         chain = []
         while not (tensor._marks and self in tensor._marks):
             if tensor._link is None or tensor._link.op is views.stop_gradient:
                 return None
             chain.append(tensor)
             tensor = tensor._link.base
-        node: Node | None = tensor._marks[self]
+        node: TapeNode | None = tensor._marks[self]
         while chain and node is not None:
             view = chain.pop()
             base, op, attributes, _ = view._link  # type: ignore[misc]
             rule: Any = op.gradient[0]  # type: ignore[index]
             node = Viewed(view, node, (op, attributes), rule, self._keep(op, rule, 0, (base,), attributes, None, {}))
         return node
+
+    def differentiates(self, operands: Sequence[Tensor]) -> bool:
+        return any(map(self.follow, operands))
+
+    def check_release(self, tensor: Tensor, action: str, *, reading: bool) -> None:
+        if not reading and self.follow(tensor) is not None:
+            raise TypeError(
+                f"{action}: this tensor is being differentiated, and its gradient would be lost. "
+                "Use gt.stop_gradient(x) or x.numpy() if a constant is what you want"
+            )
+
+    def check_closure(self, name: str, results: Sequence[Tensor], operands: Sequence[Tensor], since: int) -> None:
+        seen: set[TapeNode | None] = {None}
+        for node in map(self.follow, operands):
+            while isinstance(node, Viewed):
+                node = node.base
+            seen.add(node)
+        waiting = [self.follow(result) for result in results]
+        while waiting:
+            if (node := waiting.pop()) not in seen and node is not None:
+                if node.time < since:
+                    raise ValueError(
+                        f"{name}: it uses a tensor that is being differentiated but is no positional argument"
+                    )
+                seen.add(node)
+                waiting += node.inputs()
+
+    def attach(self, results: Sequence[Tensor], operands: Sequence[Tensor], pullback: Pullback) -> Sequence[Tensor]:
+        if results and self.differentiates(operands):
+            self.join(results, [self.follow(operand) for operand in operands], pullback)
+        return results
 
     def _keep(
         self, op: Op, rule: Rule, place: Any, operands: Sequence[Tensor], attributes: Attributes, out: Any, saved: Any
@@ -103,7 +139,7 @@ class Tape(Transform):
         return arguments
 
     def _edges(
-        self, op: Op, parents: Sequence[Node | None], operands: Sequence[Tensor], attributes: Attributes, out: Any
+        self, op: Op, parents: Sequence[TapeNode | None], operands: Sequence[Tensor], attributes: Attributes, out: Any
     ) -> list[Edge]:
         rules: Any = op.gradient
         saved: dict[int | None, Tensor] = {}
@@ -113,7 +149,7 @@ class Tape(Transform):
                 edges.append((parent, rule, self._keep(op, rule, place, operands, attributes, out, saved)))
         return edges
 
-    def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
+    def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
         # An outer transform must see the op itself.
         if op.lean and not self.outer and (parent := self.follow(operands[0])) and (lean := op.lean(*operands)):
             self.mark(lean[0], Computed(lean[0], [(parent, lean[1], lean[2:])]))
@@ -124,7 +160,7 @@ class Tape(Transform):
         parents = [*map(self.follow, operands)]
         if not any(parents) or (type(out) is tuple and not out):
             return out
-        if type(op.gradient) is tuple:
+        if type(op.gradient) is tuple and isinstance(out, Tensor):
             if KIND[out._array.dtype] in "fc" and (edges := self._edges(op, parents, operands, attributes, out)):
                 self.mark(out, Computed(out, edges))
             return out
@@ -133,14 +169,14 @@ class Tape(Transform):
             wanted = tuple(parent is not None for parent in parents)
             kept, several = self._keep(op, rule, wanted, operands, attributes, out, {}), type(out) is tuple
             pullback = lambda *cotangents: rule(cotangents if several else cotangents[0], *kept)
-        self.join(out if type(out) is tuple else (out,), parents, pullback, gives_away=True)
+        self.join(out if isinstance(out, tuple) else (out,), parents, pullback, gives_away=True)
         return out
 
     def join(
         self,
         results: Sequence[Tensor],
-        parents: Sequence[Node | None],
-        pullback: Callable[..., Any],
+        parents: Sequence[TapeNode | None],
+        pullback: Pullback,
         *,
         gives_away: bool = False,
     ) -> None:
@@ -159,7 +195,7 @@ class Tape(Transform):
         # Everything is looked up and saved before the memory changes.
         parents = [None, *map(self.follow, operands[1:])]
         edges = self._edges(op, parents, operands, attributes, None)
-        updates: list[tuple[Tensor, Node | None]] = []
+        updates: list[tuple[Tensor, TapeNode | None]] = []
         for base, path in bases:
             old = self.follow(base)
             if op is basic.assign and not path and (not edges or operands[1].shape == base.shape):
@@ -172,10 +208,10 @@ class Tape(Transform):
         for base, node in updates:
             self.mark(base, node)
 
-    def _bases(self, tensor: Tensor) -> list[tuple[Tensor, list[Step]]]:
+    def _bases(self, tensor: Tensor) -> list[tuple[Tensor, list[ViewStep]]]:
         """The tensors that hold marks for this one's memory, each with the views that lead down from it."""
         found = []
-        path: list[Step] = []
+        path: list[ViewStep] = []
         while tensor._link is not None:
             if tensor._marks and self in tensor._marks:
                 found.append((tensor, path[::-1]))
@@ -183,7 +219,7 @@ class Tape(Transform):
             tensor = tensor._link.base
         return [*found, (tensor, path[::-1])]
 
-    def _refuse_other_arguments(self, op: Write, target: Tensor, bases: list[tuple[Tensor, list[Step]]]) -> None:
+    def _refuse_other_arguments(self, op: Write, target: Tensor, bases: list[tuple[Tensor, list[ViewStep]]]) -> None:
         for argument in self._arguments.get(target._storage, ()):
             if all(argument is not base for base, _ in bases) and target._device._backend.overlap(
                 argument._array, target._array

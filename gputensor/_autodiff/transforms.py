@@ -11,21 +11,19 @@ import numpy as np
 from .._api.conversion import asarray
 from .._api.operands import beside
 from .._core import containers, dtypes, shapes
-from .._core.deferred import Deferred
-from .._core.tensor import SCALAR, Tensor
+from .._core.symbolic import SymNumber
+from .._core.tensor import Tensor
 from .._ops import basic, views
-from .nodes import Backward, Node
+from .nodes import Backward, TapeNode
 from .tape import Tape
 
 
 def as_tensor(name: str, role: str, leaf: Any) -> Tensor:
     if isinstance(leaf, Tensor):
         return leaf
-    if not isinstance(leaf, (np.ndarray, np.generic, int, float, complex, Deferred)):
+    if not isinstance(leaf, (np.ndarray, np.generic, int, float, complex, SymNumber)):
         raise TypeError(f"{name}: {role} must be tensors, NumPy arrays or numbers, not {type(leaf).__name__}")
-    tensor = asarray(leaf)
-    tensor._flags |= 0 if isinstance(leaf, np.ndarray) else SCALAR
-    return tensor
+    return asarray(leaf)._mark_scalar(not isinstance(leaf, np.ndarray))
 
 
 def check_inexact(name: str, tensor: Tensor) -> None:
@@ -36,7 +34,7 @@ def check_inexact(name: str, tensor: Tensor) -> None:
         )
 
 
-def fitted(name: str, like: Node, given: Any) -> Tensor:
+def fitted(name: str, like: TapeNode, given: Any) -> Tensor:
     """A cotangent or tangent that the user supplied for a value like this. None stands for zeros."""
     if given is None:
         return like.zeros()
@@ -75,7 +73,7 @@ class Recording:
     ) -> None:
         self._name = name
         self._chosen = containers.map_leaves(lambda _: 0, tuple(args[place] for place in places))
-        self._sources: list[Node] = []
+        self._sources: list[TapeNode] = []
         arguments = [each if place in places else with_tensors(each) for place, each in enumerate(args)]
         keywords = {key: with_tensors(value) for key, value in kwargs.items()}
         tape = Tape()
@@ -98,7 +96,7 @@ class Recording:
         check_inexact(self._name, tensor)
         # A tensor of its own over the same memory, so that other references to the argument stay constants.
         alias = views.alias.dispatch((tensor,))
-        alias._flags |= tensor._flags & SCALAR
+        alias._mark_scalar(tensor._is_scalar)
         self._sources.append(tape.watch(alias))
         return alias
 
@@ -126,7 +124,7 @@ def linearised(
     recording = Recording(name, f, args, kwargs, places, has_aux)
     # The pullback keeps no result alive, and is safe from what the caller does to the container.
     value, aux, recording.value, recording.aux = recording.value, recording.aux, None, None
-    outline = containers.map_leaves(Node, value)
+    outline = containers.map_leaves(TapeNode, value)
 
     def pullback(cotangents: Any) -> tuple[Any, ...]:
         given = containers.map_leaves(functools.partial(fitted, name), outline, cotangents)
@@ -185,16 +183,3 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool 
         return (slope, value[1]) if has_aux else slope
 
     return gradient
-
-
-def stop_gradient(x: Any) -> Any:
-    """The same values, as constants to every gradient. They share `x`'s memory, and are read-only."""
-
-    def stop(leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor):
-            return leaf
-        view = views.stop_gradient.dispatch((leaf,))
-        view._flags |= leaf._flags & SCALAR
-        return view
-
-    return containers.map_leaves(stop, x)

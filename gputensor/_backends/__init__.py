@@ -1,1 +1,6 @@
-"""The devices, and the kernel pipeline that they share."""
+"""The devices that run kernels. Each kind registers itself here, and loads its libraries on first use."""
+
+from .._core.device import PLATFORMS
+from . import cpu, cuda
+
+PLATFORMS.update(cpu=cpu, cuda=cuda)

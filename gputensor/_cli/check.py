@@ -13,8 +13,8 @@ import numpy as np
 
 import gputensor as gt
 
+from .._backends import cuda
 from .._core.backend import HostArray
-from .._core.device import backend_package
 from .._core.dtypes import DType
 from .info import device_names
 
@@ -163,7 +163,6 @@ def _outcomes(name: str, *, required: bool) -> Iterator[tuple[str, str]]:
 
 def check(names: Sequence[str] | None) -> int:
     # A machine with no NVIDIA driver is healthy without CUDA; one whose GPU cannot be used is not.
-    cuda = backend_package("cuda")
     required = bool(names or cuda.driver_is_present() or cuda.device_count())
     counts = {"passed": 0, "failed": 0, "skipped": 0}
     for name in names or device_names():

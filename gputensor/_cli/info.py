@@ -9,9 +9,11 @@ import re
 import warnings
 from collections.abc import Iterator
 
-from .._core.context import default_device, memory_stats
-from .._core.device import Device, backend_package
+from .._api.inspection import memory_stats
+from .._backends import cuda
+from .._core.device import Device
 from .._core.errors import DeviceError
+from .._core.settings import default_device
 from .._version import __version__
 
 _PACKAGES = re.compile(r"numpy|ml.dtypes|llvmlite|cupy(.cuda.*)?|nvidia.cuda.nvrtc.*|torch|jax", re.I)
@@ -19,7 +21,7 @@ _PACKAGES = re.compile(r"numpy|ml.dtypes|llvmlite|cupy(.cuda.*)?|nvidia.cuda.nvr
 
 def device_names() -> list[str]:
     """The CPU and every GPU, usable or not. `cuda:0` is always named, so that opening it can say what is wrong."""
-    return ["cpu", *(f"cuda:{index}" for index in range(backend_package("cuda").device_count() or 1))]
+    return ["cpu", *(f"cuda:{index}" for index in range(cuda.device_count() or 1))]
 
 
 def _describe(name: str) -> str:

@@ -19,7 +19,7 @@ def _printable(text: str) -> str:
 def show(file: str, libraries: Sequence[str]) -> int:
     from .._extending.libraries import load_library
     from .._files import container, saving
-    from .._graph.graph import Graph, TensorSpec, leaf_names
+    from .._jit.graph import Graph, TensorSpec, leaf_names
 
     def spelled(spec: object) -> str:
         return f"{spec.dtype}[{', '.join(map(str, spec.shape))}]" if isinstance(spec, TensorSpec) else repr(spec)

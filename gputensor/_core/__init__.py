@@ -1,1 +1,1 @@
-"""Dtypes, devices, tensors, the op record and the one dispatch point."""
+"""Dtypes, devices, the bare tensor, the primitive and the one dispatch point."""

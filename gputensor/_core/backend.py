@@ -6,34 +6,29 @@ import abc
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
 from . import layout
-from .deferred import Abstract
 from .dtypes import DType, Table
+from .dtypes import HostArray as HostArray
+from .placeholder import Placeholder
 from .shapes import Shape
 
 if TYPE_CHECKING:
     from .device import Device
-    from .op import Attributes, Elementwise, Op
-    from .schedule import Call, Launch, Schedule
+    from .primitive import Attributes, Elementwise, Op
 
 # A backend's own array, with NumPy's `shape`, `strides`, `dtype`, `ndim` and `size`. An operand of an
 # elementwise op or of a write may instead be a 0-d NumPy array, which is passed by value.
 Array: TypeAlias = Any
-HostArray: TypeAlias = np.ndarray[Any, Any]
 Runner: TypeAlias = Callable[..., Any]
 
 
 class Backend(abc.ABC):
     description: str
     runs_numpy = False  # whether an op's NumPy definition can take this backend's arrays
-    fuses_products = False  # whether a product can add a bias and apply ReLU for less than a kernel would cost
     is_local = True  # whether its memory is one range of addresses in this process
     components: tuple[Device, ...] = ()  # of a parallel device
     death: str | None = None  # why a remote one is gone
     device: Device
-    backlog: Any = None  # what asynchronous contexts have queued for it
 
     def __init__(self) -> None:
         self.runners: Table[Op, Runner] = Table(self.lower)
@@ -45,30 +40,6 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def map_into(self, op: Elementwise, target: Array, arrays: Sequence[Array], attributes: Attributes) -> None:
         """Runs an elementwise op into memory that exists. Operands are read before they are overwritten."""
-
-    @abc.abstractmethod
-    def compile(self, schedule: Schedule) -> Callable[..., Sequence[Array]]:
-        """The function from the arrays of a schedule's inputs to those of its outputs."""
-
-    def can_compile(self, step: Call) -> bool:
-        """Whether this call may be in a schedule that is given to `compile`."""
-        return True
-
-    @abc.abstractmethod
-    def source(self, step: Launch) -> str:
-        """The code of a kernel."""
-
-    @abc.abstractmethod
-    def piece(self, length: int, lines: int, along: bool) -> int:
-        """How much of a line one kernel reduces, for so many lines that lie along memory, or across it."""
-
-    def band(self, length: int, lines: int) -> int | None:
-        """How many lines a kernel that reduces each of them can also combine element by element, if that pays."""
-        return None
-
-    def rereads(self, length: int, along: bool) -> bool:
-        """Whether each pass over such a line goes to memory, so that saving one is worth more arithmetic."""
-        return False
 
     @abc.abstractmethod
     def copy(self, array: Array) -> Array:
@@ -128,7 +99,7 @@ class Backend(abc.ABC):
     def extent(self, array: Array) -> tuple[int, int]:
         """The range of addresses that holds the array."""
         low, high = layout.reach(array.shape, array.strides, array.dtype.itemsize)
-        start = array.address if type(array) is Abstract else self.address(array)
+        start = array.address if isinstance(array, Placeholder) else self.address(array)
         return start + low, start + high
 
     def overlap(self, first: Array, second: Array) -> bool:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import itertools
 import os
 import re
 import threading
 import warnings
-from types import ModuleType
-from typing import Any, Self, TypeAlias
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Protocol, Self, TypeAlias
 
-from .backend import Backend
+from .backend import Backend, Runner
 from .errors import DeviceError
+
+if TYPE_CHECKING:
+    from .primitive import Op
 
 _known: dict[str, Device] = {}
 _remembered: list[Device] = []
@@ -21,9 +23,15 @@ _opening = threading.RLock()
 _keys = itertools.count()
 
 
-def backend_package(kind: str) -> ModuleType:
-    """Backends are found by name and loaded on first use, so the core imports none of them."""
-    return importlib.import_module(f"gputensor._backends.{kind}")
+class Platform(Protocol):
+    """A kind of device."""
+
+    def device_count(self) -> int: ...
+    def driver_is_present(self) -> bool: ...
+    def open_backend(self, index: int) -> Backend: ...
+
+
+PLATFORMS: dict[str, Platform] = {}
 
 
 class Device:
@@ -37,7 +45,7 @@ class Device:
     _backend: Backend
     _key: int  # two connections to one worker have one name, but not one key
     _name: str
-    _runners: Any
+    _runners: Mapping[Op, Runner]
 
     def __new__(cls, name: DeviceLike) -> Device:
         if isinstance(name, Device):
@@ -79,7 +87,7 @@ def _open(name: str) -> Device:
     canonical = "cpu" if kind == "cpu" else f"{kind}:{index}"
     with _opening:
         if canonical not in _known:
-            _known[canonical] = Device._made(canonical, backend_package(kind).open_backend(index))
+            _known[canonical] = Device._made(canonical, PLATFORMS[kind].open_backend(index))
         return _known.setdefault(name, _known[canonical])
 
 
@@ -110,7 +118,7 @@ def opened() -> list[Device]:
 def devices() -> list[Device]:
     """The CPU, then every GPU that can be used."""
     found = [cpu()]
-    for index in range(backend_package("cuda").device_count()):
+    for index in range(PLATFORMS["cuda"].device_count()):
         try:
             found.append(Device(f"cuda:{index}"))
         except DeviceError:
@@ -129,7 +137,7 @@ def process_default() -> Device:
     try:
         return Device("cuda:0")
     except DeviceError as error:
-        if backend_package("cuda").driver_is_present():
+        if PLATFORMS["cuda"].driver_is_present():
             message = f"gputensor is running on the CPU. {error}. Set GPUTENSOR_DEVICE=cpu to silence this warning."
             warnings.warn(message, stacklevel=2)
         return cpu()

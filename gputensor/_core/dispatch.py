@@ -1,17 +1,30 @@
-"""The stack of transforms. A call goes to the innermost one that is active, or straight to the device."""
+"""The stack of transforms. An op goes to the innermost one that is active, or straight to the device.
+
+No code asks which kind of transform is active. It calls the functions here, and each transform answers for itself.
+"""
 
 from __future__ import annotations
 
 import abc
 import contextlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
+
+from .dtypes import DType, HostArray
+from .placeholder import Placeholder
+from .symbolic import SymNumber
 
 if TYPE_CHECKING:
-    from .op import Attributes, Op, Write
+    from .device import Device
+    from .primitive import Attributes, Op, Write
     from .tensor import Tensor
+
+# From a cotangent for each result (None if nothing used it), to one or None for each operand.
+Pullback: TypeAlias = Callable[..., Iterable["Tensor | None"]]
+Results: TypeAlias = "Tensor | tuple[Tensor, ...]"
+Value = TypeVar("Value")
 
 OPS: dict[str, Op] = {}
 innermost: ContextVar[Transform | None] = ContextVar("gputensor.transform", default=None)
@@ -24,8 +37,7 @@ class Transform(abc.ABC):
     can bring any tensor under it, and nested transforms cannot mistake each other's.
     """
 
-    traces = False  # whether it records ops in place of running them
-    defers = False  # whether it runs them later
+    inlines_calls = True  # whether it must see each op of a compiled function
 
     def __init__(self) -> None:
         self.outer: Transform | None = None
@@ -49,33 +61,28 @@ class Transform(abc.ABC):
                 tensor._marks.pop(self, None)
         self._marked.clear()
 
-    def mark(self, tensor: Tensor, mark: Any) -> None:
+    def mark(self, tensor: Tensor, mark: object) -> None:
         if tensor._marks is None:
             tensor._marks = {}
         if self not in tensor._marks:
             self._marked.append(weakref.ref(tensor))
         tensor._marks[self] = mark
 
-    @abc.abstractmethod
-    def follow(self, tensor: Tensor) -> Any:
+    def follow(self, tensor: Tensor) -> object:
         """The mark that stands for the tensor's present value, or None if this transform has no interest in it."""
+        return None
+
+    # Ops.
 
     @abc.abstractmethod
-    def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any: ...
+    def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results: ...
 
     @abc.abstractmethod
     def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None: ...
 
-    def check_release(self, tensor: Tensor, action: str, *, reading: bool) -> None:
-        """Raises if the tensor may not leave for another library, or when `reading`, become a constant."""
-        if not reading and self.follow(tensor) is not None:
-            raise TypeError(
-                f"{action}: this tensor is being differentiated, and its gradient would be lost. "
-                "Use gt.stop_gradient(x) or x.numpy() if a constant is what you want"
-            )
-
-    def hand_on(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
-        return op.execute(operands, attributes) if self.outer is None else op.visit(self.outer, operands, attributes)
+    def hand_on(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
+        outer = self.outer
+        return op.execute(operands, attributes) if outer is None else op.visit(outer, operands, attributes)  # type: ignore[no-any-return]
 
     def snapshot(self, tensor: Tensor) -> Tensor:
         return tensor._snapshot() if self.outer is None else self.outer.snapshot(tensor)
@@ -90,6 +97,56 @@ class Transform(abc.ABC):
             outer = outer.outer
         return snapshot
 
+    # Values that leave for Python, or come from it. A hook that returns None leaves the matter to the next transform.
+
+    def is_concrete(self, tensor: Tensor) -> bool:
+        """Whether Python may read the tensor's values, and branch on them."""
+        return True
+
+    def check_release(self, tensor: Tensor, action: str, *, reading: bool) -> None:
+        """Raises if the tensor may not leave for another library, or when `reading`, become a constant."""
+
+    def check_host_effect(self, problem: str, cure: str) -> None:
+        """Raises if Python is about to do something that this transform would have to repeat, and cannot."""
+
+    def borrow(self, tensor: Tensor) -> None:
+        """Is told of a tensor that has just been made over another library's memory."""
+
+    def from_host(self, host: HostArray, device: Device) -> Tensor | None:
+        """A tensor of these values, which need not share their memory."""
+        return None
+
+    def number(self, value: SymNumber, dtype: DType, device: Device) -> Tensor | None:
+        """A run-time number as an operand."""
+        return None
+
+    def attribute(self, owner: object, name: str) -> SymNumber | None:
+        """What stands for an object's float attribute, which may change between calls."""
+        return None
+
+    def stand_in(self, copy: Tensor, source: Tensor) -> None:
+        """Is told of a copy that would be a view of `source`, if its index were concrete."""
+
+    # Functions.
+
+    def control_flow(self, in_python: Callable[[], Value], as_op: Callable[[str], Value]) -> Value:
+        """Runs a branch or a loop in one of these two ways. The second takes the name of an engine."""
+        return in_python() if self.outer is None else self.outer.control_flow(in_python, as_op)
+
+    def sees_call(self, operands: Sequence[Tensor]) -> bool:
+        """Whether a compiled function of these must pass through it, as one op."""
+        return self.differentiates(operands)
+
+    def differentiates(self, operands: Sequence[Tensor]) -> bool:
+        return False
+
+    def check_closure(self, name: str, results: Sequence[Tensor], operands: Sequence[Tensor], since: int) -> None:
+        """Raises if a pullback to the operands would miss something that the results needed, older than `since`."""
+
+    def attach(self, results: Sequence[Tensor], operands: Sequence[Tensor], pullback: Pullback) -> Sequence[Tensor]:
+        """The results, which are new tensors and no views, with this as their gradient rule."""
+        return results
+
 
 def active_transforms() -> Iterator[Transform]:
     """From the innermost outward."""
@@ -100,19 +157,46 @@ def active_transforms() -> Iterator[Transform]:
         transform = transform.outer
 
 
-def active_trace() -> Any:
-    """The transform that is recording a graph, or None."""
-    transform = innermost.get()
-    while transform is not None and not (transform.traces and transform.active):
-        transform = transform.outer
-    return transform
+def intercepted(hook: Callable[[Transform], Value | None]) -> Value | None:
+    """The answer of the innermost transform that has one."""
+    for transform in active_transforms() if innermost.get() else ():
+        if (answer := hook(transform)) is not None:
+            return answer
+    return None
+
+
+def is_concrete(tensor: Tensor) -> bool:
+    """Whether its values can be read, if need be after a wait."""
+    if isinstance(tensor._array, Placeholder) and not tensor._array.concrete:
+        return False
+    return all(transform.is_concrete(tensor) for transform in active_transforms())
 
 
 def borrowed(tensor: Tensor) -> Tensor:
-    """A tensor that has just been made over another library's memory."""
-    if trace := active_trace():
-        trace.borrow(tensor)
+    for transform in active_transforms() if innermost.get() else ():
+        transform.borrow(tensor)
     return tensor
+
+
+def check_host_effect(problem: str, cure: str) -> None:
+    for transform in active_transforms():
+        transform.check_host_effect(problem, cure)
+
+
+def control_flow(in_python: Callable[[], Value], as_op: Callable[[str], Value]) -> Value:
+    transform = innermost.get()
+    return in_python() if transform is None else transform.control_flow(in_python, as_op)
+
+
+def differentiating(operands: Sequence[Tensor]) -> Transform | None:
+    """The innermost transform that needs a gradient for one of these."""
+    return next((transform for transform in active_transforms() if transform.differentiates(operands)), None)
+
+
+def attach(results: Sequence[Tensor], operands: Sequence[Tensor], pullback: Pullback) -> Sequence[Tensor]:
+    for transform in reversed(list(active_transforms())):
+        results = transform.attach(results, operands, pullback)
+    return results
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = Any
+HostArray: TypeAlias = np.ndarray[Any, Any]
 Number: TypeAlias = bool | int | float | complex
 
 bool_: DType = np.dtype("bool")

@@ -27,3 +27,7 @@ class CancelledError(Exception):
     """A value was never computed, because the work that it needed was cancelled."""
 
     __module__ = "gputensor"
+
+
+class NotReady(DeviceError):
+    """Another thread's tensor was used just before it was ready. It is ready now, so the op is tried again."""

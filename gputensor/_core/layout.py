@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import TypeAlias
 
-from .deferred import exact_quotient
 from .shapes import Shape
+from .symbolic import exact_quotient
 
 Strides: TypeAlias = tuple[int, ...]
 

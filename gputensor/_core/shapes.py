@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol, SupportsIndex, TypeAlias
 
 from numpy.exceptions import AxisError
 
-from .deferred import Symbol
 from .dtypes import DType
+from .symbolic import Symbol
 
 Shape: TypeAlias = tuple[int, ...]
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

@@ -1,39 +1,36 @@
-"""`Tensor`: a view of shared memory on a device."""
+"""The bare `Tensor`: a view of shared memory on a device. Higher layers add its methods and operators."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, Self, TypeAlias
 
 import numpy as np
 
-import gputensor as gt
-
-from . import dtypes, printing
-from .backend import Array, HostArray
-from .deferred import Abstract, Deferred, atoms
-from .device import Device, DeviceLike, cpu
-from .dispatch import Transform, active_trace, innermost, refuse_tracked
-from .dtypes import DType, DTypeLike, Number
-from .methods import Methods
-from .operators import Operators
-from .pending import Pending
-from .quiet import quiet
+from . import dtypes
+from .backend import Array
+from .device import Device, cpu
+from .dispatch import OPS, Transform, intercepted, refuse_tracked
+from .dtypes import DType, HostArray, Number
+from .fp_errors import ignore_fp_errors
+from .placeholder import Placeholder
 from .shapes import Shape
 from .storage import Storage
+from .symbolic import SymNumber, free_symbols
 
 if TYPE_CHECKING:
-    from .op import Attributes, View
+    from .methods import Methods
+    from .primitive import Attributes, View
+else:
+    Methods = object
 
+# A tensor's flags. Once it has been made, only its own methods change them.
 READ_ONLY = 1
 SCALAR = 2  # if 0-d, acts as a NumPy scalar: `+=` rebinds it, and it has no views
 FROM_LEGACY_CAPSULE = 4  # read-only only because its producer could not say; it may leave the same way
 CONSTANT = 8  # a number on its way into an op, whose array is on the host whatever the device
 INHERITED = READ_ONLY | FROM_LEGACY_CAPSULE
-
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 class Link(NamedTuple):
@@ -45,7 +42,7 @@ class Link(NamedTuple):
     depth: int
 
 
-class Tensor(Operators, Methods):
+class Tensor(Methods):
     """An n-dimensional array on a device. Make one with `asarray`, `zeros`, `from_dlpack` and the like."""
 
     __module__ = "gputensor"
@@ -97,6 +94,47 @@ class Tensor(Operators, Methods):
     def _is_constant(self) -> bool:
         return bool(self._flags & CONSTANT)
 
+    @property
+    def _is_read_only(self) -> bool:
+        return bool(self._flags & READ_ONLY)
+
+    @property
+    def _traits(self) -> int:
+        """The flags that a traced function's arguments and results carry."""
+        return self._flags & (READ_ONLY | SCALAR)
+
+    def _with_traits(self, traits: int) -> Self:
+        self._flags = self._flags & ~(READ_ONLY | SCALAR) | traits
+        return self
+
+    def _mark_scalar(self, scalar: bool = True) -> Self:
+        self._flags |= SCALAR * scalar
+        return self
+
+    def _mark_array(self) -> Self:
+        self._flags &= ~SCALAR
+        return self
+
+    def _freeze(self) -> Self:
+        self._flags |= READ_ONLY
+        return self
+
+    def _views(self) -> list[Link]:
+        """The links that lead to it from its root, which is no view."""
+        links, link = [], self._link
+        while link is not None:
+            links.append(link)
+            link = link.base._link
+        return links[::-1]
+
+    @property
+    def _root(self) -> Tensor:
+        return self if self._link is None else self._views()[0].base
+
+    def _settle(self) -> None:
+        if isinstance(array := self._array, Placeholder):
+            array.wait()
+
     def _share(self) -> Storage:
         storage = Storage()
         if self._storage is None:  # checked last, so that two threads cannot end up with one each
@@ -108,164 +146,32 @@ class Tensor(Operators, Methods):
             return self
         snapshot = wrap(self._array, self._device, READ_ONLY)
         storage = snapshot._storage = self._storage or self._share()
-        if type(self._array) is not Abstract:  # a trace's values never change
+        if not isinstance(self._array, Placeholder) or self._array.concrete:  # a trace's values never change
             storage.keep(snapshot)
         return snapshot
 
-    def to_device(self, device: DeviceLike, /, *, stream: Any = None) -> Tensor:
-        """This tensor if it is on the device already, and a copy there if not. `stream` is as for `Context`."""
-        if stream is None:
-            return gt.astype(self, self.dtype, copy=False, device=Device(device))
-        with gt.Context(self._device if Device(device) is cpu() else device, stream=stream):
-            return self.to_device(device)
-
-    # Reading values. Each of these waits for the device.
-
-    def _settle(self) -> None:
-        if type(array := self._array) is Pending:
-            array.wait()
-
-    def _read(self, action: str) -> HostArray:
-        if innermost.get() is not None or type(self._array) is Pending:
-            refuse_tracked(self, action, reading=True)
-        return self._device._backend.to_host(self._array)
-
-    def numpy(self) -> HostArray:
-        """The values as a NumPy array, which shares a CPU tensor's memory and is a copy of a GPU tensor's."""
-        host = self._read("numpy()")
-        if host is self._array:
-            host = host.view()
-            if self._flags & READ_ONLY:
-                host.flags.writeable = False
-        return host
-
-    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> HostArray:
-        refuse_tracked(self, "numpy.asarray")
-        if self._device is cpu():
-            return np.array(self.numpy(), dtype, copy=copy)
-        if copy is False:
-            raise ValueError(f"a tensor on {self._device} cannot become a NumPy array without a copy")
-        host = np.asarray(self.numpy(), dtype)
-        host.flags.writeable = bool(copy)  # a write that was meant for the tensor must not vanish
-        return host
-
-    def tolist(self) -> Any:
-        """The values as nested lists of Python numbers."""
-        return self.numpy().tolist()
-
-    def item(self, *index: Any) -> Any:
-        """The only element as a Python number, or the one at a flat index or a tuple of indices."""
-        if index:
-            index = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
-            return (gt.reshape(self, (-1,))[index] if len(index) == 1 else self[index]).item()
-        if self._array.size != 1:
-            raise ValueError(f"item: only a tensor of one element is a number; this one has shape {self.shape}")
-        return self._read("item()").item()
-
-    def _number(self, kind: str) -> Any:
-        if self._array.ndim:
-            raise TypeError(f"only a 0-d tensor converts to {kind}; this one has shape {self.shape}")
-        return self._read(f"converting to {kind}").item()
-
-    def __bool__(self) -> bool:
-        if self._array.size != 1:
-            raise ValueError(f"the truth value of a tensor of shape {self.shape} is ambiguous: use any() or all()")
-        return bool(self._read("branching").item())
-
-    def __int__(self) -> int:
-        return int(self._number("an int"))
-
-    def __float__(self) -> float:
-        return float(self._number("a float"))
-
-    def __complex__(self) -> complex:
-        return complex(self._number("a complex number"))
-
-    def __index__(self) -> int:
-        if self.dtype.kind not in "iu":
-            raise TypeError(f"only an integer tensor can be used as an index, not one of {self.dtype}")
-        return operator.index(self._number("an index"))
-
-    def __hash__(self) -> int:
-        if not self._is_scalar:
-            raise TypeError("unhashable type: 'Tensor' (only scalars, such as x[0] or x.sum(), can be hashed)")
-        refuse_tracked(self, "hash")  # a cache would answer with the result for another tensor of equal value
-        value = self.item()
-        return hash(value) if value == value else 0
-
-    def __round__(self, ndigits: int | None = None) -> Any:
-        if ndigits is None:
-            return round(self._number("a rounded int"))
-        return self.round(ndigits)
-
-    def __trunc__(self) -> int:
-        return int(self)
-
-    def __repr__(self) -> str:
-        return printing.describe(self)
-
-    def __str__(self) -> str:
-        return printing.values(self)
-
-    def __format__(self, spec: str) -> str:
-        return format(self._number(f"the format {spec!r}"), spec) if spec else str(self)
-
-    # The container protocols.
-
-    def __len__(self) -> int:
-        if not self._array.ndim:
-            raise TypeError("len() of a 0-d tensor")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Tensor]:
-        if not self._array.ndim:
-            raise TypeError("iteration over a 0-d tensor")
-        return (self[index] for index in range(self.shape[0]))
-
-    def __contains__(self, value: Any) -> bool:
-        equal = self == value
-        return isinstance(equal, Tensor) and bool(gt.any(equal))
-
-    def __delitem__(self, key: object) -> NoReturn:
-        raise ValueError("cannot delete a tensor's elements")
-
-    def __copy__(self) -> Tensor:
-        return self.copy()
-
-    def __deepcopy__(self, memo: object) -> Tensor:
-        return self.copy()
-
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         refuse_tracked(self, "pickle")
         return _unpickle, (self.numpy(), str(self._device), self._is_scalar)
 
-    # Exchange with other libraries.
 
-    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
-        if api_version is not None and api_version not in API_VERSIONS:
-            raise ValueError(f"Array API version {api_version!r} is not supported: use one of {API_VERSIONS}")
-        return gt
+class SupportsDLPack(Protocol):
+    def __dlpack_device__(self) -> tuple[int, int]: ...
 
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._device._backend.dlpack_device()
 
-    def __dlpack__(
-        self,
-        /,
-        *,
-        stream: int | None = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        return gt._dlpack.export(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        return gt._dlpack.describe_cuda_array(self)
-
+TensorLike: TypeAlias = Tensor | Number | np.generic | HostArray | Sequence[Any] | SupportsDLPack
 
 _new = object.__new__
+
+
+def extension(methods: type) -> None:
+    """Moves the methods of a subclass to its base, which lies in a layer below those that they need."""
+    (base,) = methods.__bases__
+    for name, method in vars(methods).items():
+        if hasattr(method, "__get__") and name not in ("__dict__", "__weakref__"):
+            setattr(base, name, method)
+            if getattr(method, "__qualname__", "").startswith(methods.__name__):
+                method.__qualname__ = f"{base.__name__}.{name}"
 
 
 def wrap(data: Array, device: Device, flags: int = 0) -> Tensor:
@@ -279,7 +185,7 @@ def wrap(data: Array, device: Device, flags: int = 0) -> Tensor:
 class _Varying(NamedTuple):
     """The array of a number that differs between the components of a parallel device."""
 
-    number: Deferred
+    number: SymNumber
     dtype: DType
     shape: Shape = ()
     strides: Shape = ()
@@ -287,18 +193,18 @@ class _Varying(NamedTuple):
     size: int = 1
 
 
-def constant(value: Number | np.generic | HostArray | Deferred, dtype: DType, device: Device) -> Tensor:
+def constant(value: Number | np.generic | HostArray | SymNumber, dtype: DType, device: Device) -> Tensor:
     """A number as an operand of an elementwise op or a write. It takes no device memory."""
-    if isinstance(value, Deferred):
-        if trace := active_trace():
-            return trace.number(value, dtype, device)  # type: ignore[no-any-return]
-        if device._backend.components and not atoms(value):
+    if isinstance(value, SymNumber):
+        if (found := intercepted(operator.methodcaller("number", value, dtype, device))) is not None:
+            return found  # type: ignore[no-any-return]
+        if device._backend.components and not free_symbols(value):
             return wrap(_Varying(value, dtype), device, CONSTANT)
-    return wrap(quiet().run(np.array, value, dtype), device, CONSTANT)
+    return wrap(ignore_fp_errors().run(np.array, value, dtype), device, CONSTANT)
 
 
 def _unpickle(host: HostArray, device: str, scalar: bool) -> Tensor:
     # Pickles refer to this function by its module and name, so neither may change.
-    tensor = gt.asarray(host, dtype=dtypes.as_dtype(host.dtype), device=device, copy=True)
-    tensor._flags |= SCALAR if scalar else 0
-    return tensor
+    x, target = wrap(host.view(dtypes.as_dtype(host.dtype)), cpu()), Device(device)
+    tensor: Tensor = OPS["copy"](x) if target is cpu() else OPS["transfer"](x, device=target, source=cpu())
+    return tensor._mark_scalar(scalar)

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from .._backends import cuda
 from .._core import dtypes
-from .._core.device import Device, DeviceLike, backend_package, cpu
-from .._core.dispatch import active_trace, borrowed
+from .._core.device import Device, DeviceLike, cpu
+from .._core.dispatch import borrowed, is_concrete
 from .._core.errors import CopyRequiredError, DeviceError
 from .._core.layout import Strides
 from .._core.shapes import MAX_DIMENSIONS, Shape
@@ -51,7 +52,6 @@ def _device(kind: int, index: int, address: int = 0) -> Device:
         return cpu()
     if kind not in (abi.CUDA, abi.MANAGED):
         raise malformed(f"its DLPack device type {int(kind)} is neither the CPU nor CUDA")
-    cuda = backend_package("cuda")
     if index < 0 or 0 < cuda.device_count() <= index:
         raise malformed(f"it is on cuda:{index}, which does not exist")
     if kind == abi.MANAGED and 0 < address < 1 << 63 and (found := cuda.locate(address)):
@@ -210,14 +210,14 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
         raise _NotExchangeableError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method; use asarray")
     if not isinstance(x, Tensor):
         borrowed(tensor)
-        copied = copied and not (copy and active_trace())  # each call needs a copy of its own
+        copied = copied and (not copy or is_concrete(tensor))  # each call of a traced function needs its own copy
     if target is not None and target is not tensor.device:
         if copy is False:
             raise CopyRequiredError(f"from_dlpack: moving from {tensor.device} to {target} needs a copy")
         return basic.transfer(tensor, device=target, source=tensor.device)
     if copied and copy is False:
         raise CopyRequiredError("from_dlpack: the producer made a copy, although it was asked not to")
-    return basic.copy(tensor) if copy and (not copied or tensor._flags & READ_ONLY) else tensor
+    return basic.copy(tensor) if copy and (not copied or tensor._is_read_only) else tensor
 
 
 class _NotExchangeableError(AttributeError, TypeError):

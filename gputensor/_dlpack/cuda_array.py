@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from .._backends import cuda
 from .._core import dtypes, layout
-from .._core.device import Device, backend_package, cpu
+from .._core.device import Device, cpu
 from .._core.dispatch import refuse_tracked
 from .._core.tensor import READ_ONLY, Tensor
 from . import foreign
@@ -29,7 +30,7 @@ def describe_cuda_array(x: Tensor) -> dict[str, Any]:
         "shape": x.shape,
         "typestr": x.dtype.str,
         "descr": x.dtype.descr,
-        "data": (backend.address(x._array) if x.size else 0, bool(x._flags & READ_ONLY)),
+        "data": (backend.address(x._array) if x.size else 0, x._is_read_only),
         "strides": None if layout.is_contiguous(x.shape, x._array.strides, x.dtype.itemsize) else x._array.strides,
         "stream": stream,
     }
@@ -50,7 +51,7 @@ def from_cuda_array(x: Any) -> Tensor:
         raise foreign.malformed(f"its strides {strides} do not match its shape {shape}")
     if stream is not None and not (isinstance(stream, int) and stream > 0):
         raise foreign.malformed(f"its stream {stream!r} is not valid")
-    found = backend_package("cuda").locate(address) if 0 < address < 1 << 63 else None
+    found = cuda.locate(address) if 0 < address < 1 << 63 else None
     device, dtype = Device(f"cuda:{found[0] if found else 0}"), dtypes.as_dtype(given)
     strides = foreign.checked_strides(device, address, shape, strides, dtype)
     if stream is not None:

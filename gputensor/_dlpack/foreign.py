@@ -7,8 +7,9 @@ import math
 import mmap
 import os
 
+from .._backends import cuda
 from .._core import layout
-from .._core.device import Device, backend_package, cpu
+from .._core.device import Device, cpu
 from .._core.dtypes import DType
 from .._core.layout import Strides
 from .._core.shapes import MAX_DIMENSIONS, Shape
@@ -69,7 +70,7 @@ def checked_strides(device: Device, address: int, shape: Shape, strides: Strides
 
 
 def _on_gpu(address: int, device: Device) -> bool:
-    found = backend_package("cuda").locate(address)
+    found = cuda.locate(address)
     return found is not None and (found[1] or str(device) == f"cuda:{found[0]}")
 
 

@@ -11,7 +11,7 @@ from .._core import layout
 from .._core.device import Device, cpu
 from .._core.dispatch import refuse_tracked
 from .._core.errors import CopyRequiredError, DeviceError
-from .._core.tensor import FROM_LEGACY_CAPSULE, READ_ONLY, Tensor
+from .._core.tensor import FROM_LEGACY_CAPSULE, Tensor
 from .._ops import basic
 from . import abi
 
@@ -48,7 +48,7 @@ def obstacle_to_sharing(x: Tensor, versioned: bool) -> str | None:
         return "it has negative strides, which PyTorch and others cannot take"
     if any(stride % size for stride in strides):
         return "its strides are not whole elements"
-    if x._flags & READ_ONLY and not (versioned or x._flags & FROM_LEGACY_CAPSULE):
+    if x._is_read_only and not (versioned or x._flags & FROM_LEGACY_CAPSULE):
         return "it is read-only, which a consumer that asks for no max_version cannot be told"
     return None
 
@@ -87,7 +87,7 @@ def export(
             for length, stride, default in zip(x.shape, array.strides, plain)
         ]
     if versioned:
-        managed.flags = abi.READ_ONLY * bool(x._flags & READ_ONLY) | abi.IS_COPIED * copied
+        managed.flags = abi.READ_ONLY * x._is_read_only | abi.IS_COPIED * copied
     return capsule
 
 

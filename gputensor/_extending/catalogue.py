@@ -8,9 +8,8 @@ from typing import Any
 
 from .._core import dtypes
 from .._core.dtypes import DType
-from .._core.op import Composite, Op
-from .._graph import checks
-from .._graph.graph import TensorSpec, open_spec, public_spec
+from .._core.primitive import Composite, Op
+from .._jit.graph import TensorSpec, open_spec, public_spec
 from .._ops import everything
 
 
@@ -49,7 +48,7 @@ def describe(name: str) -> Description:
     gradient = isinstance(op, Composite) or (
         any(op.gradient) if isinstance(op.gradient, tuple) else callable(op.gradient)
     )
-    return Description(op.name, op.doc, op.inputs, op.attributes, taken, gradient, op.devices, op.library)
+    return Description(op.name, op.doc, op.inputs, tuple(op.attributes), taken, gradient, op.devices, op.library)
 
 
 def infer(name: str, /, *specs: Any, **attributes: Any) -> Any:
@@ -64,7 +63,7 @@ def infer(name: str, /, *specs: Any, **attributes: Any) -> Any:
     attributes = {key: tuple(each) if isinstance(each, list) else each for key, each in attributes.items()}
     if "dtype" in attributes and op.library is None:
         attributes["dtype"] = dtypes.as_dtype(attributes["dtype"])
-    checks.check(op, inputs, attributes)
+    op.check(inputs, attributes)
     try:
         found = op.infer(*inputs, **attributes)
     except ValueError:  # sizes that are not known may well be equal

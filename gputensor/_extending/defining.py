@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from .._api.operands import beside, device_of, promoted, weak_type
-from .._autodiff.nodes import Node
+from .._autodiff.nodes import TapeNode
 from .._autodiff.transforms import Recording, fitted
-from .._core import scalar, shapes
+from .._compiler import passes
+from .._compiler.legalise import is_map
+from .._core import scalar, schema, shapes
 from .._core.backend import HostArray
 from .._core.containers import map_leaves
-from .._core.context import Context
-from .._core.deferred import Deferred
 from .._core.device import cpu
 from .._core.dtypes import (
     CANONICAL,
@@ -32,14 +32,15 @@ from .._core.dtypes import (
     result_type,
     widened,
 )
-from .._core.op import Elementwise, Record, Rule
+from .._core.primitive import Elementwise, Primitive, Rule
 from .._core.scalar import Scalar
+from .._core.settings import using
 from .._core.shapes import Shaped, Spec
+from .._core.symbolic import SymNumber
 from .._core.tensor import READ_ONLY, Tensor
-from .._graph import passes
-from .._graph.ir import NUMBER, Program
-from .._graph.legalise import is_map
-from .._graph.tracing import Result, Trace, record
+from .._ir.ir import NUMBER, Program
+from .._ir.traced import Result
+from .._ir.tracing import Trace, trace_function
 from .._ops import basic, views
 from . import libraries
 from .raw import RawSource
@@ -80,7 +81,7 @@ def _attributes(name: str, defaults: dict[str, Any], given: dict[str, Any]) -> d
         if value is inspect.Parameter.empty:
             raise TypeError(f"{name}: the attribute {key!r} is missing")
         value = value.item() if isinstance(value, np.generic) else value
-        if value is not None and not isinstance(value, (bool, int, float, str, Deferred)):
+        if value is not None and not isinstance(value, (bool, int, float, str, SymNumber)):
             raise TypeError(
                 f"{name}: {key} must be a number, a string or a tuple of them, not a {type(value).__name__}"
             )
@@ -93,12 +94,16 @@ def _attributes(name: str, defaults: dict[str, Any], given: dict[str, Any]) -> d
 
 def _rule(name: str, gradient: Callable[..., Any], *, broadcasts: bool) -> Rule:
     def rule(
-        g: Any, all_inputs: tuple[Tensor, ...], all_attributes: Any, wanted: tuple[bool, ...], out_specs: Any
+        g: Any,
+        all_inputs: tuple[Tensor, ...],
+        all_attributes: Any,
+        wanted: tuple[bool, ...],
+        out_specs: Sequence[Spec],
+        /,
     ) -> list[Any]:
         def given(each: Tensor | None, spec: Spec) -> Tensor:
             view = views.alias.dispatch((basic.filled(0, *spec, all_inputs[0].device) if each is None else each,))
-            view._flags |= READ_ONLY
-            return view
+            return view._freeze()
 
         cotangent = tuple(map(given, g, out_specs)) if type(g) is tuple else given(g, out_specs[0])
         inputs = [basic.full(x, shape=()) if x._is_constant else x for x in all_inputs]
@@ -110,7 +115,7 @@ def _rule(name: str, gradient: Callable[..., Any], *, broadcasts: bool) -> Rule:
             raise ValueError(f"{name}: its gradient must return {len(inputs)} cotangents, one for each input")
         # Views, so that the tape takes over nothing that the user's code may have kept.
         return [
-            views.alias.dispatch((fitted(f"{name}: its gradient", Node(x), each),))
+            views.alias.dispatch((fitted(f"{name}: its gradient", TapeNode(x), each),))
             if is_wanted and each is not None
             else None
             for x, each, is_wanted in zip(inputs, found, wanted)
@@ -119,7 +124,7 @@ def _rule(name: str, gradient: Callable[..., Any], *, broadcasts: bool) -> Rule:
     return rule
 
 
-def _published(op: Record[Any], call: Callable[..., Any], signature: _Signature) -> Callable[..., Any]:
+def _published(op: Primitive[Any], call: Callable[..., Any], signature: _Signature) -> Callable[..., Any]:
     call.__signature__ = signature.whole  # type: ignore[attr-defined]
     call.__name__ = call.__qualname__ = op.name
     call.__doc__, call.__module__ = op.doc, "gputensor.ops"
@@ -136,14 +141,14 @@ def _expression(name: str, function: Callable[..., Any], count: int, dtype: DTyp
         arguments = [trace.argument(Spec((), dtype), cpu(), READ_ONLY) for _ in range(count)]
         return lambda: basic.copy(beside(name, function(*arguments), cpu()))
 
-    with Context(cpu()):
-        traced = record(prepare)
+    with using(cpu()):
+        traced = trace_function(prepare)
     program = passes.optimise(traced.program)
     if traced.captured or type(traced.outline) is not Result or program.outputs[0].shape:
         raise ValueError(f"{name}: its function must make one element from one of each input, and capture no tensor")
     for node in program.nodes:
         if (
-            not (is_map(node) if node.op is not NUMBER else not isinstance(node.attributes["value"], Deferred))
+            not (is_map(node) if node.op is not NUMBER else not isinstance(node.attributes["value"], SymNumber))
             or "shape" in node.attributes
         ):
             raise ValueError(f"{name}: its function uses {node.op.name}, which a kernel cannot do element by element")
@@ -217,8 +222,8 @@ def elementwise(
             numpy=None,
             domain=Table(taken),
             result=result,
+            attributes={},
         )
-        op.attributes = ()
 
         def call(*given: Any, **keywords: Any) -> Tensor:
             return op.dispatch(promoted(name, signature.split(given, keywords)[0], op.domain))
@@ -303,10 +308,17 @@ def define(
         libraries.check_name("define", name)
         source = None if cuda is None else RawSource(name, cuda, launch)
         rule = _rule(name, gradient, broadcasts=False) if gradient else "none was given to gputensor.ops.define"
-        op: Record[Any] = Record(
-            name, " ".join(inputs), _doc(doc, numpy), infer=infer, gradient=rule, numpy=on_host, domain=only(*allowed)
+        op: Primitive[Any] = Primitive(
+            name,
+            " ".join(f"{each}:any" for each in inputs),
+            _doc(doc, numpy),
+            infer=infer,
+            gradient=rule,
+            numpy=on_host,
+            domain=only(*allowed),
+            attributes=dict.fromkeys(defaults, schema.plain),
         )
-        op.attributes, op.cuda, op.devices = tuple(defaults), source, ("cpu", "cuda")[: 1 + bool(source)]
+        op.cuda, op.devices = source, ("cpu", "cuda")[: 1 + bool(source)]
 
         def call(*arguments: Any, **keywords: Any) -> Any:
             operands, attributes = signature.split(arguments, keywords)

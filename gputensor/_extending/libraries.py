@@ -13,8 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._core.op import OPS, Op
-from .._graph import ir
+from .._core.primitive import OPS, Op
+from .._ir import ir
 from .._ops import everything
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._core import containers
-from .._core.deferred import resolve
+from .._core import containers, schema
 from .._core.shapes import Spec
-from .._graph import checks, ir
-from .._graph.control import Control
-from .._graph.custom import Custom
-from .._graph.routines import Pullback, Routine
-from .._graph.tracing import Result, Traced
+from .._core.symbolic import resolve
+from .._ir import ir
+from .._ir.custom import Custom
+from .._ir.subcomputations import Subcomputation, Transposed
+from .._ir.traced import Result, Traced
+from .._jit.control import Control
 from .values import expect, pick
 
 
@@ -26,10 +26,10 @@ def returned(traced: Traced) -> list[Spec]:
     ]
 
 
-def check(routine: Routine, operands: Sequence[Spec], numbers: Any) -> None:
+def check(routine: Subcomputation, operands: Sequence[Spec], numbers: Any) -> None:
     """Raises `ValueError` or `TypeError` unless the routine can be called on these."""
-    bindings = dict(zip(routine.atoms, expect(numbers, tuple, "a call's numbers"), strict=True))
-    if not all(checks.is_shape((number,)) for atom, number in bindings.items() if type(atom) is str):
+    bindings = dict(zip(routine.free_symbols, expect(numbers, tuple, "a call's numbers"), strict=True))
+    if not all(schema.shape((number,)) for symbol, number in bindings.items() if type(symbol) is str):
         raise ValueError(f"call: numbers cannot be {numbers!r:.100}")
     mismatch = ValueError(f"{routine}: its tensors are not of the shapes and dtypes that its functions need")
 
@@ -40,7 +40,7 @@ def check(routine: Routine, operands: Sequence[Spec], numbers: Any) -> None:
     def picked(places: Any) -> list[Spec]:
         return [pick(operands, place, "operand") for place in containers.leaves(places)]
 
-    if isinstance(routine, Pullback):
+    if isinstance(routine, Transposed):
         count = len(routine.wanted)
         check(routine.parent, operands[:count], numbers)
         results = zip(routine.parent.infer(operands[:count], bindings), routine.given, strict=True)

@@ -8,28 +8,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import dtypes
-from .._core.deferred import Deferred, Parameter, Setting, Symbol
+from .._core import dtypes, schema
 from .._core.device import Device
 from .._core.errors import FormatError
-from .._core.op import OPS, Composite, Op, View, Write
+from .._core.primitive import OPS, Composite, Op, View, Write
 from .._core.shapes import Spec
+from .._core.symbolic import Parameter, Setting, Symbol, SymNumber
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
-from .._graph import checks, ir, replay
-from .._graph.bodies import Body
-from .._graph.compiling import Jitted
-from .._graph.control import Control
-from .._graph.custom import Custom
-from .._graph.graph import TensorSpec, open_spec
-from .._graph.ir import NUMBER, RESULT, Node, Program
-from .._graph.routines import Pullback, Routine, call
-from .._graph.tracing import Result, Traced
+from .._ir import ir, replay
+from .._ir.custom import Custom
+from .._ir.ir import NUMBER, RESULT, Node, Program
+from .._ir.subcomputations import Body, Subcomputation, Transposed, call
+from .._ir.traced import Result, Traced
+from .._jit.compiling import Jitted
+from .._jit.control import Control
+from .._jit.graph import TensorSpec, open_spec
 from .._ops import basic, collectives, everything, indexing
 from .._ops.views import Path
 from . import calls, values
 from .values import expect, pick
 
-MOST_NODES, DEEPEST_ROUTINE = 1_000_000, 16
+MOST_NODES, DEEPEST_CALL = 1_000_000, 16
 _TRAITS = {"read_only": READ_ONLY, "scalar": SCALAR}
 _MOVES = (basic.transfer, collectives.pack, collectives.unpack)
 
@@ -52,15 +51,15 @@ class Encoder:
         self.routines: list[Any] = []
         self.libraries: dict[str, str] = {}
         self.parameters: dict[Any, int] = {}
-        self._numbers: dict[Routine, int] = {}
+        self._numbers: dict[Subcomputation, int] = {}
         self._anonymous: dict[str, str] = {}
         self._other = other
 
-    def _atom(self, atom: Any) -> Any:
+    def _symbol(self, symbol: Any) -> Any:
         """Sizes with no name are numbered afresh, so that a file does not depend on what else has been traced."""
-        if type(atom) is str and atom.startswith("?"):
-            return self._anonymous.setdefault(atom, f"?{len(self._anonymous)}")
-        return atom
+        if type(symbol) is str and symbol.startswith("?"):
+            return self._anonymous.setdefault(symbol, f"?{len(self._anonymous)}")
+        return symbol
 
     def value(self, value: Any) -> Any:
         return values.encode(value, self._special)
@@ -70,19 +69,19 @@ class Encoder:
             traits = [trait for trait, flag in _TRAITS.items() if value.flags & flag]
             return {"result": [value.from_input, value.place, self._path(value.path), *traits]}
         if type(value) is Symbol:
-            return self._other(value) or {"size": [[n, *map(self._atom, names)] for names, n in value.terms.items()]}
+            return self._other(value) or {"size": [[n, *map(self._symbol, names)] for names, n in value.terms.items()]}
         if type(value) is Node:  # that stands for a tensor like it
             return {"spec": [value.dtype.name, self.value(list(value.shape))]}
         if type(value) is Parameter or (type(value) is Setting and value in self.parameters):
             return {"parameter": self.parameters.setdefault(value, len(self.parameters))}
-        if isinstance(value, Routine):
+        if isinstance(value, Subcomputation):
             if value not in self._numbers:
                 self.routines.append(self._routine(value))
                 self._numbers[value] = len(self.routines) - 1
             return {"routine": self._numbers[value]}
         return self._other(value)
 
-    def _routine(self, routine: Routine) -> Any:
+    def _routine(self, routine: Subcomputation) -> Any:
         results = [ir.placeholder(spec, device) for spec, device in zip(routine.specs, routine.devices)]
         if isinstance(routine, Control):
             parts: dict[str, Any] = {
@@ -92,7 +91,7 @@ class Encoder:
                 "changed": routine.changed,
             }
             bodies = routine.bodies
-        elif isinstance(routine, Pullback):
+        elif isinstance(routine, Transposed):
             parts, bodies = (
                 {"kind": "pullback", "of": routine.parent, "wanted": routine.wanted, "given": routine.given},
                 (),
@@ -101,7 +100,7 @@ class Encoder:
             assert isinstance(routine, Custom)
             parts = {"kind": "custom_gradient", "operands": routine.count}
             bodies = () if isinstance(routine.body, Exception) else (routine.body,)
-        parts |= {"results": results, "atoms": list(map(self._atom, routine.atoms))}
+        parts |= {"results": results, "atoms": list(map(self._symbol, routine.free_symbols))}
         described = {key: self.value(each) for key, each in parts.items()}
         return described | {"bodies": [self.traced(body.traced)[0] for body in bodies]}
 
@@ -116,7 +115,7 @@ class Encoder:
         if op is NUMBER:
             number = attributes["value"]
             attributes = {"dtype": node.dtype} | (
-                {"value": number} if isinstance(number, Deferred) else {"bytes": number.tobytes().hex()}
+                {"value": number} if isinstance(number, SymNumber) else {"bytes": number.tobytes().hex()}
             )
         elif op is not RESULT and op.library is not None:
             self.libraries[op.name] = op.library
@@ -158,36 +157,36 @@ class Decoder:
         self._anonymous: dict[str, str] = {}
         self._room = MOST_NODES
         self._depth = 0  # of the deepest routine that has been referred to
-        self._routines: list[tuple[Routine, int]] = []
+        self._routines: list[tuple[Subcomputation, int]] = []
         for data in expect(document.get("routines", []), list, "routines"):
             self._depth = 0
             self._routines.append((self._routine(data), self._depth + 1))
-            if self._depth >= DEEPEST_ROUTINE:
-                raise FormatError(f"branches, loops and their gradients are nested more than {DEEPEST_ROUTINE} deep")
+            if self._depth >= DEEPEST_CALL:
+                raise FormatError(f"branches, loops and their gradients are nested more than {DEEPEST_CALL} deep")
 
     def value(self, data: Any) -> Any:
         return values.decode(data, self._special)
 
-    def _atom(self, atom: Any) -> Any:
+    def _symbol(self, symbol: Any) -> Any:
         """Sizes with no name get ones that nothing in this process has."""
-        if type(atom) is not str or not atom.startswith("?"):
-            return atom
-        if atom not in self._anonymous:
-            self._anonymous[atom] = repr(open_spec(TensorSpec([None], dtypes.bool_)).shape[0])
-        return self._anonymous[atom]
+        if type(symbol) is not str or not symbol.startswith("?"):
+            return symbol
+        if symbol not in self._anonymous:
+            self._anonymous[symbol] = repr(open_spec(TensorSpec([None], dtypes.bool_)).shape[0])
+        return self._anonymous[symbol]
 
     def _special(self, kind: str, content: Any) -> Any:
         match kind, content:
             case "size", list():
                 size = Symbol.of(
-                    ([self._atom(expect(name, str, "a size's name")) for name in names], expect(n, int, "a factor"))
+                    ([self._symbol(expect(name, str, "a size's name")) for name in names], expect(n, int, "a factor"))
                     for n, *names in content
                 )
                 if type(size) is not Symbol or not size.sizes:
                     return size
             case "result", [bool(from_input), int(place), list(path), *traits]:
                 return Result(from_input, place, self._path(path), sum({_TRAITS[trait] for trait in traits}))
-            case "spec", [dtype, list(sizes)] if checks.is_shape(shape := tuple(self.value(sizes))):
+            case "spec", [dtype, list(sizes)] if schema.shape(shape := tuple(self.value(sizes))):
                 return ir.placeholder(Spec(shape, self.value({"dtype": dtype})), self._device)
             case "parameter", _:
                 return pick(self.parameters, content, "parameter")
@@ -197,17 +196,19 @@ class Decoder:
                 return routine
         return self._other(kind, content)
 
-    def _routine(self, data: Any) -> Routine:
+    def _routine(self, data: Any) -> Subcomputation:
         parts = {key: self.value(each) for key, each in data.items() if key != "bodies"}
         results = [expect(each, Node, "a result") for each in parts["results"]]
-        atoms = list(map(self._atom, parts["atoms"]))
+        free_symbols = list(map(self._symbol, parts["atoms"]))
         bodies = [Body(self.traced(each)[0]) for each in data["bodies"]]
-        if parts["kind"] == "pullback" and isinstance(parts["of"], Routine):
-            return Pullback(parts["of"], parts["wanted"], parts["given"], results)
+        if parts["kind"] == "pullback" and isinstance(parts["of"], Subcomputation):
+            return Transposed(parts["of"], parts["wanted"], parts["given"], results)
         if parts["kind"] == "custom_gradient":
             missing = TypeError("custom_gradient: its pullback could not be traced, so it was not saved")
             return Custom(results, expect(parts["operands"], int, "a count"), bodies[0] if bodies else missing)
-        return Control(parts["kind"], bodies, parts["operands"], parts["captures"], parts["changed"], results, atoms)
+        return Control(
+            parts["kind"], bodies, parts["operands"], parts["captures"], parts["changed"], results, free_symbols
+        )
 
     def _op(self, name: Any) -> Op:
         op = OPS.get(expect(name, str, "an op's name")) or everything().get(name)
@@ -232,7 +233,7 @@ class Decoder:
         attributes, path = self._attributes(data.get("attributes", {})), self._path(data.get("through", ()))
         if data["op"] == NUMBER.name:
             dtype, number = dtypes.CANONICAL[attributes["dtype"]], attributes.get("value")
-            if not isinstance(number, Deferred):
+            if not isinstance(number, SymNumber):
                 number = (
                     np.frombuffer(bytes.fromhex(attributes["bytes"]), dtype)
                     if number is None
@@ -245,8 +246,6 @@ class Decoder:
             raise FormatError("only a write goes through views")
         if op is call:
             calls.check(attributes["routine"], [each.spec for each in inputs], attributes["numbers"])
-        elif data["op"] in self._libraries and not values.is_plain(tuple(attributes.values())):
-            raise ValueError(f"{op.name}: its attributes must be numbers, strings or tuples of them")
         line = (
             (expect(data["line"][0], str, "a file"), expect(data["line"][1], int, "a line")) if "line" in data else None
         )
@@ -274,7 +273,7 @@ class Decoder:
             raise FormatError("what it writes does not fit its inputs")
         if not 0 <= count <= len(program.outputs):
             raise FormatError("it has fewer outputs than it says")
-        traced = Traced.assembled(program, count, written, outline)
+        traced = Traced(program, count, written, outline)
         calls.returned(traced)
         return traced, nodes
 
@@ -308,6 +307,6 @@ class Portable(NamedTuple):
         decoder = Decoder(self.document, device, lambda kind, content: None, self.parameters)
         traced = decoder.traced(self.document["function"])[0]
         compiled = Jitted(
-            lambda tensors, numbers: replay.run(traced, tensors, dict(zip(decoder.parameters, numbers))), quiet=True
+            lambda tensors, numbers: replay.run(traced, tensors, dict(zip(decoder.parameters, numbers))), internal=True
         )
         return lambda tensors, numbers: replay.owned(compiled(list(tensors), list(numbers)), tensors)

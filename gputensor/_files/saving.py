@@ -14,18 +14,17 @@ import numpy as np
 
 from .._api.conversion import asarray
 from .._core import containers, dtypes
-from .._core.context import device_or_default
-from .._core.deferred import Deferred, Symbol
 from .._core.device import Device, DeviceLike, cpu
 from .._core.dispatch import refuse_tracked, untransformed
 from .._core.errors import FormatError
+from .._core.settings import device_or_default
 from .._core.shapes import Spec
-from .._core.tensor import SCALAR, Tensor, wrap
+from .._core.symbolic import Symbol, SymNumber
+from .._core.tensor import Tensor, extension, wrap
 from .._dlpack import from_dlpack
-from .._graph.aliasing import root_of
-from .._graph.graph import Graph, leaf_names
-from .._graph.ir import INPUT, Program
-from .._graph.tracing import Traced
+from .._ir.ir import INPUT, Program
+from .._ir.traced import Traced
+from .._jit.graph import Graph, leaf_names
 from .._ops import numpy_extras
 from . import container
 from .programs import Decoder, Encoder
@@ -51,8 +50,8 @@ class _Contents:
             Encoder(lambda leaf: isinstance(leaf, Graph) or _is_array(leaf) or None).value(obj)  # finds cycles first
             self._hints = dict(zip(map(id, containers.leaves(obj)), containers.leaves(leaf_names(obj))))
             root = self._encoder.value(obj)
-        sharing = Counter(id(root_of(x)) for x in self.tensors.values())
-        if any(sharing[id(root_of(x))] > 1 for x in self._written):
+        sharing = Counter(id(x._root) for x in self.tensors.values())
+        if any(sharing[id(x._root)] > 1 for x in self._written):
             raise ValueError(
                 "save: a graph writes to a tensor that is saved under two views, which a file cannot share"
             )
@@ -148,13 +147,13 @@ class _Loader:
                     pairs = numpy_extras.reinterpret(x, dtype=dtypes.complex128)[..., 0]
                     self._tensors[name] = wrap(pairs._array, x.device)
                     self._paired.add(name)
-                self._tensors[name]._flags |= SCALAR * ("scalar" in traits)
+                self._tensors[name]._mark_scalar("scalar" in traits)
                 return self._tensors[name]
         raise FormatError(f"it has an unknown or malformed value, { ({kind: content})!r:.100}")
 
-    def _assumptions(self, data: Any) -> list[tuple[Deferred, bool]]:
+    def _assumptions(self, data: Any) -> list[tuple[SymNumber, bool]]:
         pairs = self._decoder.value(data["assumptions"])
-        return [(condition, answer) for condition, answer in pairs if isinstance(condition, Deferred)]
+        return [(condition, answer) for condition, answer in pairs if isinstance(condition, SymNumber)]
 
     def _graph(self, data: Any) -> Graph:
         value = self._decoder.value
@@ -178,12 +177,12 @@ class _Loader:
         graph = Graph._made(expect(data["name"], str, "a name"), traced, arguments)
         graph._inputs, graph._captured, graph._order = graph._inputs | inputs, captured, nodes
         for each in data["extensions"]:
-            extension = Traced.assembled(Program([], []), 0, (), None)
+            extension = Traced(Program([], []), 0, [], None)
             extension.assumptions = self._assumptions(each)
             graph._extensions.append(({pick(nodes, place, "node") for place in each["nodes"]}, extension))
         graph.attributes = expect(value(data["attributes"]), dict, "a graph's attributes")
         sizes = {size for node in leaves for size in node.shape}
-        if unknown := [atom for atom in traced.atoms() if Symbol(atom) not in sizes]:
+        if unknown := [symbol for symbol in traced.free_symbols() if Symbol(symbol) not in sizes]:
             raise FormatError(f"no argument gives the size {unknown[0]!r:.60}")
         if not all(isinstance(node.spec, Spec) for node in names.values()):
             raise FormatError("a name stands for no one tensor")
@@ -217,16 +216,30 @@ def read(reader: container.Reader, device: Device, *, skim: bool = False) -> Any
         return _assemble(manifest, tensors, device)
 
 
-def to_bytes(obj: Any) -> bytes:
+def to_bytes(obj: object) -> bytes:
     _write(file := io.BytesIO(), _Contents(obj))
     return file.getvalue()
 
 
-def from_bytes(data: bytes, device: DeviceLike | None = None) -> Any:
+def from_bytes(data: bytes, device: DeviceLike | None = None) -> object:
     try:
         return read(container.Reader(io.BytesIO(data)), device_or_default(device))
     except FormatError as error:
         raise FormatError(f"cannot load these bytes: {error}") from error.__cause__
+
+
+@extension
+class _Bytes(Graph):
+    def to_bytes(self) -> bytes:
+        """What `gputensor.save` would write: the graph, its attributes and the tensors that it captured."""
+        return to_bytes(self)
+
+    @staticmethod
+    def from_bytes(data: bytes, device: DeviceLike | None = None) -> Graph:
+        """The graph that `to_bytes` gave, on a device: by default the default one."""
+        if not isinstance(graph := from_bytes(data, device), Graph):
+            raise FormatError(f"these bytes hold a {type(graph).__name__}, and not a graph")
+        return graph
 
 
 def save(path: str | os.PathLike[str], obj: Any) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .._core import containers, dtypes
-from .._core.deferred import Deferred, Derived, Setting
 from .._core.errors import FormatError
 from .._core.scalar import Fault
+from .._core.symbolic import Derived, Setting, SymNumber
 
 DEEPEST = 64
 _FUNCTIONS: dict[str, Any] = {"abs": abs, "bool": bool} | {
@@ -73,13 +73,6 @@ def encode(value: Any, other: Callable[[Any], Any], depth: int = 0) -> Any:
     raise TypeError(f"save: cannot save a {kind.__name__}: {cure}")
 
 
-def is_plain(value: Any) -> bool:
-    """Whether it can be an attribute of a user's op."""
-    if type(value) is tuple:
-        return all(map(is_plain, value))
-    return value is None or isinstance(value, (bool, int, float, str, Deferred))
-
-
 def decode(data: Any, other: Callable[[str, Any], Any], depth: int = 0) -> Any:
     """`other` is given the kinds that are not known here. Malformed data may raise any of Python's usual errors."""
     if data is None or type(data) in (bool, int, str):
@@ -106,7 +99,7 @@ def decode(data: Any, other: Callable[[str, Any], Any], depth: int = 0) -> Any:
             return Fault(_ERRORS[error], message)
         case "derived", [str(name), *rest] if len(rest) == 1 + (name not in ("abs", "bool")):
             arguments = each(rest)
-            if all(isinstance(argument, (Deferred, int, float, complex)) for argument in arguments):
+            if all(isinstance(argument, (SymNumber, int, float, complex)) for argument in arguments):
                 return Derived(_FUNCTIONS[name], *arguments)
         case "tuple", list():
             return tuple(each(content))

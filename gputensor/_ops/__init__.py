@@ -1,4 +1,4 @@
-"""The primitives, by family. `_core/op.py` says what a record holds."""
+"""The primitives, by family. `_core/primitive.py` says what each holds."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import functools
 import importlib
 import pkgutil
 
-from .._core.op import OPS, Op
+from .._core.primitive import OPS, Op
 
 
 @functools.cache
 def _import_all() -> None:
-    for name in (*(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)), "gputensor._graph"):
-        importlib.import_module(name)
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
 
 
 def everything() -> dict[str, Op]:

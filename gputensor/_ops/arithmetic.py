@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.op import Elementwise
+from .._core.primitive import Elementwise
 from .._core.scalar import Complex, Scalar, Value, call, select
 from .._core.tensor import Tensor
 from . import complex_forms
@@ -144,7 +144,7 @@ floor_divide = Elementwise(
     form=lambda a, b: _divmod(a, b)[0],
     gradient=(None, None),
     numpy=np.floor_divide,
-    mended={"f": _numpy_floor_divide},
+    numpy_overrides={"f": _numpy_floor_divide},
     domain=dtypes.REAL_ARITHMETIC,
 )
 remainder = Elementwise(
@@ -178,7 +178,8 @@ reciprocal = Elementwise(
     form=_reciprocal,
     gradient=(lambda g, out: -g * conjugated(out * out),),
     numpy=np.reciprocal,
-    mended={"c": lambda x, out=None: np.divide(1, x, out=out)} | dict.fromkeys("iu", lambda x: x * (abs(x) == 1)),
+    numpy_overrides={"c": lambda x, out=None: np.divide(1, x, out=out)}
+    | dict.fromkeys("iu", lambda x: x * (abs(x) == 1)),
     domain=dtypes.ARITHMETIC,
 )
 sign = Elementwise(
@@ -188,7 +189,7 @@ sign = Elementwise(
     form=_sign,
     gradient=(_sign_gradient,),
     numpy=np.sign,
-    mended={"c": complex_forms.numpy_sign},
+    numpy_overrides={"c": complex_forms.numpy_sign},
     domain=dtypes.NUMERIC,
 )
 absolute: Elementwise = Elementwise(

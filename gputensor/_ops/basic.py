@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .._core import dtypes, scalar, shapes
+from .._core import dtypes, scalar, schema, shapes
 from .._core.backend import HostArray
-from .._core.deferred import Deferred
 from .._core.device import Device
 from .._core.dtypes import KIND, DType, Number
-from .._core.op import Elementwise, Record, Transfer, Write
+from .._core.primitive import Elementwise, Primitive, Transfer, Write
 from .._core.scalar import Complex, Scalar, select
 from .._core.shapes import Shape, Shaped, Spec
+from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, constant
 
 
@@ -22,7 +22,7 @@ def number(value: Number, like: Tensor) -> Tensor:
     return constant(value, like.dtype, like._device)
 
 
-def filled(value: Number | HostArray | Deferred, shape: Shape, dtype: DType, device: Device) -> Tensor:
+def filled(value: Number | HostArray | SymNumber, shape: Shape, dtype: DType, device: Device) -> Tensor:
     return full(constant(value, dtype, device), shape=shape)
 
 
@@ -83,7 +83,7 @@ def _infer_assign(target: Shaped, value: Shaped) -> None:
         shapes.check_broadcast("assign", value.shape, target.shape)
 
 
-empty: Record[Tensor] = Record(
+empty: Primitive[Tensor] = Primitive(
     "empty",
     "sample",
     "Uninitialised memory, with the dtype and on the device of a sample number.",
@@ -91,6 +91,7 @@ empty: Record[Tensor] = Record(
     gradient=(None,),
     numpy=lambda sample, shape: np.empty(shape, sample.dtype),
     scalars=False,
+    attributes={"shape": schema.shape},
 )
 full = Elementwise(
     "full",
@@ -101,6 +102,7 @@ full = Elementwise(
     numpy=_numpy_full,
     exact=True,
     scalars=False,
+    attributes={"shape": schema.shape},
 )
 arange = Elementwise(
     "arange",
@@ -110,6 +112,7 @@ arange = Elementwise(
     gradient=(lambda g: g, lambda g, shape: g * cast(counting(shape[0], g.device), g.dtype)),
     numpy=lambda start, step, shape: start + np.arange(*shape).astype(step.dtype) * step,
     domain=dtypes.NUMERIC,
+    attributes={"shape": schema.shape},
 )
 copy = Elementwise(
     "copy",
@@ -130,10 +133,11 @@ astype = Elementwise(
     numpy=_numpy_astype,
     exact=True,
     scalars=False,
+    attributes={"dtype": schema.dtype},
 )
 where: Elementwise = Elementwise(
     "where",
-    "condition a b",
+    "condition:bool a b",
     "a where the condition holds, and b elsewhere.",
     form=select,
     gradient=(None, lambda g, condition: masked(condition, g), lambda g, condition: where(condition, number(0, g), g)),
@@ -167,6 +171,7 @@ transfer: Transfer = Transfer(
     infer=lambda x, device, source: Spec(x.shape, x.dtype),
     gradient=(_transfer_gradient,),
     numpy=None,
+    attributes={"device": schema.instance(Device), "source": schema.instance(Device)},
 )
 assign: Write = Write(
     "assign",
@@ -192,10 +197,11 @@ def _numpy_require(ok: HostArray, x: HostArray, fault: scalar.Fault) -> Any:
 
 require = Elementwise(
     "require",
-    "ok x",
+    "ok:bool x",
     "A copy of x. Unless every `ok` holds it raises a fault: on a GPU, when the host next waits.",
     form=_require,
     gradient=(None, lambda g: g),
     numpy=_numpy_require,
     exact=True,
+    attributes={"fault": schema.instance(scalar.Fault)},
 )

@@ -7,15 +7,16 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from .._core.deferred import COMPONENT, resolve, varying
+from .._core import schema
 from .._core.device import Device
-from .._core.op import Attributes, Record
+from .._core.primitive import Attributes, Primitive
 from .._core.shapes import Shaped, Spec
+from .._core.symbolic import COMPONENT, resolve, varying
 from .._core.tensor import Tensor, wrap
 from . import basic
 
 
-class _Collective(Record[Any]):
+class _Collective(Primitive[Any]):
     """The backend of the parallel device runs it, by the method of its name."""
 
     crosses_devices = True
@@ -27,12 +28,12 @@ class _Collective(Record[Any]):
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
         device = attributes.get("device", operands[0]._device)
         if not device._backend.components:  # a plain device is a group of one
-            return wrap(basic.copy.execute(operands, {})._array, device, self._flags)
+            return wrap(basic.copy.execute(operands, {})._array, device, self.flags)
         self.infer(*[x._array for x in operands], **attributes)
         found = getattr(device._backend, self.name)(*operands, **{k: v for k, v in attributes.items() if k != "device"})
         if self is unpack:
-            return tuple(wrap(x._array, x._device, self._flags) for x in found)
-        return wrap(found, device, self._flags)
+            return tuple(wrap(x._array, x._device, self.flags) for x in found)
+        return wrap(found, device, self.flags)
 
 
 def _infer_pack(*pieces: Shaped, device: Device) -> Spec:
@@ -78,9 +79,16 @@ pack: _Collective = _Collective(
     infer=_infer_pack,
     gradient=lambda g, device: unpack(g, device=device),
     numpy=None,
+    attributes={"device": schema.instance(Device)},
 )
 unpack: _Collective = _Collective(
-    "unpack", "x", "A copy of each component.", infer=_infer_unpack, gradient=_unpack_gradient, numpy=None
+    "unpack",
+    "x",
+    "A copy of each component.",
+    infer=_infer_unpack,
+    gradient=_unpack_gradient,
+    numpy=None,
+    attributes={"device": schema.instance(Device)},
 )
 all_reduce: _Collective = _Collective(
     "all_reduce",
@@ -89,4 +97,5 @@ all_reduce: _Collective = _Collective(
     infer=_infer_all_reduce,
     gradient=(_all_reduce_gradient,),
     numpy=None,
+    attributes={"combine": schema.one_of("add", "maximum")},
 )

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from .._core import dtypes
+from .._core import dtypes, schema
 from .._core.backend import HostArray
-from .._core.op import Record
+from .._core.primitive import Primitive
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor
 from . import basic, views
 
 # The norm under which the opposite direction has the same scale.
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+_NORM = schema.one_of(*OPPOSITE)
 
 
 def _resized(x: Shaped, axis: int, size: int, dtype: dtypes.DType) -> Spec:
@@ -42,7 +43,7 @@ def _numpy_fft(x: HostArray, axes: tuple[int, ...], inverse: bool, norm: Any) ->
     return (np.fft.ifftn if inverse else np.fft.fftn)(x, axes=axes, norm=norm)
 
 
-fft: Record[Tensor] = Record(
+fft: Primitive[Tensor] = Primitive(
     "fft.fft",
     "x",
     "The transform of complex values over distinct `axes`, or its `inverse`.",
@@ -50,8 +51,9 @@ fft: Record[Tensor] = Record(
     gradient=(lambda g, axes, inverse, norm: fft(g, axes=axes, inverse=not inverse, norm=OPPOSITE[norm]),),
     numpy=_numpy_fft,
     domain=dtypes.domain("c"),
+    attributes={"axes": schema.axes, "inverse": schema.flag, "norm": _NORM},
 )
-rfft: Record[Tensor] = Record(
+rfft: Primitive[Tensor] = Primitive(
     "fft.rfft",
     "x",
     "The first half of the transform of real values along an `axis`.",
@@ -59,8 +61,9 @@ rfft: Record[Tensor] = Record(
     gradient=(_rfft_gradient,),
     numpy=lambda x, axis, norm: np.fft.rfft(x, None, axis, norm),
     domain=dtypes.only(dtypes.float32, dtypes.float64),
+    attributes={"axis": schema.axis, "norm": _NORM},
 )
-irfft: Record[Tensor] = Record(
+irfft: Primitive[Tensor] = Primitive(
     "fft.irfft",
     "x",
     "The `size` real values whose transform starts with x. Imaginary parts that they cannot have are ignored.",
@@ -68,4 +71,5 @@ irfft: Record[Tensor] = Record(
     gradient=(_irfft_gradient,),
     numpy=lambda x, size, axis, norm: np.fft.irfft(x, size, axis, norm),
     domain=dtypes.domain("c"),
+    attributes={"size": schema.size, "axis": schema.axis, "norm": _NORM},
 )

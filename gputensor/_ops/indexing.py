@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core import dtypes, shapes
+from .._core import dtypes, schema, shapes
 from .._core.backend import HostArray
-from .._core.deferred import Symbol
-from .._core.op import OPS, Record, Write
-from .._core.quiet import quiet
+from .._core.fp_errors import ignore_fp_errors
+from .._core.primitive import OPS, Elementwise, Primitive, Write
 from .._core.scalar import Fault
 from .._core.shapes import Shape, Shaped, Spec
+from .._core.symbolic import Symbol
 from .._core.tensor import Tensor
 from . import basic, views
 from .views import Key, Patch
@@ -36,6 +36,22 @@ def check_bounds(index: HostArray, axis: int, size: int) -> None:
     for extreme in (index.min(), index.max()) if index.size else ():
         if not -size <= extreme < size:
             raise IndexError(OUT_OF_BOUNDS.message.format(extreme, axis, size))
+
+
+def _names_element(key: object, inputs: Sequence[Spec]) -> bool:
+    return type(key) is tuple and [type(entry) for entry in key] == [int] * len(inputs[0].shape)
+
+
+def _leaves_room(others: int) -> schema.Kind:
+    """An axis from which there is one for each input after so many others."""
+    return lambda axis, inputs: type(axis) is int and 0 <= axis <= len(inputs[0].shape) - len(inputs) + others
+
+
+def _combines(name: object, inputs: Sequence[Spec]) -> bool:
+    op, dtype = OPS.get(name) if type(name) is str else None, inputs[0].dtype
+    if not isinstance(op, Elementwise):
+        return name is None
+    return isinstance(op.numpy, np.ufunc) and len(op.inputs) == 2 and op.domain[dtype] == op.result(dtype) == dtype
 
 
 def _infer_gather(x: Shaped, *indices: Shaped, axis: int) -> Spec:
@@ -76,9 +92,9 @@ def _numpy_scatter(
     ufunc: Any = OPS[combine].numpy
     wide = target.astype(dtypes.widened(target.dtype), copy=False)
     if unique:
-        wide[key] = quiet().run(ufunc, wide[key], value.astype(wide.dtype, copy=False))
+        wide[key] = ignore_fp_errors().run(ufunc, wide[key], value.astype(wide.dtype, copy=False))
     else:
-        quiet().run(ufunc.at, wide, key, value.astype(wide.dtype, copy=False))
+        ignore_fp_errors().run(ufunc.at, wide, key, value.astype(wide.dtype, copy=False))
     if wide is not target:
         target[key] = wide[key]
 
@@ -145,13 +161,14 @@ def _element_gradient(g: Tensor, key: Key) -> Patch:
     return Patch(((views.index, {"key": key}),), views.placed(g).add_to)
 
 
-element: Record[Tensor] = Record(
+element: Primitive[Tensor] = Primitive(
     "element",
     "x",
     "A copy of the element at a tuple of integers.",
     infer=views.index.infer,
     gradient=(_element_gradient,),
     numpy=lambda x, key: x[key],
+    attributes={"key": _names_element},
 )
 set_element: Write = Write(
     "set_element",
@@ -160,37 +177,41 @@ set_element: Write = Write(
     infer=_infer_set_element,
     gradient=(lambda g, key: set_element(g, basic.number(0, g), key=key), lambda g, key: element(g, key=key)),
     numpy=_numpy_set_element,
+    attributes={"key": _names_element},
 )
-gather: Record[Tensor] = Record(
+gather: Primitive[Tensor] = Primitive(
     "gather",
-    "x *indices",
+    "x *indices:int64",
     "The slices of x at the indices.",
     infer=_infer_gather,
     gradient=(_gather_gradient, None),
     numpy=_numpy_gather,
+    attributes={"axis": _leaves_room(1)},
 )
 scatter: Write = Write(
     "scatter",
-    "target value *indices",
+    "target value *indices:int64",
     "Writes at the indices in order, so the last wins; or, given the name of an op to `combine` with, accumulates."
     " `unique` promises that the indices are in range and do not repeat.",
     infer=_infer_scatter,
     gradient=(_scatter_target_gradient, _scatter_value_gradient, None),
     numpy=_numpy_scatter,
+    attributes={"axis": _leaves_room(2), "combine": _combines, "unique": schema.flag},
 )
-nonzero: Record[Tensor] = Record(
+nonzero: Primitive[Tensor] = Primitive(
     "nonzero",
-    "mask",
+    "mask:bool",
     "The places where a boolean vector is true. The result's size depends on the values, so it waits for the device.",
     infer=lambda mask: Spec((Symbol("count"),), dtypes.int64),  # type: ignore[arg-type]
     gradient=(None,),
     numpy=lambda mask: mask.nonzero()[0],
 )
-concat: Record[Tensor] = Record(
+concat: Primitive[Tensor] = Primitive(
     "concat",
     "*pieces",
     "Tensors joined along an axis.",
     infer=_infer_concat,
     gradient=_concat_gradient,
     numpy=lambda *pieces, axis: np.concatenate(pieces, axis),
+    attributes={"axis": schema.axis},
 )

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from .._core import dtypes
+from .._core import dtypes, schema
 from .._core.backend import HostArray
-from .._core.op import Elementwise, Record
+from .._core.primitive import Elementwise, Primitive
 from .._core.scalar import Fault, Scalar
 from .._core.shapes import Shape, Shaped, Spec
 from .._core.tensor import Tensor
@@ -74,12 +74,13 @@ def _numpy_vanishing(undefined: HostArray, x: HostArray, fault: Fault) -> HostAr
 # Unlike `require`, this checks its cotangent too, so that forward mode and higher orders meet the same error.
 vanishing: Elementwise = Elementwise(
     "vanishing",
-    "undefined x",
+    "undefined:bool x",
     "A copy of a cotangent. It raises a fault unless that is zero wherever the slope is undefined.",
     form=_vanishing,
     gradient=(None, lambda g, undefined, fault: vanishing(undefined, g, fault=fault)),
     numpy=_numpy_vanishing,
     exact=True,
+    attributes={"fault": schema.instance(Fault)},
 )
 
 
@@ -91,8 +92,8 @@ def leading_columns(g: Tensor, count: int) -> Tensor:
 
 
 def factorisation(
-    name: str, inputs: str, doc: str, *, infer: Callable[..., Any], square: bool = True, **record: Any
-) -> Record[Any]:
+    name: str, inputs: str, doc: str, *, infer: Callable[..., Any], square: bool = True, **options: Any
+) -> Primitive[Any]:
     """An op on stacks of matrices, in the dtypes that LAPACK has."""
 
     @functools.wraps(infer)
@@ -102,7 +103,7 @@ def factorisation(
         return infer(a, *rest, **attributes)
 
     domain = dtypes.only(dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
-    return Record(name, inputs, doc, infer=checked, domain=domain, **record)
+    return Primitive(name, inputs, doc, infer=checked, domain=domain, **options)
 
 
 def _infer_solve(a: Shaped, b: Shaped) -> Spec:
@@ -190,7 +191,7 @@ def nonzero_divisor(zero: Tensor, x: Tensor) -> Tensor:
     return where(zero, number(1, x), x)
 
 
-solve: Record[Tensor] = factorisation(
+solve: Primitive[Tensor] = factorisation(
     "linalg.solve",
     "a b",
     "The matrices x for which a @ x is b. The stacks have one shape.",
@@ -198,7 +199,7 @@ solve: Record[Tensor] = factorisation(
     gradient=_solve_gradient,
     numpy=_numpy_solve,
 )
-cholesky: Record[Tensor] = factorisation(
+cholesky: Primitive[Tensor] = factorisation(
     "linalg.cholesky",
     "a",
     "The lower Cholesky factor of the Hermitian matrix that has this lower triangle.",
@@ -206,7 +207,7 @@ cholesky: Record[Tensor] = factorisation(
     gradient=(_cholesky_gradient,),
     numpy=_numpy_cholesky,
 )
-qr: Record[Results] = factorisation(
+qr: Primitive[Results] = factorisation(
     "linalg.qr",
     "a",
     'The QR factorisation, in the `mode` "reduced", "complete", "r" or "raw".',
@@ -214,4 +215,5 @@ qr: Record[Results] = factorisation(
     square=False,
     gradient=_qr_gradient,
     numpy=_numpy_qr,
+    attributes={"mode": schema.one_of("reduced", "complete", "r", "raw")},
 )

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from .._core import dtypes
-from .._core.op import Record
+from .._core.primitive import Primitive
 from .._core.shapes import Spec
 from .._core.tensor import Tensor
 from . import basic, folds, transcendental, views
@@ -61,7 +61,7 @@ def _slogdet_gradient(g: Cotangents, a: Tensor, out: Results) -> Cotangents:
     return (None if factor is None else factor[..., None, None] * adjoint(inverse(a)),)
 
 
-det: Record[Tensor] = factorisation(
+det: Primitive[Tensor] = factorisation(
     "linalg.det",
     "a",
     "The determinant.",
@@ -69,7 +69,7 @@ det: Record[Tensor] = factorisation(
     gradient=(_det_gradient,),
     numpy=lambda a: eliminated(np.linalg.det, a),
 )
-slogdet: Record[Results] = factorisation(
+slogdet: Primitive[Results] = factorisation(
     "linalg.slogdet",
     "a",
     "The sign of the determinant, and the logarithm of its magnitude.",

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from .._core import dtypes
+from .._core import dtypes, schema
 from .._core.backend import HostArray
-from .._core.op import Record
+from .._core.primitive import Primitive
 from .._core.scalar import Fault
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor
@@ -176,9 +176,9 @@ def _numpy_svd(a: HostArray, vectors: bool, full: bool) -> Any:
     return np.linalg.svd(a, full) if vectors else (np.linalg.svdvals(a),)
 
 
-def known(name: str, doc: str, rule: Any) -> Record[Tensor]:
+def known(name: str, doc: str, rule: Any) -> Primitive[Tensor]:
     """An op that gives a `value`, already computed from `a`, a rule that holds where those of its steps do not."""
-    return Record(
+    return Primitive(
         name,
         "a value",
         doc,
@@ -188,23 +188,25 @@ def known(name: str, doc: str, rule: Any) -> Record[Tensor]:
     )
 
 
-eigh: Record[Results] = factorisation(
+eigh: Primitive[Results] = factorisation(
     "linalg.eigh",
     "a",
     "The ascending eigenvalues, and the eigenvectors, of the Hermitian matrix that has this lower triangle.",
     infer=_infer_eigh,
     gradient=_eigh_gradient,
     numpy=lambda a, vectors: np.linalg.eigh(a) if vectors else (np.linalg.eigvalsh(a),),
+    attributes={"vectors": schema.flag},
 )
-eig: Record[Results] = factorisation(
+eig: Primitive[Results] = factorisation(
     "linalg.eig",
     "a",
     "The eigenvalues and the unit eigenvectors of any square matrix, as complex numbers.",
     infer=_infer_eig,
     gradient=_eig_gradient,
     numpy=lambda a, vectors: np.linalg.eig(a) if vectors else (np.linalg.eigvals(a),),
+    attributes={"vectors": schema.flag},
 )
-svd: Record[Results] = factorisation(
+svd: Primitive[Results] = factorisation(
     "linalg.svd",
     "a",
     "U, the descending singular values, and V^H. If `full`, U and V^H are square.",
@@ -212,5 +214,6 @@ svd: Record[Results] = factorisation(
     square=False,
     gradient=_svd_gradient,
     numpy=_numpy_svd,
+    attributes={"vectors": schema.flag, "full": schema.flag},
 )
 pinv = known("linalg.pinv", "The pseudo-inverse of a, with the slope that it has at a constant rank.", _pinv_gradient)

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from .._core import dtypes, layout
+from .._core import dtypes, layout, schema
 from .._core.backend import Array, HostArray
 from .._core.dtypes import DType
 from .._core.layout import Strides
-from .._core.op import Elementwise, View
+from .._core.primitive import Elementwise, View
 from .._core.scalar import Scalar, Value, call, select
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor
@@ -91,6 +91,7 @@ windows = View(
     gradient=(_windows_gradient,),
     numpy=lambda x, axis, size: np.lib.stride_tricks.sliding_window_view(x, size, axis),
     read_only=True,
+    attributes={"axis": schema.axis, "size": schema.size},
 )
 
 
@@ -125,4 +126,5 @@ reinterpret = View(
     gradient=(None,),
     numpy=_numpy_reinterpret,
     read_only=True,
+    attributes={"dtype": schema.dtype},
 )

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core import dtypes
+from .._core import dtypes, schema
 from .._core.backend import HostArray
-from .._core.deferred import Symbol, shape_depends_on_values
-from .._core.dispatch import active_trace
-from .._core.op import Composite, Record
+from .._core.dispatch import is_concrete
+from .._core.primitive import Composite, Primitive
 from .._core.shapes import Shaped, Spec
+from .._core.symbolic import Symbol, shape_depends_on_values
 from .._core.tensor import Tensor
 from . import basic, comparison, folds, indexing, views
 
@@ -68,7 +68,7 @@ def _contains(values: Tensor, known: Tensor) -> Tensor:
 
 
 def _repeated(x: Tensor, counts: Tensor, axis: int) -> Tensor:
-    if active_trace():
+    if not is_concrete(counts):
         raise shape_depends_on_values("repeat")
     if counts.size and folds.smallest(counts, axes=(0,), dtype=counts.dtype) < 0:
         raise ValueError("repeat: counts cannot be negative")
@@ -77,7 +77,7 @@ def _repeated(x: Tensor, counts: Tensor, axis: int) -> Tensor:
     return indexing.gather(x, searchsorted(ends, places, side="right"), axis=axis)
 
 
-sort: Record[Tensor] = Record(
+sort: Primitive[Tensor] = Primitive(
     "sort",
     "x",
     "The elements in ascending order.",
@@ -85,7 +85,7 @@ sort: Record[Tensor] = Record(
     gradient=(_sort_gradient,),
     numpy=_numpy_sort,
 )
-argsort: Record[Tensor] = Record(
+argsort: Primitive[Tensor] = Primitive(
     "argsort",
     "x",
     "The places of the elements in ascending order. Equal elements keep their order.",
@@ -93,13 +93,14 @@ argsort: Record[Tensor] = Record(
     gradient=(None,),
     numpy=_numpy_argsort,
 )
-searchsorted: Record[Tensor] = Record(
+searchsorted: Primitive[Tensor] = Primitive(
     "searchsorted",
     "ordered values",
     'Where each value would go in a sorted vector: on the "left" or the "right" `side` of its equals.',
     infer=_infer_search,
     gradient=(None, None),
     numpy=lambda ordered, values, side: np.searchsorted(_wide(ordered), _wide(values), side),
+    attributes={"side": schema.one_of("left", "right")},
 )
 contains = Composite(
     "isin",
@@ -111,9 +112,10 @@ contains = Composite(
 )
 repeat = Composite(
     "repeat",
-    "x counts",
+    "x counts:int64",
     "Each slice along an axis, as often as its int64 count says. It waits for the device.",
     expand=_repeated,
     infer=lambda x, counts, axis: Spec((*x.shape[:axis], Symbol("count"), *x.shape[axis + 1 :]), x.dtype),  # type: ignore[arg-type]
     numpy=lambda x, counts, axis: np.repeat(x, counts, axis),
+    attributes={"axis": schema.axis},
 )

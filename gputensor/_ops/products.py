@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core import dtypes, shapes
+from .._core import dtypes, schema, shapes
 from .._core.backend import HostArray
-from .._core.context import settings
 from .._core.layout import Strides
-from .._core.op import Record
+from .._core.primitive import Primitive
+from .._core.settings import settings
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor
 from .basic import conjugated
@@ -32,7 +32,7 @@ def _numpy_matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> A
     return np.matmul(a, b, out=out)
 
 
-def _product(name: str, doc: str) -> Record[Tensor]:
+def _product(name: str, doc: str) -> Primitive[Tensor]:
     def laid_out(strides: Strides, a: Tensor, b: Tensor) -> Tensor:
         """a @ b. For an operand that was a transpose, it is one too, so that its base's gradient needs no copy."""
         if type(strides[-1]) is type(strides[-2]) is int and strides[-1] > strides[-2] > 0:
@@ -43,7 +43,7 @@ def _product(name: str, doc: str) -> Record[Tensor]:
         lambda g, b, strides: laid_out(strides, g, transposed(conjugated(b))),
         lambda g, a, strides: laid_out(strides, transposed(conjugated(a)), g),
     )
-    op: Record[Tensor] = Record(name, "a b", doc, infer=_infer_matmul, gradient=gradient, numpy=_numpy_matmul)
+    op: Primitive[Tensor] = Primitive(name, "a b", doc, infer=_infer_matmul, gradient=gradient, numpy=_numpy_matmul)
     return op
 
 
@@ -66,7 +66,7 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 
 matmul = _product("matmul", "The product of matrices, or of stacks of them, which broadcast.")
 matmul_tf32 = _product("products.tf32", "`matmul`, for which a GPU may round the operands to 11 significant bits.")
-affine: Record[Tensor] = Record(
+affine: Primitive[Tensor] = Primitive(
     "products.affine",
     "a b bias",
     "a @ b + bias for two matrices and a row, and then perhaps `relu`.",
@@ -74,4 +74,5 @@ affine: Record[Tensor] = Record(
     gradient="only the compiler makes it, once gradients have been taken",
     numpy=_numpy_affine,
     domain=dtypes.REAL_FLOATING,
+    attributes={"relu": schema.flag, "tf32": schema.flag},
 )

@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from .._core import dtypes
+from .._core import dtypes, schema
 from .._core.dtypes import DType
-from .._core.op import Elementwise
+from .._core.primitive import Elementwise
 from .._core.scalar import Scalar, Value, call, position, select
 from .._core.shapes import Shape
 
@@ -74,9 +74,11 @@ def _integers(key: Value, draw: Value, low: Value, high: Value, shape: Shape, dt
     return low.cast(dtypes.uint64) + offset
 
 
-def _sampler(name: str, inputs: str, doc: str, form: Callable[..., Scalar]) -> Elementwise:
-    gradient = (None,) * len(inputs.split())
-    return Elementwise(name, inputs, doc, form=form, gradient=gradient, numpy=None, domain=dtypes.domain("i"))
+def _sampler(name: str, inputs: str, doc: str, form: Callable[..., Scalar], **others: schema.Kind) -> Elementwise:
+    gradient, kinds = (None,) * len(inputs.split()), {"shape": schema.shape, "dtype": schema.dtype} | others
+    return Elementwise(
+        name, inputs, doc, form=form, gradient=gradient, numpy=None, domain=dtypes.domain("i"), attributes=kinds
+    )
 
 
 uniform = _sampler("random_uniform", "key draw", "Uniform numbers in [0, 1).", _uniform)
@@ -86,4 +88,5 @@ integers = _sampler(
     "key draw low high",
     "Uniform integers from low up to high, which counts only with `endpoint`. The int64 bounds are modulo 2**64.",
     _integers,
+    endpoint=schema.flag,
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.op import NO_ATTRIBUTES, Elementwise, Record, Rule
+from .._core.primitive import NO_ATTRIBUTES, Elementwise, Primitive, Rule
 from .._core.scalar import call
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor
@@ -62,7 +62,7 @@ relu_gradient: Elementwise = Elementwise(
     domain=dtypes.domain("f"),
 )
 relu.lean = _keeping_bits
-with_mask: Record[tuple[Tensor, Tensor]] = Record(
+with_mask: Primitive[tuple[Tensor, Tensor]] = Primitive(
     "relu.with_mask",
     "x",
     "relu, and a bit for each element that says whether its cotangent passes.",
@@ -71,9 +71,9 @@ with_mask: Record[tuple[Tensor, Tensor]] = Record(
     numpy=_numpy_with_mask,
     domain=dtypes.domain("f"),
 )
-from_mask: Record[Tensor] = Record(
+from_mask: Primitive[Tensor] = Primitive(
     "relu.from_mask",
-    "slope bits",
+    "slope bits:uint8",
     "The cotangent of relu's input, from that of its result and the mask.",
     infer=_infer_from_mask,
     gradient=(lambda g, bits: from_mask(g, bits), None),

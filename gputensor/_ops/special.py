@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core import dtypes
+from .._core import dtypes, schema
 from .._core.backend import HostArray
 from .._core.dtypes import DType
-from .._core.op import Elementwise, Rule
+from .._core.primitive import Elementwise, Rule
 from .._core.scalar import Scalar, Value, call, lift, select
 from .._core.tensor import Tensor
 from . import transcendental
@@ -131,8 +131,10 @@ def _bell(g: Tensor, x: Tensor, width: float, height: float) -> Tensor:
     return masked(near, g * (transcendental.exp(x * x * (-1 / width)) * height))
 
 
-def _function(name: str, doc: str, form: Callable[..., Scalar], rule: Rule) -> Elementwise:
-    return Elementwise(name, "x", doc, form=form, gradient=(rule,), numpy=None, domain=REAL_FRACTIONAL)
+def _function(name: str, doc: str, form: Callable[..., Scalar], rule: Rule, **kinds: schema.Kind) -> Elementwise:
+    return Elementwise(
+        name, "x", doc, form=form, gradient=(rule,), numpy=None, domain=REAL_FRACTIONAL, attributes=kinds
+    )
 
 
 erf = _function(
@@ -153,6 +155,7 @@ polygamma: Elementwise = _function(
     "The derivative of gammaln of order `order` + 1.",
     _polygamma,
     lambda g, x, order: g * polygamma(x, order=order + 1),
+    order=lambda order, inputs: type(order) is int and 0 <= order <= 100,
 )
 xlogy: Elementwise = Elementwise(
     "xlogy",

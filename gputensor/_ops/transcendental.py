@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.op import Elementwise, Rule
+from .._core.primitive import Elementwise, Rule
 from .._core.scalar import Fault, Scalar, Value, call, checked, select
 from .._core.tensor import Tensor
 from . import complex_forms
@@ -21,13 +21,24 @@ NEGATIVE_POWER = Fault(ValueError, "pow: integers to negative integer powers are
 _REAL_FLOATS = dtypes.domain("f")
 
 
-def _function(name: str, doc: str, numpy: Callable[..., Any], rule: Rule, **mended: Callable[..., Any]) -> Elementwise:
+def _function(
+    name: str, doc: str, numpy: Callable[..., Any], rule: Rule, **numpy_overrides: Callable[..., Any]
+) -> Elementwise:
     """A function that C's math library and `complex_forms` both know by this name."""
 
     def form(x: Scalar) -> Scalar:
         return getattr(complex_forms, name)(x) if x.kind == "c" else call(name, x)
 
-    return Elementwise(name, "x", doc, form=form, gradient=(rule,), numpy=numpy, mended=mended, domain=dtypes.FLOATING)
+    return Elementwise(
+        name,
+        "x",
+        doc,
+        form=form,
+        gradient=(rule,),
+        numpy=numpy,
+        numpy_overrides=numpy_overrides,
+        domain=dtypes.FLOATING,
+    )
 
 
 def _numpy_exp(x: HostArray) -> Any:
@@ -121,7 +132,7 @@ power = Elementwise(
     form=_power,
     gradient=(_base_gradient, lambda g, a, out: g * conjugated(out * log(_without_zeros(a)))),
     numpy=np.power,
-    mended={"f": _numpy_power},
+    numpy_overrides={"f": _numpy_power},
     domain=dtypes.ARITHMETIC,
 )
 logaddexp: Elementwise = Elementwise(

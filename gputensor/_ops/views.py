@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._core import dtypes, layout, shapes
+from .._core import dtypes, layout, schema, shapes
 from .._core.backend import Array, HostArray
-from .._core.deferred import Symbol
 from .._core.layout import Strides
-from .._core.op import Attributes, View
+from .._core.primitive import Attributes, View
 from .._core.shapes import Shape, Shaped, Spec
+from .._core.symbolic import Symbol
 from .._core.tensor import Tensor
 from . import basic
 
@@ -72,6 +72,11 @@ def walk(shape: Shape, key: Key) -> Iterator[tuple[int | None, Any, Any, int]]:
         else:
             raise IndexError(f"index {entry} is out of bounds for axis {axis} with size {size}")
         axis += 1
+
+
+def _is_key(key: Key, inputs: Sequence[Spec]) -> bool:
+    ends = [end for x in key for end in ((x.start, x.stop, x.step) if type(x) is slice else (x,))]
+    return type(key) is tuple and all(end is None or type(end) in (int, Symbol) for end in ends)
 
 
 def _infer_index(x: Shaped, key: Key) -> Spec:
@@ -186,6 +191,7 @@ named = View(
     layout=lambda x, name: (x.strides, 0),
     gradient=(lambda g: g,),
     numpy=lambda x, name: x,
+    attributes={"name": schema.text},
 )
 stop_gradient = View(
     "stop_gradient",
@@ -203,6 +209,7 @@ index = View(
     layout=_index_layout,
     gradient=(placed,),
     numpy=lambda x, key: x[(*key, ...)],
+    attributes={"key": _is_key},
 )
 permute_dims: View = View(
     "permute_dims",
@@ -211,6 +218,7 @@ permute_dims: View = View(
     layout=lambda x, axes: (tuple(x.strides[axis] for axis in axes), 0),
     gradient=(lambda g, axes: permute_dims(g, axes=tuple(map(axes.index, range(len(axes))))),),
     numpy=lambda x, axes: x.transpose(axes),
+    attributes={"axes": lambda axes, inputs: schema.axes(axes, inputs) and len(axes) == len(inputs[0].shape)},
 )
 reshape = View(
     "reshape",
@@ -220,6 +228,7 @@ reshape = View(
     fits=_allows,
     gradient=(lambda g, like: reshaped(g, like.shape),),
     numpy=lambda x, shape: x.reshape(shape),
+    attributes={"shape": schema.shape},
 )
 broadcast_to = View(
     "broadcast_to",
@@ -229,6 +238,7 @@ broadcast_to = View(
     gradient=(lambda g: g,),
     numpy=lambda x, shape: np.broadcast_to(x, _infer_broadcast(x, shape).shape),
     read_only=True,
+    attributes={"shape": schema.shape},
 )
 diagonal = View(
     "diagonal",
@@ -246,4 +256,5 @@ part = View(
     gradient=(placed,),
     numpy=lambda x, imaginary: x.imag if imaginary else x.real,
     domain=dtypes.domain("c"),
+    attributes={"imaginary": schema.flag},
 )

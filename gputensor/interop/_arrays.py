@@ -6,7 +6,7 @@ from .._core import layout
 from .._core.device import cpu
 from .._core.dispatch import refuse_tracked
 from .._core.errors import CopyRequiredError, DeviceError
-from .._core.tensor import FROM_LEGACY_CAPSULE, READ_ONLY, Tensor
+from .._core.tensor import FROM_LEGACY_CAPSULE, Tensor
 from .._dlpack.producer import obstacle_to_sharing
 from .._ops import basic
 
@@ -43,7 +43,7 @@ def to_torch(x: Tensor, copy: bool | None = None) -> Any:
     _check("to_torch", x)
     if x.device is not cpu() and not torch.cuda.is_available():
         raise _cannot_see("to_torch", "PyTorch", x)
-    obstacle = "it is read-only, which PyTorch ignores" if x._flags & READ_ONLY else obstacle_to_sharing(x, True)
+    obstacle = "it is read-only, which PyTorch ignores" if x._is_read_only else obstacle_to_sharing(x, True)
     if x.size and x.device._backend.address(x._array) % x.dtype.itemsize:
         obstacle = "its elements are not aligned"
     return torch.from_dlpack(basic.copy(x) if _must_copy("to_torch", obstacle, copy) else x)
@@ -58,7 +58,7 @@ def _obstacle_for_jax(x: Tensor) -> str | None:
         return "its elements are reversed, repeated or have gaps between them, which JAX cannot take"
     if x.device._backend.address(x._array) % alignment:
         return f"its memory is not aligned to the {alignment} bytes that JAX needs"
-    if x._flags & READ_ONLY and not x._flags & FROM_LEGACY_CAPSULE:
+    if x._is_read_only and not x._flags & FROM_LEGACY_CAPSULE:
         return "it is read-only, which JAX cannot be told"
     return None
 

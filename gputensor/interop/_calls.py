@@ -11,8 +11,7 @@ import numpy as np
 from .._api.conversion import asarray
 from .._autodiff.transforms import Recording, as_tensor
 from .._core import containers
-from .._core.deferred import tracing_error
-from .._core.dispatch import active_trace, refuse_tracked
+from .._core.dispatch import check_host_effect, refuse_tracked
 from .._core.tensor import INHERITED, READ_ONLY, Tensor, wrap
 from .._ops import basic
 
@@ -66,11 +65,10 @@ def untracked(x: Tensor) -> Tensor:
 
 
 def _refuse_tracing(name: str) -> None:
-    if active_trace():
-        raise tracing_error(
-            f"{name} runs another library's code, which cannot be traced",
-            "Call it outside the compiled function, and compile the parts before and after it",
-        )
+    check_host_effect(
+        f"{name} runs another library's code, which cannot be traced",
+        "Call it outside the compiled function, and compile the parts before and after it",
+    )
 
 
 def our_call(name: str, f: Callable[..., Any], arguments: Any, kind: type) -> tuple[Call, list[Any]]:
@@ -104,12 +102,6 @@ def spread(values: Sequence[Any], places: Sequence[int], count: int) -> list[Any
     return [found.get(place) for place in range(count)]
 
 
-def _root(x: Tensor) -> Tensor:
-    while x._link is not None:
-        x = x._link.base
-    return x
-
-
 def _is_saved(x: Tensor) -> bool:
     """Whether a tape has kept any part of this tensor's storage."""
     return x._storage is not None and x._storage.has_snapshots()
@@ -129,7 +121,7 @@ def evaluate(
         values, pullback = f(*inputs), None
     for place in range(len(values)):
         refuse_tracked(values[place], name)
-    found = [(untracked(value), weakref.ref(_root(value)), id(_root(value)), _is_saved(value)) for value in values]
+    found = [(untracked(value), weakref.ref(value._root), id(value._root), _is_saved(value)) for value in values]
     del values
     results, saved, seen = [], [], set()
     for place, (result, root, identity, is_saved) in enumerate(found):

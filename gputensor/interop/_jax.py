@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from .._api.conversion import asarray
-from .._autodiff.custom import attach, tapes_following
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.context import Context
 from .._core.device import cpu
+from .._core.dispatch import attach, differentiating
+from .._core.settings import using
 from .._core.shapes import Spec
-from .._core.tensor import SCALAR, Tensor
+from .._core.tensor import Tensor
 from .._dlpack.consumer import from_dlpack
 from .._ops import basic
 from . import _calls
@@ -54,7 +54,7 @@ def _borrowed(array: Any) -> Tensor:
 def _directly(f: Flat, arrays: Sequence[Any], wanted: Sequence[int]) -> tuple[list[Any], Any]:
     inputs = [_borrowed(array) for array in arrays]
     devices = [x.device for x in inputs if x.device is not cpu()] or [cpu()]
-    with Context(devices[0]) if inputs else contextlib.nullcontext():
+    with using(devices[0]) if inputs else contextlib.nullcontext():
         results, _, pullback = _calls.evaluate(_AS, f, inputs, wanted)
     _refuse_narrowing(_AS, "a result", results)
     return [to_jax(result) for result in results], pullback
@@ -96,12 +96,12 @@ def _by_callback(f: Flat, arrays: Sequence[Any]) -> list[Any]:
     arrays = [jax.numpy.asarray(array) for array in arrays]
     specs = [Spec(array.shape, array.dtype) for array in arrays]
     device = _borrowed(np.zeros(1, np.float32)).device  # JAX's default: a traced value does not say where it is
-    with Context(device):
+    with using(device):
         expected = result_specs(f, specs, device)
     _refuse_narrowing(_AS, "a result", expected)
 
     def callback(*given: Any) -> list[HostArray]:
-        with Context(device):
+        with using(device):
             inputs = [_calls.read_only(asarray(_viewed(np.asarray(each), spec))) for each, spec in zip(given, specs)]
             results = _calls.evaluate(_AS, f, inputs, ())[0]
             for result, spec in zip(results, expected):
@@ -193,17 +193,17 @@ def _through_jax(f: Flat, operands: Sequence[Tensor]) -> list[Tensor]:
     import jax
 
     _refuse_narrowing(_FROM, "an argument", operands)
-    tapes = tapes_following(operands)
-    wanted = [place for place in _inexact(operands) if tapes_following([operands[place]])]
+    tape = differentiating(operands)
+    wanted = [place for place in _inexact(operands) if differentiating([operands[place]])]
     arrays = [to_jax(_calls.untracked(x)) for x in operands]
     # JAX works in the background, and must have read the arguments before anything can write to them.
     outputs, recorded = jax.block_until_ready(_linearised(f, arrays, wanted, None) if wanted else (f(*arrays), None))
     results = [basic.copy(from_dlpack(output)) for output in outputs]  # JAX's own memory must never change
     for result in results:
-        result._flags |= SCALAR
-    if not wanted:
+        result._mark_scalar()
+    if tape is None or not wanted:
         return results
-    snapshots, memory, inexact = [tapes[0].save(x) for x in operands], [x._array for x in operands], _inexact(results)
+    snapshots, memory, inexact = [tape.save(x) for x in operands], [x._array for x in operands], _inexact(results)
 
     def pullback(*cotangents: Any) -> list[Any]:
         used, count = places_of(cotangents), len(snapshots)
@@ -214,7 +214,7 @@ def _through_jax(f: Flat, operands: Sequence[Tensor]) -> list[Tensor]:
 
         # What JAX recorded may lie in the arguments' memory, and needs a cotangent for every result.
         overwritten = any(snapshot._array is not data for snapshot, data in zip(snapshots, memory))
-        if overwritten or used != inexact or tapes_following([*snapshots, *seeds]):
+        if overwritten or used != inexact or differentiating([*snapshots, *seeds]):
             return spread(_through_jax(again, [*snapshots, *seeds]), wanted, count)
         gradients = _conjugates(recorded(_conjugates([to_jax(seed) for seed in seeds])))
         return spread([from_dlpack(each) for each in jax.block_until_ready(gradients)], wanted, count)

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .._core import dtypes, layout
-from .._core.deferred import Symbol
 from .._core.device import Device
 from .._core.dispatch import Transform
-from .._core.op import Attributes, Op, Transfer, View, Write
+from .._core.primitive import Attributes, Op, Transfer, View, Write
 from .._core.shapes import Spec
 from .._core.storage import Storage
+from .._core.symbolic import Symbol
 from .._core.tensor import READ_ONLY, Tensor, wrap
 from .._ops import basic
 from ._calls import Flat, read_only
@@ -42,9 +42,6 @@ class _Inference(Transform):
         super().__init__()
         self._written: set[Storage] = set()  # real memory that an unknown value was meant for
 
-    def follow(self, tensor: Tensor) -> None:
-        return None
-
     def _are_known(self, operands: Sequence[Tensor]) -> bool:
         return not any(type(x._array) is _Unknown or x._storage in self._written for x in operands)
 
@@ -52,7 +49,7 @@ class _Inference(Transform):
         if self._are_known(operands):
             return self.hand_on(op, operands, attributes)
         device = attributes["device"] if isinstance(op, Transfer) else operands[0].device
-        flags = op._flags | (operands[0]._flags & READ_ONLY if isinstance(op, View) else 0)
+        flags = op.flags | (operands[0]._flags & READ_ONLY if isinstance(op, View) else 0)
         found = op.infer(*[Spec(x.shape, x.dtype) for x in operands], **attributes)
         if isinstance(found, Spec):
             return wrap(_Unknown(found), device, flags)

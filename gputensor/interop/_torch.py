@@ -8,13 +8,12 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import gputensor as gt
-
-from .._autodiff.custom import attach, tapes_following
+from .._api import standard as xp
 from .._core import dtypes, scalar
 from .._core.backend import Array
-from .._core.context import Context
-from .._core.tensor import READ_ONLY, SCALAR, Tensor, wrap
+from .._core.dispatch import attach, differentiating
+from .._core.tensor import Tensor, wrap
+from .._distributed.context import Context
 from .._dlpack.consumer import from_dlpack
 from .._ops import basic
 from . import _calls
@@ -49,8 +48,8 @@ def _borrowed(tensor: Any) -> Tensor:
 
 
 def _require_same(first: Tensor, again: Tensor) -> None:
-    limit = float(gt.finfo(first.dtype).eps) ** 0.5 * gt.sum(gt.abs(first))
-    differs = gt.sum(gt.abs(first - again)) > limit
+    limit = float(xp.finfo(first.dtype).eps) ** 0.5 * xp.sum(xp.abs(first))
+    differs = xp.sum(xp.abs(first - again)) > limit
     basic.require(~differs, differs, fault=_NOT_REPEATABLE)
 
 
@@ -154,9 +153,9 @@ def _received(outputs: Sequence[Any], others: Sequence[Any]) -> list[Tensor]:
     for output in outputs:
         result, address = from_dlpack(output.detach()), output.untyped_storage().data_ptr()
         base = output if output._base is None else output._base
-        if address in seen or (base.is_leaf and base.requires_grad) or result._flags & READ_ONLY:
+        if address in seen or (base.is_leaf and base.requires_grad) or result._is_read_only:
             result = basic.copy(result)
-        result._flags |= SCALAR
+        result._mark_scalar()
         seen.add(address)
         results.append(result)
     return results
@@ -169,8 +168,8 @@ def _through_torch(
     import torch
 
     sources = [*[each.snapshot for each in earlier_inputs], *operands]
-    tapes = tapes_following(sources)
-    recording = bool(tapes) or torch.is_grad_enabled()
+    tape = differentiating(sources)
+    recording = bool(tape) or torch.is_grad_enabled()
     with contextlib.ExitStack() as stack:
         stack.enter_context(_beside([x.device for x in sources]))
         stack.enter_context(torch.inference_mode(False))  # in which no graph is made, and no write is counted
@@ -178,8 +177,8 @@ def _through_torch(
         given = []
         for x in operands:
             x._settle()
-            snapshot = tapes[0].save(x) if tapes else x._snapshot()
-            followed = dtypes.is_inexact(x.dtype) and bool(tapes_following([x]))
+            snapshot = tape.save(x) if tape else x._snapshot()
+            followed = dtypes.is_inexact(x.dtype) and bool(differentiating([x]))
             given.append(_Shared(snapshot, x._array, to_torch(_calls.untracked(x)).requires_grad_(followed)))
         inputs = [*earlier_inputs, *given]
         with _rewound([*earlier_inputs, *earlier_results]):
@@ -195,7 +194,7 @@ def _through_torch(
         if not used:
             return []
         seeds = [cotangents[place] for place in used]
-        higher = bool(tapes_following([*[each.snapshot for each in inputs], *seeds]))
+        higher = bool(differentiating([*[each.snapshot for each in inputs], *seeds]))
         if higher or any(each.overwritten for each in (*inputs, *held)):
             seeds = [basic.copy(seed) for seed in seeds]  # they may lie in memory that gets rewound
 

@@ -12,7 +12,7 @@ from .._api import creation, searching
 from .._api.operands import beside
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.tensor import READ_ONLY, Tensor
+from .._core.tensor import Tensor
 from ._common import is_contiguous
 from ._selecting import flat_key, write_flat
 
@@ -52,13 +52,14 @@ class Flags:
 
     @property
     def writeable(self) -> bool:
-        return not self._x._flags & READ_ONLY
+        return not self._x._is_read_only
 
     @writeable.setter
     def writeable(self, value: bool) -> None:
         if value and not self.writeable:
             raise ValueError("a read-only tensor cannot be made writeable again; write to a copy")
-        self._x._flags |= 0 if value else READ_ONLY
+        if not value:
+            self._x._freeze()
 
     def _name(self, key: str) -> str:
         name = _SHORT.get(key, key.lower())

@@ -14,8 +14,8 @@ from .._api import creation, manipulation
 from .._api.conversion import asarray
 from .._api.operands import TensorLike, beside, tensor
 from .._core import dtypes, shapes
-from .._core.context import Context
 from .._core.dispatch import innermost
+from .._core.settings import using
 from .._core.shapes import Shape
 from .._core.tensor import Tensor
 from .._ops import views
@@ -25,7 +25,7 @@ from ._host import on_host
 
 def _gathered(results: list[Any], shape: Shape, dtype: Any, beside_: Tensor) -> Tensor:
     """One result for each place of a shape. As in NumPy, the first one gives the dtype."""
-    with Context(beside_.device):
+    with using(beside_.device):
         joined = asarray(results, dtype=asarray(results[0]).dtype if dtype is None else dtype)
     return views.reshaped(joined, shape + joined.shape[1:])
 

@@ -11,9 +11,9 @@ from .._api import creation, elementwise, manipulation, searching, subscripts
 from .._api.conversion import asarray
 from .._api.operands import TensorLike, device_of, tensor, weak_type
 from .._core import dtypes, shapes
-from .._core.context import Context
 from .._core.dtypes import DTypeLike
 from .._core.scalar import Fault
+from .._core.settings import using
 from .._core.shapes import ShapeLike
 from .._core.tensor import Tensor
 from .._ops import basic, views
@@ -70,7 +70,7 @@ class _Joiner:
             given = tuple(map(int, items.pop(0).split(",")))
             settings = given + settings[len(given) :]
         axis, ndmin, first = settings
-        with Context(device_of(*items)):
+        with using(device_of(*items)):
             items = [_spaced(item) if isinstance(item, slice) else item for item in items]
             dtype = dtypes.result_type([weak_type(x) or tensor(x).dtype for x in items])
             pieces = [asarray(item, dtype=dtype) for item in items]
@@ -153,14 +153,14 @@ def _matrix(name: str, arr: TensorLike) -> Tensor:
 def tril_indices_from(arr: TensorLike, k: int = 0) -> tuple[Tensor, ...]:
     """`tril_indices` for the shape of a matrix."""
     x = _matrix("tril_indices_from", arr)
-    with Context(x.device):
+    with using(x.device):
         return tril_indices(x.shape[0], k, x.shape[1])
 
 
 def triu_indices_from(arr: TensorLike, k: int = 0) -> tuple[Tensor, ...]:
     """`triu_indices` for the shape of a matrix."""
     x = _matrix("triu_indices_from", arr)
-    with Context(x.device):
+    with using(x.device):
         return triu_indices(x.shape[0], k, x.shape[1])
 
 

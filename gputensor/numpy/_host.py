@@ -10,13 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 
-import gputensor as gt
 import gputensor.numpy
 
 from .._api.conversion import asarray, first_tensor
 from .._core.backend import HostArray
 from .._core.dtypes import DTypeLike
 from .._core.tensor import Tensor
+from .._distributed.context import Context
 
 
 def on_host(value: Any) -> Any:
@@ -48,7 +48,7 @@ def asnumpy(a: Any, stream: Any = None, order: Any = "C", out: HostArray | None 
     if first_tensor(a) is None and not hasattr(a, "__cuda_array_interface__"):
         return np.asarray(a, order=order)
     x = asarray(a)
-    with gt.Context(x.device, stream=None if x.device == "cpu" else stream):
+    with Context(x.device, stream=None if x.device == "cpu" else stream):
         host = x.numpy()
     if out is None:
         return np.array(host, order=order, copy=x.device == "cpu" or None)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import gputensor as gt
-
+from .._api import standard
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, beside, tensor
 from .._core import dtypes, shapes
@@ -43,60 +42,66 @@ def interp(
         raise ValueError(f"interp: xp and fp must be vectors of one length above 0, got {knots.shape}, {values.shape}")
     if "c" in (at.dtype.kind, knots.dtype.kind):
         raise TypeError("interp: x and xp must be real")
-    at, knots, values = cast(at, gt.float64), cast(knots, gt.float64), cast(values, gt.result_type(values, gt.float64))
+    at, knots, values = (
+        cast(at, standard.float64),
+        cast(knots, standard.float64),
+        cast(values, standard.result_type(values, standard.float64)),
+    )
     if period is not None:
-        span = abs(gt.asarray(period, dtype=gt.float64, device=at.device))
+        span = abs(standard.asarray(period, dtype=standard.float64, device=at.device))
         span = required(span != 0, span, ValueError, "interp: period cannot be zero")
         at, knots = at % span, knots % span
-        order = gt.argsort(knots)
+        order = standard.argsort(knots)
         knots, values = knots[order], values[order]
-        knots = gt.concat([knots[-1:] - span, knots, knots[:1] + span])
-        values = gt.concat([values[-1:], values, values[:1]])
-    following = gt.searchsorted(knots, at, side="right")
+        knots = standard.concat([knots[-1:] - span, knots, knots[:1] + span])
+        values = standard.concat([values[-1:], values, values[:1]])
+    following = standard.searchsorted(knots, at, side="right")
     inside = (following > 0) & (following < knots.size)
-    start, end = gt.maximum(following - 1, 0), gt.minimum(following, knots.size - 1)
-    x0, x1, y0, y1 = (gt.take(points, place) for points in (knots, values) for place in (start, end))
+    start, end = standard.maximum(following - 1, 0), standard.minimum(following, knots.size - 1)
+    x0, x1, y0, y1 = (standard.take(points, place) for points in (knots, values) for place in (start, end))
     # Outside, the slope and the distance are made harmless, so that no NaN reaches a gradient.
-    slope, near = (y1 - y0) / gt.where(inside, x1 - x0, 1.0), gt.where(inside, at, x0)
+    slope, near = (y1 - y0) / standard.where(inside, x1 - x0, 1.0), standard.where(inside, at, x0)
     result = slope * (near - x0) + y0
     # An infinite end makes that NaN, where the other end or the knot itself may still give an answer.
-    rescued = gt.where((near == x0) | (y0 == y1), y0, slope * (near - x1) + y1)
-    result = gt.where(result == result, result, rescued)
+    rescued = standard.where((near == x0) | (y0 == y1), y0, slope * (near - x1) + y1)
+    result = standard.where(result == result, result, rescued)
     if before is not None:
-        result = gt.where(at < knots[0], cast(before, values.dtype), result)
+        result = standard.where(at < knots[0], cast(before, values.dtype), result)
     if after is not None:
-        result = gt.where(at > knots[-1], cast(after, values.dtype), result)
-    return scalar_if_0d(gt.where(at == at, result, at))
+        result = standard.where(at > knots[-1], cast(after, values.dtype), result)
+    return scalar_if_0d(standard.where(at == at, result, at))
 
 
 def _antidiagonal_sums(taps: Tensor, signal: Tensor) -> Tensor:
     """The full convolution. Only products are padded, since a padding zero times an infinity would be NaN."""
     count, length = taps.size, taps.size + signal.size - 1
-    products = gt.concat(
-        [taps[:, None] * signal, gt.zeros((count, count), dtype=taps.dtype, device=taps.device)], axis=1
+    products = standard.concat(
+        [taps[:, None] * signal, standard.zeros((count, count), dtype=taps.dtype, device=taps.device)], axis=1
     )
     # Read as rows that are one shorter, each row starts a place later than the one above.
-    return gt.sum(gt.reshape(flattened(products)[: count * length], (count, length)), axis=0, dtype=taps.dtype)
+    return standard.sum(
+        standard.reshape(flattened(products)[: count * length], (count, length)), axis=0, dtype=taps.dtype
+    )
 
 
 def _convolution(name: str, a: Tensor, v: Tensor, mode: str, lean_right: bool = False) -> Tensor:
     if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
         raise ValueError(f"{name}: expected two vectors that are not empty, got shapes {a.shape} and {v.shape}")
-    dtype = gt.result_type(a, v)
+    dtype = standard.result_type(a, v)
     taps, signal = (cast(x, dtypes.widened(dtype)) for x in sorted((v, a), key=len))
     m, n = taps.size, signal.size
     spans = {"full": (0, n + m - 1), "same": ((m - 1 + lean_right) // 2, n), "valid": (m - 1, n - m + 1)}
     if mode not in spans:
         raise ValueError(f"{name}: mode must be 'full', 'same' or 'valid', not {mode!r}")
     first, length = spans[mode]
-    result = gt.zeros(n + m - 1, dtype=taps.dtype, device=taps.device)
+    result = standard.zeros(n + m - 1, dtype=taps.dtype, device=taps.device)
     step = max(min(_PRODUCTS_AT_ONCE // length, _TAPS_AT_ONCE), 1)
     for tap in range(0, m, step):
         start = max(first - (tap + step - 1), 0)
         part = _antidiagonal_sums(taps[tap : tap + step], signal[start : first + length - tap])
         window = result[tap + start : tap + start + part.size]
         window += part
-    return gt.astype(result[first : first + length], dtype)
+    return standard.astype(result[first : first + length], dtype)
 
 
 def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
@@ -108,7 +113,7 @@ def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
 def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Tensor:
     """The sums of `a[n + k] * conj(v[n])`, for the shifts `k` that `mode` selects as in `convolve`."""
     x, y = tensors("correlate", a, v)
-    return _convolution("correlate", x, gt.flip(basic.conjugated(y)), mode, lean_right=y.size > x.size)
+    return _convolution("correlate", x, standard.flip(basic.conjugated(y)), mode, lean_right=y.size > x.size)
 
 
 def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
@@ -119,14 +124,14 @@ def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
         width = spacing[:-1] + spacing[1:]
         back, ahead = spacing[:-1] / width, spacing[1:] / width
         # Between equal steps the point itself has no say, even if it is NaN.
-        middle = gt.where(back == ahead, (f[..., 2:] - f[..., :-2]) / width, before * ahead + after * back)
+        middle = standard.where(back == ahead, (f[..., 2:] - f[..., :-2]) / width, before * ahead + after * back)
         back, ahead = back[:1], ahead[-1:]
     else:
         middle, back, ahead = (f[..., 2:] - f[..., :-2]) / (2.0 * spacing), 0.5, 0.5
     first, last = slopes[..., :1], slopes[..., -1:]
     if edge_order == 2:
         first, last = first + (first - after[..., :1]) * back, last + (last - before[..., -1:]) * ahead
-    return cast(gt.concat([first, middle, last], axis=-1), f.dtype)
+    return cast(standard.concat([first, middle, last], axis=-1), f.dtype)
 
 
 def gradient(f: TensorLike, *varargs: TensorLike, axis: Axes = None, edge_order: int = 1) -> Any:
@@ -151,8 +156,10 @@ def gradient(f: TensorLike, *varargs: TensorLike, axis: Axes = None, edge_order:
         if getattr(spacing, "ndim", 0):
             if spacing.shape != (x.shape[along],):
                 raise ValueError(f"gradient: coordinates of shape {spacing.shape} do not fit axis {along} of {x.shape}")
-            spacing = gt.diff(spacing)
-        results.append(gt.moveaxis(_derivative(gt.moveaxis(x, along, -1), spacing, edge_order), -1, along).copy())
+            spacing = standard.diff(spacing)
+        results.append(
+            standard.moveaxis(_derivative(standard.moveaxis(x, along, -1), spacing, edge_order), -1, along).copy()
+        )
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -162,12 +169,12 @@ def trapezoid(y: TensorLike, x: TensorLike | None = None, dx: TensorLike = 1.0, 
     along = shapes.as_axis("trapezoid", axis, heights.ndim)
     if points is not None:
         dx = (
-            gt.diff(points)[(..., *[None] * (heights.ndim - 1 - along))]
+            standard.diff(points)[(..., *[None] * (heights.ndim - 1 - along))]
             if points.ndim == 1
-            else gt.diff(points, axis=axis)
+            else standard.diff(points, axis=axis)
         )
     sides = views.along(heights, along, slice(1, None)) + views.along(heights, along, slice(None, -1))
-    return gt.sum(gt.multiply(dx, sides) / 2.0, axis=axis)
+    return standard.sum(standard.multiply(dx, sides) / 2.0, axis=axis)
 
 
 def ediff1d(ary: TensorLike, to_end: TensorLike | None = None, to_begin: TensorLike | None = None) -> Tensor:
@@ -177,7 +184,7 @@ def ediff1d(ary: TensorLike, to_end: TensorLike | None = None, to_begin: TensorL
         if end is not None and not dtypes.can_assign(end.dtype, x.dtype):
             raise TypeError(f"ediff1d: cannot join {end.dtype} to differences of {x.dtype}")
     x = flattened(x)
-    return gt.concat(
+    return standard.concat(
         [cast(part, x.dtype) for part in (ends[0], x[1:] - x[:-1], ends[1]) if part is not None], axis=None
     )
 
@@ -185,14 +192,14 @@ def ediff1d(ary: TensorLike, to_end: TensorLike | None = None, to_begin: TensorL
 def unwrap(p: TensorLike, discont: float | None = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Tensor:
     """Adds multiples of `period` along an axis, to undo the jumps that are larger than `discont` and half a period."""
     x = tensor(p)
-    x = cast(x, gt.result_type(x, period))
-    jump = gt.diff(gt.stop_gradient(x), axis=axis)  # whole periods have no slope in `p`
+    x = cast(x, standard.result_type(x, period))
+    jump = standard.diff(standard.stop_gradient(x), axis=axis)  # whole periods have no slope in `p`
     half = period / 2 if dtypes.is_inexact(x.dtype) else period // 2
     shortest = (jump + half) % period - half
     # A jump of just half a period keeps its direction.
-    shortest = gt.where((2 * shortest == -period) & (jump > 0), -shortest, shortest)
-    turns = gt.where(gt.abs(jump) < (period / 2 if discont is None else discont), 0, shortest - jump)
-    return x + gt.cumulative_sum(turns, axis=axis, dtype=x.dtype, include_initial=True)
+    shortest = standard.where((2 * shortest == -period) & (jump > 0), -shortest, shortest)
+    turns = standard.where(standard.abs(jump) < (period / 2 if discont is None else discont), 0, shortest - jump)
+    return x + standard.cumulative_sum(turns, axis=axis, dtype=x.dtype, include_initial=True)
 
 
 def sinc(x: TensorLike) -> Tensor:
@@ -200,10 +207,10 @@ def sinc(x: TensorLike) -> Tensor:
     x = inexact(tensor(x))
     angle = math.pi * cast(x, dtypes.widened(x.dtype))
     # Near 0 the quotient's derivatives cancel, so a series stands in.
-    small = gt.abs(angle) < 0.03
-    square, safe = gt.square(gt.where(small, angle, 0.0)), gt.where(small, 1.0, angle)
+    small = standard.abs(angle) < 0.03
+    square, safe = standard.square(standard.where(small, angle, 0.0)), standard.where(small, 1.0, angle)
     series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42))
-    return scalar_if_0d(cast(gt.where(small, series, gt.sin(safe) / safe), x.dtype))
+    return scalar_if_0d(cast(standard.where(small, series, standard.sin(safe) / safe), x.dtype))
 
 
 def i0(x: TensorLike) -> Tensor:
@@ -211,47 +218,52 @@ def i0(x: TensorLike) -> Tensor:
     x = inexact(tensor(x))
     if x.dtype.kind == "c":
         raise TypeError(f"i0 is not defined for {x.dtype}")
-    wide = cast(x, gt.float64)
-    small = gt.abs(wide) < 20
-    quarter, far = gt.square(gt.where(small, wide, 0.0)) / 4, gt.where(small, 20.0, gt.abs(wide))
+    wide = cast(x, standard.float64)
+    small = standard.abs(wide) < 20
+    quarter, far = (
+        standard.square(standard.where(small, wide, 0.0)) / 4,
+        standard.where(small, 20.0, standard.abs(wide)),
+    )
     # The power series and the asymptotic one, in nested form. At 20 both have reached float64's precision.
-    power = tail = gt.ones_like(wide)
+    power = tail = standard.ones_like(wide)
     for k in range(36, 0, -1):
         power = 1 + power * quarter / (k * k)
         tail = 1 + tail * ((2 * k - 1) ** 2 / (8 * k)) / far
-    return scalar_if_0d(cast(gt.where(small, power, gt.exp(far) / gt.sqrt(2 * math.pi * far) * tail), x.dtype))
+    return scalar_if_0d(
+        cast(standard.where(small, power, standard.exp(far) / standard.sqrt(2 * math.pi * far) * tail), x.dtype)
+    )
 
 
 def _window_places(count: float) -> Tensor:
     """From -1 to 1, and 0 for a window of one point."""
     if count <= 1:
-        return gt.zeros(int(count == 1))
-    return gt.arange(1 - count, count, 2, dtype=gt.float64) / (count - 1)
+        return standard.zeros(int(count == 1))
+    return standard.arange(1 - count, count, 2, dtype=standard.float64) / (count - 1)
 
 
 def bartlett(M: int) -> Tensor:
     """The triangular window of `M` points, with zeros at its ends."""
-    return 1 - gt.abs(_window_places(M))
+    return 1 - standard.abs(_window_places(M))
 
 
 def blackman(M: int) -> Tensor:
     """Blackman's window of `M` points."""
     angle = math.pi * _window_places(M)
-    return 0.42 + 0.5 * gt.cos(angle) + 0.08 * gt.cos(2 * angle)
+    return 0.42 + 0.5 * standard.cos(angle) + 0.08 * standard.cos(2 * angle)
 
 
 def hamming(M: int) -> Tensor:
     """Hamming's window of `M` points."""
-    return 0.54 + 0.46 * gt.cos(math.pi * _window_places(M))
+    return 0.54 + 0.46 * standard.cos(math.pi * _window_places(M))
 
 
 def hanning(M: int) -> Tensor:
     """Hann's window of `M` points."""
-    return 0.5 + 0.5 * gt.cos(math.pi * _window_places(M))
+    return 0.5 + 0.5 * standard.cos(math.pi * _window_places(M))
 
 
 def kaiser(M: int, beta: TensorLike) -> Tensor:
     """Kaiser's window of `M` points, which a larger `beta` makes narrower."""
     places = _window_places(M)
-    shape = cast(beside("kaiser", beta, places.device), gt.float64)
-    return i0(shape * gt.sqrt(1 - places * places)) / i0(shape)
+    shape = cast(beside("kaiser", beta, places.device), standard.float64)
+    return i0(shape * standard.sqrt(1 - places * places)) / i0(shape)

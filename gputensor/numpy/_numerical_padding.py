@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-import gputensor as gt
-
+from .._api import standard as xp
 from .._api.conversion import is_on_host
 from .._api.operands import TensorLike, beside, tensor
 from .._core import dtypes, shapes
@@ -22,7 +21,7 @@ Mode = Callable[[Tensor, int, Any], Any]
 
 
 def _wrapped(x: Tensor, width: int, _: None) -> Tensor:
-    return x[gt.arange(width, device=x.device) % len(x)]
+    return x[xp.arange(width, device=x.device) % len(x)]
 
 
 def _mirror(skipped: int) -> Mode:
@@ -35,14 +34,14 @@ def _mirror(skipped: int) -> Mode:
         size = len(x)
         while len(x) < size + width:
             image = x[::-1][skipped:]
-            x = gt.concat([x, image if kind == "even" else 2 * x[-1:] - image])
+            x = xp.concat([x, image if kind == "even" else 2 * x[-1:] - image])
         return x[size : size + width]
 
     return mirrored
 
 
 def _ramp(x: Tensor, width: int, end: Any) -> Tensor:
-    return gt.linspace(end, x[-1], width, dtype=x.dtype, endpoint=False)[::-1]
+    return xp.linspace(end, x[-1], width, dtype=x.dtype, endpoint=False)[::-1]
 
 
 def _statistic(function: Callable[..., Tensor]) -> Mode:
@@ -50,7 +49,7 @@ def _statistic(function: Callable[..., Tensor]) -> Mode:
         if length is not None and length < 0:
             raise ValueError(f"pad: stat_length cannot be negative, got {length}")
         value = function(x if length is None else x[::-1][: round(length)], axis=0)
-        return gt.round(value) if x.dtype.kind in "iu" and dtypes.is_inexact(value.dtype) else value
+        return xp.round(value) if x.dtype.kind in "iu" and dtypes.is_inexact(value.dtype) else value
 
     return measured
 
@@ -64,9 +63,9 @@ _MODES: dict[str, tuple[Mode, str | None, Any]] = {
     "reflect": (_mirror(1), "reflect_type", "even"),
     "symmetric": (_mirror(0), "reflect_type", "even"),
     "linear_ramp": (_ramp, "end_values", 0),
-    "maximum": (_statistic(gt.max), "stat_length", None),
-    "minimum": (_statistic(gt.min), "stat_length", None),
-    "mean": (_statistic(gt.mean), "stat_length", None),
+    "maximum": (_statistic(xp.max), "stat_length", None),
+    "minimum": (_statistic(xp.min), "stat_length", None),
+    "mean": (_statistic(xp.mean), "stat_length", None),
     "median": (_statistic(median), "stat_length", None),
 }
 
@@ -78,7 +77,7 @@ def _pairs(what: str, given: Any, x: Tensor) -> Any:
     values = np.asarray(given) if is_on_host(given) else beside("pad", given, x.device)
     shapes.check_broadcast(f"pad: {what}", values.shape, (x.ndim, 2))
     if isinstance(values, Tensor):
-        return gt.broadcast_to(values, (x.ndim, 2))
+        return xp.broadcast_to(values, (x.ndim, 2))
     return np.broadcast_to(values, (x.ndim, 2)).tolist()
 
 
@@ -111,14 +110,14 @@ def pad(array: TensorLike, pad_width: Any, mode: str = "constant", **kwargs: Any
         raise ValueError(f"pad: mode {mode!r} does not take {sorted(unknown)}")
     widths = _widths(pad_width, x)
     options = _pairs(str(option), next(iter(kwargs.values()), default), x) if x.ndim else []
-    result = gt.empty([size + sum(pair) for size, pair in zip(x.shape, widths)], dtype=x.dtype, device=x.device)
+    result = xp.empty([size + sum(pair) for size, pair in zip(x.shape, widths)], dtype=x.dtype, device=x.device)
     middle = tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, widths))
     result[middle] = x
     for axis, (pair, settings) in enumerate(zip(widths, options)):
         if any(pair) and not x.shape[axis] and mode not in ("constant", "empty"):
             raise ValueError(f"pad: mode {mode!r} cannot extend axis {axis} of shape {x.shape}, which is empty")
         # The padding of earlier axes is itself padded, which fills the corners.
-        lines = gt.moveaxis(result[(slice(None),) * (axis + 1) + middle[axis + 1 :]], axis, 0)
+        lines = xp.moveaxis(result[(slice(None),) * (axis + 1) + middle[axis + 1 :]], axis, 0)
         for side, width, other, setting in zip((lines[::-1], lines), pair, pair[::-1], settings):
             if width:
                 side[-width:] = beyond(side[other:-width], width, setting)

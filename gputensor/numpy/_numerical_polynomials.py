@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-import gputensor as gt
-
+from .. import linalg
+from .._api import standard as xp
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, tensor
-from .._core.dispatch import active_trace
+from .._core.dispatch import is_concrete
 from .._core.tensor import Tensor
 from .._ops import basic
 from ._numerical import convolve
@@ -36,7 +36,7 @@ def _order(name: str, m: int) -> int:
 def polyval(p: TensorLike, x: TensorLike) -> Tensor:
     """The polynomial's values at `x`, by Horner's rule. Neither may be a `poly1d`: call that instead."""
     coefficients, points = tensors("polyval", p, x)
-    result = gt.zeros_like(points)
+    result = xp.zeros_like(points)
     for coefficient in coefficients:
         result = result * points + coefficient
     return scalar_if_0d(result)
@@ -46,7 +46,7 @@ def polyder(p: TensorLike, m: int = 1) -> Tensor:
     """The `m`th derivative. It takes only a vector of coefficients, not a `poly1d`."""
     result = _coefficients("polyder", tensor(p))
     for _ in range(_order("polyder", m)):
-        result = result[:-1] * gt.arange(result.size - 1, 0, -1, device=result.device)
+        result = result[:-1] * xp.arange(result.size - 1, 0, -1, device=result.device)
     return result
 
 
@@ -59,29 +59,29 @@ def polyint(p: TensorLike, m: int = 1, k: TensorLike | None = None) -> Tensor:
     if constants.size != 1 and constants.size < _order("polyint", m):
         raise ValueError(f"polyint: got {constants.size} constants for {m} integrations")
     for turn in range(_order("polyint", m)):
-        raised = result / gt.arange(result.size, 0, -1, device=result.device)
-        result = gt.concat([raised, constants[turn % constants.size, None]])
+        raised = result / xp.arange(result.size, 0, -1, device=result.device)
+        result = xp.concat([raised, constants[turn % constants.size, None]])
     return result
 
 
 def _aligned(name: str, a1: TensorLike, a2: TensorLike) -> list[Tensor]:
     pair = [_coefficients(name, x) for x in tensors(name, a1, a2)]
     size = max(map(len, pair))
-    return [gt.concat([gt.zeros(size - x.size, dtype=x.dtype, device=x.device), x]) for x in pair]
+    return [xp.concat([xp.zeros(size - x.size, dtype=x.dtype, device=x.device), x]) for x in pair]
 
 
 def polyadd(a1: TensorLike, a2: TensorLike) -> Tensor:
     """The sum of two polynomials. It takes only vectors of coefficients, not a `poly1d`."""
-    return gt.add(*_aligned("polyadd", a1, a2))
+    return xp.add(*_aligned("polyadd", a1, a2))
 
 
 def polysub(a1: TensorLike, a2: TensorLike) -> Tensor:
     """The difference of two polynomials. It takes only vectors of coefficients, not a `poly1d`."""
-    return gt.subtract(*_aligned("polysub", a1, a2))
+    return xp.subtract(*_aligned("polysub", a1, a2))
 
 
 def _nonzero_places(p: Tensor) -> list[int]:
-    places: list[int] = gt.nonzero(p)[0].tolist()
+    places: list[int] = xp.nonzero(p)[0].tolist()
     return places
 
 
@@ -100,8 +100,8 @@ def vander(x: TensorLike, N: int | None = None, increasing: bool = False) -> Ten
     count = x.size if N is None else operator.index(N)
     if count < 0:
         raise ValueError(f"vander: the number of columns cannot be negative, got {N}")
-    factors = gt.where(gt.arange(count, device=x.device) == 0, 1, cast(x, gt.result_type(x, gt.int64))[:, None])
-    powers = gt.cumulative_prod(factors, axis=1)
+    factors = xp.where(xp.arange(count, device=x.device) == 0, 1, cast(x, xp.result_type(x, xp.int64))[:, None])
+    powers = xp.cumulative_prod(factors, axis=1)
     return powers if increasing else powers[:, ::-1].copy()
 
 
@@ -127,32 +127,32 @@ def polyfit(
         )
     if weights is not None and weights.shape != points.shape:
         raise TypeError(f"polyfit: weights of shape {weights.shape} do not match points of shape {points.shape}")
-    rcond = points.size * gt.finfo(inexact(points)).eps if rcond is None else rcond
+    rcond = points.size * xp.finfo(inexact(points)).eps if rcond is None else rcond
     design = vander(inexact(points), count)
-    columns = cast(values if values.ndim == 2 else values[:, None], gt.result_type(values, design))
+    columns = cast(values if values.ndim == 2 else values[:, None], xp.result_type(values, design))
     design = cast(design, columns.dtype)
     if weights is not None:
         design, columns = design * weights[:, None], columns * weights[:, None]
     # Columns of one length make a better conditioned problem. The fit does not depend on their scale.
-    scale = gt.stop_gradient(gt.linalg.vector_norm(design, axis=0))
+    scale = xp.stop_gradient(linalg.vector_norm(design, axis=0))
     design = design / scale
-    singular = gt.linalg.svdvals(design)
+    singular = linalg.svdvals(design)
     # Unless it is asked for, the rank only serves a warning, which a compiled function cannot give.
-    rank = count if active_trace() and not full else int(gt.sum(singular > rcond * singular[0]))
-    inverse = gt.linalg.pinv(design, rtol=rcond)
+    rank = count if not (full or is_concrete(singular)) else int(xp.sum(singular > rcond * singular[0]))
+    inverse = linalg.pinv(design, rtol=rcond)
     solution = inverse @ columns
-    fit = gt.reshape(solution / scale[:, None], (count, *values.shape[1:]))
+    fit = xp.reshape(solution / scale[:, None], (count, *values.shape[1:]))
     if rank < count and not full:
         warnings.warn(f"polyfit: the points settle only {rank} of {count} coefficients", np.exceptions.RankWarning, 2)
     if not full and not cov:
         return fit
     misses = design @ solution - columns
-    squares = gt.sum(gt.real(misses * basic.conjugated(misses)), axis=0)
+    squares = xp.sum(xp.real(misses * basic.conjugated(misses)), axis=0)
     if full:
         return fit, squares if rank == count < points.size else squares[:0], rank, singular, rcond
     if cov != "unscaled" and points.size <= count:
         raise ValueError(f"polyfit: scaling the covariance needs more than {count} points, got {points.size}")
-    spread = gt.linalg.inv(design.T @ design) / (scale[:, None] * scale)
+    spread = linalg.inv(design.T @ design) / (scale[:, None] * scale)
     spread = spread[..., None] * (1 if cov == "unscaled" else squares / (points.size - count))
     return fit, spread if values.ndim == 2 else spread[..., 0]
 
@@ -164,12 +164,12 @@ def roots(p: TensorLike) -> Tensor:
     """
     p = _coefficients("roots", tensor(p))
     places = _nonzero_places(p)
-    found = gt.zeros(0, device=p.device)
+    found = xp.zeros(0, device=p.device)
     if len(places) > 1:
         kept = inexact(p[places[0] : places[-1] + 1])
-        shift = gt.eye(kept.size - 2, kept.size - 1, dtype=kept.dtype, device=p.device)
-        found = gt.linalg.eigvals(gt.concat([(-kept[1:] / kept[0])[None], shift]))
-        if p.dtype.kind != "c" and not gt.any(gt.imag(found)):
-            found = gt.real(found)
+        shift = xp.eye(kept.size - 2, kept.size - 1, dtype=kept.dtype, device=p.device)
+        found = linalg.eigvals(xp.concat([(-kept[1:] / kept[0])[None], shift]))
+        if p.dtype.kind != "c" and not xp.any(xp.imag(found)):
+            found = xp.real(found)
     at_zero = p.size - 1 - places[-1] if places else 0
-    return gt.concat([found, gt.zeros(at_zero, dtype=found.dtype, device=p.device)])
+    return xp.concat([found, xp.zeros(at_zero, dtype=found.dtype, device=p.device)])

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-import gputensor as gt
 import gputensor.numpy
 
+from .. import special
 from .._api.conversion import first_tensor
-from .._core.deferred import Deferred
+from .._core.settings import using
 from .._core.tensor import Tensor
 from ._common import deliver
 from ._ufunc import ufunc
 
-_OURS = (Deferred.__array_ufunc__, None, np.ndarray.__array_ufunc__, Tensor.__array_ufunc__)
+_OURS = (None, np.ndarray.__array_ufunc__, Tensor.__array_ufunc__)
 
 
 def _missing(name: str) -> TypeError:
@@ -31,7 +31,7 @@ def _ufunc_for(function: np.ufunc) -> Any:
     name = function.__name__
     if not any(getattr(sys.modules.get(home), name, None) is function for home in ("numpy", "scipy.special")):
         return None
-    return getattr(gputensor.numpy, name, None) or getattr(gt.special, "digamma" if name == "psi" else name, None)
+    return getattr(gputensor.numpy, name, None) or getattr(special, "digamma" if name == "psi" else name, None)
 
 
 def call_ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -66,5 +66,5 @@ def call_function(
         ours = getattr(ours, name, None)
     if ours is None:
         raise _missing(f"{function.__module__}.{function.__name__}")
-    with gt.Context(x.device):  # so that arguments on the host, and `like=x`, follow the tensor
+    with using(x.device):  # so that arguments on the host, and `like=x`, follow the tensor
         return ours(*args, **kwargs)

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-import gputensor as gt
-
+from .._api import standard as xp
 from .._core import dtypes, shapes
-from .._core.deferred import tracing_error
-from .._core.dispatch import active_trace
+from .._core.dispatch import check_host_effect
 from .._core.dtypes import DTypeLike
 from .._core.tensor import Tensor
 from ._common import deliver
@@ -25,11 +23,10 @@ def _on_host(value: Any) -> Any:
 
 def _draw(source: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     """The one place where a host generator is used."""
-    if active_trace():
-        raise tracing_error(
-            f"numpy.random.{name} draws on the host, so a compiled function would repeat one draw for ever",
-            "Use a generator from gt.random.default_rng(seed), made outside the function",
-        )
+    check_host_effect(
+        f"numpy.random.{name} draws on the host, so a compiled function would repeat one draw for ever",
+        "Use a generator from gt.random.default_rng(seed), made outside the function",
+    )
     return getattr(source, name)(*map(_on_host, args), **{key: _on_host(value) for key, value in kwargs.items()})
 
 
@@ -37,7 +34,7 @@ def _placed(drawn: Any) -> Any:
     """Arrays of numbers become tensors. Python numbers, and what a tensor cannot hold, stay as they are."""
     if not isinstance(drawn, (np.ndarray, np.generic)) or dtypes.KIND[drawn.dtype] not in "biufc":
         return drawn
-    return gt.asarray(drawn) if isinstance(drawn, np.ndarray) else gt.asarray(drawn)[()]
+    return xp.asarray(drawn) if isinstance(drawn, np.ndarray) else xp.asarray(drawn)[()]
 
 
 def _method(name: str, parameters: str, doc: str) -> Callable[..., Any]:
@@ -96,7 +93,7 @@ class _Source:
 
     def _permuted(self, name: str, x: Tensor, axis: int) -> Tensor:
         axis = shapes.as_axis(name, axis, x.ndim)
-        return gt.take(x, _draw(self._host, "permutation", x.shape[axis]), axis=axis)
+        return xp.take(x, _draw(self._host, "permutation", x.shape[axis]), axis=axis)
 
 
 class RandomState(_Source):
@@ -156,7 +153,7 @@ class RandomState(_Source):
             return _placed(_draw(self._host, "choice", a, size, replace, p))
         if a.ndim != 1:
             raise ValueError(f"choice: expected a vector, got shape {a.shape}")
-        return gt.take(a, _draw(self._host, "choice", len(a), size, replace, p))
+        return xp.take(a, _draw(self._host, "choice", len(a), size, replace, p))
 
 
 class Generator(_Source):
@@ -198,22 +195,22 @@ class Generator(_Source):
         out[...] = _draw(self._host, name, *args, out=np.empty(out.shape, out.dtype))
         return out
 
-    def random(self, size: Any = None, dtype: DTypeLike = gt.float64, out: Tensor | None = None) -> Any:
+    def random(self, size: Any = None, dtype: DTypeLike = xp.float64, out: Tensor | None = None) -> Any:
         """Uniform draws from 0 up to, but without, 1."""
         return self._filling("random", out, size, dtype)
 
-    def standard_normal(self, size: Any = None, dtype: DTypeLike = gt.float64, out: Tensor | None = None) -> Any:
+    def standard_normal(self, size: Any = None, dtype: DTypeLike = xp.float64, out: Tensor | None = None) -> Any:
         """Normal draws with mean 0 and variance 1."""
         return self._filling("standard_normal", out, size, dtype)
 
     def standard_exponential(
-        self, size: Any = None, dtype: DTypeLike = gt.float64, method: str = "zig", out: Tensor | None = None
+        self, size: Any = None, dtype: DTypeLike = xp.float64, method: str = "zig", out: Tensor | None = None
     ) -> Any:
         """Exponential draws with mean 1."""
         return self._filling("standard_exponential", out, size, dtype, method)
 
     def standard_gamma(
-        self, shape: Any, size: Any = None, dtype: DTypeLike = gt.float64, out: Tensor | None = None
+        self, shape: Any, size: Any = None, dtype: DTypeLike = xp.float64, out: Tensor | None = None
     ) -> Any:
         """Gamma draws with scale 1."""
         return self._filling("standard_gamma", out, shape, size, dtype)
@@ -233,11 +230,11 @@ class Generator(_Source):
 
     def permuted(self, x: Any, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
         """A copy with each line along an axis reordered on its own, or with all the elements reordered."""
-        values = gt.asarray(x)
+        values = xp.asarray(x)
         if out is not None and out.shape != values.shape:
             raise ValueError(f"permuted: out has shape {out.shape}, and x {values.shape}")
         places = _draw(self._host, "permuted", np.arange(values.size).reshape(values.shape), axis=axis)
-        return deliver("permuted", gt.take(values, places), out)
+        return deliver("permuted", xp.take(values, places), out)
 
     def choice(
         self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
@@ -246,7 +243,7 @@ class Generator(_Source):
         if not _is_population(a):
             return _placed(_draw(self._host, "choice", a, size, replace, p, axis, shuffle))
         count = a.shape[shapes.as_axis("choice", axis, a.ndim)]
-        return gt.take(a, _draw(self._host, "choice", count, size, replace, p, shuffle=shuffle), axis=axis)
+        return xp.take(a, _draw(self._host, "choice", count, size, replace, p, shuffle=shuffle), axis=axis)
 
 
 def default_rng(seed: Any = None) -> Generator:

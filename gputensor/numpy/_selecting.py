@@ -10,9 +10,9 @@ from .._api import creation, manipulation, searching, sorting, subscripts, updat
 from .._api.conversion import converted
 from .._api.operands import TensorLike, beside, device_of, tensor, together, weak_type
 from .._core import dtypes, shapes
-from .._core.context import Context
 from .._core.scalar import Fault
-from .._core.tensor import READ_ONLY, Tensor
+from .._core.settings import using
+from .._core.tensor import Tensor
 from .._ops import basic, indexing, ordering, views
 from ._common import check_casting, deliver, tensors, true_places, writing
 from ._grids import as_places, confined
@@ -135,7 +135,7 @@ def choose(a: TensorLike, choices: Any, out: Any = None, mode: str = "raise") ->
     device = device_of(a, *options)
     index = confined("choose", beside("choose", a, device), len(options), mode)
     index = basic.require((index >= 0) & (index < len(options)), index, fault=_NO_SUCH_CHOICE)
-    with Context(device):
+    with using(device):
         index, *spread = manipulation.broadcast_arrays(index, *together("choose", options))
     stacked = manipulation.stack(spread)
     return deliver("choose", indexing.gather(stacked, *ordering.open_grid(stacked, 0, index), axis=0), out, "unsafe")
@@ -145,7 +145,7 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: TensorLi
     """Each element from the choice of the first condition that holds there, or else the default."""
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("select: expected as many choices as conditions, and at least one")
-    with Context(device_of(*condlist, *choicelist, default)):
+    with using(device_of(*condlist, *choicelist, default)):
         result, *choices = together("select", [default, *choicelist])
     for condition, choice in reversed(list(zip(condlist, choices))):
         result = basic.where(as_mask("select", beside("select", condition, result.device), result), choice, result)
@@ -158,8 +158,7 @@ def diagonal(a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
     if x.ndim < 2:
         raise ValueError(f"diagonal: expected two or more dimensions, got shape {x.shape}")
     result = _diagonal(manipulation.moveaxis(x, shapes.as_axes("diagonal", (axis1, axis2), x.ndim), (-2, -1)), offset)
-    result._flags |= READ_ONLY
-    return result
+    return result._freeze()
 
 
 def _diagonal(x: Tensor, k: int) -> Tensor:

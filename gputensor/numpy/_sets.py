@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import gputensor as gt
-
+from .._api import standard as xp
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, tensor
 from .._core import shapes
@@ -29,11 +28,11 @@ def lexsort(keys: TensorLike, axis: int = -1) -> Tensor:
     if len(found := {key.shape for key in given}) > 1:
         raise ValueError(f"lexsort: the keys have different shapes, {sorted(found)}")
     if not given[0].ndim:
-        return gt.zeros((), dtype=gt.int64, device=given[0].device)[()]
+        return xp.zeros((), dtype=xp.int64, device=given[0].device)[()]
     axis = shapes.as_axis("lexsort", axis, given[0].ndim)
-    order = gt.argsort(given[0], axis=axis)
+    order = xp.argsort(given[0], axis=axis)
     for key in given[1:]:
-        order = gt.take_along_axis(order, gt.argsort(gt.take_along_axis(key, order, axis=axis), axis=axis), axis=axis)
+        order = xp.take_along_axis(order, xp.argsort(xp.take_along_axis(key, order, axis=axis), axis=axis), axis=axis)
     return order
 
 
@@ -58,27 +57,27 @@ def unique(
     size = items.shape[along]
     order = None
     if items.ndim > 1:
-        rows = gt.reshape(gt.moveaxis(items, along, 0), (size, math.prod(shapes.without(items.shape, [along]))))
-        order = lexsort(rows.T[::-1]) if rows.size else gt.arange(size, device=x.device)
+        rows = xp.reshape(xp.moveaxis(items, along, 0), (size, math.prod(shapes.without(items.shape, [along]))))
+        order = lexsort(rows.T[::-1]) if rows.size else xp.arange(size, device=x.device)
         ordered = rows[order]
-        differs = gt.any(ordered[1:] != ordered[:-1], axis=1)
+        differs = xp.any(ordered[1:] != ordered[:-1], axis=1)
     else:
-        order = gt.argsort(items) if return_index or return_inverse else None
-        ordered = gt.sort(items) if order is None else items[order]
+        order = xp.argsort(items) if return_index or return_inverse else None
+        ordered = xp.sort(items) if order is None else items[order]
         differs = ordered[1:] != ordered[:-1]
         if equal_nan:  # NaN sorts last, so whatever follows one is another
             differs &= ordered[:-1] == ordered[:-1]
-    new = gt.concat([gt.ones(min(size, 1), dtype=gt.bool, device=x.device), differs])
-    (starts,) = gt.nonzero(new)
-    results = [ordered[starts] if order is None else gt.take(items, order[starts], axis=along)]
+    new = xp.concat([xp.ones(min(size, 1), dtype=xp.bool, device=x.device), differs])
+    (starts,) = xp.nonzero(new)
+    results = [ordered[starts] if order is None else xp.take(items, order[starts], axis=along)]
     if order is not None and return_index:
         results.append(order[starts])
     if order is not None and return_inverse:
-        inverse = gt.empty_like(order)
-        inverse[order] = gt.cumulative_sum(new) - 1
-        results.append(gt.reshape(inverse, x.shape) if axis is None else inverse)
+        inverse = xp.empty_like(order)
+        inverse[order] = xp.cumulative_sum(new) - 1
+        results.append(xp.reshape(inverse, x.shape) if axis is None else inverse)
     if return_counts:
-        results.append(gt.diff(starts, append=size))
+        results.append(xp.diff(starts, append=size))
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -93,7 +92,7 @@ def isin(
     """Whether each element is among `test_elements`. It sorts and searches, whatever the `kind`."""
     if kind not in (None, "sort", "table"):
         raise ValueError(f"isin: kind must be None, 'sort' or 'table', not {kind!r}")
-    return gt.isin(element, test_elements, invert=invert)
+    return xp.isin(element, test_elements, invert=invert)
 
 
 def _distinct(name: str, ar1: TensorLike, ar2: TensorLike, assume_unique: bool) -> list[Tensor]:
@@ -107,17 +106,17 @@ def intersect1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False, r
     """
     a, b = map(flattened, tensors("intersect1d", ar1, ar2))
     values, places = unique(a, return_index=True)
-    (shared,) = gt.nonzero(gt.isin(values, b))
-    common = gt.astype(values[shared], gt.result_type(a, b), copy=False)
+    (shared,) = xp.nonzero(xp.isin(values, b))
+    common = xp.astype(values[shared], xp.result_type(a, b), copy=False)
     if not return_indices:
         return common
-    order = gt.argsort(b)
-    return common, places[shared], order[gt.searchsorted(b[order], common)]
+    order = xp.argsort(b)
+    return common, places[shared], order[xp.searchsorted(b[order], common)]
 
 
 def union1d(ar1: TensorLike, ar2: TensorLike) -> Tensor:
     """The sorted values that are in either. It waits for the device, and cannot be traced."""
-    values: Tensor = unique(gt.concat(tensors("union1d", ar1, ar2), axis=None))
+    values: Tensor = unique(xp.concat(tensors("union1d", ar1, ar2), axis=None))
     return values
 
 
@@ -127,12 +126,12 @@ def setdiff1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False) -> 
     It waits for the device, and cannot be traced.
     """
     a, b = _distinct("setdiff1d", ar1, ar2, assume_unique)
-    return a[gt.isin(a, b, invert=True)]
+    return a[xp.isin(a, b, invert=True)]
 
 
 def setxor1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False) -> Tensor:
     """The sorted values that are in just one of the two. It waits for the device, and cannot be traced."""
-    values, counts = gt.unique_counts(gt.concat(_distinct("setxor1d", ar1, ar2, assume_unique)))
+    values, counts = xp.unique_counts(xp.concat(_distinct("setxor1d", ar1, ar2, assume_unique)))
     return values[counts == 1]
 
 
@@ -152,7 +151,7 @@ def _to_partition(name: str, a: TensorLike, kth: Any, axis: int | None, kind: st
 def partition(a: TensorLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None) -> Tensor:
     """A copy with the `kth` elements in their sorted places, and none larger before them. It is sorted in full."""
     x, axis = _to_partition("partition", a, kth, axis, kind, order)
-    return gt.sort(x, axis=axis)
+    return xp.sort(x, axis=axis)
 
 
 def argpartition(
@@ -160,4 +159,4 @@ def argpartition(
 ) -> Tensor:
     """The indices that give `partition`. They sort in full."""
     x, axis = _to_partition("argpartition", a, kth, axis, kind, order)
-    return gt.argsort(x, axis=axis)
+    return xp.argsort(x, axis=axis)

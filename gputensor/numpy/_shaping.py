@@ -16,7 +16,7 @@ from .._core.device import cpu
 from .._core.dispatch import refuse_tracked
 from .._core.dtypes import DTypeLike
 from .._core.shapes import Axes, Shape, ShapeLike
-from .._core.tensor import SCALAR, Tensor
+from .._core.tensor import Tensor
 from .._ops import basic, numpy_extras, views
 from ._common import as_order, laid_out
 
@@ -217,8 +217,7 @@ def view(x: Tensor, dtype: DTypeLike) -> Tensor:
         if x.size and any(offset % dtype.itemsize for offset in offsets):
             raise ValueError(f"view: this memory is not aligned for {dtype}; view a copy")
         result = numpy_extras.reinterpret(views.stop_gradient(x), dtype=dtype)
-    result._flags |= SCALAR if x._is_scalar else 0
-    return result
+    return result._mark_scalar(x._is_scalar)
 
 
 def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:

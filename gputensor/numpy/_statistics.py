@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import gputensor as gt
-
+from .._api import standard as xp
 from .._api.operands import TensorLike, beside, device_of
 from .._core import dtypes, shapes
 from .._core.dtypes import DTypeLike
@@ -24,11 +23,11 @@ def tensors(name: str, *values: Any) -> list[Any]:
 
 
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
-    return gt.astype(x, dtype, copy=False)
+    return xp.astype(x, dtype, copy=False)
 
 
 def inexact(x: Tensor) -> Tensor:
-    return x if dtypes.is_inexact(x.dtype) else cast(x, gt.float64)
+    return x if dtypes.is_inexact(x.dtype) else cast(x, xp.float64)
 
 
 def scalar_if_0d(x: Tensor) -> Tensor:
@@ -37,7 +36,7 @@ def scalar_if_0d(x: Tensor) -> Tensor:
 
 def required(ok: Tensor, x: Tensor, error: type[Exception], message: str) -> Tensor:
     """`x`, with an error unless all of `ok` holds. It does not wait for the device."""
-    return basic.require(gt.all(ok), x, fault=Fault(error, message))
+    return basic.require(xp.all(ok), x, fault=Fault(error, message))
 
 
 def aligned_weights(name: str, weights: Tensor, a: Tensor, axis: Axes) -> Tensor:
@@ -49,8 +48,8 @@ def aligned_weights(name: str, weights: Tensor, a: Tensor, axis: Axes) -> Tensor
     axes = shapes.as_axes(name, axis, a.ndim)
     if weights.shape != tuple(a.shape[each] for each in axes):
         raise ValueError(f"{name}: weights of shape {weights.shape} do not match axes {axes} of shape {a.shape}")
-    weights = gt.permute_dims(weights, sorted(range(len(axes)), key=axes.__getitem__))
-    return gt.reshape(weights, [size if each in axes else 1 for each, size in enumerate(a.shape)])
+    weights = xp.permute_dims(weights, sorted(range(len(axes)), key=axes.__getitem__))
+    return xp.reshape(weights, [size if each in axes else 1 for each, size in enumerate(a.shape)])
 
 
 def average(
@@ -67,29 +66,29 @@ def average(
     """
     x, w = tensors("average", a, weights)
     if w is None:
-        mean = gt.mean(x, axis=axis, keepdims=keepdims)
-        return (mean, scalar_if_0d(gt.full_like(mean, x.size / max(mean.size, 1)))) if returned else mean
-    dtype = gt.result_type(x, w, x if dtypes.is_inexact(x.dtype) else gt.float64)
+        mean = xp.mean(x, axis=axis, keepdims=keepdims)
+        return (mean, scalar_if_0d(xp.full_like(mean, x.size / max(mean.size, 1)))) if returned else mean
+    dtype = xp.result_type(x, w, x if dtypes.is_inexact(x.dtype) else xp.float64)
     w = cast(aligned_weights("average", w, x, axis), dtypes.widened(dtype))
-    total = gt.sum(w, axis=axis, keepdims=keepdims)
+    total = xp.sum(w, axis=axis, keepdims=keepdims)
     total = required(total != 0, total, ZeroDivisionError, "average: the weights sum to zero")
-    mean = cast(gt.sum(x * w, axis=axis, keepdims=keepdims) / total, dtype)
-    return (mean, scalar_if_0d(gt.full_like(mean, total))) if returned else mean
+    mean = cast(xp.sum(x * w, axis=axis, keepdims=keepdims) / total, dtype)
+    return (mean, scalar_if_0d(xp.full_like(mean, total))) if returned else mean
 
 
 def _variables(x: Tensor, rowvar: bool) -> Tensor:
     """A matrix with one row for each variable."""
     if x.ndim > 2:
         raise ValueError(f"cov: expected a vector or a matrix, got shape {x.shape}")
-    return gt.reshape(x, (1, x.size)) if x.ndim < 2 else x if rowvar else x.T
+    return xp.reshape(x, (1, x.size)) if x.ndim < 2 else x if rowvar else x.T
 
 
 def _observation_weights(name: str, weights: Tensor, count: int) -> Tensor:
     if weights.shape != (count,):
         raise RuntimeError(f"cov: {name} has shape {weights.shape}, for {count} observations")
-    weights = cast(weights, gt.float64)
+    weights = cast(weights, xp.float64)
     if name == "fweights":
-        weights = required(weights == gt.round(weights), weights, TypeError, "cov: fweights must be whole numbers")
+        weights = required(weights == xp.round(weights), weights, TypeError, "cov: fweights must be whole numbers")
     return required(~(weights < 0), weights, ValueError, f"cov: {name} cannot be negative")
 
 
@@ -114,20 +113,20 @@ def cov(
     x, more, frequency, importance = tensors("cov", m, y, fweights, aweights)
     x = _variables(x, rowvar)
     if more is not None:
-        x = gt.concat([x, _variables(more, rowvar or more.shape[:1] == (1,))])
-    x = cast(x, gt.result_type(x, gt.float64) if dtype is None else dtype)
+        x = xp.concat([x, _variables(more, rowvar or more.shape[:1] == (1,))])
+    x = cast(x, xp.result_type(x, xp.float64) if dtype is None else dtype)
     count = x.shape[1]
     if frequency is None and importance is None:
-        gap = x - gt.mean(x, axis=1, keepdims=True)
-        return gt.squeeze(gap @ basic.conjugated(gap).T / max(count - ddof, 0))
+        gap = x - xp.mean(x, axis=1, keepdims=True)
+        return xp.squeeze(gap @ basic.conjugated(gap).T / max(count - ddof, 0))
     frequency = 1.0 if frequency is None else _observation_weights("fweights", frequency, count)
     importance = 1.0 if importance is None else _observation_weights("aweights", importance, count)
     weights = frequency * importance
-    total = gt.sum(weights)
+    total = xp.sum(weights)
     total = required(total != 0, total, ZeroDivisionError, "cov: the weights sum to zero")
-    gap = x - cast(gt.sum(x * weights, axis=1, keepdims=True) / total, x.dtype)
-    freedom = total - ddof * (gt.sum(weights * importance) / total)
-    return gt.squeeze(gap @ basic.conjugated(gap * weights).T / gt.maximum(freedom, 0.0))
+    gap = x - cast(xp.sum(x * weights, axis=1, keepdims=True) / total, x.dtype)
+    freedom = total - ddof * (xp.sum(weights * importance) / total)
+    return xp.squeeze(gap @ basic.conjugated(gap * weights).T / xp.maximum(freedom, 0.0))
 
 
 def corrcoef(x: TensorLike, y: TensorLike | None = None, rowvar: bool = True, *, dtype: DTypeLike = None) -> Tensor:
@@ -135,13 +134,13 @@ def corrcoef(x: TensorLike, y: TensorLike | None = None, rowvar: bool = True, *,
     matrix = cov(x, y, rowvar, dtype=dtype)
     if not matrix.ndim:
         return matrix / matrix
-    spread = gt.sqrt(gt.real(gt.reshape(matrix, (-1,))[:: len(matrix) + 1]))
+    spread = xp.sqrt(xp.real(xp.reshape(matrix, (-1,))[:: len(matrix) + 1]))
     matrix = matrix / spread[:, None] / spread
     if matrix.dtype.kind == "c":
-        return basic.make_complex(_within_one(gt.real(matrix)), _within_one(gt.imag(matrix)))
+        return basic.make_complex(_within_one(xp.real(matrix)), _within_one(xp.imag(matrix)))
     return _within_one(matrix)
 
 
 def _within_one(x: Tensor) -> Tensor:
     """Takes back what rounding has added beyond 1."""
-    return gt.where(gt.abs(x) > 1, gt.sign(x), x)
+    return xp.where(xp.abs(x) > 1, xp.sign(x), x)

@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
-import gputensor as gt
-
+from .._api import standard as xp
 from .._api.conversion import is_on_host
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, beside, device_of
 from .._api.subscripts import accumulate
 from .._core import dtypes
-from .._core.deferred import shape_depends_on_values
-from .._core.dispatch import active_trace
+from .._core.dispatch import is_concrete
 from .._core.dtypes import DType
+from .._core.symbolic import shape_depends_on_values
 from .._core.tensor import Tensor
 from ._statistics import cast, inexact, required, scalar_if_0d, tensors
 from ._statistics_quantiles import quantile
@@ -35,9 +34,9 @@ def _real(name: str, x: Tensor) -> Tensor:
 def _tally(index: Tensor, size: int, weights: Tensor | None) -> Tensor:
     """How many of the indices, or how much of their weight, each of `size` bins gets."""
     if weights is None:
-        return gt.diff(gt.searchsorted(gt.sort(index), gt.arange(size + 1, device=index.device)))
-    wide = gt.result_type(weights, gt.float64) if dtypes.is_inexact(weights.dtype) else gt.int64
-    totals = gt.zeros(size, dtype=wide, device=index.device)
+        return xp.diff(xp.searchsorted(xp.sort(index), xp.arange(size + 1, device=index.device)))
+    wide = xp.result_type(weights, xp.float64) if dtypes.is_inexact(weights.dtype) else xp.int64
+    totals = xp.zeros(size, dtype=wide, device=index.device)
     accumulate(totals, index, weights, "add")
     return totals
 
@@ -45,9 +44,9 @@ def _tally(index: Tensor, size: int, weights: Tensor | None) -> Tensor:
 def _extremes(given: Any, index: Tensor) -> Any:
     if is_on_host(given):
         return int(np.min(given)), int(np.max(given))
-    if active_trace():
+    if not is_concrete(index):
         raise shape_depends_on_values("bincount")
-    return gt.stack([gt.min(index), gt.max(index)]).tolist()
+    return xp.stack([xp.min(index), xp.max(index)]).tolist()
 
 
 def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
@@ -64,7 +63,7 @@ def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int
         raise ValueError(f"bincount: minlength cannot be negative, got {minlength}")
     if w is not None and w.shape != index.shape:
         raise ValueError(f"bincount: weights of shape {w.shape} do not match values of shape {index.shape}")
-    index = cast(index, gt.int64)
+    index = cast(index, xp.int64)
     least, most = _extremes(x, index) if index.size else (0, -1)
     if least < 0:
         raise ValueError(f"bincount: values cannot be negative, got {least}")
@@ -79,32 +78,32 @@ def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
     values, edges = (_real("digitize", each) for each in tensors("digitize", x, bins))
     if edges.ndim != 1:
         raise ValueError(f"digitize: bins must be a vector, got shape {edges.shape}")
-    falling = gt.any(edges[:1] > edges[-1:])
-    edges = gt.where(falling, edges[::-1], edges)
+    falling = xp.any(edges[:1] > edges[-1:])
+    edges = xp.where(falling, edges[::-1], edges)
     edges = required(~(edges[:-1] > edges[1:]), edges, ValueError, "digitize: bins must only rise or only fall")
-    place = gt.searchsorted(edges, values, side="left" if right else "right")
-    return scalar_if_0d(gt.where(falling, edges.size - place, place))
+    place = xp.searchsorted(edges, values, side="left" if right else "right")
+    return scalar_if_0d(xp.where(falling, edges.size - place, place))
 
 
 def _limits(name: str, x: Tensor, given: Any) -> tuple[Any, Any]:
     """The outer edges: numbers as they were given, or else tensors."""
     if given is None and not x.size:
         return 0, 1
-    low, high = (gt.min(x), gt.max(x)) if given is None else given
+    low, high = (xp.min(x), xp.max(x)) if given is None else given
     message = f"{name}: the range must be finite, and its end not below its start"
     if is_on_host((low, high)):
         if not -math.inf < low <= high < math.inf:
             raise ValueError(f"{message}, got {given}")
         return (low - 0.5, high + 0.5) if low == high else (low, high)
-    dtype = gt.result_type(low, high, 1.0)
+    dtype = xp.result_type(low, high, 1.0)
     low, high = (cast(beside(name, end, x.device), dtype) for end in (low, high))
-    low = required(gt.isfinite(low) & gt.isfinite(high) & (low <= high), low, ValueError, message)
+    low = required(xp.isfinite(low) & xp.isfinite(high) & (low <= high), low, ValueError, message)
     margin = cast(low == high, dtype) / 2
     return low - margin, high + margin
 
 
 def _span(x: Tensor) -> float:
-    return float(gt.max(x) - gt.min(x))
+    return float(xp.max(x) - xp.min(x))
 
 
 def _freedman_diaconis(x: Tensor) -> float:
@@ -113,10 +112,10 @@ def _freedman_diaconis(x: Tensor) -> float:
 
 
 def _doane(x: Tensor) -> float:
-    n, deviation = x.size, float(gt.std(x))
+    n, deviation = x.size, float(xp.std(x))
     if n <= 2 or not deviation:
         return 0.0
-    skew = float(gt.mean(((x - gt.mean(x)) / deviation) ** 3))
+    skew = float(xp.mean(((x - xp.mean(x)) / deviation) ** 3))
     return _span(x) / (1 + math.log2(n) + math.log2(1 + abs(skew) / math.sqrt(6 * (n - 2) / ((n + 1) * (n + 3)))))
 
 
@@ -128,8 +127,8 @@ def _stone(x: Tensor, limits: tuple[Any, Any]) -> float:
     risks = []
     for count in range(1, max(100, math.isqrt(n)) + 1):
         shares = histogram(x, count, limits)[0] / n
-        risks.append((2 - (n + 1) * gt.sum(shares * shares)) / (span / count))
-    return span / (int(gt.argmin(gt.stack(risks))) + 1)
+        risks.append((2 - (n + 1) * xp.sum(shares * shares)) / (span / count))
+    return span / (int(xp.argmin(xp.stack(risks))) + 1)
 
 
 # From the data and the outer edges, the width of a bin.
@@ -137,7 +136,7 @@ _RULES: dict[str, Callable[[Tensor, Any], float]] = {
     "sqrt": lambda x, _: _span(x) / math.sqrt(x.size),
     "sturges": lambda x, _: _span(x) / (math.log2(x.size) + 1),
     "rice": lambda x, _: _span(x) / (2 * x.size ** (1 / 3)),
-    "scott": lambda x, _: (24 * math.sqrt(math.pi) / x.size) ** (1 / 3) * float(gt.std(x)),
+    "scott": lambda x, _: (24 * math.sqrt(math.pi) / x.size) ** (1 / 3) * float(xp.std(x)),
     "fd": lambda x, _: _freedman_diaconis(x),
     "auto": lambda x, _: min(max(_freedman_diaconis(x), _RULES["sqrt"](x, _) / 2), _RULES["sturges"](x, _)),
     "doane": lambda x, _: _doane(x),
@@ -164,7 +163,7 @@ def _even_edges(name: str, x: Tensor, count: Any, limits: tuple[Any, Any], dtype
         raise TypeError(f"{name}: bins must be an integer or a vector of edges, not {count!r}")
     if operator.index(count) < 1:
         raise ValueError(f"{name}: the number of bins must be positive, got {count}")
-    return gt.linspace(*limits, operator.index(count) + 1, dtype=dtype, device=x.device)
+    return xp.linspace(*limits, operator.index(count) + 1, dtype=dtype, device=x.device)
 
 
 def _given_edges(name: str, x: Tensor, bins: Any) -> Tensor:
@@ -183,7 +182,7 @@ def _prepared(name: str, a: Any, bins: Any, limits: Any, weights: Any) -> tuple[
         if weights.shape != x.shape:
             raise ValueError(f"{name}: weights of shape {weights.shape} do not match values of shape {x.shape}")
         weights = flattened(weights)
-    x = flattened(cast(x, gt.uint8) if x.dtype == gt.bool else x)
+    x = flattened(cast(x, xp.uint8) if x.dtype == xp.bool else x)
     if not isinstance(bins, str) and not _is_count(bins):
         return x, _given_edges(name, x, bins), weights
     limits = _limits(name, x, limits)
@@ -191,7 +190,7 @@ def _prepared(name: str, a: Any, bins: Any, limits: Any, weights: Any) -> tuple[
         if weights is not None:
             raise TypeError(f"{name}: no rule chooses the number of bins for weighted data")
         bins = _chosen_count(name, bins, x, *limits)
-    dtype = gt.result_type(x, *limits, 1.0)
+    dtype = xp.result_type(x, *limits, 1.0)
     edges = _even_edges(name, x, bins, limits, dtype)
     crowded = f"{name}: the range is too narrow for so many bins in this dtype"
     return x, required(~(edges[:-1] >= edges[1:]), edges, ValueError, crowded), weights
@@ -201,10 +200,10 @@ def _binned(columns: Sequence[Tensor], edges: Sequence[Tensor], weights: Tensor 
     """The count or weight in each cell. The last bin of an axis includes its right edge."""
     index: Any = 0
     for column, bounds in zip(columns, edges):
-        place = gt.searchsorted(bounds, column, side="right")
-        index = index * (bounds.size + 1) + (gt.where(column == bounds[-1], place - 1, place) if bounds.size else place)
+        place = xp.searchsorted(bounds, column, side="right")
+        index = index * (bounds.size + 1) + (xp.where(column == bounds[-1], place - 1, place) if bounds.size else place)
     shape = [bounds.size + 1 for bounds in edges]  # with a bin at each end for what falls outside
-    return gt.reshape(_tally(index, math.prod(shape), weights), shape)[(slice(1, -1),) * len(shape)].copy()
+    return xp.reshape(_tally(index, math.prod(shape), weights), shape)[(slice(1, -1),) * len(shape)].copy()
 
 
 def histogram_bin_edges(
@@ -230,7 +229,7 @@ def histogram(
     counts = _binned([x], [edges], w)
     if w is not None:
         counts = cast(counts, w.dtype)
-    return counts / cast(gt.diff(edges), gt.float64) / gt.sum(counts) if density else counts, edges
+    return counts / cast(xp.diff(edges), xp.float64) / xp.sum(counts) if density else counts, edges
 
 
 def _histogram_of_columns(
@@ -240,7 +239,7 @@ def _histogram_of_columns(
     found = {x.shape for x in (*columns, weights) if x is not None}
     if not columns or len(found) > 1 or columns[0].ndim != 1:
         raise ValueError(f"{name}: coordinates and weights must be vectors of one length, got shapes {sorted(found)}")
-    dtype = gt.result_type(*columns)
+    dtype = xp.result_type(*columns)
     columns = [_real(name, cast(column, dtype)) for column in columns]
     bins = [bins] * len(columns) if _is_count(bins) else bins
     limits = [None] * len(columns) if limits is None else limits
@@ -250,11 +249,11 @@ def _histogram_of_columns(
         _even_edges(name, x, each, _limits(name, x, ends), None) if _is_count(each) else _given_edges(name, x, each)
         for x, each, ends in zip(columns, bins, limits)
     ]
-    counts = cast(_binned(columns, edges, weights), gt.float64)
+    counts = cast(_binned(columns, edges, weights), xp.float64)
     if density:
-        total = gt.sum(counts)
+        total = xp.sum(counts)
         for axis, bounds in enumerate(edges):
-            counts = counts / gt.diff(bounds)[(..., *[None] * (len(edges) - 1 - axis))]
+            counts = counts / xp.diff(bounds)[(..., *[None] * (len(edges) - 1 - axis))]
         counts = counts / total
     return counts, edges
 
@@ -270,7 +269,7 @@ def histogramdd(
     points = tensors("histogramdd", sample, weights)[0]
     if points.ndim > 2:
         raise ValueError(f"histogramdd: expected a vector or a matrix, got shape {points.shape}")
-    columns = [flattened(points)] if points.ndim < 2 else gt.unstack(points, axis=int(hasattr(sample, "shape")))
+    columns = [flattened(points)] if points.ndim < 2 else xp.unstack(points, axis=int(hasattr(sample, "shape")))
     return _histogram_of_columns("histogramdd", columns, bins, range, density, weights)
 
 

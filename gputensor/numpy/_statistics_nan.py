@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import gputensor as gt
-
+from .._api import standard as xp
 from .._api.operands import TensorLike, beside
 from .._core import dtypes, shapes
 from .._core.dtypes import DType, DTypeLike
@@ -31,7 +30,7 @@ def _counted(name: str, a: TensorLike, where: Any = True) -> tuple[Tensor, Tenso
     x, mask = tensors(name, a, None if where is True else where)
     if mask is None:
         return x, x == x
-    if mask.dtype != gt.bool:
+    if mask.dtype != xp.bool:
         raise TypeError(f"{name}: where must be boolean, not {mask.dtype}")
     shapes.check_broadcast(name, mask.shape, x.shape)
     return x, (x == x) & mask
@@ -55,7 +54,7 @@ def nansum(
     where: TensorLike = True,
 ) -> Tensor:
     """The sum over axes, with NaN counted as 0."""
-    total = gt.sum(_filled(*_counted("nansum", a, where), 0), axis=axis, dtype=_asked(dtype, out), keepdims=keepdims)
+    total = xp.sum(_filled(*_counted("nansum", a, where), 0), axis=axis, dtype=_asked(dtype, out), keepdims=keepdims)
     return deliver("nansum", total if initial is None else total + _start("nansum", initial, total), out)
 
 
@@ -69,7 +68,7 @@ def nanprod(
     where: TensorLike = True,
 ) -> Tensor:
     """The product over axes, with NaN counted as 1."""
-    total = gt.prod(_filled(*_counted("nanprod", a, where), 1), axis=axis, dtype=_asked(dtype, out), keepdims=keepdims)
+    total = xp.prod(_filled(*_counted("nanprod", a, where), 1), axis=axis, dtype=_asked(dtype, out), keepdims=keepdims)
     return deliver("nanprod", total if initial is None else total * _start("nanprod", initial, total), out)
 
 
@@ -80,43 +79,43 @@ def _start(name: str, initial: TensorLike, like: Tensor) -> Tensor:
 def _running(name: str, scan: Fold, fill: int, a: TensorLike, axis: int | None, dtype: DTypeLike, out: Any) -> Tensor:
     x = _filled(*_counted(name, a), fill)
     return deliver(
-        name, scan(gt.reshape(x, (x.size,)) if axis is None else x, axis=axis, dtype=_asked(dtype, out)), out
+        name, scan(xp.reshape(x, (x.size,)) if axis is None else x, axis=axis, dtype=_asked(dtype, out)), out
     )
 
 
 def nancumsum(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Tensor | None = None) -> Tensor:
     """The running sum along an axis or of the flattened tensor, with NaN counted as 0."""
-    return _running("nancumsum", gt.cumulative_sum, 0, a, axis, dtype, out)
+    return _running("nancumsum", xp.cumulative_sum, 0, a, axis, dtype, out)
 
 
 def nancumprod(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Tensor | None = None) -> Tensor:
     """The running product along an axis or of the flattened tensor, with NaN counted as 1."""
-    return _running("nancumprod", gt.cumulative_prod, 1, a, axis, dtype, out)
+    return _running("nancumprod", xp.cumulative_prod, 1, a, axis, dtype, out)
 
 
 def _loser(dtype: DType, largest: bool) -> float:
     """The value that no other loses to."""
     if dtypes.is_inexact(dtype):
-        return -gt.inf if largest else gt.inf
-    if dtype == gt.bool:
+        return -xp.inf if largest else xp.inf
+    if dtype == xp.bool:
         return not largest
-    return gt.iinfo(dtype).min if largest else gt.iinfo(dtype).max
+    return xp.iinfo(dtype).min if largest else xp.iinfo(dtype).max
 
 
 def _extreme(name: str, a: TensorLike, axis: Axes, keepdims: bool, initial: Any, where: Any) -> Tensor:
     largest = name == "nanmax"
-    fold, pair = (gt.max, gt.maximum) if largest else (gt.min, gt.minimum)
+    fold, pair = (xp.max, xp.maximum) if largest else (xp.min, xp.minimum)
     x, counts = _counted(name, a, where)
     if initial is None and where is not True:
         raise ValueError(f"{name}: with where, an initial value is needed")
-    found = gt.any(counts, axis=axis, keepdims=keepdims)
+    found = xp.any(counts, axis=axis, keepdims=keepdims)
     if initial is not None and not x.size:
-        return scalar_if_0d(gt.full(found.shape, _start(name, initial, x)))
+        return scalar_if_0d(xp.full(found.shape, _start(name, initial, x)))
     best = fold(_filled(x, counts, _loser(x.dtype, largest)), axis=axis, keepdims=keepdims)
     if initial is None:
-        return scalar_if_0d(gt.where(found, best, gt.nan)) if dtypes.is_inexact(x.dtype) else best
+        return scalar_if_0d(xp.where(found, best, xp.nan)) if dtypes.is_inexact(x.dtype) else best
     start = _start(name, initial, x)
-    return scalar_if_0d(gt.where(found, gt.where(start == start, pair(best, start), best), start))
+    return scalar_if_0d(xp.where(found, xp.where(start == start, pair(best, start), best), start))
 
 
 def nanmin(
@@ -145,8 +144,8 @@ def nanmax(
 
 def _locate(name: str, fold: Fold, a: TensorLike, axis: int | None, out: Tensor | None, keepdims: bool) -> Tensor:
     x, counts = _counted(name, a)
-    place = fold(_filled(x, counts, _loser(x.dtype, fold is gt.argmax)), axis=axis, keepdims=keepdims)
-    return deliver(name, required(gt.any(counts, axis=axis), place, ValueError, f"{name}: a slice is all NaN"), out)
+    place = fold(_filled(x, counts, _loser(x.dtype, fold is xp.argmax)), axis=axis, keepdims=keepdims)
+    return deliver(name, required(xp.any(counts, axis=axis), place, ValueError, f"{name}: a slice is all NaN"), out)
 
 
 def nanargmin(a: TensorLike, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False) -> Tensor:
@@ -154,7 +153,7 @@ def nanargmin(a: TensorLike, axis: int | None = None, out: Tensor | None = None,
 
     A GPU raises that at the next wait.
     """
-    return _locate("nanargmin", gt.argmin, a, axis, out, keepdims)
+    return _locate("nanargmin", xp.argmin, a, axis, out, keepdims)
 
 
 def nanargmax(a: TensorLike, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False) -> Tensor:
@@ -162,7 +161,7 @@ def nanargmax(a: TensorLike, axis: int | None = None, out: Tensor | None = None,
 
     A GPU raises that at the next wait.
     """
-    return _locate("nanargmax", gt.argmax, a, axis, out, keepdims)
+    return _locate("nanargmax", xp.argmax, a, axis, out, keepdims)
 
 
 def _moment(name: str, a: TensorLike, dtype: DTypeLike, where: Any) -> tuple[Tensor, Tensor, DType]:
@@ -171,12 +170,12 @@ def _moment(name: str, a: TensorLike, dtype: DTypeLike, where: Any) -> tuple[Ten
     dtype = inexact(x).dtype if dtype is None else dtypes.as_dtype(dtype)
     if dtypes.is_inexact(x.dtype) and not dtypes.is_inexact(dtype):
         raise TypeError(f"{name}: for {x.dtype} data the dtype must be floating-point, not {dtype}")
-    return cast(x, dtypes.widened(gt.result_type(inexact(x), dtype))), counts, dtype
+    return cast(x, dtypes.widened(xp.result_type(inexact(x), dtype))), counts, dtype
 
 
 def _mean(x: Tensor, counts: Tensor, axis: Axes, keepdims: bool, ddof: float = 0) -> Tensor:
-    freedom = cast(gt.sum(counts, axis=axis, keepdims=keepdims) - ddof, dtypes.real_of(x.dtype))
-    return gt.sum(_filled(x, counts, 0), axis=axis, keepdims=keepdims) / gt.where(freedom > 0, freedom, gt.nan)
+    freedom = cast(xp.sum(counts, axis=axis, keepdims=keepdims) - ddof, dtypes.real_of(x.dtype))
+    return xp.sum(_filled(x, counts, 0), axis=axis, keepdims=keepdims) / xp.where(freedom > 0, freedom, xp.nan)
 
 
 def nanmean(
@@ -208,9 +207,9 @@ def _spread(
         raise ValueError(f"{name}: ddof and correction mean the same; give only one")
     x, counts, result = _moment(name, a, dtype, where)
     gap = _filled(x - (_mean(x, counts, axis, True) if mean is None else mean), counts, 0)
-    variance = _mean(gt.real(gap * basic.conjugated(gap)), counts, axis, keepdims, correction or ddof)
+    variance = _mean(xp.real(gap * basic.conjugated(gap)), counts, axis, keepdims, correction or ddof)
     return cast(
-        gt.sqrt(variance) if name == "nanstd" else variance, dtypes.real_of(result) if dtype is None else result
+        xp.sqrt(variance) if name == "nanstd" else variance, dtypes.real_of(result) if dtype is None else result
     )
 
 

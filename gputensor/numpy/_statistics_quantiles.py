@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-import gputensor as gt
-
+from .._api import standard as xp
 from .._api.conversion import is_on_host
 from .._api.operands import TensorLike, tensor, weak_type
 from .._core import dtypes, shapes
@@ -30,20 +29,20 @@ def _plotting_position(alpha: float, beta: float) -> Place:
 
 
 def _between(place: Tensor) -> Tensor:
-    return (gt.floor(place) + gt.ceil(place)) / 2
+    return (xp.floor(place) + xp.ceil(place)) / 2
 
 
 _PICKING: dict[str, Place] = {
-    "inverted_cdf": lambda n, q: gt.ceil(n * q - 1),
-    "closest_observation": lambda n, q: gt.round(n * q) - 1,
-    "lower": lambda n, q: gt.floor((n - 1) * q),
-    "higher": lambda n, q: gt.ceil((n - 1) * q),
-    "nearest": lambda n, q: gt.round((n - 1) * q),
+    "inverted_cdf": lambda n, q: xp.ceil(n * q - 1),
+    "closest_observation": lambda n, q: xp.round(n * q) - 1,
+    "lower": lambda n, q: xp.floor((n - 1) * q),
+    "higher": lambda n, q: xp.ceil((n - 1) * q),
+    "nearest": lambda n, q: xp.round((n - 1) * q),
 }
 _INTERPOLATING: dict[str, Place] = {
     "linear": lambda n, q: (n - 1) * q,
     "midpoint": lambda n, q: _between((n - 1) * q),
-    "averaged_inverted_cdf": lambda n, q: (gt.ceil(n * q - 1) + gt.floor(n * q)) / 2,
+    "averaged_inverted_cdf": lambda n, q: (xp.ceil(n * q - 1) + xp.floor(n * q)) / 2,
     "interpolated_inverted_cdf": _plotting_position(0, 1),
     "hazen": _plotting_position(0.5, 0.5),
     "weibull": _plotting_position(0, 0),
@@ -57,15 +56,15 @@ def _lines(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     rest = shapes.without(tuple(range(x.ndim)), axes)
     rows, length = (math.prod(x.shape[each] for each in group) for group in (rest, axes))
     if not length:
-        return gt.full((rows, 1), gt.nan, dtype=inexact(x).dtype, device=x.device)
-    return gt.reshape(gt.permute_dims(x, rest + axes), (rows, length))
+        return xp.full((rows, 1), xp.nan, dtype=inexact(x).dtype, device=x.device)
+    return xp.reshape(xp.permute_dims(x, rest + axes), (rows, length))
 
 
 def _counts(ordered: Tensor, skip_nan: bool) -> Tensor:
     """How many elements of each row count, as a column. In a row of NaNs alone, one does."""
     if skip_nan:
-        return gt.maximum(gt.sum(ordered == ordered, axis=1, keepdims=True), 1)
-    return gt.full((1, 1), ordered.shape[1], device=ordered.device)
+        return xp.maximum(xp.sum(ordered == ordered, axis=1, keepdims=True), 1)
+    return xp.full((1, 1), ordered.shape[1], device=ordered.device)
 
 
 def _spoiled(result: Tensor, ordered: Tensor, skip_nan: bool) -> Tensor:
@@ -73,11 +72,11 @@ def _spoiled(result: Tensor, ordered: Tensor, skip_nan: bool) -> Tensor:
     if skip_nan or not dtypes.is_inexact(ordered.dtype):
         return result
     last = ordered[:, -1:]
-    return gt.where(last != last, last, result)
+    return xp.where(last != last, last, result)
 
 
 def _at(ordered: Tensor, place: Tensor, count: Tensor) -> Tensor:
-    return gt.take_along_axis(ordered, gt.maximum(gt.minimum(cast(place, gt.int64), count - 1), 0))
+    return xp.take_along_axis(ordered, xp.maximum(xp.minimum(cast(place, xp.int64), count - 1), 0))
 
 
 def _reduced_shape(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> shapes.Shape:
@@ -87,11 +86,11 @@ def _reduced_shape(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> shapes.S
 def _median(name: str, a: TensorLike, axis: Axes, out: Tensor | None, keepdims: bool) -> Tensor:
     x, skip_nan = inexact(tensor(a)), name.startswith("nan")
     axes = shapes.as_axes(name, axis, x.ndim)
-    ordered = gt.sort(cast(_lines(x, axes), dtypes.widened(x.dtype)))
+    ordered = xp.sort(cast(_lines(x, axes), dtypes.widened(x.dtype)))
     count = _counts(ordered, skip_nan)
     low, high = _at(ordered, (count - 1) // 2, count), _at(ordered, count // 2, count)
-    result = _spoiled(gt.where(count % 2 == 1, low, (low + high) / 2), ordered, skip_nan)
-    return deliver(name, scalar_if_0d(gt.reshape(cast(result, x.dtype), _reduced_shape(x, axes, keepdims))), out)
+    result = _spoiled(xp.where(count % 2 == 1, low, (low + high) / 2), ordered, skip_nan)
+    return deliver(name, scalar_if_0d(xp.reshape(cast(result, x.dtype), _reduced_shape(x, axes, keepdims))), out)
 
 
 def _fractions(name: str, q: Any, given: Tensor) -> Tensor:
@@ -108,20 +107,20 @@ def _fractions(name: str, q: Any, given: Tensor) -> Tensor:
 
 def _weighted(name: str, lines: Tensor, weights: Tensor, q: Tensor, skip_nan: bool) -> Tensor:
     """The first element of each row at which the share of the weight reaches each fraction."""
-    weights = required(~(weights < 0), cast(weights, gt.float64), ValueError, f"{name}: weights cannot be negative")
-    order = gt.argsort(lines)
-    ordered, weights = gt.take_along_axis(lines, order), gt.take_along_axis(weights, order)
-    share = gt.cumulative_sum(gt.where(ordered == ordered, weights, 0.0) if skip_nan else weights, axis=1)
+    weights = required(~(weights < 0), cast(weights, xp.float64), ValueError, f"{name}: weights cannot be negative")
+    order = xp.argsort(lines)
+    ordered, weights = xp.take_along_axis(lines, order), xp.take_along_axis(weights, order)
+    share = xp.cumulative_sum(xp.where(ordered == ordered, weights, 0.0) if skip_nan else weights, axis=1)
     total, first = share[:, -1:], ordered[:, :1]
-    usable = (first != first) | ((total > 0) & (total < gt.inf))
+    usable = (first != first) | ((total > 0) & (total < xp.inf))
     share = required(usable, share / total, ValueError, f"{name}: the weights must have a finite, positive sum")
     share = cast(share, inexact(q).dtype)[:, None, :]
-    place = gt.sum((share < q[:, None]) | (share == 0), axis=2)
+    place = xp.sum((share < q[:, None]) | (share == 0), axis=2)
     return _spoiled(_at(ordered, place, _counts(ordered, skip_nan)), ordered, skip_nan)
 
 
 def _unweighted(lines: Tensor, q: Tensor, method: str, weak: bool, skip_nan: bool) -> Tensor:
-    ordered = gt.sort(lines)
+    ordered = xp.sort(lines)
     count = _counts(ordered, skip_nan)
     if method == "linear" and not dtypes.is_inexact(q.dtype):  # only the ends are asked for, which keeps the dtype
         method = "lower"
@@ -129,14 +128,14 @@ def _unweighted(lines: Tensor, q: Tensor, method: str, weak: bool, skip_nan: boo
     place = (_PICKING | _INTERPOLATING)[method](cast(count, dtypes.widened(q.dtype)), q)
     if method in _PICKING:
         return _spoiled(_at(ordered, place, count), ordered, skip_nan)
-    dtype = gt.result_type(ordered, 1.0 if weak else q)
-    below, wide = gt.floor(place), dtypes.widened(dtype)
+    dtype = xp.result_type(ordered, 1.0 if weak else q)
+    below, wide = xp.floor(place), dtypes.widened(dtype)
     low, high, part = (
         cast(x, wide) for x in (_at(ordered, below, count), _at(ordered, below + 1, count), place - below)
     )
     # Measuring from the nearer end keeps the result exact there, and monotonic.
     gap = high - low
-    return cast(_spoiled(gt.where(part < 0.5, low + gap * part, high - gap * (1 - part)), ordered, skip_nan), dtype)
+    return cast(_spoiled(xp.where(part < 0.5, low + gap * part, high - gap * (1 - part)), ordered, skip_nan), dtype)
 
 
 def _quantile(
@@ -151,15 +150,15 @@ def _quantile(
     if not skip_nan and any(not x.shape[each] for each in axes):
         raise IndexError(f"{name}: there are no elements along axes {axes} of shape {x.shape}")
     fractions = _fractions(name, q, fractions)
-    lines, flat = _lines(x, axes), gt.reshape(fractions, (fractions.size,))
+    lines, flat = _lines(x, axes), xp.reshape(fractions, (fractions.size,))
     if weights is None:
         result = _unweighted(lines, flat, method, weak_type(q) is not None, skip_nan)
     elif method == "inverted_cdf":
-        weights = gt.broadcast_to(aligned_weights(name, weights, x, axis), x.shape)
+        weights = xp.broadcast_to(aligned_weights(name, weights, x, axis), x.shape)
         result = _weighted(name, lines, _lines(weights, axes), flat, skip_nan)
     else:
         raise ValueError(f"{name}: only the method 'inverted_cdf' takes weights, not {method!r}")
-    result = gt.reshape(result.T, fractions.shape + _reduced_shape(x, axes, keepdims), copy=True)
+    result = xp.reshape(result.T, fractions.shape + _reduced_shape(x, axes, keepdims), copy=True)
     return deliver(name, scalar_if_0d(result), out)
 
 

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-import gputensor as gt
-
 from .._api import data_types, manipulation, searching, sorting, statistical, subscripts, updates
+from .._api import standard as xp
 from .._api.conversion import converted, is_on_host
 from .._api.operands import TensorLike, beside, device_of, promoted, tensor, weak_type
 from .._core import dtypes, shapes
-from .._core.dispatch import active_trace, innermost
+from .._core.dispatch import innermost, is_concrete
 from .._core.dtypes import DType, DTypeLike
-from .._core.op import Elementwise
+from .._core.primitive import Elementwise
 from .._core.scalar import Fault
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
@@ -264,7 +263,7 @@ class ufunc:
         x, starts = tensors(name, array, indices)
         axis = shapes.as_axis(name, axis, x.ndim)
         size, parts = x.shape[axis], []
-        if active_trace() and not is_on_host(indices) and self._associative and starts.size and size:
+        if not (is_on_host(indices) or is_concrete(starts)) and self._associative and starts.size and size:
             return deliver(name, self._segments(x, starts, axis, dtype), _only(out), "unsafe")
         for start, stop in itertools.pairwise(
             [*(np.asarray(indices) if is_on_host(indices) else starts).tolist(), size]
@@ -331,13 +330,15 @@ class ufunc:
             due = turns == turn
             # Those that are not due go to a spare place, and pass no gradient back, not even a NaN.
             operands = [
-                y if weak_type(y) else basic.where(due, y, gt.stop_gradient(y)) for y in (flat[places], *others)
+                y if weak_type(y) else basic.where(due, y, xp.stop_gradient(y)) for y in (flat[places], *others)
             ]
             flat[searching.where(due, places, x.size)] = self._function(*operands)
             return turn + 1, flat
 
         padded = manipulation.concat([x.ravel(), basic.filled(0, (1,), x.dtype, x.device)])
-        _, flat = gt.while_loop(lambda state: state[0] <= last, advance, (0, padded))
+        from .._jit.control import while_loop  # the compiler loads on first use
+
+        _, flat = while_loop(lambda state: state[0] <= last, advance, (0, padded))
         x[...] = views.reshaped(flat[:-1], x.shape)
 
 

@@ -11,7 +11,7 @@ from .._api import statistical
 from .._api.operands import TensorLike, matched, promoted, together, unary
 from .._core import dtypes
 from .._core.dtypes import DTypeLike
-from .._core.op import OPS, Elementwise
+from .._core.primitive import OPS, Elementwise
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, numpy_extras
@@ -24,16 +24,16 @@ _DOUBLE: dtypes.Domain = dtypes.Table(lambda dtype: dtypes.promote(dtype, dtypes
 def _primitive(name: str, op: Elementwise | str, **options: Any) -> ufunc:
     """A ufunc that is one op, and so can write to `out` directly. The standard's are given by their name there."""
     if isinstance(op, str):
-        function, record = getattr(ew, op), OPS[op]
+        function, primitive = getattr(ew, op), OPS[op]
     else:
-        record = op
+        primitive = op
 
         def function(*operands: Any) -> Tensor:
             return unary(op, *operands) if len(operands) == 1 else op.dispatch(matched(op, *operands))
 
         function.__doc__ = op.doc
-    assert isinstance(record, Elementwise)
-    return ufunc(name, function, len(record.inputs), op=record, **options)
+    assert isinstance(primitive, Elementwise)
+    return ufunc(name, function, len(primitive.inputs), op=primitive, **options)
 
 
 def _fold(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

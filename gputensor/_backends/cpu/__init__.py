@@ -1,7 +1,17 @@
 """The CPU: NumPy for small tensors and library work, and kernels compiled by LLVM for large ones."""
 
-from .backend import CpuBackend
+from ..._core.backend import Backend
 
 
-def open_backend(index: int) -> CpuBackend:
+def device_count() -> int:
+    return 1
+
+
+def driver_is_present() -> bool:
+    return True
+
+
+def open_backend(index: int) -> Backend:
+    from .backend import CpuBackend
+
     return CpuBackend()

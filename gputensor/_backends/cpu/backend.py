@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from ..._codegen.kernel import elementwise
+from ..._codegen.schedule import Launch, Schedule
 from ..._core import dtypes, layout
 from ..._core.backend import Backend, HostArray, Runner
 from ..._core.budget import LIMITS
 from ..._core.dtypes import DType, Table
-from ..._core.kernel import elementwise
-from ..._core.op import Attributes, Elementwise, Op, Reduction, View, Write
-from ..._core.quiet import quiet
-from ..._core.schedule import Launch, Schedule
+from ..._core.fp_errors import ignore_fp_errors
+from ..._core.primitive import Attributes, Elementwise, Op, Reduction, View, Write
 from ..._core.shapes import Shape, Spec
 from ..._ops import basic, indexing
 from ..._ops.products import matmul, matmul_tf32
+from ..local import LocalBackend
 from . import launch, products, reductions, script
 from .memory import ALIGNMENT, LARGE, address, limited, pool
 
@@ -31,7 +32,7 @@ _LAZY_ZEROS = 32 << 20
 _as_array = np.asarray
 
 
-class CpuBackend(Backend):
+class CpuBackend(LocalBackend):
     runs_numpy = True
 
     def __init__(self) -> None:
@@ -76,7 +77,7 @@ class CpuBackend(Backend):
 
         def unary(x: HostArray) -> HostArray:
             if x.size < _SMALL and (function := direct[x.dtype]) and not (LIMITS and limited()):
-                result: HostArray = quiet().run(function, x)
+                result: HostArray = ignore_fp_errors().run(function, x)
                 return result if result.ndim == 1 else _as_array(result, None, "C")
             return (_prepared(op, x.shape, x.strides, x.dtype) or general)(x)
 
@@ -84,7 +85,7 @@ class CpuBackend(Backend):
             small = 0 < a.size * b.size < _SMALL or (a.size < _SMALL and a.shape == b.shape)
             if small and (function := direct[b.dtype]) and not (LIMITS and limited()):
                 try:
-                    result: HostArray = quiet().run(function, a, b)
+                    result: HostArray = ignore_fp_errors().run(function, a, b)
                 except ValueError:
                     pass  # the general path words the error as every device does
                 else:
@@ -226,14 +227,14 @@ def _call_numpy(op: Elementwise, arrays: Sequence[HostArray], attributes: Attrib
     function: Any = op.numpy_for(arrays[-1].dtype)
     if not op.exact and dtypes.is_half(arrays[-1].dtype):
         arrays = [x.astype(dtypes.widened(x.dtype), copy=False) for x in arrays]
-    return quiet().run(function, *arrays, **attributes)
+    return ignore_fp_errors().run(function, *arrays, **attributes)
 
 
 def _numpy_into(op: Elementwise, target: HostArray, arrays: Sequence[HostArray], attributes: Attributes) -> None:
     if _fills_out(op, arrays[-1].dtype):
         _call_numpy(op, arrays, {**attributes, "out": target})
     elif target.size:
-        quiet().run(np.copyto, target, _call_numpy(op, arrays, attributes), "unsafe")
+        ignore_fp_errors().run(np.copyto, target, _call_numpy(op, arrays, attributes), "unsafe")
 
 
 def _conform(result: Any, dtype: DType, *, aligned: bool = True) -> HostArray:
@@ -246,7 +247,7 @@ def _conform(result: Any, dtype: DType, *, aligned: bool = True) -> HostArray:
     if array.dtype == dtype and array.flags.c_contiguous and not moves:
         return array
     conformed = pool.allocate(array.shape, dtype)
-    quiet().run(np.copyto, conformed, array, "unsafe")
+    ignore_fp_errors().run(np.copyto, conformed, array, "unsafe")
     return conformed
 
 
@@ -258,10 +259,10 @@ def _through_numpy(op: Op, function: Callable[..., Any]) -> Runner:
     def run(*arrays: HostArray, **attributes: Any) -> Any:
         spec = op.infer(*arrays, **attributes)
         if not isinstance(spec, Spec):
-            results = quiet().run(function, *arrays, **attributes)
+            results = ignore_fp_errors().run(function, *arrays, **attributes)
             return tuple(_conform(result, each.dtype, aligned=False) for result, each in zip(results, spec))
         if takes_out:
             attributes["out"] = pool.allocate(*spec)
-        return _conform(quiet().run(function, *arrays, **attributes), spec.dtype, aligned=aligned)
+        return _conform(ignore_fp_errors().run(function, *arrays, **attributes), spec.dtype, aligned=aligned)
 
     return run

@@ -208,7 +208,7 @@ class Lanes:
         return let(f"insertelement {self.type(dtype)} {vector}, {element} {one}, {lane}")
 
     def _rarely(self, name: str, dtype: DType, needed: str, usual: str, typed: list[tuple[str, str]]) -> str:
-        """The usual result, mended by C's function in each lane that needs it."""
+        """The usual result, numpy_overrides by C's function in each lane that needs it."""
         function, let, word = self.function, self.function.let, f"i{self.width}"
         mask = let(f"bitcast {self.type(dtypes.bool_)} {needed} to {word}")
         with function.unlikely_loop((word, mask), (self.type(dtype), usual)) as variables:
@@ -219,12 +219,12 @@ class Lanes:
         return variables[1]
 
     def _seldom(self, value: Value) -> str:
-        """The usual result, mended by a slower expression if any lane needs that."""
+        """The usual result, numpy_overrides by a slower expression if any lane needs that."""
         (needed, usual, x), word = value.arguments, f"i{self.width}"
         mask = self.function.let(f"bitcast {self.type(dtypes.bool_)} {self._known[needed]} to {word}")
         with self.function.unlikely_loop((word, mask), (self.type(value.dtype), self._known[usual])) as variables:
-            mended: Any = scalar.select(needed, value.detail(x), usual)
-            variables[:] = "0", self.nested().evaluate(mended)
+            numpy_overrides: Any = scalar.select(needed, value.detail(x), usual)
+            variables[:] = "0", self.nested().evaluate(numpy_overrides)
         return variables[1]
 
     def _by_register(self, dtype: DType, operands: list[tuple[str, str]], apply: Callable[..., str]) -> str:

@@ -10,12 +10,12 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ..._core import lines
+from ..._codegen import lines
+from ..._codegen.kernel import Kernel, Loops, Space, broadcast_space
 from ..._core.backend import HostArray
-from ..._core.context import settings
 from ..._core.dtypes import DType, Table
-from ..._core.kernel import Kernel, Loops, Space, broadcast_space
 from ..._core.layout import Strides
+from ..._core.settings import settings
 from ..._core.shapes import Shape
 from . import compiler, instructions, render_lines, threads
 from .memory import pool

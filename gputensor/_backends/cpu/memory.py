@@ -16,8 +16,8 @@ import numpy as np
 
 from ..._core.backend import HostArray, out_of_memory
 from ..._core.budget import LIMITS
-from ..._core.context import charge, settings
 from ..._core.dtypes import DType
+from ..._core.settings import charge, settings
 from ..._core.shapes import Shape
 
 LARGE = 64 << 10

@@ -21,8 +21,8 @@ import numpy as np
 
 from ..._core import dtypes, layout
 from ..._core.backend import HostArray
-from ..._core.context import settings
 from ..._core.dtypes import DType
+from ..._core.settings import settings
 from ..._ops import products
 from . import compiler, render_product, threads
 from .instructions import Function

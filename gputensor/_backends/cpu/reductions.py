@@ -6,11 +6,12 @@ import functools
 import math
 from collections.abc import Callable
 
-from ..._core import dtypes, layout, lines, scalar, shapes
+from ..._codegen import lines
+from ..._codegen.kernel import Kernel, Loops, Placement
+from ..._core import dtypes, layout, scalar, shapes
 from ..._core.backend import HostArray, Runner
 from ..._core.dtypes import DType
-from ..._core.kernel import Kernel, Loops, Placement
-from ..._core.op import Reduction
+from ..._core.primitive import Reduction
 from ..._core.shapes import Shape
 from . import launch
 

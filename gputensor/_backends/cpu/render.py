@@ -13,9 +13,9 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..._codegen.kernel import Kernel
 from ..._core import dtypes, scalar
 from ..._core.dtypes import DType
-from ..._core.kernel import Kernel
 from .instructions import Function, Lanes, register_type
 
 DATA_FIELD = object.__basicsize__ // 8  # the first field of an array, in NumPy's stable ABI

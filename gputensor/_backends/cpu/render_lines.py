@@ -10,9 +10,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..._core import dtypes, lines, scalar
-from ..._core.kernel import Kernel
-from ..._core.lines import Pass
+from ..._codegen import lines
+from ..._codegen.kernel import Kernel
+from ..._codegen.lines import Pass
+from ..._core import dtypes, scalar
 from ..._core.scalar import Value
 from .instructions import Function, Lanes, register_type
 from .render import Access, Operand, aligned_memory, lanes_before, load, module, prefetch, rows, shuffled, store, word

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ..._codegen.schedule import Access, Call, Launch, Schedule, Slot, Step
 from ..._core.backend import HostArray
-from ..._core.op import Write
-from ..._core.schedule import Access, Call, Launch, Schedule, Slot, Step
+from ..._core.primitive import Write
 from .launch import Fused
 
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import sys
 from typing import Any
 
 from ..._core.backend import Backend
 from ..._core.device import Device
 from ..._core.errors import DeviceError
-
-DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+from .native import DRIVER
 
 
 def _driver() -> Any:
@@ -91,12 +89,14 @@ def open_backend(index: int) -> Backend:
         raise DeviceError(f"cuda:{index} cannot run a kernel ({problem}); {_cure(problem)}") from error
 
 
-def adopt_stream(stream: Any, device: Device | None) -> tuple[str, Any]:
-    """The name of the stream's device, and the stream as CuPy's."""
+def adopt_stream(stream: object, device: Device | None) -> dict[str, object]:
+    """The stream as CuPy's, under the name of its device."""
+    if device is not None and str(device) == "cpu":
+        raise ValueError("Context: the CPU has no streams; leave out stream= or choose a CUDA device")
     _require("a CUDA stream")
     from . import streams
 
-    return streams.adopt(stream, device)
+    return dict([streams.adopt(stream, device)])
 
 
 def locate(address: int) -> tuple[int, bool] | None:

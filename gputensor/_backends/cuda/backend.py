@@ -13,17 +13,18 @@ from typing import Any
 import cupy
 import numpy as np
 
+from ..._codegen.kernel import elementwise
+from ..._codegen.schedule import Call, Launch, Schedule
 from ..._core import layout
 from ..._core.backend import Array, Backend, HostArray, Runner
-from ..._core.context import settings
 from ..._core.dtypes import DType, Table
 from ..._core.errors import DeviceError
-from ..._core.kernel import elementwise
-from ..._core.op import NO_ATTRIBUTES, Attributes, Elementwise, Op, Reduction, Scan, View, Write
-from ..._core.schedule import Call, Launch, Schedule
+from ..._core.primitive import NO_ATTRIBUTES, Attributes, Elementwise, Op, Reduction, Scan, View, Write
+from ..._core.settings import settings
 from ..._core.shapes import Shape
 from ..._ops import basic, views
 from ..._ops import indexing as indexing_ops
+from ..local import LocalBackend
 from . import folds, fused, library, maps, raw, replay, scans, streams, transfers
 from . import indexing as indexing  # these register themselves with the library
 from . import products as products
@@ -46,7 +47,7 @@ class _Recent(threading.local):
     work: Work | None = None
 
 
-class CudaBackend(Backend):
+class CudaBackend(LocalBackend):
     fuses_products = True
 
     def __init__(self, index: int) -> None:

@@ -7,10 +7,11 @@ import math
 
 import numpy as np
 
-from ..._core import lines, scalar
+from ..._codegen import lines
+from ..._codegen.kernel import Kernel, Loops, Placement, sources, space
+from ..._core import scalar
 from ..._core.dtypes import DType
-from ..._core.kernel import Kernel, Loops, Placement, sources, space
-from ..._core.op import Reduction
+from ..._core.primitive import Reduction
 from . import fused, maps
 from .launch import Work
 from .memory import CudaArray

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..._core import lines
+from ..._codegen import lines
+from ..._codegen.kernel import Kernel, Loops, Space
 from ..._core.backend import Array
-from ..._core.kernel import Kernel, Loops, Space
 from . import launch, maps, render_lines
 from .launch import BLOCK, PACK_BYTES, WORTH_PACKS, Work, power_of_two
 from .maps import Plan

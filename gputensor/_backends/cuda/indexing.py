@@ -6,12 +6,12 @@ import functools
 import math
 from collections.abc import Sequence
 
+from ..._codegen.kernel import Folding, Kernel, Space, space
 from ..._core import dtypes, layout, scalar, shapes
 from ..._core.backend import Array
 from ..._core.dtypes import DType
 from ..._core.errors import DeviceError
-from ..._core.kernel import Folding, Kernel, Space, space
-from ..._core.op import OPS, Elementwise
+from ..._core.primitive import OPS, Elementwise
 from ..._ops import arithmetic, indexing
 from . import launch, maps, render, sorting, teams
 from .launch import Work

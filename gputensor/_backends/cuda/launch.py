@@ -8,10 +8,10 @@ import re
 import struct
 from collections.abc import Sequence
 
+from ..._codegen.kernel import Space
 from ..._core import layout
 from ..._core.backend import Array
 from ..._core.dtypes import DType
-from ..._core.kernel import Space
 from ..._core.shapes import Shape
 from . import render
 from .commands import Command, KernelLaunch, Operand

@@ -8,13 +8,13 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..._core import kernel as kernels
+from ..._codegen import kernel as kernels
+from ..._codegen.kernel import Kernel, Space, broadcast_space, elementwise
 from ..._core import layout
 from ..._core.backend import Array
 from ..._core.dtypes import DType
-from ..._core.kernel import Kernel, Space, broadcast_space, elementwise
 from ..._core.layout import Strides
-from ..._core.op import NO_ATTRIBUTES, Attributes, Elementwise
+from ..._core.primitive import NO_ATTRIBUTES, Attributes, Elementwise
 from ..._core.shapes import Shape
 from ..._ops import basic
 from . import launch, render

@@ -17,9 +17,9 @@ import cupy
 from ..._core import layout
 from ..._core.backend import Array, out_of_memory
 from ..._core.budget import LIMITS, Charge
-from ..._core.context import charge
 from ..._core.dtypes import DType
 from ..._core.layout import Strides
+from ..._core.settings import charge
 from ..._core.shapes import Shape
 from .streams import LEGACY, Lane, runtime, wait_for_device
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable, Mapping
 from ctypes import c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, TypeAlias
 
-from cuda.pathfinder import load_nvidia_dynamic_lib
-
-from . import DRIVER
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 _P = c_void_p
 Prototypes: TypeAlias = Mapping[str, tuple[Any, ...]]
@@ -117,4 +116,6 @@ def driver() -> Library:
 @functools.cache
 def blas() -> Library:
     """The cuBLASLt that CuPy and PyTorch would find too."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib  # which comes with CuPy
+
     return Library(load_nvidia_dynamic_lib("cublasLt").abs_path, BLAS_FUNCTIONS)

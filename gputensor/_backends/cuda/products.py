@@ -9,9 +9,9 @@ import weakref
 import cupy
 import numpy as np
 
+from ..._codegen.kernel import Kernel, sources
 from ..._core import dtypes, layout
 from ..._core.dtypes import DType
-from ..._core.kernel import Kernel, sources
 from ..._core.shapes import Shape
 from ..._ops import arithmetic, basic, comparison, products
 from ..._ops.folds import product as product_fold

@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ..._codegen.kernel import Folding, Kernel
 from ..._core import dtypes, scalar
 from ..._core.dtypes import KIND, DType
-from ..._core.kernel import Folding, Kernel
 from ..._core.scalar import Complex, Scalar, Value
 
 # Contraction would fuse the user's multiply and add, and change the rounding.

@@ -8,9 +8,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..._core import lines, scalar
-from ..._core.kernel import Kernel
-from ..._core.lines import Pass
+from ..._codegen import lines
+from ..._codegen.kernel import Kernel
+from ..._codegen.lines import Pass
+from ..._core import scalar
 from ..._core.scalar import Scalar, Value
 from .render import expression, function, memory_type, register_type
 

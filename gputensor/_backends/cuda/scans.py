@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from ..._core import kernel as kernels
+from ..._codegen import kernel as kernels
+from ..._codegen.kernel import space
 from ..._core import shapes
 from ..._core.dtypes import DType
-from ..._core.kernel import space
-from ..._core.op import Scan
+from ..._core.primitive import Scan
 from . import launch, maps, render, teams
 from .launch import Work
 from .memory import CudaArray

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import math
 
+from ..._codegen.kernel import Kernel, Space, space
 from ..._core import dtypes, scalar
 from ..._core.dtypes import KIND, DType
-from ..._core.kernel import Kernel, Space, space
 from ..._core.shapes import Shaped
 from ..._ops import ordering
 from . import launch, maps, render, teams

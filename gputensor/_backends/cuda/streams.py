@@ -11,8 +11,8 @@ from typing import Any
 
 import cupy
 
-from ..._core.context import default_device, settings
 from ..._core.device import Device
+from ..._core.settings import default_device, settings
 
 runtime = cupy.cuda.runtime
 LEGACY, PER_THREAD = 1, 2  # CUDA's own handles for its default streams

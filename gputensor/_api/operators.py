@@ -1,0 +1,118 @@
+"""Python's operators on tensors, each of which is a public function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._core.dispatch import OPS
+from .._core.symbolic import SymNumber
+from .._core.tensor import Tensor, TensorLike, extension
+from . import standard as xp
+from . import subscripts
+from .updates import update
+
+_Binary: TypeAlias = Callable[[Any, Any], Any]  # the second operand is anything, and the result may be NotImplemented
+
+# Besides tensors. Anything else gets its own turn through Python's reflected operators.
+_OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range, SymNumber)
+
+
+def _is_operand(other: object) -> bool:
+    """Other sequences of numbers, and other libraries' arrays, are operands too."""
+    if isinstance(other, _OPERANDS):
+        return True
+    if isinstance(other, Sequence):
+        return not isinstance(other, (str, bytes))
+    return hasattr(type(other), "__dlpack__") or hasattr(type(other), "__cuda_array_interface__")
+
+
+def _takes(function: _Binary, x: Tensor, other: object) -> bool:
+    """As with NumPy's scalars, it is left to Python to repeat a sequence in `[0] * x.sum()`."""
+    repeats = function is xp.multiply and not isinstance(other, (float, int)) and isinstance(other, Sequence)
+    return _is_operand(other) and not (repeats and x._is_scalar and hasattr(other, "__mul__"))
+
+
+def _forward(function: _Binary) -> _Binary:
+    def method(self: Tensor, other: object) -> object:
+        if type(other) is Tensor or type(other) is float or _takes(function, self, other):
+            return function(self, other)
+        return NotImplemented
+
+    return method
+
+
+def _primitive(function: _Binary) -> _Binary:
+    """For a function that only promotes and calls the op of its name. It is skipped if there is nothing to promote."""
+    op = OPS[function.__name__]
+
+    def method(self: Tensor, other: object) -> object:
+        if type(other) is Tensor:
+            dtype = self._array.dtype
+            if other._array.dtype is dtype and op.domain[dtype] is dtype:
+                return op.dispatch_pair(self, other)
+        elif type(other) is not float and not _takes(function, self, other):
+            return NotImplemented
+        return function(self, other)
+
+    return method
+
+
+def _equality(function: _Binary, *, unlike: bool) -> _Binary:
+    def method(self: Tensor, other: object) -> object:
+        if type(other) is Tensor or _is_operand(other):
+            return function(self, other)
+        if other is None or isinstance(other, (str, bytes)):  # one answer for each element, so `x[x != None]` is `x`
+            answers = xp.full(self.shape, unlike, device=self._device)
+            return answers if self.ndim else answers[()]
+        return NotImplemented
+
+    return method
+
+
+def _forms(function: _Binary, make: Callable[[_Binary], _Binary] = _primitive) -> tuple[_Binary, _Binary, _Binary]:
+    """The plain, the reflected and the in-place operator."""
+    plain, name = make(function), function.__name__
+
+    def reflected(self: Tensor, other: object) -> object:
+        return function(other, self) if type(other) is float or _takes(function, self, other) else NotImplemented
+
+    def in_place(self: Tensor, other: TensorLike) -> object:
+        if self._is_scalar:
+            # After a refusal of `*=`, Python would not go on to repeat a sequence.
+            return self * other if function is xp.multiply else plain(self, other)
+        if type(other) is not Tensor and not _is_operand(other):
+            # Falling back on `x = x + other` would leave the memory unchanged without a word.
+            raise TypeError(f"{name}: cannot update a tensor with a {type(other).__name__}; use gputensor.asarray")
+        return update(name, self, other)
+
+    return plain, reflected, in_place
+
+
+@extension
+class _Operators(Tensor):
+    __add__, __radd__, __iadd__ = _forms(xp.add)
+    __sub__, __rsub__, __isub__ = _forms(xp.subtract)
+    __mul__, __rmul__, __imul__ = _forms(xp.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _forms(xp.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _forms(xp.floor_divide)
+    __mod__, __rmod__, __imod__ = _forms(xp.remainder)
+    __pow__, __rpow__, __ipow__ = _forms(xp.pow, _forward)
+    __and__, __rand__, __iand__ = _forms(xp.bitwise_and)
+    __or__, __ror__, __ior__ = _forms(xp.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _forms(xp.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _forms(xp.bitwise_left_shift)
+    __rshift__, __rrshift__, __irshift__ = _forms(xp.bitwise_right_shift)
+    __matmul__, __rmatmul__, __imatmul__ = _forms(xp.matmul, _forward)
+    __lt__, __le__, __gt__, __ge__ = map(_forward, (xp.less, xp.less_equal, xp.greater, xp.greater_equal))
+    __eq__, __ne__ = _equality(xp.equal, unlike=False), _equality(xp.not_equal, unlike=True)
+    __neg__, __pos__, __abs__, __invert__ = xp.negative, xp.positive, xp.abs, xp.bitwise_invert
+    __getitem__, __setitem__ = subscripts.read, subscripts.write
+
+    def __divmod__(self, other: TensorLike, /) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: TensorLike, /) -> tuple[Tensor, Tensor]:
+        return xp.floor_divide(other, self), xp.remainder(other, self)

@@ -1,0 +1,1 @@
+"""Descriptions of kernels and of their order, which the compiler makes and every backend renders."""

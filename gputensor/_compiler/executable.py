@@ -1,0 +1,108 @@
+"""Runs a schedule. Each device compiles the longest stretches of it that it can, and Python makes the other calls."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from .._backends.local import local_backend
+from .._codegen.schedule import Call, Schedule, Slot, Step, excerpt
+from .._core.backend import Array
+from .._core.device import Device
+from .._core.dtypes import DType
+from .._core.fp_errors import ignore_fp_errors
+from .._core.symbolic import Bindings, SymNumber, is_symbolic, resolve
+from .._core.tensor import CONSTANT, Tensor, wrap
+from . import straight
+from .scheduling import Scheduled
+
+_Stage: TypeAlias = Callable[[dict[Slot, Array], Bindings], None]
+
+_array_of = operator.attrgetter("_array")
+
+
+def _compiler(step: Step) -> Device | None:
+    """The device that can compile the step, if there is one."""
+    if isinstance(step, Call) and (
+        step.op.crosses_devices or is_symbolic(step.attributes) or not local_backend(step.device).can_compile(step)
+    ):
+        return None
+    return step.device
+
+
+def _compiled_stage(device: Device, steps: Sequence[Step]) -> _Stage:
+    part = excerpt(steps)
+    run, outputs = local_backend(device).compile(part), [each.slot for each in part.outputs]
+    freed = set(part.inputs).intersection(slot for step in steps for slot in step.frees)
+
+    def stage(arrays: dict[Slot, Array], bindings: Bindings) -> None:
+        arrays.update(zip(outputs, run(*map(arrays.__getitem__, part.inputs))))
+        for slot in freed:
+            del arrays[slot]
+
+    return stage
+
+
+def _call(step: Call, arrays: dict[Slot, Array], bindings: Bindings) -> None:
+    operands = [wrap(x.within(arrays[x.slot]), x.slot.device, CONSTANT * x.slot.by_value) for x in step.operands]
+    try:
+        result = step.op.execute(tuple(operands), resolve(step.attributes, bindings))
+    except Exception as error:
+        step.blame(error)
+        raise
+    if result is not None:
+        arrays.update(zip((each.slot for each in step.writes), map(_array_of, result if step.several else [result])))
+    for slot in step.frees:
+        del arrays[slot]
+
+
+def _in_stages(schedule: Schedule, stages: Sequence[_Stage], bindings: Bindings, *inputs: Array) -> list[Array]:
+    arrays = dict(zip(schedule.inputs, inputs))
+    for stage in stages:
+        stage(arrays, bindings)
+    return [each.within(arrays[each.slot]) for each in schedule.outputs]
+
+
+def _compiled(schedule: Schedule) -> tuple[Callable[..., Sequence[Array]], bool]:
+    """The function of the inputs' arrays, and whether it takes the bindings before them."""
+    stretches = [(device, list(steps)) for device, steps in itertools.groupby(schedule.steps, _compiler)]
+    only = stretches[0][0] if len(stretches) == 1 else None
+    if only is not None and all(slot.device is only for slot in schedule.inputs):
+        return local_backend(only).compile(schedule), False
+    stages: list[_Stage] = []
+    for device, steps in stretches:
+        if device is None:
+            stages += [functools.partial(_call, step) for step in steps if isinstance(step, Call)]
+        else:
+            stages.append(_compiled_stage(device, steps))
+    return functools.partial(_in_stages, schedule, stages), True
+
+
+def _number(number: SymNumber, dtype: DType, bindings: Bindings) -> Array:
+    return ignore_fp_errors().run(np.array, number.evaluate(bindings), dtype)
+
+
+class Executable:
+    """`run` is the function from the program's inputs and the run-time numbers, to its new outputs."""
+
+    def __init__(self, scheduled: Scheduled) -> None:
+        schedule, tables, numbers = scheduled
+        count, (compute, binds) = len(schedule.inputs) - len(tables) - len(numbers), _compiled(schedule)
+        names: dict[str, object] = {"compute": compute, "wrap": wrap}
+        arguments = ["bindings"] * binds + [f"tensors[{place}]._array" for place in range(count)]
+        for place, (slot, value) in enumerate(zip(schedule.inputs[count:], [*tables, *numbers])):
+            if isinstance(value, SymNumber):
+                names[f"given{place}"] = functools.partial(_number, value, slot.dtype)
+            else:
+                names[f"given{place}"] = value if slot.by_value else slot.device._backend.adopt(value)
+            arguments.append(f"given{place}{'(bindings)' * isinstance(value, SymNumber)}")
+        names |= {f"device{place}": each.slot.device for place, each in enumerate(schedule.outputs)}
+        results = straight.listed(f"wrap(y[{place}], device{place})" for place in range(len(schedule.outputs)))
+        self.run: Callable[[Sequence[Tensor], Bindings], Sequence[Tensor]] = straight.function(
+            "tensors, bindings", f"((y := compute({', '.join(arguments)})), {results})[1]", names
+        )

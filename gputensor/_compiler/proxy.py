@@ -1,0 +1,36 @@
+"""What devices share whose tensors lie somewhere else: on several devices, or in another process."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeAlias
+
+from .._core.backend import Array, Backend
+from .._core.primitive import Attributes, Elementwise
+from .._core.symbolic import SymNumber
+from .._ir.traced import Traced
+from .._ops import basic
+
+ArrayFunction: TypeAlias = Callable[[Sequence[Array], Sequence[float]], Sequence[Array]]
+
+
+class ProxyBackend(Backend):
+    """It runs no kernel itself. Compiled functions are handed on whole, by `compile_program`."""
+
+    is_local = False
+
+    @abc.abstractmethod
+    def compile_program(self, traced: Traced, parameters: Sequence[SymNumber]) -> ArrayFunction:
+        """A function from the inputs' arrays and the run-time floats to the arrays of the new outputs."""
+
+    def map_into(self, op: Elementwise, target: Array, arrays: Sequence[Array], attributes: Attributes) -> None:
+        self.runners[basic.assign](target, self.runners[op](*arrays, **attributes))
+
+    def copy(self, array: Array) -> Array:
+        return self.runners[basic.copy](array)
+
+    def _no_memory(self, *_: object, **__: object) -> NoReturn:
+        raise BufferError(f"a tensor on {self.device} has no memory in this process to share; move it with to_device")
+
+    borrow = lend = dlpack_device = _no_memory

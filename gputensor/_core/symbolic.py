@@ -1,0 +1,373 @@
+"""Python numbers that are not known while a function is traced: float arguments, and open sizes."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, NoReturn, TypeAlias
+
+from .errors import TracingError
+
+# What each `Parameter`, and the name of each size, stands for in one call.
+Bindings: TypeAlias = Mapping[Any, Any]
+
+COMPONENT = object()  # in bindings, the place of a parallel device's component
+
+# While a function is traced: the conditions that it has branched on, each with the answer that it was given.
+assumptions: ContextVar[list[tuple[SymNumber, bool]] | None] = ContextVar("gputensor.assumptions", default=None)
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def users_line() -> tuple[str, int]:
+    """The innermost file and line on the stack that is not ours."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def tracing_error(problem: str, cure: str) -> TracingError:
+    return TracingError("{}, at {}:{}. {}".format(problem, *users_line(), cure))
+
+
+def shape_depends_on_values(name: str) -> TracingError:
+    return tracing_error(
+        f"the shape that {name} gives depends on values, which are not known while a function is traced",
+        "Keep the shape fixed with gt.where, or do this step outside the compiled function",
+    )
+
+
+def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    def forward(self: SymNumber, other: Any) -> Any:
+        return Derived(function, self, other) if _is_number(other) else NotImplemented
+
+    def reflected(self: SymNumber, other: Any) -> Any:
+        return Derived(function, other, self) if _is_number(other) else NotImplemented
+
+    return forward, reflected
+
+
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge)
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, SymNumber) or type(x) in (bool, int, float, complex)
+
+
+class SymNumber:
+    """A Python number that each call supplies. Arithmetic on it is done by Python, on the host, at each call."""
+
+    kind: type
+
+    def evaluate(self, bindings: Bindings) -> Any:
+        raise NotImplementedError
+
+    def free_symbols(self) -> Iterable[Any]:
+        """The keys that it needs in the bindings."""
+        raise NotImplementedError
+
+    __add__, __radd__ = _arithmetic(operator.add)
+    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(operator.mod)
+    __pow__, __rpow__ = _arithmetic(operator.pow)
+
+    __and__, __rand__ = _arithmetic(operator.and_)
+    __or__, __ror__ = _arithmetic(operator.or_)
+    __lt__, __le__, __gt__, __ge__ = (_arithmetic(compare)[0] for compare in _COMPARISONS)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(x, float)` takes the branch that it takes eagerly."""
+        return float if self.kind is float else type(self)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return Derived(abs, self)
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        if "|" in repr(self):
+            raise tracing_error(
+                f"one number is needed, but {self!r} differs between the components of a parallel device",
+                "Shard evenly, or unpack the tensor and do this step on each component",
+            )
+        raise tracing_error(
+            f"the value of {self!r} is needed, but it may differ from call to call",
+            "Name that argument in static_argnames, give that size in the TensorSpec, or use gputensor's functions",
+        )
+
+    __bool__ = __float__ = __int__ = __index__ = __complex__ = __round__ = __array__ = _refuse
+    __eq__: Any = _refuse
+    __hash__ = object.__hash__
+
+
+class Parameter(SymNumber):
+    """A float argument of a compiled function."""
+
+    kind = float
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def evaluate(self, bindings: Bindings) -> Any:
+        if self not in bindings:
+            raise tracing_error(f"{self!r} is used after its function was traced", "Return it from the function")
+        return bindings[self]
+
+    def free_symbols(self) -> Iterable[Any]:
+        return (self,)
+
+    def __repr__(self) -> str:
+        return self._name
+
+
+class Setting(SymNumber):
+    """An object's float attribute, which each call reads afresh."""
+
+    kind = float
+
+    def __init__(self, owner: object, name: str) -> None:
+        self.owner, self.name = owner, name
+
+    def evaluate(self, bindings: Bindings) -> Any:
+        if self in bindings:
+            return bindings[self]
+        return float(getattr(self.owner, self.name)) if assumptions.get() is None else self
+
+    def free_symbols(self) -> Iterable[Any]:
+        return ()
+
+    def __repr__(self) -> str:
+        return f"{type(self.owner).__name__}.{self.name}"
+
+
+class Derived(SymNumber):
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
+        kinds = {x.kind if isinstance(x, SymNumber) else type(x) for x in arguments}
+        self.kind = complex if complex in kinds else float if float in kinds or function is operator.truediv else int
+        if function in _COMPARISONS or (kinds == {bool} and function in (operator.and_, operator.or_)):
+            self.kind = bool
+
+    def evaluate(self, bindings: Bindings) -> Any:
+        return self.function(*resolve(self.arguments, bindings))
+
+    def free_symbols(self) -> Iterable[Any]:
+        return free_symbols(self.arguments)
+
+    def __repr__(self) -> str:
+        return f"{self.function.__name__}({', '.join(map(repr, self.arguments))})"
+
+
+_MOST_TERMS = 64
+_Terms: TypeAlias = dict[tuple[str, ...], int]
+
+
+def _terms(size: Any) -> _Terms | None:
+    return size.terms if isinstance(size, Symbol) else {(): size} if isinstance(size, int) else None
+
+
+def _polynomial(terms: Iterable[tuple[Iterable[str], int]]) -> Any:
+    totals: Counter[tuple[str, ...]] = Counter()
+    for names, factor in terms:
+        totals[tuple(sorted(names))] += factor
+    kept = {names: factor for names, factor in totals.items() if factor}
+    if len(kept) > _MOST_TERMS or any(len(names) > _MOST_TERMS or abs(factor) >> 63 for names, factor in kept.items()):
+        raise ValueError("an open size has become too large or too complicated to keep track of")
+    if not any(kept):
+        return kept.get((), 0)
+    if all("|" in name for names in kept for name in names) and list(kept.values()) != [1] * (
+        len(next(iter(kept))) == 1
+    ):
+        columns = {name: Symbol(name).sizes for names in kept for name in names}
+        places = range(len(next(iter(columns.values()))))
+        return varying(
+            [sum(math.prod((columns[x][at] for x in names), start=n) for names, n in kept.items()) for at in places]
+        )
+    result = object.__new__(Symbol)
+    result.terms = kept
+    return result
+
+
+def varying(sizes: Sequence[int]) -> Any:
+    """The size that has these values in the components of a parallel device. Its name spells them, as in `3|2`."""
+    return sizes[0] if len(set(sizes)) == 1 else Symbol("|".join(map(str, sizes)))
+
+
+def _by_component(function: Callable[[Any, Any], Any], first: Any, second: Any) -> list[Any] | None:
+    """The function of two numbers in each component, if one of them varies between components."""
+    count = max(len(x.sizes) if type(x) is Symbol else 0 for x in (first, second))
+    if not count or free_symbols((first, second)):
+        return None
+    return [function(*resolve((first, second), {COMPONENT: place})) for place in range(count)]
+
+
+def exact_quotient(dividend: Any, divisor: Any) -> Any:
+    """The quotient of two sizes if it is whole whatever they stand for, and None if not."""
+    if type(dividend) is int and type(divisor) is int:
+        return None if dividend % divisor else dividend // divisor
+    if dividend == divisor:
+        return 1
+    if found := _by_component(lambda a, b: exact_quotient(a, b) if b else None, dividend, divisor):
+        return None if None in found else varying(found)
+    above, below = _terms(dividend), _terms(divisor)
+    if above is None or below is None or len(below) > 1:
+        return None
+    ((names, factor),) = below.items()
+    if not factor or any(Counter(names) - Counter(own) or each % factor for own, each in above.items()):
+        return None
+    return _polynomial(((Counter(own) - Counter(names)).elements(), each // factor) for own, each in above.items())
+
+
+def _ordering(compare: Callable[[Any, Any], bool]) -> Any:
+    def method(self: Symbol, other: Any) -> bool:
+        """Answers as for large sizes, and has each call check that its own sizes agree."""
+        if answers := _by_component(compare, self, other):
+            return _agreed(self, answers)
+        gap = self - other if _terms(other) else None
+        if isinstance(gap, int):
+            return compare(gap, 0)
+        signs = {factor > 0 for names, factor in (self if gap is None else gap).terms.items() if names}
+        if len(signs) > 1 or (gap is None and not issubclass(type(other), float)):
+            self._refuse()
+        return _assumed(Derived(compare, self, other), compare(1 if signs.pop() else -1, 0))
+
+    return method
+
+
+def _agreed(size: Symbol, answers: list[bool]) -> bool:
+    if len(set(answers)) > 1:
+        raise ValueError(f"this would go differently in each component, whose sizes are {size!r}; shard evenly")
+    return answers[0]
+
+
+def _assumed(condition: SymNumber, answer: bool) -> bool:
+    if (made := assumptions.get()) is not None:
+        made.append((condition, answer))
+    return answer
+
+
+def _asked_by_user() -> bool:
+    """Our shape rules hold whatever a size turns out to equal. The user's own branches need not."""
+    return not sys._getframe(2).f_code.co_filename.startswith(_PACKAGE)
+
+
+class Symbol(SymNumber):
+    """A polynomial in named sizes, such as `2*n + 1`. It equals only itself, so it never broadcasts as 1."""
+
+    kind = int
+
+    def __init__(self, name: str) -> None:
+        self.terms: _Terms = {(name,): 1}
+
+    of = staticmethod(_polynomial)
+
+    @property
+    def sizes(self) -> list[int]:
+        """Its value in each component of a parallel device. For an open size, none."""
+        names = next(iter(self.terms))
+        return list(map(int, names[0].split("|"))) if names and "|" in names[0] else []
+
+    def evaluate(self, bindings: Bindings) -> Any:
+        if sizes := self.sizes:
+            return sizes[bindings[COMPONENT]] if COMPONENT in bindings else self
+        return sum(math.prod((bindings[name] for name in names), start=n) for names, n in self.terms.items())
+
+    def free_symbols(self) -> Iterable[Any]:
+        return () if self.sizes else [name for names in self.terms for name in names]
+
+    def __add__(self, other: Any) -> Any:
+        theirs = _terms(other)
+        return super().__add__(other) if theirs is None else _polynomial([*self.terms.items(), *theirs.items()])
+
+    def __mul__(self, other: Any) -> Any:
+        if (theirs := _terms(other)) is None:
+            return super().__mul__(other)
+        return _polynomial((a + b, p * q) for a, p in self.terms.items() for b, q in theirs.items())
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other if _is_number(other) else NotImplemented
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __floordiv__(self, other: Any) -> Any:
+        quotient = exact_quotient(self, other) if _terms(other) else None
+        return super().__floordiv__(other) if quotient is None else quotient
+
+    def __mod__(self, other: Any) -> Any:
+        return 0 if _terms(other) and exact_quotient(self, other) is not None else super().__mod__(other)
+
+    __lt__, __le__, __gt__, __ge__ = map(_ordering, _COMPARISONS)
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        if not _asked_by_user():
+            return True
+        return _agreed(self, [size != 0 for size in self.sizes]) if self.sizes else _assumed(Derived(bool, self), True)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Symbol) and self.terms == other.terms:
+            return True
+        if not (_terms(other) and _asked_by_user()):
+            return False
+        answers = _by_component(operator.eq, self, other)
+        return _agreed(self, answers) if answers else _assumed(Derived(operator.eq, self, other), False)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+    def __repr__(self) -> str:
+        ordered = sorted(self.terms.items(), key=lambda term: (-len(term[0]), term[0]))
+        terms = ("*".join(names if factor == 1 and names else (str(factor), *names)) for names, factor in ordered)
+        return " + ".join(terms).replace("+ -", "- ")
+
+
+def resolve(value: Any, bindings: Bindings) -> Any:
+    """An attribute, or a shape, with what its symbolic numbers stand for."""
+    if isinstance(value, SymNumber):
+        return value.evaluate(bindings)
+    if type(value) is tuple:
+        return tuple([resolve(each, bindings) for each in value])
+    if type(value) is dict:
+        return {key: resolve(each, bindings) for key, each in value.items()}
+    if type(value) is slice:
+        return slice(*resolve((value.start, value.stop, value.step), bindings))
+    return value
+
+
+def settings_in(value: Any) -> list[Setting]:
+    parts = value.arguments if type(value) is Derived else value.values() if type(value) is dict else value
+    if type(value) is Setting:
+        return [value]
+    return [each for part in parts for each in settings_in(part)] if type(value) in (Derived, dict, tuple) else []
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether an attribute, or a dict of them, needs resolving."""
+    parts = value.values() if type(value) is dict else value if type(value) is tuple else ()
+    return isinstance(value, SymNumber) or any(map(is_symbolic, parts))
+
+
+def free_symbols(value: Any) -> list[Any]:
+    """The keys that `resolve` needs for this."""
+    if isinstance(value, SymNumber):
+        return list(value.free_symbols())
+    if type(value) in (tuple, dict, slice):
+        parts = value.values() if type(value) is dict else (value.start, value.stop) if type(value) is slice else value
+        return [symbol for part in parts for symbol in free_symbols(part)]
+    return []

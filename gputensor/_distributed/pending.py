@@ -1,0 +1,48 @@
+"""The array of a tensor whose op is still queued, or has failed."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import NoReturn
+
+from .._core.backend import Array
+from .._core.cancellation import running
+from .._core.dispatch import Transform
+from .._core.errors import NotReady
+from .._core.layout import Strides
+from .._core.placeholder import Placeholder
+from .worker import Task
+
+queue: ContextVar[Transform | None] = ContextVar("gputensor.queue", default=None)  # of the context that is open
+unseen: dict[int, tuple[object, BaseException]] = {}  # failures that nobody has been told of, each with its backlog
+
+
+def reported(error: BaseException) -> BaseException:
+    """Notes that the user is told of this failure, so that `synchronize` neither repeats it nor keeps it alive."""
+    unseen.pop(id(error), None)
+    return error
+
+
+class Pending(Placeholder):
+    """When its task succeeds, the tensor gets the real array in its place."""
+
+    __slots__ = ("array", "task")
+    concrete = True
+    task: Task
+    array: Array  # the real one, for any other tensor that was made over this
+
+    @property
+    def strides(self) -> Strides:
+        if (current := queue.get()) is None or not current.active or running.get():  # a launch would not be queued
+            self.refuse()
+        return self._strides
+
+    def wait(self, *, raising: bool = True) -> None:
+        self.task.wait()
+        if raising and self.task.error is not None:
+            reported(self.task.error)
+            self.task.result()
+
+    def refuse(self) -> NoReturn:
+        self.wait()
+        raise NotReady("a tensor of another thread's asynchronous context was not ready; call gt.synchronize() first")

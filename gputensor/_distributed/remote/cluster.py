@@ -1,0 +1,275 @@
+"""Starting a cluster or connecting to one, and keeping up with its workers."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import operator
+import os
+import threading
+import warnings
+import weakref
+from typing import Any, cast
+
+import distributed
+import numpy as np
+
+from ..._api.conversion import asarray
+from ..._backends.cpu.launch import default_threads
+from ..._core import dtypes
+from ..._core.device import Device, DeviceLike, forget, remember
+from ..._core.dispatch import refuse_tracked, untransformed
+from ..._core.errors import DeviceError
+from ..._core.settings import default_device
+from ..._core.tensor import Tensor
+from . import service
+from .backend import SILENCE, Handle, RemoteArray, RemoteBackend, aside, reference
+from .variables import Variable
+
+_SWEEP_SECONDS = 0.5
+_DEVICE = "gputensor device"  # what `local` chose, noted on the scheduler so that later clients agree with it
+
+
+def _remote(device: Device) -> RemoteBackend:
+    return cast(RemoteBackend, device._backend)
+
+
+def _sweep(cluster: weakref.ref[Cluster], closed: threading.Event) -> None:
+    """Frees tensors on workers that are given nothing else to do, which would carry the word."""
+    while not closed.wait(_SWEEP_SECONDS) and (found := cluster()) is not None:
+        for device in list(found._devices.values()):
+            backend = _remote(device)
+            if backend.freed and backend.death is None:
+                with contextlib.suppress(Exception):  # the next use of the device says what is wrong
+                    backend.do("describe")
+        del found
+
+
+class Cluster:
+    """Workers' devices, and the variables that they hold. It is a context manager, which closes it.
+
+    Attributes:
+        client: Dask's `Client`.
+        namespace: Clients with the same one find the same variables.
+    """
+
+    def __init__(self, client: Any, owned: contextlib.ExitStack, namespace: str, device: str | None) -> None:
+        self.client, self.namespace, self._owned = client, namespace, owned
+        self._devices: dict[str, Device] = {}
+        self._silent: dict[str, float | None] = {}  # the last heartbeat of each worker that was given up
+        self._lock, self._closed = threading.RLock(), threading.Event()
+        try:
+            if not isinstance(namespace, str):
+                raise TypeError(f"a namespace is a string, not {namespace!r}")
+            self._device = device or client.get_metadata(_DEVICE, None)
+            self.devices()
+        except BaseException:
+            self.close()
+            raise
+        threading.Thread(
+            target=_sweep, args=(weakref.ref(self), self._closed), name="gputensor sweep", daemon=True
+        ).start()
+
+    def __enter__(self) -> Cluster:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Cluster at {self.address}>"
+
+    @property
+    def address(self) -> str | None:
+        """The scheduler's, for other clients and workers to connect to."""
+        return getattr(self.client.scheduler, "address", None)
+
+    def _heartbeats(self) -> dict[str, float]:
+        found = self.client.sync(self.client.scheduler.identity, n_workers=-1, callback_timeout=SILENCE / 3)
+        return {address: worker["last_seen"] for address, worker in found["workers"].items()}
+
+    def _check_versions(self, workers: list[str]) -> None:
+        ours = service.versions()
+        try:
+            found = aside(self.client.run, service.versions, workers=workers, on_error="return").result(4 * SILENCE)
+        except TimeoutError:
+            raise DeviceError(f"not all of these workers answer: {', '.join(workers)}") from None
+        for worker, theirs in found.items():
+            if not isinstance(theirs, dict):
+                raise DeviceError(f"the worker {worker} cannot run gputensor: {theirs!r}")
+            for package in (package for package in ours if ours[package] != theirs.get(package)):
+                message = (
+                    f"the worker {worker} has {package} {theirs.get(package)}, and this process has {ours[package]}"
+                )
+                if package == "gputensor":
+                    raise DeviceError(f"{message}; install one version on both")
+                warnings.warn(message, stacklevel=5)
+
+    def devices(self) -> list[Device]:
+        """A device for each worker that is there now. Those that were there before keep their order."""
+        with self._lock:
+            if self._closed.is_set():
+                raise DeviceError("this cluster has been closed")
+            try:
+                present = self._heartbeats()
+            except (OSError, AttributeError) as error:
+                raise DeviceError(f"the scheduler at {self.address} does not answer: {error!r}") from error
+            for worker, device in list(self._devices.items()):
+                backend = _remote(device)
+                if backend.death is not None or worker not in present:
+                    backend.look()
+                    forget(self._devices.pop(worker))
+                    self._silent[worker] = backend.last_beat
+            # The scheduler lists a frozen worker for minutes. It is new again only once it has been heard from.
+            if new := sorted(x for x in present.keys() - self._devices.keys() if present[x] != self._silent.get(x)):
+                self._check_versions(new)
+            for worker in new:
+                backend = RemoteBackend(
+                    self.client, worker, self._heartbeats, self._device, sorted(present).index(worker)
+                )
+                self._devices[worker] = remember(Device._made(f"{worker}/{backend.inner}", backend))
+            return list(self._devices.values())
+
+    def is_alive(self, device: DeviceLike) -> bool:
+        """Whether the device's worker is still in the cluster, with its tensors."""
+        if isinstance(device, str):
+            device = next((each for each in self._devices.values() if each == device), None)  # type: ignore[assignment]
+            return device is not None and self.is_alive(device)
+        if not isinstance(backend := device._backend, RemoteBackend) or backend.client is not self.client:
+            raise ValueError(f"is_alive: {device} is not one of this cluster's devices")
+        return backend.look()
+
+    def scale(self, workers: int) -> None:
+        """Starts or stops workers until there are so many, if Dask's client has a cluster manager, as `local` does."""
+        if self.client.cluster is None:
+            raise ValueError("scale: this client has no cluster manager; start or stop the workers where they run")
+        self.client.cluster.scale(workers)
+        self.client.sync(self._scaled)
+        if workers:
+            self.client.wait_for_workers(workers, timeout=120)
+
+    async def _scaled(self) -> None:
+        await self.client.cluster
+
+    def variable(self, name: str, initial: Any = None, *, device: DeviceLike | None = None) -> Variable:
+        """The tensor of this name in the namespace. If there is none, it is made from `initial` on `device`.
+
+        It lasts as long as its worker. After that its name is an error, unless a `device` is given to start afresh on.
+        """
+        if not isinstance(name, str):
+            raise TypeError(f"variable: a name is a string, not {name!r}")
+        if isinstance(initial, Tensor):
+            refuse_tracked(initial, "variable", reading=True)
+        key, devices = (self.namespace, name), {_remote(each).worker: each for each in self.devices()}
+        if device is not None and Device(device) not in devices.values():
+            raise ValueError(f"variable: {device} is not one of this cluster's devices")
+        with self.client.as_current(), distributed.Lock(f"gputensor {key!r}"), untransformed():
+            worker = self.client.get_metadata(["gputensor", *key], None)
+            found = self._open(devices[worker], key, None) if worker in devices else None
+            if found is not None:
+                if initial is not None and (shape := np.shape(initial)) != found.shape:
+                    raise ValueError(f"variable: {name!r} exists with shape {found.shape}, not {shape}")
+                return found
+            if worker is not None and (device is None or initial is None):
+                raise DeviceError(
+                    f"the variable {name!r} was on the worker {worker}, which is gone; give a device to start it afresh"
+                )
+            if initial is None:
+                raise KeyError(f"there is no variable {name!r} in the namespace {self.namespace!r}")
+            if not devices:
+                raise DeviceError("variable: the cluster has no worker")
+            near = [each for each in devices.values() if each is getattr(initial, "device", None)]
+            home = Device(device or [*near, *devices.values()][0])
+            made = self._open(home, key, asarray(initial, device=home))
+            self.client.set_metadata(["gputensor", *key], _remote(home).worker)
+            assert made is not None
+            return made
+
+    def _open(self, device: Device, key: tuple[str, str], initial: Tensor | None) -> Variable | None:
+        backend = _remote(device)
+        handle = Handle(backend)
+        found = backend.ask("variable", key, handle.number, None if initial is None else reference(initial._array))
+        return found and Variable(RemoteArray(handle, found[0], dtypes.as_dtype(found[1])), device)
+
+    def close(self) -> None:
+        """Frees this client's tensors, and stops what `local` or `connect` started. A `Client` of yours stays open."""
+        with self._lock:
+            self._closed.set()
+            while self._devices:
+                device = self._devices.popitem()[1]
+                _remote(device).close()
+                forget(device)
+            self._owned.close()
+
+
+def local(workers: int, *, namespace: str = "default", device: str | None = None) -> Cluster:
+    """Starts worker processes on this machine, which listen on 127.0.0.1 alone and have no dashboard.
+
+    As for any program that starts processes, a script must call it under `if __name__ == "__main__":`.
+
+    Args:
+        device: Each worker's own: "cpu", or "cuda" for the GPUs in turn. By default, the kind of the default device.
+    """
+    if operator.index(workers) < 1:
+        raise ValueError(f"local: workers must be at least 1, got {workers}")
+    device = device or ("cuda" if str(default_device()).startswith("cuda") else "cpu")
+    threads = str(max(1, default_threads() // workers))
+    with contextlib.ExitStack() as owned:
+        manager = distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            worker_dashboard_address="127.0.0.1:0",
+            memory_limit=0,  # past its limit Dask would pause a worker, whose tensors it cannot spill
+            # A terminal's or a notebook's Ctrl-C reaches the workers too, which must keep their tensors.
+            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
+            silence_logs=logging.CRITICAL,
+            env={"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads)},
+        )
+        owned.callback(manager.close)
+        client = distributed.Client(manager, set_as_default=False, direct_to_workers=True)
+        owned.callback(client.close)
+        client.set_metadata(_DEVICE, device)
+        return Cluster(client, owned.pop_all(), namespace, device)
+
+
+def connect(
+    address_or_client: Any,
+    *,
+    namespace: str = "default",
+    device: str | None = None,
+    timeout: float = 10,
+    security: Any = None,
+) -> Cluster:
+    """Uses the workers of a Dask cluster, each of which needs this version of gputensor.
+
+    Args:
+        address_or_client: A scheduler's address, or a `distributed.Client`.
+        device: Each worker's own, such as "cpu". By default, what `local` chose for it, or else its default device.
+        timeout: Seconds to wait for the scheduler at an address.
+        security: Dask's `Security`, for a `tls://` address.
+    """
+    owned = contextlib.ExitStack()
+    if isinstance(address_or_client, distributed.Client):
+        return Cluster(address_or_client, owned, namespace, device)
+    if not isinstance(address_or_client, str) or not address_or_client:
+        raise TypeError(f"connect: expected a scheduler's address or a distributed.Client, got {address_or_client!r}")
+    # In two steps, since Dask leaves a client that failed to the garbage collector, where closing it can deadlock.
+    client = distributed.Client.__new__(distributed.Client)
+    try:
+        client.__init__(address_or_client, timeout=timeout, security=security, set_as_default=False)
+    except BaseException as error:
+        with contextlib.suppress(Exception):
+            client.close()
+            client._loop_runner.stop()  # its thread, which a client that timed out leaves running
+        if not isinstance(error, (OSError, TypeError, RuntimeError)):
+            raise
+        cause = f"{error}" + (f" ({error.__cause__!r})" if error.__cause__ else "")
+        raise DeviceError(
+            f"cannot connect to a scheduler at {address_or_client} within {timeout} s: {cause}"
+        ) from error
+    owned.callback(client.close)
+    return Cluster(client, owned, namespace, device)

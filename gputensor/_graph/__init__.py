@@ -1,8 +1,0 @@
-"""Tracing functions into graphs, and running those as few kernels."""
-
-from .compiling import jit
-from .control import cond, scan, while_loop
-from .engines import register_engine
-from .graph import Graph, TensorSpec, named, trace
-
-__all__ = ["Graph", "TensorSpec", "cond", "jit", "named", "register_engine", "scan", "trace", "while_loop"]

@@ -1,0 +1,1 @@
+"""The graph of a function, and the transform that makes one by tracing."""

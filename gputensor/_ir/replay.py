@@ -1,0 +1,116 @@
+"""Runs a program op by op through the dispatch point, so that any transform can see it again."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from typing import Any
+
+from .._core import containers
+from .._core.primitive import View, Write
+from .._core.symbolic import Bindings, resolve
+from .._core.tensor import READ_ONLY, Tensor, constant
+from .._ops import basic, views
+from .._ops.views import Path
+from .ir import NUMBER, RESULT, Node, Program
+from .traced import Result, Traced
+
+
+def _bound(path: Path, bindings: Bindings) -> Path:
+    return tuple((op, resolve(attributes, bindings)) for op, attributes in path) if bindings else path
+
+
+def evaluate(node: Node, operands: list[Any], bindings: Bindings) -> Any:
+    attributes = resolve(node.attributes, bindings)
+    if node.op is NUMBER:
+        return constant(attributes["value"], node.dtype, node.device)
+    if node.op is RESULT:
+        return operands[0][attributes["place"]]
+    if isinstance(node.op, Write):
+        changed = basic.copy(operands[0])
+        views.edit(
+            changed, _bound(node.path, bindings), lambda part: node.op.dispatch((part, *operands[1:]), attributes)
+        )
+        return changed
+    if isinstance(node.op, View):
+        base = basic.copy(operands[0]) if operands[0]._is_constant else operands[0]
+        value = base if node.op is views.named else views.through(base, ((node.op, attributes),))
+    else:
+        value = node.op.dispatch(tuple(operands), attributes)
+    if bindings and isinstance(value, Tensor) and value.shape != (wanted := resolve(node.shape, bindings)):
+        raise ValueError(f"{node.op.name}: these sizes give shape {value.shape}, but the graph was built for {wanted}")
+    return value
+
+
+def interpret(program: Program, tensors: Sequence[Tensor], bindings: Bindings) -> list[Tensor]:
+    """The outputs, each in memory of its own."""
+    values: dict[Node, Any] = dict(zip(program.inputs, tensors, strict=True))
+    last_use = {each: node for node in program.nodes for each in node.inputs} | dict.fromkeys(program.outputs)
+    for node in program.nodes:
+        try:
+            values[node] = evaluate(node, [values[each] for each in node.inputs], bindings)
+        except Exception as error:
+            node.blame(error)
+            raise
+        for each in node.inputs:
+            if last_use[each] is node:
+                values.pop(each, None)
+    return owned([values[node] for node in program.outputs], tensors)
+
+
+def owned(tensors: Sequence[Tensor], others: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors, with copies in place of any that may share memory with anything."""
+    seen, result = set(map(id, others)), []
+    for tensor in tensors:
+        shared = tensor._link is not None or tensor._is_constant or id(tensor) in seen
+        seen.add(id(tensor))
+        result.append(basic.copy(tensor) if shared else tensor)
+    return result
+
+
+def write_back(traced: Traced, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    for place, value in zip(traced.written, outputs[traced.count :]):
+        basic.assign(inputs[place], value)
+
+
+def rebuilder(traced: Traced) -> Callable[[Sequence[Tensor], Sequence[Tensor], Bindings], Any]:
+    """The function that makes what the traced one returned, from its program's inputs and outputs."""
+    flags: dict[int, int] = {}  # of the outputs that are returned as they are, where they matter
+
+    def builder(part: Any) -> Callable[[Sequence[Any]], Any]:
+        """Its argument is the outputs, followed by the inputs and the bindings."""
+        if type(part) is Result:
+            from_input, place, path, own = part
+            if not from_input and not path:
+                if own & READ_ONLY or not traced.program.outputs[place].shape:
+                    flags[place] = own
+                return operator.itemgetter(place)
+
+            def tensor(given: Sequence[Any]) -> Tensor:
+                found: Tensor = given[-2][place] if from_input else given[place]
+                return views.through(found, _bound(path, given[-1]))._with_traits(own) if path else found
+
+            return tensor
+        if (children := containers.children(part)) is None:
+            return lambda given: resolve(part, given[-1])
+        builders, kind, keys = list(map(builder, children.values())), type(part), list(children)
+        if kind is tuple or kind is list:
+            return lambda given: kind(map(operator.call, builders, repeat(given)))
+        make = dict if kind is dict else lambda items: containers.rebuilt(part, dict(items))
+        return lambda given: make(zip(keys, map(operator.call, builders, repeat(given))))
+
+    def rebuild(inputs: Sequence[Tensor], outputs: Sequence[Tensor], bindings: Bindings) -> Any:
+        for place in flags:
+            outputs[place]._with_traits(flags[place])
+        return build([*outputs, inputs, bindings])
+
+    build = builder(traced.outline)
+    return rebuild
+
+
+def run(traced: Traced, inputs: Sequence[Tensor], bindings: Bindings) -> Any:
+    """Does what the function did: its writes, and its results."""
+    outputs = interpret(traced.program, inputs, bindings)
+    write_back(traced, inputs, outputs)
+    return rebuilder(traced)(inputs, outputs, bindings)

@@ -1,0 +1,171 @@
+"""The op that runs a whole subcomputation: a compiled function under a tape, or a branch or loop in a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from .._autodiff.transforms import Recording
+from .._core import dtypes, schema
+from .._core.device import Device
+from .._core.dispatch import innermost
+from .._core.primitive import Attributes, Primitive
+from .._core.shapes import Shaped, Spec
+from .._core.symbolic import Bindings, Symbol, resolve
+from .._core.tensor import Tensor, wrap
+from .._ops import basic
+from . import replay
+from .ir import INPUT, NUMBER, RESULT, Node
+from .traced import Traced
+
+# From tensors, and the values of the routine's free_symbols, to tensors.
+Function: TypeAlias = Callable[[Sequence[Tensor], tuple[Any, ...]], Sequence[Tensor]]
+
+
+class Body:
+    """A function that an op holds: a branch, the body of a loop, or a pullback. It takes one container of tensors.
+
+    Args:
+        engine: What is to run it.
+        results: Like what it returns, with nodes in place of tensors.
+    """
+
+    def __init__(self, traced: Traced, engine: str = "fused", results: Any = None) -> None:
+        self.traced, self.free_symbols, self.engine, self.results = traced, traced.free_symbols(), engine, results
+        self.count = len(traced.program.inputs) - len(traced.captured)
+
+    def replay(self, tensors: Sequence[Tensor], numbers: Sequence[object]) -> Any:
+        return replay.run(self.traced, tensors, dict(zip(self.free_symbols, numbers)))
+
+
+class Subcomputation:
+    """A function that changes none of its operands, and runs eagerly. Its gradient is another subcomputation.
+
+    Args:
+        results: Tensors or nodes with the shape, dtype and device of each result.
+        free_symbols: The run-time numbers and sizes that it needs.
+        compiler: What compiles a function made of this one, if it can be traced as a whole.
+    """
+
+    forwards = False  # whether its results are just its first operands
+    crosses = False  # whether an op in it involves more than one device
+    bodies: Sequence[Body] = ()  # of a branch or a loop, or of the one that it is the gradient of
+
+    def __init__(
+        self,
+        name: str,
+        function: Function,
+        results: Sequence[Any],
+        free_symbols: Sequence[Any] = (),
+        compiler: Callable[[Function], Function] | None = None,
+    ) -> None:
+        self.name, self.free_symbols, self._compiler = name, tuple(free_symbols), compiler
+        self._plain, self.function = function, compiler(function) if compiler else function
+        self.specs = tuple(Spec(each.shape, each.dtype) for each in results)
+        self.devices: list[Device] = [each.device for each in results]
+        self._pullbacks: dict[Any, Subcomputation] = {}
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def called(self, *operands: Tensor) -> tuple[Tensor, ...]:
+        """Its results in a trace, where each free symbol stands for itself."""
+        numbers = tuple(Symbol(each) if isinstance(each, str) else each for each in self.free_symbols)
+        return call(*operands, routine=self, numbers=numbers)
+
+    def infer(self, operands: Sequence[Shaped], bindings: Bindings) -> tuple[Spec, ...]:
+        return tuple(Spec(resolve(shape, bindings), dtype) for shape, dtype in self.specs)
+
+    def cotangents(
+        self, g: Sequence[Tensor | None], operands: Sequence[Tensor], wanted: Sequence[bool], numbers: tuple[Any, ...]
+    ) -> list[Tensor | None]:
+        wanted = tuple(is_wanted and dtypes.is_inexact(x.dtype) for is_wanted, x in zip(wanted, operands))
+        pullback = self._pullback(operands, wanted, tuple(each is not None for each in g))
+        found = iter(call(*operands, *[each for each in g if each is not None], routine=pullback, numbers=numbers))
+        return [next(found) if is_wanted else None for is_wanted in wanted]
+
+    def _pullback(
+        self, operands: Sequence[Tensor], wanted: tuple[bool, ...], given: tuple[bool, ...]
+    ) -> Subcomputation:
+        results = [x for x, is_wanted in zip(operands, wanted) if is_wanted]
+        key = (wanted, given, tuple(x.shape for x in results))
+        if key not in self._pullbacks:
+            self._pullbacks[key] = Transposed(self, wanted, given, results)
+        return self._pullbacks[key]
+
+
+class Transposed(Subcomputation):
+    """From a subcomputation's operands and the cotangents that are `given`, to the cotangents that are `wanted`.
+
+    It computes the function again, which for a fused one costs less than keeping its intermediates would.
+    """
+
+    def __init__(
+        self, parent: Subcomputation, wanted: Sequence[bool], given: Sequence[bool], results: Sequence[Any]
+    ) -> None:
+        self.crosses, self.bodies = parent.crosses, parent.bodies
+        self.parent, self.wanted, self.given = parent, tuple(wanted), tuple(given)
+        super().__init__(f"{parent.name}'", self._pull, results, parent.free_symbols, parent._compiler)
+
+    def infer(self, operands: Sequence[Shaped], bindings: Bindings) -> tuple[Spec, ...]:
+        """Its `specs` have the sizes of the caller that first needed it, which its parent's symbols do not name."""
+        return tuple(Spec(x.shape, x.dtype) for x, is_wanted in zip(operands, self.wanted) if is_wanted)
+
+    def _pull(self, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Sequence[Tensor]:
+        operands, cotangents = tensors[: len(self.wanted)], iter(tensors[len(self.wanted) :])
+        places = [place for place, is_wanted in enumerate(self.wanted) if is_wanted]
+        recording = Recording(
+            self.name, lambda *inputs: list(self.parent._plain(inputs, numbers)), operands, {}, places, False
+        )
+        return recording.pull([next(cotangents) if is_given else None for is_given in self.given], last_use=True)
+
+
+def _infer(*operands: Shaped, routine: Subcomputation, numbers: tuple[Any, ...]) -> tuple[Spec, ...]:
+    return routine.infer(operands, dict(zip(routine.free_symbols, numbers, strict=True)))
+
+
+class _Call(Primitive[tuple[Tensor, ...]]):
+    crosses_devices = True
+
+    def result_devices(self, operands: Sequence[Tensor], attributes: Attributes, count: int) -> list[Device]:
+        return attributes["routine"].devices  # type: ignore[no-any-return]
+
+    def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> tuple[Tensor, ...]:
+        token = innermost.set(None)  # the transforms have seen this op, and must not see its parts
+        try:
+            results = replay.owned(attributes["routine"].function(operands, attributes["numbers"]), operands)
+            declared = _infer(*operands, **attributes)
+            if tuple((x.shape, x.dtype) for x in results) != declared:  # kernels are about to rely on it
+                raise ValueError(
+                    f"{attributes['routine']}: its results are not of the shapes and dtypes that it declares"
+                )
+            # New tensors, since the routine's own may be snapshots or carry its scalars' flags.
+            return tuple(wrap(x._array if x._storage is None else basic.copy(x)._array, x._device) for x in results)
+        finally:
+            innermost.reset(token)
+
+
+call = _Call(
+    "call",
+    "*operands:any",
+    "The results of a routine: a compiled function, a branch or a loop.",
+    infer=_infer,
+    gradient=lambda g, operands, wanted, routine, numbers: routine.cotangents(g, operands, wanted, numbers),
+    numpy=None,
+    scalars=False,
+    attributes={"routine": schema.instance(Subcomputation), "numbers": schema.instance(tuple)},
+)
+
+
+def crosses(node: Node) -> bool:
+    """Whether it involves more than one device. A branch or a loop that stays on one goes there whole."""
+    if node.op is RESULT:
+        return crosses(node.inputs[0])
+    if node.op is INPUT or node.op is NUMBER or not node.op.crosses_devices:
+        return False
+    routine = node.attributes.get("routine")
+    return (
+        routine is None
+        or routine.crosses
+        or len({id(x) for x in (*routine.devices, *(x.device for x in node.inputs))}) > 1
+    )

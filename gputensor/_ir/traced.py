@@ -1,0 +1,49 @@
+"""A traced function: its program, and what Python must do around that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .._core import containers
+from .._core.layout import Strides
+from .._core.symbolic import SymNumber, free_symbols
+from .._core.tensor import Tensor
+from .._ops.views import Path
+from .ir import Node, Program
+
+
+class Result(NamedTuple):
+    """A tensor that a function returns: views of one of its program's outputs, or of an input."""
+
+    from_input: bool
+    place: int
+    path: Path
+    flags: int
+
+
+@dataclass(eq=False)
+class Traced:
+    """A function's program, and how to make of that the function's own results and writes.
+
+    The program's inputs are the arguments, then `captured`. Its outputs are `count` new tensors, then the final
+    value of each input in `written`, then the checks that must run although nothing uses them.
+    """
+
+    program: Program
+    count: int
+    written: list[int]
+    outline: Any  # what the function returned, with a `Result` in place of each tensor
+    captured: list[Tensor] = field(default_factory=list)
+    strides: Sequence[Strides] = ()  # of the inputs
+    nodes: Sequence[Node] = ()  # all that were traced, needed or not
+    names: list[tuple[str, Node]] = field(default_factory=list)
+    assumptions: Sequence[tuple[SymNumber, bool]] = ()
+
+    def free_symbols(self) -> list[Any]:
+        leaves = containers.leaves(self.outline, stop=Result)
+        loose = tuple(
+            tuple(dict(step[1]) for step in each.path) if isinstance(each, Result) else each for each in leaves
+        )
+        return list(dict.fromkeys([*self.program.free_symbols(), *free_symbols(loose)]))

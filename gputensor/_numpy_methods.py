@@ -1,0 +1,158 @@
+"""The methods of `Tensor` that are functions of `gputensor.numpy`, which loads when the first of them is used."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._api import standard as xp
+from ._core.dtypes import DTypeLike, HostArray
+from ._core.shapes import ShapeLike
+from ._core.symbolic import SymNumber
+from ._core.tensor import Tensor, TensorLike, extension
+
+
+class _Loader:
+    def __getattr__(self, name: str) -> object:
+        globals()["numpy"] = module = importlib.import_module(".numpy", __package__)
+        return getattr(module, name)
+
+
+if TYPE_CHECKING:
+    from . import numpy
+else:
+    numpy = _Loader()
+
+
+class _Function:
+    """Stands for the function of its name, until that is needed and takes its place."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Tensor | None, owner: type) -> object:
+        setattr(Tensor, self._name, function := getattr(numpy, self._name))
+        return function.__get__(instance, owner)
+
+
+for _name in (
+    *("ravel", "squeeze", "swapaxes", "diagonal", "trace", "dot", "round", "nonzero", "take", "choose", "repeat"),
+    *("sum", "prod", "max", "min", "all", "any", "mean", "var", "std", "argmax", "argmin", "cumsum", "cumprod"),
+    *("searchsorted", "argsort", "argpartition"),
+):
+    setattr(Tensor, _name, _Function(_name))
+
+
+@extension
+class _Methods(Tensor):
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: object, **kwargs: object) -> Any:
+        return numpy._protocols.call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: Collection[type],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        /,
+    ) -> Any:
+        return numpy._protocols.call_function(self, function, types, args, kwargs)
+
+    @property
+    def flags(self) -> Any:
+        """Whether the memory is contiguous, writeable and so on."""
+        return numpy._attributes.Flags(self)
+
+    def setflags(self, write: bool | None = None) -> None:
+        """With `write=False`, makes this tensor and its later views read-only for good."""
+        if write is not None:
+            self.flags.writeable = write
+
+    def get(self, stream: object = None, order: str = "C", out: HostArray | None = None) -> HostArray:
+        """A copy of the values as a NumPy array, as in CuPy."""
+        return numpy.asnumpy(self, stream, order, out)
+
+    def tobytes(self, order: str = "C") -> bytes:
+        """The bytes of the elements. It waits for the device."""
+        return bytes(self.ravel(order).numpy().tobytes())
+
+    def __bytes__(self) -> bytes:
+        # Python would otherwise make one byte of each element. An integer scalar is a length, as in NumPy.
+        return bytes(int(self)) if not self.ndim and self.dtype.kind in "iu" else bytes(self.tobytes())
+
+    def tofile(self, fid: Any, /, sep: str = "", format: str = "%s") -> None:
+        """Writes the elements to a file: raw, or with `sep` as text. It waits for the device."""
+        self.numpy().tofile(fid, sep, format)
+
+    def astype(
+        self, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
+    ) -> Tensor:
+        """The values converted to another dtype."""
+        if order == "K" and casting == "unsafe":
+            return xp.astype(self, dtype, copy=copy)
+        return numpy._creation.converted(self, dtype, order, casting, copy)
+
+    def copy(self, order: str = "C") -> Tensor:
+        """A contiguous copy."""
+        return xp.astype(self, self.dtype) if order == "C" else numpy.copy(self, order)
+
+    def fill(self, value: TensorLike) -> None:
+        """Sets every element to a scalar."""
+        if numpy.ndim(value):
+            raise ValueError("fill: the value must be a scalar")
+        self[...] = value
+
+    @property
+    def flat(self) -> Any:
+        """The elements in C order, to iterate over, read and write."""
+        return numpy._attributes.Flat(self)
+
+    @flat.setter
+    def flat(self, value: TensorLike) -> None:
+        self.flat[...] = value
+
+    def view(self, dtype: DTypeLike = None) -> Tensor:
+        """Another tensor over the same memory. As another dtype it is read-only, and has no gradient."""
+        return numpy._shaping.view(self, dtype)
+
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
+        """The same elements in another shape: a view where the strides allow one."""
+        sizes = shape[0] if len(shape) == 1 else shape
+        return xp.reshape(self, sizes, copy=copy) if order == "C" else numpy.reshape(self, sizes, order, copy=copy)
+
+    def transpose(self, *axes: ShapeLike | None) -> Tensor:
+        """A view with the axes in this order, by default reversed."""
+        return numpy.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: str = "C") -> Tensor:
+        """A copy of the elements as a vector."""
+        return xp.reshape(numpy._shaping.in_order("flatten", self, order), (self.size,), copy=True)
+
+    def clip(
+        self, min: TensorLike | None = None, max: TensorLike | None = None, out: Tensor | None = None, **kwargs: Any
+    ) -> Tensor:
+        """The values limited to a range."""
+        return numpy.clip(self, min, max, out, **kwargs)
+
+    def put(self, indices: TensorLike, values: TensorLike, mode: str = "raise") -> None:
+        """Writes values at places of the flattened tensor."""
+        numpy.put(self, indices, values, mode)
+
+    def compress(self, condition: TensorLike, axis: int | None = None, out: Tensor | None = None) -> Tensor:
+        """The slices for which a vector is nonzero. It waits for the device."""
+        return numpy.compress(condition, self, axis, out)
+
+    def sort(self, axis: int = -1, kind: str | None = None, order: None = None, *, stable: bool | None = None) -> None:
+        """Sorts along an axis, in place."""
+        self[...] = numpy.sort(self, operator.index(axis), kind, order, stable=stable)
+
+    def partition(self, kth: ShapeLike, axis: int = -1, kind: str = "introselect", order: None = None) -> None:
+        """Puts the `kth` element of each line in its sorted place, with none larger before it, in place."""
+        self[...] = numpy.partition(self, kth, operator.index(axis), kind, order)
+
+
+setattr(SymNumber, "__array_ufunc__", Tensor.__array_ufunc__)  # noqa: B010

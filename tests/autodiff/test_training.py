@@ -1,0 +1,88 @@
+"""`gt.tree` and `gt.optim`."""
+
+import numpy as np
+import pytest
+
+import gputensor as gt
+
+from ..support import assert_same
+
+
+def test_map_matches_dicts_by_key_and_names_a_difference():
+    assert gt.tree.map(lambda a, b: a - b, {"x": [5, None], "y": 7}, {"y": 1, "x": [2, None]}) == {
+        "x": [3, None],
+        "y": 6,
+    }
+    with pytest.raises(ValueError, match=r"differ at \['x'\]"):
+        gt.tree.map(max, {"x": [1, 2]}, {"x": [1]})
+
+
+def test_ravel_round_trips_and_differentiates(device):
+    tree = {"w": gt.ones((2, 2), dtype=gt.float32), "b": (np.arange(2.0), 3.0)}
+    flat, unravel = gt.tree.ravel(tree)
+    assert_same(flat, [1.0, 1, 1, 1, 0, 1, 3])
+    assert_same(unravel(flat.numpy())["w"], np.ones((2, 2), np.float32))
+    assert_same(gt.grad(lambda v: gt.sum(unravel(v)["b"][0]) * unravel(v)["b"][1])(flat), [0.0, 0, 0, 0, 3, 3, 1])
+    with pytest.raises(ValueError, match="vector of 7"):
+        unravel(flat[1:])
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {}),
+        ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+        ("SGD", {"momentum": 0.9, "nesterov": True}),
+        ("Adam", {"betas": (0.8, 0.9), "weight_decay": 0.1}),
+        ("Adam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ],
+)
+def test_steps_match_pytorch(device, name, options):
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(0)
+    start = [rng.normal(size=(2, 3)), np.array(0.5), rng.normal(size=2) + 1j]
+    ours, theirs = [gt.asarray(x, copy=True) for x in start], [torch.tensor(x, requires_grad=True) for x in start]
+    optimiser, reference = (
+        getattr(gt.optim, name)(ours, 0.1, **options),
+        getattr(torch.optim, name)(theirs, 0.1, **options),
+    )
+    for step in range(6):
+        slopes = [
+            np.asarray(x * rng.normal(size=x.shape)) if (step, n) != (2, 1) else None for n, x in enumerate(start)
+        ]
+        for parameter, slope in zip(theirs, slopes):
+            parameter.grad = None if slope is None else torch.tensor(slope)
+        optimiser.lr = reference.param_groups[0]["lr"] = 0.1 / (1 + step)
+        optimiser.step(slopes)
+        reference.step()
+    for actual, expected in zip(ours, theirs):
+        assert_same(actual, expected.detach().numpy(), ulps=100)
+
+
+def test_half_precision_keeps_its_state_in_float32():
+    x = gt.ones(2, dtype=gt.float16)
+    gt.optim.Adam(x, 0.25).step(gt.full(2, 1e-4, dtype=gt.float16))  # whose square is 0 in float16
+    assert x.tolist() == [0.75, 0.75]
+
+
+def test_a_bad_gradient_changes_nothing():
+    params = [gt.ones(2), gt.ones(3)]
+    with pytest.raises(ValueError, match=r"shape \(3,\) got a gradient of shape \(1,\)"):
+        gt.optim.SGD(params, 1.0).step([gt.ones(2), gt.ones(1)])
+    assert params[0].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda x: gt.optim.SGD([np.ones(2)], 1), TypeError, "not ndarray"),
+        (lambda x: gt.optim.SGD(gt.arange(2), 1), TypeError, "not int64"),
+        (lambda x: gt.optim.SGD([x, x], 1), ValueError, "twice"),
+        (lambda x: gt.optim.SGD(gt.broadcast_to(x, (2, 2)), 1), ValueError, "cannot be written"),
+        (lambda x: gt.optim.SGD(x, -1), ValueError, "lr must be"),
+        (lambda x: gt.optim.Adam(x, betas=(0.9, 1)), ValueError, "beta2 must be"),
+    ],
+)
+def test_bad_settings(make, error, message):
+    with pytest.raises(error, match=message):
+        make(gt.ones(2))

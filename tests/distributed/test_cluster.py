@@ -1,0 +1,363 @@
+"""Real worker processes, on 127.0.0.1."""
+
+import concurrent.futures
+import gc
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import gputensor as gt
+from gputensor.testing import check_grads
+
+from ..compiler.test_random_programs import assert_close
+from ..programs import Program, arguments
+from ..support import DTYPES, assert_same, python
+from .test_asynchronous import gate  # noqa: F401
+from .test_parallel import lists, losses_on
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with gt.cluster.local(2, device="cpu") as started:
+        yield started
+
+
+@pytest.fixture
+def remote(cluster):
+    return cluster.devices()[0]
+
+
+def on_worker(cluster, device, function):
+    worker = device._backend.worker
+    return cluster.client.run(function, workers=[worker])[worker]
+
+
+def held(cluster, device):
+    """How many things the worker keeps, once it has heard of all that this process has dropped."""
+    gc.collect()
+    gt.synchronize(device)
+    return held_unprompted(cluster, device)
+
+
+def held_unprompted(cluster, device):
+    def count():
+        from gputensor._distributed.remote import service
+
+        return sum(len(session.held) for session in service._sessions.values())
+
+    return on_worker(cluster, device, count)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def tasks_of(cluster, monkeypatch):
+    """A list that gets each request that is sent from now on."""
+    sent, submit = [], cluster.client.submit
+    monkeypatch.setattr(cluster.client, "submit", lambda f, *a, **k: sent.append(f._parts[2:]) or submit(f, *a, **k))
+    return sent
+
+
+def test_it_listens_on_loopback_alone(cluster):
+    import psutil
+
+    processes = [psutil.Process(pid) for pid in (os.getpid(), *cluster.client.run(os.getpid).values())]
+    listening = [each.laddr.ip for p in processes for each in p.net_connections() if each.status == "LISTEN"]
+    assert set(listening) == {"127.0.0.1"}
+
+
+def test_a_remote_device_is_a_device(cluster, remote):
+    assert gt.Device(str(remote)) is remote and str(remote).startswith("tcp://127.0.0.1") and cluster.is_alive(remote)
+    with gt.Context(remote):
+        x = gt.arange(6.0).reshape(2, 3)
+    x[:, ::-1][0] += np.array([10, 20, 30])
+    assert x.device is remote and x.T.tolist() == [[30, 3], [21, 4], [12, 5]] and x[x > 20].tolist() == [30, 21]
+    assert np.shares_memory(x, x.T) and not np.shares_memory(x[:, 0], x[:, 1]) and not np.shares_memory(x, x + 1)
+    assert_same(gt.linalg.svdvals(x), np.linalg.svdvals(x.numpy()), 8)
+    with pytest.raises(IndexError, match="out of bounds"):
+        x[gt.asarray([5], device=remote)]
+    with pytest.raises(gt.DeviceError, match="operands are on"):
+        x + gt.ones(3)
+    with pytest.raises(BufferError, match="to_device"):
+        gt.to_dlpack(x)
+
+
+def test_every_dtype_and_large_tensors_travel(cluster):
+    first, second = cluster.devices()
+    for host in [*(np.arange(6).reshape(3, 2).astype(dtype).T for dtype in DTYPES), np.arange(1e5), np.zeros((0, 2))]:
+        assert_same(gt.asarray(host, device=first).to_device(second).to_device("cpu"), host)
+
+
+def test_tensors_move_from_worker_to_worker_directly(cluster, monkeypatch):
+    first, second = cluster.devices()
+    x = gt.ones(1 << 17, device=first)
+    monkeypatch.setattr(distributed.Future, "result", lambda *_: pytest.fail("a result came to the client"))
+    y = x.to_device(second)
+    monkeypatch.undo()
+    log = on_worker(cluster, second, lambda dask_worker: list(dask_worker.transfer_incoming_log))
+    assert log[-1]["who"] == first._backend.worker and log[-1]["total"] >= x.nbytes and gt.sum(y) == 1 << 17
+
+
+def test_random_programs_and_their_gradients(remote):
+    for seed, wrap in ((0, lambda f: f), (1, gt.jit), (2, gt.jit)):
+        loss = lambda *given, seed=seed: sum(gt.sum(gt.sin(y)) for y in Program(seed)(*given, 0.75))
+        given = [x.copy() for x in arguments(seed)[:3]]
+        there = [x.to_device(remote) for x in given]
+        found = wrap(gt.value_and_grad(loss, (0, 1, 2)))(*there), there
+        assert_close(
+            gt.tree.map(lambda x: x.to_device("cpu"), found), (gt.value_and_grad(loss, (0, 1, 2))(*given), given)
+        )
+
+
+def test_gradients_cross_between_processes(cluster):
+    first, second = cluster.devices()
+    f = lambda x: gt.sin(gt.exp(x.to_device(first)).to_device(second)).to_device("cpu") * x
+    check_grads(gt.jit(f), [gt.asarray([0.3, 0.7])], order=1)
+
+
+def test_a_compiled_function_is_sent_once_and_is_one_task(cluster, remote, monkeypatch):
+    w, x = gt.zeros(3, device=remote), gt.ones(3, device=remote)
+
+    @gt.jit
+    def step(x, rate):
+        w[...] += rate * gt.while_loop(lambda y: gt.sum(y) < 10, lambda y: y * 2, x)
+        return gt.sum(w)
+
+    sent = tasks_of(cluster, monkeypatch)
+    totals = [step(x, rate) for rate in (1.0, 0.5, 0.25)]
+    assert [(method, parts[1] is not None) for method, parts in sent if method != "describe"] == [
+        ("call", True),
+        *[("call", False)] * 2,
+    ]
+    assert [float(each) for each in totals] == [12, 18, 21]
+
+
+def test_tensors_are_freed_with_their_last_handle(cluster, remote):
+    before = held(cluster, remote)
+    view = gt.ones(1 << 17, device=remote)[5:]
+    assert gt.memory_stats(remote)["in_use"] >= 1 << 20 and held(cluster, remote) == before + 1
+    del view
+    eventually(lambda: held_unprompted(cluster, remote) == before)
+
+
+def test_memory_is_flat_over_a_thousand_steps(cluster, remote):
+    import psutil
+
+    step, x, seen = gt.jit(lambda x: gt.tanh(x) + 1), gt.zeros(1 << 15, device=remote), []
+    worker = psutil.Process(on_worker(cluster, remote, os.getpid))
+    for turn in range(1001):
+        x = step(x)
+        if turn in (100, 1000):
+            seen.append((gt.memory_stats(remote)["in_use"], held(cluster, remote), worker.memory_info().rss))
+    assert seen[0][:2] == seen[1][:2] and seen[1][2] - seen[0][2] < 20 << 20  # a leak would be 225 MiB
+    assert len(cluster.client.cluster.scheduler.tasks) < 10
+
+
+def test_data_parallel_training_matches_one_device(cluster):
+    np.testing.assert_allclose(losses_on(cluster.devices()), losses_on(["cpu"]), 1e-5)
+
+
+def test_an_asynchronous_context_and_a_saved_graph(remote):
+    graph = gt.Graph.from_bytes(gt.trace(lambda x: x * gt.asarray([2.0, 3.0]), gt.ones(2)).to_bytes(), remote)
+    with gt.Context(remote, asynchronous=True):
+        y = graph(gt.ones(2) + 1)
+    assert (y.device, y.tolist()) == (remote, [4, 6])
+
+
+def test_a_failure_stops_the_loop_on_another_worker(cluster):
+    pair = gt.parallel.ParallelDevice(cluster.devices())
+    count_down = lambda x: gt.while_loop(lambda x: x != 0, lambda x: x - 1, x)
+    f = gt.jit(lambda table, turns: table[count_down(turns) + table[0]])
+    assert lists(f(pair.pack([[0], [0]]), pair.pack([1, 1]))) == [0, 0]
+    with pytest.raises(IndexError, match="index 9"):
+        f(pair.pack([[0], [9]]), pair.pack([-1, 5000]))  # the first would go on for ever
+    assert lists(f(pair.pack([[0], [0]]), pair.pack([1, 1]))) == [0, 0]
+
+
+def test_workers_outlast_ctrl_c(cluster, remote):
+    x = gt.ones(1, device=remote)
+    os.kill(on_worker(cluster, remote, os.getpid), signal.SIGINT)
+    assert [(x + turn).item() for turn in range(5)] == [1, 2, 3, 4, 5]
+
+
+def test_a_variable_starts_from_the_value_that_is_queued(cluster, gate):  # noqa: F811
+    x = gt.ones(2)
+    with gt.Context(asynchronous=True):
+        x += gate(x)
+        threading.Timer(0.3, gate.opened.set).start()
+        assert cluster.variable("queued", x).tolist() == cluster.variable("queued", x).tolist() == [2, 2]
+
+
+def test_variables(cluster):
+    weights = cluster.variable("weights", np.zeros(2, np.float32), device=cluster.devices()[1])
+    weights.assign([1, 2])
+    before = weights * 1
+    doubled = gt.jit(lambda x: x * 2)
+    with (
+        gt.cluster.connect(cluster.address) as other,
+        gt.cluster.connect(cluster.client, namespace="theirs") as stranger,
+    ):
+        other.variable("weights", np.ones(2)).assign_add(0.5)
+        with pytest.raises(KeyError, match="no variable 'weights' in the namespace 'theirs'"):
+            stranger.variable("weights")
+        assert stranger.variable("weights", 7).item() == 7
+    assert isinstance(weights, gt.Tensor) and weights.device is cluster.devices()[1] is gt.Device(str(weights.device))
+    assert (before.tolist(), weights.tolist(), doubled(weights).tolist()) == ([1, 2], [1.5, 2.5], [3, 5])
+    for call, error in (
+        (lambda: weights.assign(1j), TypeError),
+        (lambda: weights.assign(np.ones(3)), ValueError),
+        (lambda: weights.__iadd__(1), ValueError),
+    ):
+        with pytest.raises(error):
+            call()
+
+
+def test_two_client_processes_lose_no_update(cluster):
+    code = f"""
+import gputensor as gt
+with gt.cluster.connect({cluster.address!r}, namespace="counting") as cluster:
+    counter = cluster.variable("counter", 0)
+    for _ in range(1000):
+        counter.assign_add(1)
+"""
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        for done in pool.map(lambda _: python(code, 300, GPUTENSOR_DEVICE="cpu"), range(2)):
+            assert done.returncode == 0, done.stderr
+    with gt.cluster.connect(cluster.client, namespace="counting") as same:
+        assert same.variable("counter") == 2000
+
+
+def test_a_client_that_dies_leaves_no_tensors(cluster, remote):
+    before = held(cluster, remote)
+    code = f"""
+import os, gputensor as gt
+cluster = gt.cluster.connect({cluster.address!r})
+tensors = [gt.ones(9, device=device) for device in cluster.devices()]
+os._exit(3)
+"""
+    assert python(code, GPUTENSOR_DEVICE="cpu").returncode == 3
+    eventually(lambda: held(cluster, remote) == before)
+
+
+def test_version_mismatches_are_reported(cluster, monkeypatch):
+    from gputensor._distributed.remote import service
+
+    monkeypatch.setattr(np, "__version__", "1.0")
+    with pytest.warns(UserWarning, match="this process has 1.0"):
+        gt.cluster.connect(cluster.client).close()
+    monkeypatch.undo()
+    monkeypatch.setattr(service, "__version__", "99")
+    with pytest.raises(gt.DeviceError, match="has gputensor .*, and this process has 99"):
+        gt.cluster.connect(cluster.address)
+
+
+def test_connecting_to_nothing(cluster, remote):
+    loops = lambda: {thread for thread in threading.enumerate() if thread.name == "IO loop"}
+    x, before = gt.ones(1, device=remote), loops()
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(gt.DeviceError, match=r"cannot connect .*127\.0\.0\.1.* within 0\.5 s"):
+            gt.cluster.connect("tcp://{}:{}".format(*silent.getsockname()), timeout=0.5)
+    assert loops() <= before
+    assert x.tolist() == [1] and gt.default_device() == "cpu"
+
+
+def test_a_worker_is_killed_during_a_step_and_another_joins():
+    with gt.cluster.local(2, device="cpu") as cluster:
+        doomed, lucky = cluster.devices()
+        pair, kept, lost = (
+            gt.parallel.ParallelDevice([doomed, lucky]),
+            gt.ones(2, device=lucky),
+            gt.ones(2, device=doomed),
+        )
+        cluster.variable("shared", 1.0, device=doomed)
+        step = gt.jit(lambda x: gt.parallel.all_reduce(gt.while_loop(lambda x: x > 0, lambda x: x + 1, x)))
+        assert lists(step(pair.pack([0.0, 0.0]))) == [0, 0]
+        endless = pair.pack([1.0, 0.0])
+        threading.Timer(0.5, os.kill, (on_worker(cluster, doomed, os.getpid), signal.SIGKILL)).start()
+        for use in (
+            lambda: step(endless),
+            lost.tolist,
+            lambda: lost + 1,
+            lambda: lost.to_device(lucky),
+            lambda: cluster.variable("shared", 1.0),
+        ):
+            with pytest.raises(gt.DeviceError, match=doomed._backend.worker):
+                use()
+        assert not cluster.is_alive(doomed) and cluster.is_alive(lucky)
+        gt.synchronize()
+        cluster.scale(3)  # Dask restarts the one that was killed, too
+        devices = cluster.devices()
+        assert len(devices) == 3 and devices[0] is lucky and doomed not in devices
+        assert lists(gt.parallel.all_reduce(kept.to_device(gt.parallel.ParallelDevice(devices)))) == [[3, 3]] * 3
+        assert cluster.variable("shared", 5.0, device=devices[2]) == 5
+    with pytest.raises(gt.DeviceError, match="closed"):
+        kept.tolist()
+
+
+def test_a_frozen_worker_counts_as_dead(monkeypatch):
+    from gputensor._distributed.remote import backend
+
+    with gt.cluster.local(1, device="cpu") as cluster:
+        (device,) = cluster.devices()
+        x, pid = gt.ones(1, device=device), on_worker(cluster, device, os.getpid)
+        monkeypatch.setattr(backend, "SILENCE", 2)
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            with pytest.raises(gt.DeviceError, match="no heartbeat"):
+                gt.asarray(np.zeros(1 << 22), device=device)  # more than the socket holds
+            with pytest.raises(gt.DeviceError, match="no heartbeat"):
+                x.tolist()
+            assert not cluster.is_alive(device) and cluster.devices() == []
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        eventually(cluster.devices)
+        assert gt.ones(1, device=cluster.devices()[0]).tolist() == [1]
+
+
+def test_workers_with_gpus(cuda):
+    with gt.cluster.local(2) as cluster:
+        first, second = cluster.devices()
+        assert str(first).endswith("/cuda:0") and "/cuda:" in str(second)
+        x = gt.asarray([[1.0, -2.0], [3.0, 4.0]], device=first)
+        assert gt.grad(lambda x: gt.sum(gt.relu(x.T.to_device(second)[1])))(x).tolist() == [[0, 0], [0, 1]]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+def test_tls_refuses_a_client_without_a_certificate(tmp_path):
+    key, certificate = str(tmp_path / "key.pem"), str(tmp_path / "certificate.pem")
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost", "-days", "1"]
+    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    files = {
+        f"tls_{role}_{part}": path
+        for role in ("scheduler", "worker", "client")
+        for part, path in (("key", key), ("cert", certificate))
+    }
+    security = distributed.Security(tls_ca_file=certificate, require_encryption=True, **files)
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
+    }
+    with distributed.LocalCluster(
+        n_workers=1, processes=True, protocol="tls", security=security, worker_dashboard_address="127.0.0.1:0", **local
+    ) as manager:
+        with pytest.raises(gt.DeviceError, match="cannot connect"):
+            gt.cluster.connect(
+                manager.scheduler_address, security=distributed.Security(tls_ca_file=certificate), timeout=1
+            )
+        with gt.cluster.connect(manager.scheduler_address, security=security, device="cpu") as cluster:
+            assert (gt.ones(1, device=cluster.devices()[0]) + 1).tolist() == [2]
