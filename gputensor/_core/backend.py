@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from . import layout
 from .dtypes import DType, Table
 from .dtypes import HostArray as HostArray
 from .placeholder import Placeholder
-from .shapes import Shape
+from .shapes import Shape, Shaped
 
 if TYPE_CHECKING:
     from .device import Device
     from .primitive import Attributes, Elementwise, Op
 
-# A backend's own array, with NumPy's `shape`, `strides`, `dtype`, `ndim` and `size`. An operand of an
-# elementwise op or of a write may instead be a 0-d NumPy array, which is passed by value.
-Array: TypeAlias = Any
+
+class Array(Shaped, Protocol):
+    """A backend's own array. An operand of an elementwise op or of a write may instead be a 0-d NumPy array."""
+
+    @property
+    def strides(self) -> layout.Strides: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+
+
 Runner: TypeAlias = Callable[..., Any]
 
 

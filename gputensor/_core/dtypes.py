@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
-DTypeLike: TypeAlias = Any
+DTypeLike: TypeAlias = DType | type | str | None
 HostArray: TypeAlias = np.ndarray[Any, Any]
 Number: TypeAlias = bool | int | float | complex
 
