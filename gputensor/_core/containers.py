@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+Tree: TypeAlias = Any  # a leaf or a container of trees, which no static type can say of dataclasses
+_Kinds: TypeAlias = type | tuple[type, ...]
 
 
-def children(tree: Any, stop: Any = ()) -> dict[Any, Any] | None:
+def children(tree: Tree, stop: _Kinds = ()) -> dict[Any, Tree] | None:
     """None for a leaf, which an instance of `stop` also is."""
     if isinstance(tree, stop):
         return None
@@ -21,7 +24,7 @@ def children(tree: Any, stop: Any = ()) -> dict[Any, Any] | None:
     return {} if tree is None else None
 
 
-def rebuilt(like: Any, children: dict[Any, Any]) -> Any:
+def rebuilt(like: Tree, children: dict[Any, Tree]) -> Tree:
     if isinstance(like, (tuple, list)):
         return like._make(children.values()) if hasattr(like, "_make") else type(like)(children.values())
     result = copy.copy(like)  # keeps a subclass's extras, and runs no __post_init__ on a gradient
@@ -33,7 +36,7 @@ def rebuilt(like: Any, children: dict[Any, Any]) -> Any:
     return result
 
 
-def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, stop: Any = (), path: str = "") -> Any:
+def map_leaves(function: Callable[..., object], tree: Tree, *others: Tree, stop: _Kinds = (), path: str = "") -> Tree:
     """A container like `tree`, of the function's results on the leaves that the trees have in each place."""
     own = children(tree, stop)
     if own is None:
@@ -49,17 +52,17 @@ def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, stop: Any 
     return rebuilt(tree, results)
 
 
-def _outline(tree: Any) -> str:
+def _outline(tree: Tree) -> str:
     own = children(tree)
     return f"a {type(tree).__name__}" + (f" with the keys {list(own)}" if own else "")
 
 
-def leaves(tree: Any, stop: Any = ()) -> list[Any]:
+def leaves(tree: Tree, stop: _Kinds = ()) -> list[Any]:
     own = children(tree, stop)
     return [tree] if own is None else [leaf for child in own.values() for leaf in leaves(child, stop)]
 
 
-def refilled(like: Any, values: list[Any]) -> Any:
+def refilled(like: Tree, values: Iterable[object]) -> Tree:
     """A container like this one, with these leaves in order."""
     remaining = iter(values)
     return map_leaves(lambda _: next(remaining), like)
