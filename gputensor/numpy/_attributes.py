@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import EllipsisType
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._api import creation, searching
-from .._api.operands import beside
+from .._api.operands import TensorLike, beside
 from .._core import dtypes
 from .._core.backend import HostArray
+from .._core.dtypes import DTypeLike
 from .._core.tensor import Tensor
 from ._common import is_contiguous
 from ._selecting import flat_key, write_flat
+
+FlatKey: TypeAlias = TensorLike | slice | EllipsisType
 
 _SHORT = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata", "A": "aligned"}
 
@@ -77,7 +81,7 @@ class Flags:
         return "".join(f"  {name.upper()} : {self[name]}\n" for name in _SHORT.values())
 
 
-def _comparison(compare: Callable[[Any, Any], Any]) -> Any:
+def _comparison(compare: Callable[..., Tensor]) -> Callable[..., Any]:
     return lambda self, other: compare(self.copy(), other)
 
 
@@ -105,7 +109,7 @@ class Flat:
             raise IndexError(f"index {place} is out of bounds for size {len(self)}")
         return tuple(map(int, np.unravel_index(place % len(self), self._x.shape)))
 
-    def _places(self, key: Any) -> Tensor:
+    def _places(self, key: FlatKey) -> Tensor:
         if key is ... or isinstance(key, slice):
             return creation.arange(*(slice(None) if key is ... else key).indices(len(self)), device=self._x.device)
         places = beside("flat", key, self._x.device)
@@ -117,10 +121,10 @@ class Flat:
             )
         return places.astype(dtypes.int64, copy=False)
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def __getitem__(self, key: FlatKey) -> Tensor:
         return self._x[self._element(key) if type(key) is int else flat_key(self._x, self._places(key))]
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: FlatKey, value: TensorLike) -> None:
         if type(key) is int:
             self._x[self._element(key)] = value
         else:
@@ -133,5 +137,5 @@ class Flat:
     def copy(self) -> Tensor:
         return self._x.flatten()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> HostArray:
         return np.array(self.copy(), dtype)

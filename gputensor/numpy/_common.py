@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from .._api.conversion import converted, is_on_host
-from .._api.operands import beside, device_of
+from .._api.operands import TensorLike, beside, device_of
 from .._api.searching import nonzero
 from .._core import dtypes, layout
 from .._core.dispatch import refuse_tracked
-from .._core.dtypes import DType
+from .._core.dtypes import DType, HostArray
 from .._core.primitive import device_mismatch
 from .._core.tensor import Tensor
 from .._ops import basic
+
+Out: TypeAlias = Tensor | HostArray | None
+Arrays: TypeAlias = Sequence[TensorLike] | Tensor | HostArray  # an array stands for its rows
+Real: TypeAlias = float | np.number | Sequence[float] | Tensor | HostArray
+Ints: TypeAlias = int | Sequence[int]
+Order: TypeAlias = Literal["K", "A", "C", "F"] | None
 
 
 def can_convert(source: DType, target: DType, casting: str) -> bool:
@@ -35,7 +41,7 @@ def check_casting(name: str, source: DType, target: DType, casting: str) -> None
         raise TypeError(f"{name}: cannot cast {source} to {target} by the rule {casting!r}")
 
 
-def deliver(name: str, result: Tensor, out: Any, casting: str = "same_kind") -> Tensor:
+def deliver(name: str, result: Tensor, out: Out, casting: str = "same_kind") -> Tensor:
     """The result itself if `out` is None. Otherwise `out`, which must have its shape, with the result stored in it."""
     if out is None:
         return result
@@ -55,19 +61,19 @@ def deliver(name: str, result: Tensor, out: Any, casting: str = "same_kind") -> 
     return out  # type: ignore[return-value]
 
 
-def tensors(name: str, *operands: Any) -> list[Tensor]:
+def tensors(name: str, *operands: object) -> list[Tensor]:
     """The operands on one device, each in its own dtype."""
     device = device_of(*operands)
     return [beside(name, x, device) for x in operands]
 
 
-def true_places(name: str, given: Any, vector: Tensor) -> Tensor:
+def true_places(name: str, given: object, vector: Tensor) -> Tensor:
     """Where a vector is nonzero. If it was `given` on the host they are found there, which a trace can do too."""
-    return beside(name, np.flatnonzero(given), vector.device) if is_on_host(given) else nonzero(vector)[0]
+    return beside(name, np.flatnonzero(np.asarray(given)), vector.device) if is_on_host(given) else nonzero(vector)[0]
 
 
 @contextlib.contextmanager
-def writing(name: str, target: Any, *others: Any) -> Iterator[Tensor]:
+def writing(name: str, target: object, *others: object) -> Iterator[Tensor]:
     """The tensor to change for a function that works in place. A NumPy array gets its new values afterwards."""
     if not isinstance(target, (Tensor, np.ndarray)) or (isinstance(target, Tensor) and target._is_scalar):
         raise TypeError(f"{name}: only an array can be changed in place, not a scalar or a sequence")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from .._api import conversion, creation, data_types, elementwise, manipulation
@@ -23,18 +23,18 @@ _NOT_FINITE = Fault(ValueError, "asarray_chkfinite: the array must not contain i
 _THROUGH_ZERO = Fault(ValueError, "geomspace: a geometric sequence cannot include zero")
 
 
-def place(device: Place, like: Any) -> Place:
+def place(device: Place, like: object) -> Place:
     return like.device if device is None and isinstance(like, Tensor) else device
 
 
 def asarray(
-    a: Any,
+    a: object,
     dtype: DTypeLike = None,
     order: str | None = None,
     *,
     device: Place = None,
     copy: bool | None = None,
-    like: Any = None,
+    like: object = None,
 ) -> Tensor:
     """A tensor from an array, a buffer, a number or nested sequences, with no copy unless one is needed.
 
@@ -50,14 +50,14 @@ def asarray(
 
 
 def array(
-    object: Any,
+    object: object,
     dtype: DTypeLike = None,
     *,
     copy: bool | None = True,
     order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
-    like: Any = None,
+    like: object = None,
     device: Place = None,
 ) -> Tensor:
     """A new tensor from an array, a buffer, a number or nested sequences, with at least `ndmin` dimensions.
@@ -68,17 +68,17 @@ def array(
     return views.reshaped(x, (1,) * (ndmin - x.ndim) + x.shape)
 
 
-def ascontiguousarray(a: Any, dtype: DTypeLike = None, *, like: Any = None) -> Tensor:
+def ascontiguousarray(a: object, dtype: DTypeLike = None, *, like: object = None) -> Tensor:
     """A tensor in C order, of at least one dimension."""
     return array(a, dtype, copy=None, order="C", ndmin=1, like=like)
 
 
-def asfortranarray(a: Any, dtype: DTypeLike = None, *, like: Any = None) -> Tensor:
+def asfortranarray(a: object, dtype: DTypeLike = None, *, like: object = None) -> Tensor:
     """A tensor in Fortran order, of at least one dimension."""
     return array(a, dtype, copy=None, order="F", ndmin=1, like=like)
 
 
-def asarray_chkfinite(a: Any, dtype: DTypeLike = None, order: str | None = None) -> Tensor:
+def asarray_chkfinite(a: object, dtype: DTypeLike = None, order: str | None = None) -> Tensor:
     """`asarray`, with a `ValueError` for an infinity or a NaN: on a GPU, when the host next waits."""
     x = asarray(a, dtype, order)
     finite = elementwise.isfinite(x).all()
@@ -86,7 +86,9 @@ def asarray_chkfinite(a: Any, dtype: DTypeLike = None, order: str | None = None)
     return x
 
 
-def require(a: Any, dtype: DTypeLike = None, requirements: Any = None, *, like: Any = None) -> Tensor:
+def require(
+    a: object, dtype: DTypeLike = None, requirements: Iterable[str] | None = None, *, like: object = None
+) -> Tensor:
     """A tensor that has the flags with these names or initials, which is a copy only if it must be."""
     letters = {name[0].upper() for name in requirements or ()} - {"E"}
     if letters >= {"C", "F"}:
@@ -114,21 +116,21 @@ def _made(make: Callable[..., Tensor], shape: ShapeLike, order: str | None, dtyp
 
 
 def empty(
-    shape: ShapeLike, dtype: DTypeLike = None, order: str | None = "C", *, device: Place = None, like: Any = None
+    shape: ShapeLike, dtype: DTypeLike = None, order: str | None = "C", *, device: Place = None, like: object = None
 ) -> Tensor:
     """A tensor of uninitialised values, float64 by default."""
     return _made(creation.empty, shape, order, dtype, place(device, like))
 
 
 def zeros(
-    shape: ShapeLike, dtype: DTypeLike = None, order: str | None = "C", *, device: Place = None, like: Any = None
+    shape: ShapeLike, dtype: DTypeLike = None, order: str | None = "C", *, device: Place = None, like: object = None
 ) -> Tensor:
     """A tensor of zeros, float64 by default."""
     return _made(creation.zeros, shape, order, dtype, place(device, like))
 
 
 def ones(
-    shape: ShapeLike, dtype: DTypeLike = None, order: str | None = "C", *, device: Place = None, like: Any = None
+    shape: ShapeLike, dtype: DTypeLike = None, order: str | None = "C", *, device: Place = None, like: object = None
 ) -> Tensor:
     """A tensor of ones, float64 by default."""
     return _made(creation.ones, shape, order, dtype, place(device, like))
@@ -141,20 +143,19 @@ def full(
     order: str | None = "C",
     *,
     device: Place = None,
-    like: Any = None,
+    like: object = None,
 ) -> Tensor:
     """A tensor filled with a value, which is broadcast and by default gives the dtype."""
     return laid_out(creation.full(shape, fill_value, dtype=dtype, device=place(device, like)), as_order("full", order))
 
 
-def _like(name: str, a: TensorLike, dtype: DTypeLike, order: str | None, shape: Any, device: Place) -> dict[str, Any]:
+def _like(
+    name: str, a: TensorLike, dtype: DTypeLike, order: str | None, shape: ShapeLike | None, device: Place
+) -> tuple[ShapeLike, str, DTypeLike, Place]:
+    """The shape, order, dtype and device that were asked for, or else those of `a`."""
     x = tensor(a)
-    return {
-        "shape": x.shape if shape is None else shape,
-        "dtype": x.dtype if dtype is None else dtype,
-        "order": "F" if as_order(name, order, x) == "F" else "C",
-        "device": place(device, x),
-    }
+    order = "F" if as_order(name, order, x) == "F" else "C"
+    return x.shape if shape is None else shape, order, x.dtype if dtype is None else dtype, place(device, x)
 
 
 def empty_like(
@@ -170,7 +171,7 @@ def empty_like(
 
     Order "K" means C order.
     """
-    return empty(**_like("empty_like", prototype, dtype, order, shape, device))
+    return _made(creation.empty, *_like("empty_like", prototype, dtype, order, shape, device))
 
 
 def zeros_like(
@@ -183,7 +184,7 @@ def zeros_like(
     device: Place = None,
 ) -> Tensor:
     """Zeros, by default in the shape and dtype and on the device of `a`. Order "K" means C order."""
-    return zeros(**_like("zeros_like", a, dtype, order, shape, device))
+    return _made(creation.zeros, *_like("zeros_like", a, dtype, order, shape, device))
 
 
 def ones_like(
@@ -196,7 +197,7 @@ def ones_like(
     device: Place = None,
 ) -> Tensor:
     """Ones, by default in the shape and dtype and on the device of `a`. Order "K" means C order."""
-    return ones(**_like("ones_like", a, dtype, order, shape, device))
+    return _made(creation.ones, *_like("ones_like", a, dtype, order, shape, device))
 
 
 def full_like(
@@ -210,17 +211,18 @@ def full_like(
     device: Place = None,
 ) -> Tensor:
     """A repeated value, by default in the shape and dtype and on the device of `a`. Order "K" means C order."""
-    return full(fill_value=fill_value, **_like("full_like", a, dtype, order, shape, device))
+    shape, order, dtype, device = _like("full_like", a, dtype, order, shape, device)
+    return full(shape, fill_value, dtype, order, device=device)
 
 
 def arange(
-    start: Any = None,
-    stop: Any = None,
-    step: Any = None,
+    start: TensorLike | None = None,
+    stop: TensorLike | None = None,
+    step: TensorLike | None = None,
     dtype: DTypeLike = None,
     *,
     device: Place = None,
-    like: Any = None,
+    like: object = None,
 ) -> Tensor:
     """Evenly spaced values from `start` up to, but without, `stop`. With one argument, from 0 up to that.
 
@@ -299,18 +301,18 @@ def eye(
     order: str = "C",
     *,
     device: Place = None,
-    like: Any = None,
+    like: object = None,
 ) -> Tensor:
     """A matrix with ones on the `k`th diagonal above the main one, and zeros elsewhere."""
     return laid_out(creation.eye(N, M, k=k, dtype=dtype, device=place(device, like)), as_order("eye", order))
 
 
-def identity(n: int, dtype: DTypeLike = None, *, like: Any = None) -> Tensor:
+def identity(n: int, dtype: DTypeLike = None, *, like: object = None) -> Tensor:
     """The identity matrix."""
     return eye(n, dtype=dtype, like=like)
 
 
-def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float, *, like: Any = None) -> Tensor:
+def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float, *, like: object = None) -> Tensor:
     """A matrix with ones up to the `k`th diagonal, and zeros above it."""
     return creation.tril(ones((N, N if M is None else M), dtype, like=like), k=k)
 

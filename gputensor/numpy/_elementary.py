@@ -13,14 +13,14 @@ from .._api.operands import TensorLike, beside, device_of, tensor, weak_type
 from .._core import dtypes, shapes
 from .._core.tensor import Tensor
 from .._ops import basic
-from ._common import as_scalar, deliver, tensors, writing
+from ._common import Out, Real, as_scalar, deliver, tensors, writing
 from ._ufunc import ufunc
 
 
-def _clip(x: Any, low: Any, high: Any) -> Tensor:
+def _clip(x: TensorLike, low: TensorLike | None, high: TensorLike | None) -> Tensor:
     device = device_of(x, low, high)
-    x, low, high = (y if y is None or weak_type(y) else beside("clip", y, device) for y in (x, low, high))
     x = beside("clip", x, device)
+    low, high = (y if y is None or weak_type(y) else beside("clip", y, device) for y in (low, high))
     dtype = data_types.result_type(*[y for y in (x, low, high) if y is not None])
     if dtype.kind != "c":
         return as_scalar(elementwise.clip(basic.cast(x, dtype), low, high))
@@ -31,7 +31,7 @@ def clip(
     a: TensorLike,
     a_min: TensorLike | None = None,
     a_max: TensorLike | None = None,
-    out: Any = None,
+    out: Out = None,
     *,
     min: TensorLike | None = None,
     max: TensorLike | None = None,
@@ -43,13 +43,13 @@ def clip(
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     given = [bound for bound in (low, high) if bound is not None]
 
-    def limited(x: Any, *bounds: Any) -> Tensor:
+    def limited(x: TensorLike, *bounds: TensorLike) -> Tensor:
         return _clip(x, None if low is None else bounds[0], None if high is None else bounds[-1])
 
     return ufunc("clip", limited, 1 + len(given))(a, *given, out=out, **kwargs)  # type: ignore[no-any-return]
 
 
-def round(a: TensorLike, decimals: int = 0, out: Any = None) -> Tensor:
+def round(a: TensorLike, decimals: int = 0, out: Out = None) -> Tensor:
     """The values rounded to a number of decimal places, with ties going to the even neighbour.
 
     Booleans stay booleans, where NumPy gives float16.
@@ -67,7 +67,7 @@ def _rounded(x: Tensor, decimals: int) -> Tensor:
     return result.astype(x.dtype, copy=False)
 
 
-def fix(x: TensorLike, out: Any = None) -> Tensor:
+def fix(x: TensorLike, out: Out = None) -> Tensor:
     """`x` rounded toward zero."""
     return deliver("fix", elementwise.trunc(x), out)
 
@@ -110,24 +110,30 @@ def real_if_close(a: TensorLike, tol: float = 100) -> Tensor:
     return x.real if (abs(x.imag) < (tol * data_types.finfo(x).eps if tol > 1 else tol)).all() else x
 
 
-def _is_infinity(name: str, x: TensorLike, infinity: float, out: Any) -> Tensor:
+def _is_infinity(name: str, x: TensorLike, infinity: float, out: Out) -> Tensor:
     x = tensor(x)
     if x.dtype.kind == "c":
         raise TypeError(f"{name} is not defined for {x.dtype}")
     return deliver(name, x == infinity, out)
 
 
-def isposinf(x: TensorLike, out: Any = None) -> Tensor:
+def isposinf(x: TensorLike, out: Out = None) -> Tensor:
     """Whether each element is positive infinity."""
     return _is_infinity("isposinf", x, math.inf, out)
 
 
-def isneginf(x: TensorLike, out: Any = None) -> Tensor:
+def isneginf(x: TensorLike, out: Out = None) -> Tensor:
     """Whether each element is negative infinity."""
     return _is_infinity("isneginf", x, -math.inf, out)
 
 
-def nan_to_num(x: TensorLike, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
+def nan_to_num(
+    x: TensorLike,
+    copy: bool = True,
+    nan: TensorLike = 0.0,
+    posinf: TensorLike | None = None,
+    neginf: TensorLike | None = None,
+) -> Tensor:
     """NaN and the infinities replaced: by default with 0 and the dtype's extremes. In place unless `copy`."""
     in_place = not copy and (not x._is_scalar if isinstance(x, Tensor) else isinstance(x, np.ndarray))
     with writing("nan_to_num", x if in_place else basic.copy(tensor(x))) as result:
@@ -140,22 +146,22 @@ def nan_to_num(x: TensorLike, copy: bool = True, nan: Any = 0.0, posinf: Any = N
     return as_scalar(result)
 
 
-def isclose(a: TensorLike, b: TensorLike, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+def isclose(a: TensorLike, b: TensorLike, rtol: Real = 1e-5, atol: Real = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)` for each pair. An infinity is close only to itself."""
     device = device_of(a, b, rtol, atol)
     x, y = (z if weak_type(z) else beside("isclose", z, device) for z in (a, b))
     dtype = data_types.result_type(x, y, 1.0)
     x, y = (basic.cast(beside("isclose", z, device, dtype), dtype) for z in (x, y))
     close = ((abs(x - y) <= atol + rtol * abs(y)) & elementwise.isfinite(y)) | (x == y)
-    return close | ((x != x) & (y != y)) if equal_nan else close  # type: ignore[no-any-return]
+    return close | ((x != x) & (y != y)) if equal_nan else close
 
 
-def allclose(a: TensorLike, b: TensorLike, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
+def allclose(a: TensorLike, b: TensorLike, rtol: Real = 1e-5, atol: Real = 1e-8, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere. It waits for the device, and cannot be traced."""
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+def array_equal(a1: TensorLike | None, a2: TensorLike | None, equal_nan: bool = False) -> bool:
     """Whether the shapes and the values are the same. It waits for the device, and cannot be traced."""
     if a1 is None or a2 is None:
         return a1 is a2

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,22 +15,25 @@ from .._api.conversion import asarray
 from .._api.operands import TensorLike, beside, tensor
 from .._core import dtypes, shapes
 from .._core.dispatch import innermost
+from .._core.dtypes import DTypeLike, HostArray
 from .._core.settings import using
-from .._core.shapes import Shape
+from .._core.shapes import Shape, ShapeLike
 from .._core.tensor import Tensor
 from .._ops import views
 from ._common import laid_out, tensors
 from ._host import on_host
 
 
-def _gathered(results: list[Any], shape: Shape, dtype: Any, beside_: Tensor) -> Tensor:
+def _gathered(results: Sequence[object], shape: Shape, dtype: DTypeLike, beside_: Tensor) -> Tensor:
     """One result for each place of a shape. As in NumPy, the first one gives the dtype."""
     with using(beside_.device):
         joined = asarray(results, dtype=asarray(results[0]).dtype if dtype is None else dtype)
     return views.reshaped(joined, shape + joined.shape[1:])
 
 
-def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: TensorLike, *args: Any, **kwargs: Any) -> Tensor:
+def apply_along_axis(
+    func1d: Callable[..., TensorLike], axis: int, arr: TensorLike, *args: object, **kwargs: object
+) -> Tensor:
     """Calls a function on each line along an axis. The axes of its results take that axis's place."""
     x = tensor(arr)
     axis = shapes.as_axis("apply_along_axis", axis, x.ndim)
@@ -42,7 +45,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: TensorLike, *ar
     return laid_out(manipulation.moveaxis(result, own, range(axis, axis + len(own))), "C")
 
 
-def apply_over_axes(func: Callable[..., Any], a: TensorLike, axes: Any) -> Tensor:
+def apply_over_axes(func: Callable[[Tensor, int], TensorLike], a: TensorLike, axes: ShapeLike) -> Tensor:
     """Calls `func(a, axis)` for each axis in turn, putting back an axis that it removes."""
     x = tensor(a)
     for axis in shapes.integers(axes):
@@ -53,7 +56,13 @@ def apply_over_axes(func: Callable[..., Any], a: TensorLike, axes: Any) -> Tenso
     return x
 
 
-def piecewise(x: TensorLike, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Tensor:
+def piecewise(
+    x: TensorLike,
+    condlist: TensorLike,
+    funclist: Sequence[TensorLike | Callable[..., TensorLike]] | Tensor | HostArray,
+    *args: object,
+    **kw: object,
+) -> Tensor:
     """Each function, or constant, on the elements where its condition holds. One more serves where none does.
 
     A function for a piece waits for the device, and cannot be traced.
@@ -83,8 +92,8 @@ class vectorize:
 
     def __init__(
         self,
-        pyfunc: Callable[..., Any] | None = None,
-        otypes: Iterable[Any] | None = None,
+        pyfunc: Callable[..., object] | None = None,
+        otypes: Iterable[DTypeLike] | None = None,
         doc: str | None = None,
         excluded: Iterable[int | str] | None = None,
         cache: bool = False,
@@ -92,11 +101,11 @@ class vectorize:
     ) -> None:
         self.otypes = None if otypes is None else [dtypes.as_dtype(each) for each in otypes]
         self.excluded, self.cache, self.signature, self._doc = set(excluded or ()), cache, signature, doc
-        self.pyfunc = None
+        self.pyfunc: Callable[..., object] | None = None
         if pyfunc is not None:
             self._wrap(pyfunc)
 
-    def _wrap(self, pyfunc: Any) -> vectorize:
+    def _wrap(self, pyfunc: Callable[..., object]) -> vectorize:
         functools.update_wrapper(self, pyfunc, updated=())
         self.pyfunc, self.__doc__ = pyfunc, self._doc or pyfunc.__doc__
         return self
@@ -109,10 +118,10 @@ class vectorize:
             raise TypeError(f"vectorize: the signature {self.signature!r} takes {len(ranks)} arguments, not {count}")
         return ranks
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: object) -> Any:
         if self.pyfunc is None:  # as a decorator with options
             return self._wrap(*args)
-        given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+        given: dict[Any, object] = dict(enumerate(args)) | kwargs
         keys = [key for key in given if key not in self.excluded]
         if not keys:
             return self.pyfunc(*args, **kwargs)
@@ -123,11 +132,13 @@ class vectorize:
         if not math.prod(shape) and (self.otypes is None or self.signature):
             raise ValueError("vectorize: with no elements, only otypes and no signature can say what the result is")
 
-        def result_for(items: Iterable[Any]) -> Any:
+        function = self.pyfunc
+
+        def result_for(items: Iterable[object]) -> Any:
             call = given | dict(zip(keys, items))
             return function(*[call.pop(place) for place in range(len(args))], **call)
 
-        function, otypes = self.pyfunc, self.otypes
+        otypes: Sequence[DTypeLike] | None = self.otypes
         rows = zip(*[_items(x, shape, rank) for x, rank in zip(inputs, ranks)])
         results = []
         if otypes is None and self.signature is None:
@@ -148,7 +159,7 @@ class vectorize:
         return tuple(outputs) if several else outputs[0]
 
 
-def _items(x: Tensor, shape: Shape, rank: int) -> Iterable[Any]:
+def _items(x: Tensor, shape: Shape, rank: int) -> Iterable[object]:
     core = x.shape[x.ndim - rank :]
     rows = views.reshaped(views.spread(x, shape + core), (math.prod(shape), *core))
     return rows if rank or innermost.get() is not None else rows.tolist()

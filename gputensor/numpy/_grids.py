@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from .._api import creation, elementwise, manipulation, searching, subscripts
 from .._api.conversion import asarray
@@ -17,8 +17,10 @@ from .._core.settings import using
 from .._core.shapes import ShapeLike
 from .._core.tensor import Tensor
 from .._ops import basic, views
-from ._common import as_order, as_scalar, tensors, true_places
+from ._common import Arrays, as_order, as_scalar, tensors, true_places
 from ._creation import array, tri
+
+T = TypeVar("T")
 
 _OUTSIDE = Fault(ValueError, "an index lies outside the shape given to unravel_index or ravel_multi_index")
 
@@ -64,10 +66,10 @@ class _Joiner:
     def __init__(self, *settings: int) -> None:
         self._settings = settings
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def __getitem__(self, key: object) -> Tensor:
         items, settings = list(key) if isinstance(key, tuple) else [key], self._settings
         if isinstance(items[0], str):
-            given = tuple(map(int, items.pop(0).split(",")))
+            given = tuple(map(int, str(items.pop(0)).split(",")))
             settings = given + settings[len(given) :]
         axis, ndmin, first = settings
         with using(device_of(*items)):
@@ -89,7 +91,7 @@ r_.__doc__ = """`r_[x, 0, 1:4]` joins tensors, numbers and ranges along the firs
 c_.__doc__ = """`c_[x, y]` joins along the last axis, with vectors as columns. It makes no `matrix`."""
 
 
-def meshgrid(*xi: TensorLike, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> tuple[Tensor, ...]:
+def meshgrid(*xi: TensorLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
     """Coordinate grids from coordinate vectors. With `"xy"` the first two axes are swapped.
 
     Dense grids that are not copied are read-only, unlike NumPy's.
@@ -109,7 +111,7 @@ def indices(dimensions: ShapeLike, dtype: DTypeLike = int, sparse: bool = False)
     return _open(vectors) if sparse else _dense(vectors, dtype)
 
 
-def fromfunction(function: Callable[..., Any], shape: ShapeLike, *, dtype: DTypeLike = float, **kwargs: Any) -> Any:
+def fromfunction(function: Callable[..., T], shape: ShapeLike, *, dtype: DTypeLike = float, **kwargs: object) -> T:
     """The function's result for the `indices` of a shape."""
     return function(*indices(shape, dtype), **kwargs)
 
@@ -205,7 +207,9 @@ def unravel_index(indices: TensorLike, shape: ShapeLike, order: str = "C") -> tu
     return tuple(subscripts.unravel(places, sizes[::step])[::step]) if sizes else ()
 
 
-def ravel_multi_index(multi_index: Any, dims: ShapeLike, mode: Any = "raise", order: str = "C") -> Tensor:
+def ravel_multi_index(
+    multi_index: Arrays, dims: ShapeLike, mode: str | Sequence[str] = "raise", order: str = "C"
+) -> Tensor:
     """The places in the flattened tensor, for an index along each axis.
 
     With the mode "raise", an index outside `dims` is a `ValueError`. A GPU raises that at the next wait.

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import itertools
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import ModuleType
-from typing import Any, Self
+from typing import IO, Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,8 +20,13 @@ from .._core.dtypes import DTypeLike
 from .._core.tensor import Tensor
 from .._distributed.context import Context
 
+T = TypeVar("T")
+File: TypeAlias = str | bytes | os.PathLike[str] | IO[bytes] | io.BufferedIOBase
+Text: TypeAlias = str | os.PathLike[str] | Iterable[str] | Iterable[bytes]  # a path, an open file or its lines
+Trap: TypeAlias = Literal["ignore", "warn", "raise", "call", "print", "log"] | None
 
-def on_host(value: Any) -> Any:
+
+def on_host(value: object) -> Any:
     """The same nested lists, tuples and dicts, with NumPy's arrays and scalars in place of tensors."""
     if isinstance(value, Tensor):
         return value.numpy()[()] if value._is_scalar else value.numpy()
@@ -30,10 +37,10 @@ def on_host(value: Any) -> Any:
     return value
 
 
-def through_host(function: Callable[..., Any], doc: str) -> Callable[..., Any]:
+def through_host(function: Callable[..., T], doc: str) -> Callable[..., T]:
     """NumPy's own function, given NumPy's arrays in place of tensors."""
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> T:
         __tracebackhide__ = True
         return function(*on_host(args), **on_host(kwargs))
 
@@ -43,7 +50,7 @@ def through_host(function: Callable[..., Any], doc: str) -> Callable[..., Any]:
     return call
 
 
-def asnumpy(a: Any, stream: Any = None, order: Any = "C", out: HostArray | None = None) -> HostArray:
+def asnumpy(a: object, stream: object = None, order: Any = "C", out: HostArray | None = None) -> HostArray:
     """The values as a NumPy array of their own, as CuPy's function of this name gives. Host data is not copied."""
     if first_tensor(a) is None and not hasattr(a, "__cuda_array_interface__"):
         return np.asarray(a, order=order)
@@ -58,7 +65,7 @@ def asnumpy(a: Any, stream: Any = None, order: Any = "C", out: HostArray | None 
     return out
 
 
-def get_array_module(*args: Any) -> ModuleType:
+def get_array_module(*args: object) -> ModuleType:
     """`gputensor.numpy` if any argument is a tensor, and otherwise `numpy`."""
     return gputensor.numpy if any(isinstance(x, Tensor) for x in args) else np
 
@@ -79,7 +86,7 @@ format_float_scientific = through_host(np.format_float_scientific, "One float as
 class _Archive(Mapping[str, Tensor]):
     """An open `.npz` file, whose members are read when they are asked for."""
 
-    def __init__(self, archive: Any) -> None:
+    def __init__(self, archive: np.lib.npyio.NpzFile) -> None:
         self._archive, self.close = archive, archive.close
         self.files: list[str] = archive.files
 
@@ -102,23 +109,23 @@ class _Archive(Mapping[str, Tensor]):
         self.close()
 
 
-def load(file: Any, *args: Any, **kwargs: Any) -> Any:
+def load(file: File, *args: Any, **kwargs: Any) -> Any:
     """The tensor in a `.npy` file, or a mapping of those in a `.npz` file. It takes the options of `numpy.load`."""
     found = np.load(file, *args, **kwargs)
     return _Archive(found) if isinstance(found, np.lib.npyio.NpzFile) else asarray(found)
 
 
-def loadtxt(fname: Any, *args: Any, **kwargs: Any) -> Tensor:
+def loadtxt(fname: Text, *args: Any, **kwargs: Any) -> Tensor:
     """The numbers in a text file. It takes the options of `numpy.loadtxt`."""
     return asarray(np.loadtxt(fname, *args, **kwargs))
 
 
-def genfromtxt(fname: Any, *args: Any, **kwargs: Any) -> Tensor:
+def genfromtxt(fname: Text, *args: Any, **kwargs: Any) -> Tensor:
     """The numbers in a text file that may have gaps. It takes the options of `numpy.genfromtxt`."""
     return asarray(np.genfromtxt(fname, *args, **kwargs))
 
 
-def fromfile(file: Any, dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0) -> Tensor:
+def fromfile(file: File | IO[str], dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0) -> Tensor:
     """The numbers in a raw binary file, or with `sep` in a text file. It takes no `like`."""
     return asarray(np.fromfile(file, dtype, count, sep, offset))
 
@@ -133,7 +140,7 @@ def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: i
     return asarray(np.frombuffer(buffer, dtype, count, offset))
 
 
-def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Tensor:
+def fromiter(iter: Iterable[object], dtype: DTypeLike, count: int = -1) -> Tensor:
     """A vector of what an iterable yields. It takes no `like`."""
     items = list(itertools.islice(iter, None if count < 0 else count))
     if first_tensor(items) is None:
@@ -144,19 +151,19 @@ def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Tensor:
     return joined
 
 
-def _warn_of_traps(settings: Iterable[Any]) -> None:
+def _warn_of_traps(settings: Iterable[object]) -> None:
     if any(how in ("raise", "call") for how in settings):
         message = "tensors never report floating-point errors: these settings apply to NumPy's own arrays alone"
         warnings.warn(message, stacklevel=3)
 
 
-def errstate(**kwargs: Any) -> Any:
+def errstate(**kwargs: Any) -> np.errstate:
     """`numpy.errstate`. Tensors always act as with "ignore", so asking for an exception gives a warning."""
     _warn_of_traps(kwargs.values())
     return np.errstate(**kwargs)
 
 
-def seterr(all: Any = None, divide: Any = None, over: Any = None, under: Any = None, invalid: Any = None) -> Any:
+def seterr(all: Trap = None, divide: Trap = None, over: Trap = None, under: Trap = None, invalid: Trap = None) -> Any:
     """`numpy.seterr`. Tensors always act as with "ignore", so asking for an exception gives a warning."""
     _warn_of_traps((all, divide, over, under, invalid))
     return np.seterr(all, divide, over, under, invalid)

@@ -45,7 +45,13 @@ class nditer:
 
     __module__ = "gputensor.numpy"
 
-    def __init__(self, op: Any, flags: Sequence[str] | None = None, op_flags: Any = None, order: str = "C") -> None:
+    def __init__(
+        self,
+        op: TensorLike,
+        flags: Sequence[str] | None = None,
+        op_flags: Sequence[str | Sequence[str]] | None = None,
+        order: str = "C",
+    ) -> None:
         if unknown := set(flags or ()) - {"multi_index", "c_index", "zerosize_ok", "refs_ok"}:
             raise ValueError(f"nditer: the flags {sorted(unknown)} are not supported")
         if order != "C":
@@ -76,7 +82,7 @@ class nditer:
     def __getitem__(self, operand: int) -> Tensor:
         return self.operands[operand][(*self.multi_index, ...)]
 
-    def __setitem__(self, operand: int, value: Any) -> None:
+    def __setitem__(self, operand: int, value: TensorLike) -> None:
         self.operands[operand][self.multi_index] = value
 
     def __iter__(self) -> Self:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,14 +18,16 @@ from .._core.dtypes import DTypeLike
 from .._core.scalar import Fault
 from .._core.tensor import Tensor
 from .._ops import basic, views
-from ._common import check_casting, deliver, tensors, true_places
+from ._common import Arrays, Out, check_casting, deliver, tensors, true_places
 from ._grids import as_places
 from ._shaping import atleast_1d, atleast_2d, atleast_3d, ravel
+
+Blocks: TypeAlias = "Tensor | tuple[Blocks, ...]"
 
 _NO_SUCH_PLACE = Fault(IndexError, "insert: an index is out of bounds")
 
 
-def _pieces(name: str, arrays: Any, dtype: DTypeLike, casting: str, out: Any = None) -> list[Tensor]:
+def _pieces(name: str, arrays: Arrays, dtype: DTypeLike, casting: str, out: Out = None) -> list[Tensor]:
     if not hasattr(arrays, "__getitem__"):
         raise TypeError(f"{name}: the arrays must be in a sequence, such as a list, not a {type(arrays).__name__}")
     if dtype is not None and out is not None:
@@ -40,7 +42,7 @@ def _pieces(name: str, arrays: Any, dtype: DTypeLike, casting: str, out: Any = N
 
 
 def concatenate(
-    arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: DTypeLike = None, casting: str = "same_kind"
+    arrays: Arrays, /, axis: int | None = 0, out: Out = None, *, dtype: DTypeLike = None, casting: str = "same_kind"
 ) -> Tensor:
     """Tensors joined along an axis that they have. With `axis=None` they are flattened first."""
     result = manipulation.concat(_pieces("concatenate", arrays, dtype, casting, out), axis=axis)
@@ -48,35 +50,35 @@ def concatenate(
 
 
 def stack(
-    arrays: Any, axis: int = 0, out: Any = None, *, dtype: DTypeLike = None, casting: str = "same_kind"
+    arrays: Arrays, axis: int = 0, out: Out = None, *, dtype: DTypeLike = None, casting: str = "same_kind"
 ) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
     return deliver("stack", manipulation.stack(_pieces("stack", arrays, dtype, casting, out), axis=axis), out, casting)
 
 
-def vstack(tup: Any, *, dtype: DTypeLike = None, casting: str = "same_kind") -> Tensor:
+def vstack(tup: Arrays, *, dtype: DTypeLike = None, casting: str = "same_kind") -> Tensor:
     """Tensors joined along the first axis, with vectors as rows."""
     return manipulation.concat([atleast_2d(x) for x in _pieces("vstack", tup, dtype, casting)])
 
 
-def hstack(tup: Any, *, dtype: DTypeLike = None, casting: str = "same_kind") -> Tensor:
+def hstack(tup: Arrays, *, dtype: DTypeLike = None, casting: str = "same_kind") -> Tensor:
     """Tensors joined along the second axis, or vectors end to end."""
     pieces = [atleast_1d(x) for x in _pieces("hstack", tup, dtype, casting)]
     return manipulation.concat(pieces, axis=int(bool(pieces) and pieces[0].ndim > 1))
 
 
-def dstack(tup: Any) -> Tensor:
+def dstack(tup: Arrays) -> Tensor:
     """Tensors joined along the third axis."""
     return manipulation.concat([atleast_3d(x) for x in _pieces("dstack", tup, None, "no")], axis=2)
 
 
-def column_stack(tup: Any) -> Tensor:
+def column_stack(tup: Arrays) -> Tensor:
     """Tensors joined along the second axis, with vectors as columns."""
     pieces = _pieces("column_stack", tup, None, "no")
     return manipulation.concat([x if x.ndim > 1 else views.reshaped(x, (x.size, 1)) for x in pieces], axis=1)
 
 
-def _blocks(nested: Any, device: Device) -> tuple[Any, int, int]:
+def _blocks(nested: object, device: Device) -> tuple[Blocks, int, int]:
     """Nested lists with tensors for leaves, their depth, and the most dimensions of any leaf."""
     if isinstance(nested, tuple):
         raise TypeError("block: only lists arrange blocks, not tuples")
@@ -91,16 +93,16 @@ def _blocks(nested: Any, device: Device) -> tuple[Any, int, int]:
     return items, depths[0] + 1, max(ndims)
 
 
-def block(arrays: Any) -> Tensor:
+def block(arrays: TensorLike) -> Tensor:
     """One tensor from nested lists of blocks. The innermost lists are joined along the last axis."""
     nested, depth, ndim = _blocks(arrays, device_of(arrays))
 
-    def join(items: Any, level: int) -> Tensor:
-        if not level:
+    def join(items: Blocks, level: int) -> Tensor:
+        if isinstance(items, Tensor):
             return views.reshaped(items, (1,) * (max(depth, ndim) - items.ndim) + items.shape)
         return manipulation.concat([join(item, level - 1) for item in items], axis=-level)
 
-    return join(nested, depth) if depth else basic.copy(nested)
+    return basic.copy(nested) if isinstance(nested, Tensor) else join(nested, depth)
 
 
 def _split(name: str, ary: TensorLike, sections: Any, axis: int, *, evenly: bool) -> list[Tensor]:
@@ -119,7 +121,7 @@ def _split(name: str, ary: TensorLike, sections: Any, axis: int, *, evenly: bool
     return [views.along(x, axis, slice(*map(operator.index, ends))) for ends in itertools.pairwise(cuts)]
 
 
-def split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+def split(ary: TensorLike, indices_or_sections: TensorLike, axis: int = 0) -> list[Tensor]:
     """Views of so many equal sections, or of those between these indices.
 
     Indices that are a tensor wait for the device.
@@ -127,18 +129,18 @@ def split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Tens
     return _split("split", ary, indices_or_sections, axis, evenly=True)
 
 
-def array_split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+def array_split(ary: TensorLike, indices_or_sections: TensorLike, axis: int = 0) -> list[Tensor]:
     """`split`, where the first sections may be longer by one."""
     return _split("array_split", ary, indices_or_sections, axis, evenly=False)
 
 
-def hsplit(ary: TensorLike, indices_or_sections: Any) -> list[Tensor]:
+def hsplit(ary: TensorLike, indices_or_sections: TensorLike) -> list[Tensor]:
     """`split` along the second axis, or the only one."""
     x = tensor(ary)
     return _split("hsplit", x, indices_or_sections, int(x.ndim > 1), evenly=True)
 
 
-def vsplit(ary: TensorLike, indices_or_sections: Any) -> list[Tensor]:
+def vsplit(ary: TensorLike, indices_or_sections: TensorLike) -> list[Tensor]:
     """`split` along the first of two or more axes."""
     x = tensor(ary)
     if x.ndim < 2:
@@ -146,7 +148,7 @@ def vsplit(ary: TensorLike, indices_or_sections: Any) -> list[Tensor]:
     return _split("vsplit", x, indices_or_sections, 0, evenly=True)
 
 
-def dsplit(ary: TensorLike, indices_or_sections: Any) -> list[Tensor]:
+def dsplit(ary: TensorLike, indices_or_sections: TensorLike) -> list[Tensor]:
     """`split` along the third axis."""
     return _split("dsplit", ary, indices_or_sections, 2, evenly=True)
 
@@ -156,7 +158,7 @@ def append(arr: TensorLike, values: TensorLike, axis: int | None = None) -> Tens
     return manipulation.concat(tensors("append", arr, values), axis=axis)
 
 
-def _along(name: str, arr: TensorLike, axis: int | None, *others: Any) -> tuple[Tensor, int]:
+def _along(name: str, arr: TensorLike, axis: int | None, *others: object) -> tuple[Tensor, int]:
     x = beside(name, arr, device_of(arr, *others))
     return (ravel(x), 0) if axis is None else (x, shapes.as_axis(name, axis, x.ndim))
 
@@ -174,7 +176,7 @@ def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Tensor:
     return x[(slice(None),) * axis + (kept,)]
 
 
-def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = None) -> Tensor:
+def insert(arr: TensorLike, obj: TensorLike | slice, values: TensorLike, axis: int | None = None) -> Tensor:
     """A new tensor with values put in before these indices of an axis, or of the flattened tensor.
 
     An index out of range is an `IndexError`. A GPU raises that at the next wait.

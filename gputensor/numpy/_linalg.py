@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from numpy.linalg import LinAlgError
 
@@ -117,7 +117,9 @@ def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, herm
     return linalg.svd(a, full_matrices=full_matrices) if compute_uv else linalg.svdvals(a)
 
 
-def pinv(a: TensorLike, rcond: TensorLike | None = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Tensor:
+def pinv(
+    a: TensorLike, rcond: TensorLike | None = None, hermitian: bool = False, *, rtol: TensorLike | None = _UNSET
+) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond`, by default 1e-15, times the largest count as zero.
 
     `rtol` is another name for `rcond`, for which None means `max(M, N) * eps`. It waits for the device.
@@ -188,7 +190,7 @@ def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
     return views.reshaped(result, shapes.kept(x.shape, axes)) if keepdims else result
 
 
-def cond(x: TensorLike, p: Any = None) -> Tensor:
+def cond(x: TensorLike, p: float | Literal["fro", "nuc"] | None = None) -> Tensor:
     """The norm of a matrix times that of its inverse, by default in the 2-norm. That of a singular matrix is inf.
 
     It waits for the device.

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from .._api import standard
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, beside, tensor
@@ -12,14 +14,8 @@ from .._core import dtypes, shapes
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, views
-from ._statistics import cast, inexact, required, scalar_if_0d, tensors
-
-# fmt: off
-__all__ = [
-    "interp", "convolve", "correlate", "gradient", "trapezoid", "ediff1d", "unwrap", "sinc", "i0", "bartlett",
-    "blackman", "hamming", "hanning", "kaiser",
-]
-# fmt: on
+from ._common import as_scalar
+from ._statistics import cast, inexact, required, tensors
 
 _PRODUCTS_AT_ONCE = 1 << 22
 _TAPS_AT_ONCE = 512
@@ -69,7 +65,7 @@ def interp(
         result = standard.where(at < knots[0], cast(before, values.dtype), result)
     if after is not None:
         result = standard.where(at > knots[-1], cast(after, values.dtype), result)
-    return scalar_if_0d(standard.where(at == at, result, at))
+    return as_scalar(standard.where(at == at, result, at))
 
 
 def _antidiagonal_sums(taps: Tensor, signal: Tensor) -> Tensor:
@@ -116,11 +112,13 @@ def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Tensor:
     return _convolution("correlate", x, standard.flip(basic.conjugated(y)), mode, lean_right=y.size > x.size)
 
 
-def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
+def _derivative(f: Tensor, spacing: Tensor | float, edge_order: int) -> Tensor:
     """Along the last axis, by parabolas through three points. The spacing is one number, or a vector of steps."""
     slopes = (f[..., 1:] - f[..., :-1]) / spacing
     before, after = slopes[..., :-1], slopes[..., 1:]
-    if getattr(spacing, "ndim", 0):
+    back: Tensor | float
+    ahead: Tensor | float
+    if isinstance(spacing, Tensor) and spacing.ndim:
         width = spacing[:-1] + spacing[1:]
         back, ahead = spacing[:-1] / width, spacing[1:] / width
         # Between equal steps the point itself has no say, even if it is NaN.
@@ -141,7 +139,7 @@ def gradient(f: TensorLike, *varargs: TensorLike, axis: Axes = None, edge_order:
     """
     given = [inexact(each) for each in tensors("gradient", f, *varargs)]
     x = given[0]
-    spacings: list[Any] = given[1:] or [1.0]
+    spacings: list[Tensor | float] = [*given[1:]] or [1.0]
     axes = shapes.as_axes("gradient", axis, x.ndim)
     if len(spacings) == 1 and not getattr(spacings[0], "ndim", 0):
         spacings *= len(axes)
@@ -153,7 +151,7 @@ def gradient(f: TensorLike, *varargs: TensorLike, axis: Axes = None, edge_order:
     for along, spacing in zip(axes, spacings):
         if x.shape[along] <= edge_order:
             raise ValueError(f"gradient: axis {along} of shape {x.shape} needs at least {edge_order + 1} elements")
-        if getattr(spacing, "ndim", 0):
+        if isinstance(spacing, Tensor) and spacing.ndim:
             if spacing.shape != (x.shape[along],):
                 raise ValueError(f"gradient: coordinates of shape {spacing.shape} do not fit axis {along} of {x.shape}")
             spacing = standard.diff(spacing)
@@ -189,7 +187,13 @@ def ediff1d(ary: TensorLike, to_end: TensorLike | None = None, to_begin: TensorL
     )
 
 
-def unwrap(p: TensorLike, discont: float | None = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Tensor:
+def unwrap(
+    p: TensorLike,
+    discont: float | None = None,
+    axis: int = -1,
+    *,
+    period: float | np.floating | np.integer | Tensor = 2 * math.pi,
+) -> Tensor:
     """Adds multiples of `period` along an axis, to undo the jumps that are larger than `discont` and half a period."""
     x = tensor(p)
     x = cast(x, standard.result_type(x, period))
@@ -210,7 +214,7 @@ def sinc(x: TensorLike) -> Tensor:
     small = standard.abs(angle) < 0.03
     square, safe = standard.square(standard.where(small, angle, 0.0)), standard.where(small, 1.0, angle)
     series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42))
-    return scalar_if_0d(cast(standard.where(small, series, standard.sin(safe) / safe), x.dtype))
+    return as_scalar(cast(standard.where(small, series, standard.sin(safe) / safe), x.dtype))
 
 
 def i0(x: TensorLike) -> Tensor:
@@ -229,7 +233,7 @@ def i0(x: TensorLike) -> Tensor:
     for k in range(36, 0, -1):
         power = 1 + power * quarter / (k * k)
         tail = 1 + tail * ((2 * k - 1) ** 2 / (8 * k)) / far
-    return scalar_if_0d(
+    return as_scalar(
         cast(standard.where(small, power, standard.exp(far) / standard.sqrt(2 * math.pi * far) * tail), x.dtype)
     )
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from .._api.conversion import is_on_host
 from .._api.operands import TensorLike, beside, tensor
 from .._core import dtypes, shapes
 from .._core.tensor import Tensor
+from ._common import Ints
 from ._statistics_quantiles import median
 
-__all__ = ["pad"]
-
+Widths: TypeAlias = TensorLike | Mapping[int, Ints]
 # From the tensor, a width and the mode's option at that end, values that broadcast to the padding.
-Mode = Callable[[Tensor, int, Any], Any]
+Mode = Callable[[Tensor, int, Any], TensorLike]
 
 
 def _wrapped(x: Tensor, width: int, _: None) -> Tensor:
@@ -40,7 +40,7 @@ def _mirror(skipped: int) -> Mode:
     return mirrored
 
 
-def _ramp(x: Tensor, width: int, end: Any) -> Tensor:
+def _ramp(x: Tensor, width: int, end: TensorLike) -> Tensor:
     return xp.linspace(end, x[-1], width, dtype=x.dtype, endpoint=False)[::-1]
 
 
@@ -55,7 +55,7 @@ def _statistic(function: Callable[..., Tensor]) -> Mode:
 
 
 # Each with the name of its option, and the default.
-_MODES: dict[str, tuple[Mode, str | None, Any]] = {
+_MODES: dict[str, tuple[Mode, str | None, object]] = {
     "constant": (lambda x, width, value: value, "constant_values", 0),
     "empty": (lambda x, width, _: 0, None, None),
     "edge": (lambda x, width, _: x[-1:], None, None),
@@ -70,7 +70,7 @@ _MODES: dict[str, tuple[Mode, str | None, Any]] = {
 }
 
 
-def _pairs(what: str, given: Any, x: Tensor) -> Any:
+def _pairs(what: str, given: object, x: Tensor) -> Any:
     """A value for both ends of each axis."""
     if given is None or isinstance(given, str):
         return [(given, given)] * x.ndim
@@ -81,7 +81,7 @@ def _pairs(what: str, given: Any, x: Tensor) -> Any:
     return np.broadcast_to(values, (x.ndim, 2)).tolist()
 
 
-def _widths(pad_width: Any, x: Tensor) -> Any:
+def _widths(pad_width: Widths, x: Tensor) -> list[list[int]]:
     if isinstance(pad_width, dict):
         given = {shapes.as_axis("pad", axis, x.ndim): width for axis, width in pad_width.items()}
         pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(x.ndim)]
@@ -93,7 +93,7 @@ def _widths(pad_width: Any, x: Tensor) -> Any:
     return _pairs("pad_width", widths, x) if x.ndim else []
 
 
-def pad(array: TensorLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Tensor:
+def pad(array: TensorLike, pad_width: Widths, mode: str = "constant", **kwargs: TensorLike | str | None) -> Tensor:
     """The tensor with more elements at the ends of its axes.
 
     Args:

@@ -15,10 +15,9 @@ from .._api.operands import TensorLike, tensor
 from .._core.dispatch import is_concrete
 from .._core.tensor import Tensor
 from .._ops import basic
+from ._common import as_scalar
 from ._numerical import convolve
-from ._statistics import cast, inexact, scalar_if_0d, tensors
-
-__all__ = ["polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval", "roots", "vander"]
+from ._statistics import cast, inexact, tensors
 
 
 def _coefficients(name: str, p: Tensor) -> Tensor:
@@ -39,7 +38,7 @@ def polyval(p: TensorLike, x: TensorLike) -> Tensor:
     result = xp.zeros_like(points)
     for coefficient in coefficients:
         result = result * points + coefficient
-    return scalar_if_0d(result)
+    return as_scalar(result)
 
 
 def polyder(p: TensorLike, m: int = 1) -> Tensor:

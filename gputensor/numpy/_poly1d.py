@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator
-from typing import Any
 
 from .._api.operands import TensorLike, tensor
 from .._core.tensor import Tensor
@@ -13,7 +12,7 @@ from . import _numerical_polynomials as polynomials
 from ._shaping import trim_zeros
 
 
-def _coefficients(p: Any) -> Any:
+def _coefficients(p: poly1d | TensorLike) -> TensorLike:
     return p.coeffs if isinstance(p, poly1d) else p
 
 
@@ -26,7 +25,7 @@ class poly1d:
 
     __module__ = "gputensor.numpy"
 
-    def __init__(self, c_or_r: Any, r: bool = False) -> None:
+    def __init__(self, c_or_r: poly1d | TensorLike, r: bool = False) -> None:
         given = tensor(_coefficients(c_or_r))
         if given.ndim > 1:
             raise ValueError(f"poly1d: expected a vector, got shape {given.shape}")
@@ -51,14 +50,14 @@ class poly1d:
         """The `m`th derivative."""
         return poly1d(polynomials.polyder(self.coeffs, m))
 
-    def integ(self, m: int = 1, k: Any = 0) -> poly1d:
+    def integ(self, m: int = 1, k: TensorLike = 0) -> poly1d:
         """The `m`th antiderivative, with the constants `k`."""
         return poly1d(polynomials.polyint(self.coeffs, m, k))
 
-    def __add__(self, other: Any) -> poly1d:
+    def __add__(self, other: poly1d | TensorLike) -> poly1d:
         return poly1d(polynomials.polyadd(self.coeffs, _coefficients(other)))
 
-    def __mul__(self, other: Any) -> poly1d:
+    def __mul__(self, other: poly1d | TensorLike) -> poly1d:
         return poly1d(polynomials.polymul(self.coeffs, _coefficients(other)))
 
     __radd__, __rmul__ = __add__, __mul__
@@ -66,10 +65,10 @@ class poly1d:
     def __neg__(self) -> poly1d:
         return poly1d(-self.coeffs)
 
-    def __sub__(self, other: Any) -> poly1d:
+    def __sub__(self, other: poly1d | TensorLike) -> poly1d:
         return poly1d(polynomials.polysub(self.coeffs, _coefficients(other)))
 
-    def __rsub__(self, other: Any) -> poly1d:
+    def __rsub__(self, other: poly1d | TensorLike) -> poly1d:
         return poly1d(polynomials.polysub(_coefficients(other), self.coeffs))
 
     def __pow__(self, power: int) -> poly1d:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 from .._api import einsum as summation
 from .._api import linear_algebra, manipulation
@@ -11,7 +11,7 @@ from .._core import dtypes, shapes
 from .._core.dtypes import DTypeLike
 from .._core.tensor import Tensor
 from .._ops import basic, views
-from ._common import as_order, check_casting, deliver, laid_out, tensors
+from ._common import Ints, Out, as_order, check_casting, deliver, laid_out, tensors
 from ._selecting import diagonal
 from ._shaping import ravel
 
@@ -20,7 +20,7 @@ def _factors(name: str, x1: TensorLike, x2: TensorLike, dtype: DTypeLike) -> lis
     return [x.astype(dtype, casting="same_kind", copy=False) if dtype is not None else x for x in tensors(name, x1, x2)]
 
 
-def matmul(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, dtype: DTypeLike = None) -> Tensor:
+def matmul(x1: TensorLike, x2: TensorLike, /, out: Out = None, *, dtype: DTypeLike = None) -> Tensor:
     """`x1 @ x2`. Stacks of matrices broadcast, and a vector is a row on the left and a column on the right.
 
     It is a plain function and not a ufunc, so it takes no `axes`, `casting` or `order`.
@@ -28,7 +28,7 @@ def matmul(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, dtype: DTypeLi
     return deliver("matmul", linear_algebra.matmul(*_factors("matmul", x1, x2, dtype)), out)
 
 
-def vecdot(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, axis: int = -1, dtype: DTypeLike = None) -> Tensor:
+def vecdot(x1: TensorLike, x2: TensorLike, /, out: Out = None, *, axis: int = -1, dtype: DTypeLike = None) -> Tensor:
     """The dot products of the vectors along an axis, with `x1` conjugated.
 
     It is a plain function and not a ufunc, so it takes no `axes`, `casting` or `order`.
@@ -36,7 +36,7 @@ def vecdot(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, axis: int = -1
     return deliver("vecdot", linear_algebra.vecdot(*_factors("vecdot", x1, x2, dtype), axis=axis), out)
 
 
-def matvec(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, dtype: DTypeLike = None) -> Tensor:
+def matvec(x1: TensorLike, x2: TensorLike, /, out: Out = None, *, dtype: DTypeLike = None) -> Tensor:
     """The products of stacks of matrices and of vectors.
 
     It is a plain function and not a ufunc, so it takes no `axes`, `casting` or `order`.
@@ -45,7 +45,7 @@ def matvec(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, dtype: DTypeLi
     return deliver("matvec", linear_algebra.matmul(a, b[..., None])[..., 0], out)
 
 
-def vecmat(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, dtype: DTypeLike = None) -> Tensor:
+def vecmat(x1: TensorLike, x2: TensorLike, /, out: Out = None, *, dtype: DTypeLike = None) -> Tensor:
     """The products of stacks of conjugated vectors and of matrices.
 
     It is a plain function and not a ufunc, so it takes no `axes`, `casting` or `order`.
@@ -54,19 +54,19 @@ def vecmat(x1: TensorLike, x2: TensorLike, /, out: Any = None, *, dtype: DTypeLi
     return deliver("vecmat", linear_algebra.matmul(basic.conjugated(a)[..., None, :], b)[..., 0, :], out)
 
 
-def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Tensor:
+def tensordot(a: TensorLike, b: TensorLike, axes: int | Sequence[Ints] = 2) -> Tensor:
     """Sums products over pairs of axes: the last `axes` of `a` with the first of `b`, or two lists of them."""
     result = linear_algebra.tensordot(*tensors("tensordot", a, b), axes=axes)
     return result if result.ndim else result[...]
 
 
 def einsum(
-    *operands: Any,
-    out: Any = None,
+    *operands: TensorLike | str,
+    out: Out = None,
     dtype: DTypeLike = None,
     order: str = "K",
     casting: str = "safe",
-    optimize: Any = False,
+    optimize: bool | str | Sequence[object] = False,
 ) -> Tensor:
     """Sums products over the axes that subscripts name, as `gputensor.einsum` does."""
     if dtype is not None:
@@ -76,7 +76,7 @@ def einsum(
     return deliver("einsum", laid_out(result, as_order("einsum", order, result)), out, casting)
 
 
-def dot(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
+def dot(a: TensorLike, b: TensorLike, out: Out = None) -> Tensor:
     """Sums products over the last axis of `a` and the last but one of `b`, or its only one. Scalars multiply."""
     x, y = tensors("dot", a, b)
     if not x.ndim or not y.ndim:
@@ -97,7 +97,7 @@ def inner(a: TensorLike, b: TensorLike, /) -> Tensor:
     return linear_algebra.tensordot(x, y, axes=(-1, -1)) if x.ndim and y.ndim else x * y
 
 
-def outer(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
+def outer(a: TensorLike, b: TensorLike, out: Out = None) -> Tensor:
     """The product of each element of `a` with each of `b`, as a matrix."""
     x, y = map(ravel, tensors("outer", a, b))
     return deliver("outer", x[:, None] * y, out)
@@ -132,7 +132,7 @@ def cross(
 
 
 def trace(
-    a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None, out: Any = None
+    a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None, out: Out = None
 ) -> Tensor:
     """The sum of a diagonal of two axes."""
     return diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)

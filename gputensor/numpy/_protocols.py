@@ -26,7 +26,7 @@ def _missing(name: str) -> TypeError:
     )
 
 
-def _ufunc_for(function: np.ufunc) -> Any:
+def _ufunc_for(function: np.ufunc) -> Callable[..., Tensor] | None:
     """Our function of the same name as one of NumPy's ufuncs or of SciPy's special functions, or None."""
     name = function.__name__
     if not any(getattr(sys.modules.get(home), name, None) is function for home in ("numpy", "scipy.special")):
@@ -34,7 +34,7 @@ def _ufunc_for(function: np.ufunc) -> Any:
     return getattr(gputensor.numpy, name, None) or getattr(special, "digamma" if name == "psi" else name, None)
 
 
-def call_ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_ufunc(function: np.ufunc, method: str, inputs: tuple[object, ...], kwargs: dict[str, Any]) -> object:
     if any(getattr(type(y), "__array_ufunc__", None) not in _OURS for y in (*inputs, *kwargs.get("out", ()))):
         return NotImplemented  # the other library may know what to do
     ours = _ufunc_for(function)
@@ -46,7 +46,7 @@ def call_ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs:
     return deliver(function.__name__, ours(*inputs, **kwargs), out)
 
 
-def _is_conversion(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+def _is_conversion(function: Callable[..., object], args: tuple[object, ...]) -> bool:
     """Whether the call computes nothing, and is how other libraries spell `numpy.asarray`."""
     if function is np.broadcast_arrays:  # Matplotlib lines up data with labels, which no tensor can hold
         return any(first_tensor(x) is None and np.asarray(x).dtype.kind in "OSUMm" for x in args)
@@ -54,17 +54,21 @@ def _is_conversion(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
 
 
 def call_function(
-    x: Tensor, function: Callable[..., Any], types: Collection[type], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
+    x: Tensor,
+    function: Callable[..., object],
+    types: Collection[type],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+) -> object:
     if not all(issubclass(each, (Tensor, np.ndarray)) for each in types):
         return NotImplemented
     if _is_conversion(function, args):
         return function(*map(np.asarray, args), **kwargs)
     root, *path = function.__module__.split(".")
-    ours: Any = gputensor.numpy if root == "numpy" else None
+    ours: object = gputensor.numpy if root == "numpy" else None
     for name in (*path, function.__name__):
         ours = getattr(ours, name, None)
-    if ours is None:
+    if not callable(ours):
         raise _missing(f"{function.__module__}.{function.__name__}")
     with using(x.device):  # so that arguments on the host, and `like=x`, follow the tensor
         return ours(*args, **kwargs)

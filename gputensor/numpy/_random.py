@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import builtins
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
 from .._api import standard as xp
+from .._api.operands import TensorLike
 from .._core import dtypes, shapes
 from .._core.dispatch import check_host_effect
 from .._core.dtypes import DTypeLike
+from .._core.shapes import ShapeLike
 from .._core.tensor import Tensor
 from ._common import deliver
+
+Seed: TypeAlias = TensorLike | np.random.SeedSequence | np.random.BitGenerator | None
 
 _ON_THE_HOST = "NumPy draws them on the host, and they go to the default device. It cannot be traced or differentiated."
 
 
-def _on_host(value: Any) -> Any:
+def _on_host(value: object) -> Any:
     return np.asarray(value)[()] if isinstance(value, Tensor) else value
 
 
-def _draw(source: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+def _draw(source: object, name: str, *args: object, **kwargs: object) -> Any:
     """The one place where a host generator is used."""
     check_host_effect(
         f"numpy.random.{name} draws on the host, so a compiled function would repeat one draw for ever",
@@ -30,7 +35,7 @@ def _draw(source: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     return getattr(source, name)(*map(_on_host, args), **{key: _on_host(value) for key, value in kwargs.items()})
 
 
-def _placed(drawn: Any) -> Any:
+def _placed(drawn: object) -> object:
     """Arrays of numbers become tensors. Python numbers, and what a tensor cannot hold, stay as they are."""
     if not isinstance(drawn, (np.ndarray, np.generic)) or dtypes.KIND[drawn.dtype] not in "biufc":
         return drawn
@@ -38,7 +43,7 @@ def _placed(drawn: Any) -> Any:
 
 
 def _method(name: str, parameters: str, doc: str) -> Callable[..., Any]:
-    def method(self: _Source, *args: Any, **kwargs: Any) -> Any:
+    def method(self: _Source, *args: object, **kwargs: object) -> object:
         return _placed(_draw(self._host, name, *args, **kwargs))
 
     method.__name__ = method.__qualname__ = name
@@ -46,14 +51,14 @@ def _method(name: str, parameters: str, doc: str) -> Callable[..., Any]:
     return method
 
 
-def _is_population(a: Any) -> bool:
+def _is_population(a: object) -> TypeGuard[Tensor]:
     return isinstance(a, Tensor) and a.ndim > 0
 
 
 class _Source:
     """What the legacy generator and the new one share."""
 
-    _host: Any
+    _host: object
 
     beta = _method("beta", "a, b, size=None", "Beta draws between 0 and 1, with mean `a / (a + b)`.")
     binomial = _method("binomial", "n, p, size=None", "Counts of successes in `n` trials that each have chance `p`.")
@@ -87,9 +92,13 @@ class _Source:
     weibull = _method("weibull", "a, size=None", "Weibull draws with shape `a` and scale 1.")
     zipf = _method("zipf", "a, size=None", "Positive integers `k`, with weights `k**-a`.")
 
-    def bytes(self, length: int) -> Any:
+    def __repr__(self) -> str:
+        return str(self._host)
+
+    def bytes(self, length: int) -> builtins.bytes:
         """Random bytes, as a `bytes` object."""
-        return _draw(self._host, "bytes", length)
+        drawn: builtins.bytes = _draw(self._host, "bytes", length)
+        return drawn
 
     def _permuted(self, name: str, x: Tensor, axis: int) -> Tensor:
         axis = shapes.as_axis(name, axis, x.ndim)
@@ -104,13 +113,10 @@ class RandomState(_Source):
 
     __module__ = "gputensor.numpy.random"
 
-    def __init__(self, seed: Any = None) -> None:
+    def __init__(self, seed: Seed = None) -> None:
         self._host = np.random.RandomState(_on_host(seed))
 
-    def __repr__(self) -> str:
-        return str(self._host)
-
-    def seed(self, seed: Any = None) -> None:
+    def seed(self, seed: Seed = None) -> None:
         """Starts the stream again from a seed. The module's `seed` seeds NumPy's global generator too."""
         _draw(self._host, "seed", seed)
 
@@ -118,7 +124,7 @@ class RandomState(_Source):
         """The state, in NumPy's own form."""
         return _draw(self._host, "get_state", legacy=legacy)
 
-    def set_state(self, state: Any) -> None:
+    def set_state(self, state: Mapping[str, object] | tuple[object, ...]) -> None:
         """Restores what `get_state` returned, here or in NumPy."""
         _draw(self._host, "set_state", state)
 
@@ -134,20 +140,22 @@ class RandomState(_Source):
     standard_gamma = _method("standard_gamma", "shape, size=None", "Gamma draws with scale 1.")
     standard_normal = _method("standard_normal", "size=None", "Normal draws with mean 0 and variance 1.")
 
-    def shuffle(self, x: Any) -> None:
+    def shuffle(self, x: TensorLike) -> None:
         """Reorders a tensor along its first axis, or a list, in place."""
         if _is_population(x):
             x[...] = self._permuted("shuffle", x, 0)
         else:
             _draw(self._host, "shuffle", x)
 
-    def permutation(self, x: Any) -> Any:
+    def permutation(self, x: TensorLike) -> Any:
         """A copy reordered along its first axis, or a shuffled `arange(x)`. A tensor stays on its device."""
         if _is_population(x):
             return self._permuted("permutation", x, 0)
         return _placed(_draw(self._host, "permutation", x))
 
-    def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
+    def choice(
+        self, a: TensorLike, size: ShapeLike | None = None, replace: bool = True, p: TensorLike | None = None
+    ) -> Any:
         """A sample from a vector, or from `arange(a)`, with probabilities `p`. A tensor stays on its device."""
         if not _is_population(a):
             return _placed(_draw(self._host, "choice", a, size, replace, p))
@@ -164,14 +172,13 @@ class Generator(_Source):
 
     __module__ = "gputensor.numpy.random"
 
+    _host: np.random.Generator
+
     def __init__(self, bit_generator: np.random.BitGenerator) -> None:
         self._host = np.random.Generator(bit_generator)
 
-    def __repr__(self) -> str:
-        return str(self._host)
-
     @property
-    def bit_generator(self) -> Any:
+    def bit_generator(self) -> np.random.BitGenerator:
         """NumPy's bit generator, which holds the state."""
         return self._host.bit_generator
 
@@ -189,46 +196,52 @@ class Generator(_Source):
         "multivariate_normal", "mean, cov, size=None, check_valid='warn', tol=1e-08, *, method='svd'", "Normal vectors."
     )
 
-    def _filling(self, name: str, out: Tensor | None, *args: Any) -> Any:
+    def _filling(self, name: str, out: Tensor | None, *args: object) -> object:
         if out is None:
             return _placed(_draw(self._host, name, *args))
         out[...] = _draw(self._host, name, *args, out=np.empty(out.shape, out.dtype))
         return out
 
-    def random(self, size: Any = None, dtype: DTypeLike = xp.float64, out: Tensor | None = None) -> Any:
+    def random(self, size: ShapeLike | None = None, dtype: DTypeLike = xp.float64, out: Tensor | None = None) -> Any:
         """Uniform draws from 0 up to, but without, 1."""
         return self._filling("random", out, size, dtype)
 
-    def standard_normal(self, size: Any = None, dtype: DTypeLike = xp.float64, out: Tensor | None = None) -> Any:
+    def standard_normal(
+        self, size: ShapeLike | None = None, dtype: DTypeLike = xp.float64, out: Tensor | None = None
+    ) -> Any:
         """Normal draws with mean 0 and variance 1."""
         return self._filling("standard_normal", out, size, dtype)
 
     def standard_exponential(
-        self, size: Any = None, dtype: DTypeLike = xp.float64, method: str = "zig", out: Tensor | None = None
+        self,
+        size: ShapeLike | None = None,
+        dtype: DTypeLike = xp.float64,
+        method: str = "zig",
+        out: Tensor | None = None,
     ) -> Any:
         """Exponential draws with mean 1."""
         return self._filling("standard_exponential", out, size, dtype, method)
 
     def standard_gamma(
-        self, shape: Any, size: Any = None, dtype: DTypeLike = xp.float64, out: Tensor | None = None
+        self, shape: TensorLike, size: ShapeLike | None = None, dtype: DTypeLike = xp.float64, out: Tensor | None = None
     ) -> Any:
         """Gamma draws with scale 1."""
         return self._filling("standard_gamma", out, shape, size, dtype)
 
-    def shuffle(self, x: Any, axis: int = 0) -> None:
+    def shuffle(self, x: TensorLike, axis: int = 0) -> None:
         """Reorders a tensor's slices along an axis, or a list, in place."""
         if _is_population(x):
             x[...] = self._permuted("shuffle", x, axis)
         else:
             _draw(self._host, "shuffle", x, axis)
 
-    def permutation(self, x: Any, axis: int = 0) -> Any:
+    def permutation(self, x: TensorLike, axis: int = 0) -> Any:
         """A copy with its slices along an axis reordered, or a shuffled `arange(x)`. A tensor stays on its device."""
         if _is_population(x):
             return self._permuted("permutation", x, axis)
         return _placed(_draw(self._host, "permutation", x, axis))
 
-    def permuted(self, x: Any, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
+    def permuted(self, x: TensorLike, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
         """A copy with each line along an axis reordered on its own, or with all the elements reordered."""
         values = xp.asarray(x)
         if out is not None and out.shape != values.shape:
@@ -237,7 +250,13 @@ class Generator(_Source):
         return deliver("permuted", xp.take(values, places), out)
 
     def choice(
-        self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
+        self,
+        a: TensorLike,
+        size: ShapeLike | None = None,
+        replace: bool = True,
+        p: TensorLike | None = None,
+        axis: int = 0,
+        shuffle: bool = True,
     ) -> Any:
         """A sample of slices along an axis, or of `arange(a)`, with probabilities `p`. A tensor stays on its device."""
         if not _is_population(a):
@@ -246,7 +265,7 @@ class Generator(_Source):
         return xp.take(a, _draw(self._host, "choice", count, size, replace, p, shuffle=shuffle), axis=axis)
 
 
-def default_rng(seed: Any = None) -> Generator:
+def default_rng(seed: Seed | Generator | np.random.Generator = None) -> Generator:
     """A generator with the stream of NumPy's for this seed. Given a generator, it carries on that one's stream.
 
     It draws on the host and cannot be traced; `gputensor.random.default_rng` draws on the device and can.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from .._api import elementwise, searching, statistical
 from .._api.manipulation import flattened
@@ -15,7 +14,7 @@ from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, views
 from . import _ufuncs
-from ._common import deliver
+from ._common import Out, deliver
 from ._ufunc import as_mask
 
 
@@ -23,10 +22,10 @@ def sum(
     a: TensorLike,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Any = None,
+    out: Out = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """The sum over axes, by default all of them.
 
@@ -39,40 +38,54 @@ def prod(
     a: TensorLike,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Any = None,
+    out: Out = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """The product over axes, by default all of them."""
     return _ufuncs.multiply.reduce(a, axis, dtype, out, keepdims, initial, where)
 
 
 def max(
-    a: TensorLike, axis: Axes = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: TensorLike,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """The largest element over axes, or NaN if there is one."""
     return _ufuncs.maximum.reduce(a, axis, None, out, keepdims, initial, where)
 
 
 def min(
-    a: TensorLike, axis: Axes = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: TensorLike,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """The smallest element over axes, or NaN if there is one."""
     return _ufuncs.minimum.reduce(a, axis, None, out, keepdims, initial, where)
 
 
-def all(a: TensorLike, axis: Axes = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Tensor:
+def all(
+    a: TensorLike, axis: Axes = None, out: Out = None, keepdims: bool = False, *, where: TensorLike = True
+) -> Tensor:
     """Whether every element over the axes is nonzero."""
     return _ufuncs.logical_and.reduce(a, axis, None, out, keepdims, None, where)
 
 
-def any(a: TensorLike, axis: Axes = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Tensor:
+def any(
+    a: TensorLike, axis: Axes = None, out: Out = None, keepdims: bool = False, *, where: TensorLike = True
+) -> Tensor:
     """Whether some element over the axes is nonzero."""
     return _ufuncs.logical_or.reduce(a, axis, None, out, keepdims, None, where)
 
 
-def ptp(a: TensorLike, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Tensor:
+def ptp(a: TensorLike, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:
     """The largest element over axes, less the smallest."""
     x = tensor(a)
     return deliver("ptp", max(x, axis, None, keepdims) - min(x, axis, None, keepdims), out)
@@ -83,12 +96,12 @@ def count_nonzero(a: TensorLike, axis: Axes = None, *, keepdims: bool = False) -
     return searching.count_nonzero(a, axis=axis, keepdims=keepdims)
 
 
-def argmax(a: TensorLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
+def argmax(a: TensorLike, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> Tensor:
     """The first place of the largest element, or of a NaN, along an axis or in the flattened tensor."""
     return deliver("argmax", searching.argmax(a, axis=axis, keepdims=keepdims), out)
 
 
-def argmin(a: TensorLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
+def argmin(a: TensorLike, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> Tensor:
     """The first place of the smallest element, or of a NaN, along an axis or in the flattened tensor."""
     return deliver("argmin", searching.argmin(a, axis=axis, keepdims=keepdims), out)
 
@@ -97,7 +110,9 @@ def _mean_dtype(x: Tensor, dtype: DTypeLike) -> DType:
     return dtypes.as_dtype(dtype) if dtype is not None else x.dtype if dtypes.is_inexact(x.dtype) else dtypes.float64
 
 
-def _average(name: str, x: Tensor, axis: Axes, dtype: DType, keepdims: bool, where: Any, ddof: float = 0) -> Tensor:
+def _average(
+    name: str, x: Tensor, axis: Axes, dtype: DType, keepdims: bool, where: TensorLike, ddof: float = 0
+) -> Tensor:
     """The sum divided by the count less `ddof`, with half precision still widened."""
     axes = shapes.as_axes(name, axis, x.ndim)
     total = sum(x, axes, dtypes.widened(dtype), None, keepdims, None, where)
@@ -112,10 +127,10 @@ def mean(
     a: TensorLike,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Any = None,
+    out: Out = None,
     keepdims: bool = False,
     *,
-    where: Any = True,
+    where: TensorLike = True,
 ) -> Tensor:
     """The mean over axes. That of integers is float64, and that of nothing is NaN.
 
@@ -133,9 +148,9 @@ def _variance(
     dtype: DTypeLike,
     ddof: float,
     keepdims: bool,
-    where: Any,
-    mean: Any,
-    correction: Any,
+    where: TensorLike,
+    mean: TensorLike | None,
+    correction: float | None,
 ) -> Tensor:
     if correction is not None and ddof:
         raise ValueError(f"{name}: ddof and correction are the same thing; give only one")
@@ -154,11 +169,11 @@ def var(
     a: TensorLike,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Any = None,
+    out: Out = None,
     ddof: float = 0,
     keepdims: bool = False,
     *,
-    where: Any = True,
+    where: TensorLike = True,
     mean: TensorLike | None = None,
     correction: float | None = None,
 ) -> Tensor:
@@ -171,11 +186,11 @@ def std(
     a: TensorLike,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Any = None,
+    out: Out = None,
     ddof: float = 0,
     keepdims: bool = False,
     *,
-    where: Any = True,
+    where: TensorLike = True,
     mean: TensorLike | None = None,
     correction: float | None = None,
 ) -> Tensor:
@@ -184,17 +199,19 @@ def std(
     return deliver("std", result, out, "unsafe")
 
 
-def _running(name: str, scan: Callable[..., Tensor], a: TensorLike, axis: Any, dtype: DTypeLike, out: Any) -> Tensor:
+def _running(
+    name: str, scan: Callable[..., Tensor], a: TensorLike, axis: int | None, dtype: DTypeLike, out: Out
+) -> Tensor:
     x = tensor(a)
     return deliver(name, scan(flattened(x) if axis is None else x, axis=axis, dtype=dtype), out, "unsafe")
 
 
-def cumsum(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Any = None) -> Tensor:
+def cumsum(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Out = None) -> Tensor:
     """The running sum along an axis, or over the flattened tensor."""
     return _running("cumsum", statistical.cumulative_sum, a, axis, dtype, out)
 
 
-def cumprod(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Any = None) -> Tensor:
+def cumprod(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Out = None) -> Tensor:
     """The running product along an axis, or over the flattened tensor."""
     return _running("cumprod", statistical.cumulative_prod, a, axis, dtype, out)
 
@@ -205,7 +222,7 @@ def cumulative_sum(
     *,
     axis: int | None = None,
     dtype: DTypeLike = None,
-    out: Any = None,
+    out: Out = None,
     include_initial: bool = False,
 ) -> Tensor:
     """The running sum along an axis, with a leading 0 if `include_initial`."""
@@ -219,7 +236,7 @@ def cumulative_prod(
     *,
     axis: int | None = None,
     dtype: DTypeLike = None,
-    out: Any = None,
+    out: Out = None,
     include_initial: bool = False,
 ) -> Tensor:
     """The running product along an axis, with a leading 1 if `include_initial`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from .._api import creation, manipulation, searching, sorting, subscripts, updates
 from .._api.conversion import converted
@@ -14,7 +14,7 @@ from .._core.scalar import Fault
 from .._core.settings import using
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, ordering, views
-from ._common import check_casting, deliver, tensors, true_places, writing
+from ._common import Arrays, Out, check_casting, deliver, tensors, true_places, writing
 from ._grids import as_places, confined
 from ._shaping import ravel, resize
 from ._ufunc import as_mask
@@ -83,12 +83,14 @@ def sort_complex(a: TensorLike) -> Tensor:
     return basic.cast(x, dtypes.complex64 if small else dtypes.complex128)
 
 
-def searchsorted(a: TensorLike, v: TensorLike, side: Any = "left", sorter: TensorLike | None = None) -> Tensor:
+def searchsorted(
+    a: TensorLike, v: TensorLike, side: Literal["left", "right"] = "left", sorter: TensorLike | None = None
+) -> Tensor:
     """Where each of `v` would go in the ascending vector `a`, or in `a[sorter]`."""
     return searching.searchsorted(a, v, side=side, sorter=sorter)
 
 
-def take(a: TensorLike, indices: TensorLike, axis: int | None = None, out: Any = None, mode: str = "raise") -> Tensor:
+def take(a: TensorLike, indices: TensorLike, axis: int | None = None, out: Out = None, mode: str = "raise") -> Tensor:
     """The slices at these indices along an axis, or the elements of the flattened tensor.
 
     The indices must be integers. One out of range is an `IndexError`, which a GPU raises at the next wait.
@@ -104,7 +106,7 @@ def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1)
     return searching.take_along_axis(ravel(x) if axis is None else x, index, axis=axis or 0)
 
 
-def compress(condition: TensorLike, a: TensorLike, axis: int | None = None, out: Any = None) -> Tensor:
+def compress(condition: TensorLike, a: TensorLike, axis: int | None = None, out: Out = None) -> Tensor:
     """The slices along an axis for which a vector is nonzero.
 
     A condition that is a tensor waits for the device, and cannot be traced.
@@ -124,7 +126,7 @@ def extract(condition: TensorLike, arr: TensorLike) -> Tensor:
     return take(x, true_places("extract", condition, ravel(mask)))
 
 
-def choose(a: TensorLike, choices: Any, out: Any = None, mode: str = "raise") -> Tensor:
+def choose(a: TensorLike, choices: Arrays, out: Out = None, mode: str = "raise") -> Tensor:
     """Each element from the choice that `a` names for it. All of them broadcast.
 
     With the mode "raise", naming no choice is a `ValueError`. A GPU raises that at the next wait.
@@ -141,7 +143,7 @@ def choose(a: TensorLike, choices: Any, out: Any = None, mode: str = "raise") ->
     return deliver("choose", indexing.gather(stacked, *ordering.open_grid(stacked, 0, index), axis=0), out, "unsafe")
 
 
-def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: TensorLike = 0) -> Tensor:
+def select(condlist: Sequence[TensorLike], choicelist: Sequence[TensorLike], default: TensorLike = 0) -> Tensor:
     """Each element from the choice of the first condition that holds there, or else the default."""
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("select: expected as many choices as conditions, and at least one")
@@ -182,7 +184,7 @@ def diagflat(v: TensorLike, k: int = 0) -> Tensor:
     return diag(ravel(v), k)
 
 
-def _values(name: str, values: Any, x: Tensor) -> Tensor:
+def _values(name: str, values: TensorLike, x: Tensor) -> Tensor:
     return ravel(converted(beside(name, values, x.device, x.dtype), x.dtype))
 
 
@@ -192,7 +194,7 @@ def flat_key(x: Tensor, places: Tensor) -> tuple[Tensor, ...]:
     return tuple(subscripts.unravel(places, x.shape))
 
 
-def write_flat(name: str, x: Tensor, places: Tensor, values: Any) -> None:
+def write_flat(name: str, x: Tensor, places: Tensor, values: TensorLike) -> None:
     """Writes values, repeated as often as it takes, at places of the flattened tensor."""
     x, values = x if x.ndim else x[None], _values(name, values, x)
     if values.size:
@@ -244,7 +246,7 @@ def place(arr: Tensor, mask: TensorLike, vals: TensorLike) -> None:
             basic.require(~mask, mask, fault=_NO_VALUES)
 
 
-def copyto(dst: Tensor, src: TensorLike, casting: str = "same_kind", where: Any = True) -> None:
+def copyto(dst: Tensor, src: TensorLike, casting: str = "same_kind", where: TensorLike = True) -> None:
     """Copies values, which are broadcast, into a tensor."""
     with writing("copyto", dst, src, where) as x:
         kind = weak_type(src)

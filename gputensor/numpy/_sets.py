@@ -9,14 +9,9 @@ from .._api import standard as xp
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, tensor
 from .._core import shapes
+from .._core.shapes import ShapeLike
 from .._core.tensor import Tensor
 from ._statistics import tensors
-
-# fmt: off
-__all__ = [
-    "unique", "isin", "intersect1d", "union1d", "setdiff1d", "setxor1d", "lexsort", "partition", "argpartition",
-]
-# fmt: on
 
 
 def lexsort(keys: TensorLike, axis: int = -1) -> Tensor:
@@ -135,7 +130,9 @@ def setxor1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False) -> T
     return values[counts == 1]
 
 
-def _to_partition(name: str, a: TensorLike, kth: Any, axis: int | None, kind: str, order: None) -> tuple[Tensor, int]:
+def _to_partition(
+    name: str, a: TensorLike, kth: ShapeLike, axis: int | None, kind: str, order: None
+) -> tuple[Tensor, int]:
     if kind != "introselect":
         raise ValueError(f"{name}: kind must be 'introselect', not {kind!r}")
     if order is not None:
@@ -148,14 +145,16 @@ def _to_partition(name: str, a: TensorLike, kth: Any, axis: int | None, kind: st
     return x, axis
 
 
-def partition(a: TensorLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None) -> Tensor:
+def partition(
+    a: TensorLike, kth: ShapeLike, axis: int | None = -1, kind: str = "introselect", order: None = None
+) -> Tensor:
     """A copy with the `kth` elements in their sorted places, and none larger before them. It is sorted in full."""
     x, axis = _to_partition("partition", a, kth, axis, kind, order)
     return xp.sort(x, axis=axis)
 
 
 def argpartition(
-    a: TensorLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None
+    a: TensorLike, kth: ShapeLike, axis: int | None = -1, kind: str = "introselect", order: None = None
 ) -> Tensor:
     """The indices that give `partition`. They sort in full."""
     x, axis = _to_partition("argpartition", a, kth, axis, kind, order)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -18,7 +19,10 @@ from .._core.dtypes import DTypeLike
 from .._core.shapes import Axes, Shape, ShapeLike
 from .._core.tensor import Tensor
 from .._ops import basic, numpy_extras, views
-from ._common import as_order, laid_out
+from ._common import Ints, as_order, laid_out
+
+if TYPE_CHECKING:
+    from .._distributed.parallel_backend import Bundle
 
 
 def reshape(a: TensorLike, /, shape: ShapeLike, order: str | None = "C", *, copy: bool | None = None) -> Tensor:
@@ -58,7 +62,7 @@ def swapaxes(a: TensorLike, axis1: int, axis2: int) -> Tensor:
     return views.permute_dims(x, axes=tuple({first: second, second: first}.get(n, n) for n in range(x.ndim)))
 
 
-def moveaxis(a: TensorLike, source: Any, destination: Any) -> Tensor:
+def moveaxis(a: TensorLike, source: Ints, destination: Ints) -> Tensor:
     """A view with some axes moved to new places."""
     return manipulation.moveaxis(a, source, destination)
 
@@ -71,7 +75,7 @@ def rollaxis(a: TensorLike, axis: int, start: int = 0) -> Tensor:
     return manipulation.moveaxis(x, axis, start - (axis < start))
 
 
-def expand_dims(a: TensorLike, axis: Any) -> Tensor:
+def expand_dims(a: TensorLike, axis: Ints) -> Tensor:
     """A view with axes of length 1 at these places of the result."""
     return manipulation.expand_dims(a, axis)
 
@@ -81,7 +85,7 @@ def squeeze(a: TensorLike, axis: Axes = None) -> Tensor:
     return manipulation.squeeze(a, axis)
 
 
-def _at_least(arrays: tuple[TensorLike, ...], *padding: tuple[Shape, Shape]) -> Any:
+def _at_least(arrays: tuple[TensorLike, ...], *padding: tuple[Shape, Shape]) -> Tensor | tuple[Tensor, ...]:
     """`padding` has, for each number of dimensions that is too few, the sizes to put before and after them."""
     results = []
     for x in map(tensor, arrays):
@@ -130,7 +134,7 @@ def fliplr(m: TensorLike) -> Tensor:
     return flip(m, 1)
 
 
-def rot90(m: TensorLike, k: int = 1, axes: Any = (0, 1)) -> Tensor:
+def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     """A view turned by `k` right angles, from the first of two axes toward the second."""
     x = tensor(m)
     first, second = shapes.as_axes("rot90", axes, x.ndim)
@@ -220,17 +224,17 @@ def view(x: Tensor, dtype: DTypeLike) -> Tensor:
     return result._mark_scalar(x._is_scalar)
 
 
-def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+def may_share_memory(a: object, b: object, /, max_work: int | None = None) -> bool:
     """Whether the ranges of memory that two arrays span overlap. It ignores `max_work`, and cannot be traced."""
     return _overlap(np.may_share_memory, a, b)
 
 
-def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+def shares_memory(a: object, b: object, /, max_work: int | None = None) -> bool:
     """Whether two arrays have a byte in common. It ignores `max_work`, and cannot be traced."""
     return _overlap(np.shares_memory, a, b)
 
 
-def _overlap(test: Any, a: Any, b: Any) -> bool:
+def _overlap(test: Callable[..., bool], a: object, b: object) -> bool:
     x, y = (each if isinstance(each, Tensor) else asarray(each, device="cpu") for each in (a, b))
     refuse_tracked(x, test.__name__, reading=True)  # a trace knows no addresses
     if x.device is not y.device or not x.size or not y.size:
@@ -238,7 +242,7 @@ def _overlap(test: Any, a: Any, b: Any) -> bool:
     y._settle()
     backend = x.device._backend
     if backend.components:
-        return any(_overlap(test, *pair) for pair in zip(x._array.parts, y._array.parts))
+        return any(_overlap(test, *pair) for pair in zip(*[cast("Bundle", each._array).parts for each in (x, y)]))
     if not backend.overlap(x._array, y._array):
         return False
     # NumPy solves this from addresses and strides alone, so it never reads the memory. A worker's are not real.

@@ -12,11 +12,10 @@ from .._core.scalar import Fault
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic
+from ._common import as_scalar
 
-__all__ = ["average", "corrcoef", "cov"]
 
-
-def tensors(name: str, *values: Any) -> list[Any]:
+def tensors(name: str, *values: TensorLike | None) -> list[Any]:
     """The values as tensors on one device. None stays None."""
     device = device_of(*values)
     return [None if x is None else beside(name, x, device) for x in values]
@@ -28,10 +27,6 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
 
 def inexact(x: Tensor) -> Tensor:
     return x if dtypes.is_inexact(x.dtype) else cast(x, xp.float64)
-
-
-def scalar_if_0d(x: Tensor) -> Tensor:
-    return x if x.ndim else x[()]
 
 
 def required(ok: Tensor, x: Tensor, error: type[Exception], message: str) -> Tensor:
@@ -67,13 +62,13 @@ def average(
     x, w = tensors("average", a, weights)
     if w is None:
         mean = xp.mean(x, axis=axis, keepdims=keepdims)
-        return (mean, scalar_if_0d(xp.full_like(mean, x.size / max(mean.size, 1)))) if returned else mean
+        return (mean, as_scalar(xp.full_like(mean, x.size / max(mean.size, 1)))) if returned else mean
     dtype = xp.result_type(x, w, x if dtypes.is_inexact(x.dtype) else xp.float64)
     w = cast(aligned_weights("average", w, x, axis), dtypes.widened(dtype))
     total = xp.sum(w, axis=axis, keepdims=keepdims)
     total = required(total != 0, total, ZeroDivisionError, "average: the weights sum to zero")
     mean = cast(xp.sum(x * w, axis=axis, keepdims=keepdims) / total, dtype)
-    return (mean, scalar_if_0d(xp.full_like(mean, total))) if returned else mean
+    return (mean, as_scalar(xp.full_like(mean, total))) if returned else mean
 
 
 def _variables(x: Tensor, rowvar: bool) -> Tensor:

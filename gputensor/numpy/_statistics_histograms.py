@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,10 +19,11 @@ from .._core.dispatch import is_concrete
 from .._core.dtypes import DType
 from .._core.symbolic import shape_depends_on_values
 from .._core.tensor import Tensor
-from ._statistics import cast, inexact, required, scalar_if_0d, tensors
+from ._common import as_scalar
+from ._statistics import cast, inexact, required, tensors
 from ._statistics_quantiles import quantile
 
-__all__ = ["bincount", "digitize", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
+Limits: TypeAlias = tuple[float | Tensor, float | Tensor]
 
 
 def _real(name: str, x: Tensor) -> Tensor:
@@ -41,12 +42,14 @@ def _tally(index: Tensor, size: int, weights: Tensor | None) -> Tensor:
     return totals
 
 
-def _extremes(given: Any, index: Tensor) -> Any:
+def _extremes(given: TensorLike, index: Tensor) -> tuple[int, int]:
     if is_on_host(given):
-        return int(np.min(given)), int(np.max(given))
+        values = np.asarray(given)
+        return int(values.min()), int(values.max())
     if not is_concrete(index):
         raise shape_depends_on_values("bincount")
-    return xp.stack([xp.min(index), xp.max(index)]).tolist()
+    least, most = xp.stack([xp.min(index), xp.max(index)]).tolist()
+    return least, most
 
 
 def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
@@ -82,10 +85,10 @@ def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
     edges = xp.where(falling, edges[::-1], edges)
     edges = required(~(edges[:-1] > edges[1:]), edges, ValueError, "digitize: bins must only rise or only fall")
     place = xp.searchsorted(edges, values, side="left" if right else "right")
-    return scalar_if_0d(xp.where(falling, edges.size - place, place))
+    return as_scalar(xp.where(falling, edges.size - place, place))
 
 
-def _limits(name: str, x: Tensor, given: Any) -> tuple[Any, Any]:
+def _limits(name: str, x: Tensor, given: Any) -> Limits:
     """The outer edges: numbers as they were given, or else tensors."""
     if given is None and not x.size:
         return 0, 1
@@ -119,7 +122,7 @@ def _doane(x: Tensor) -> float:
     return _span(x) / (1 + math.log2(n) + math.log2(1 + abs(skew) / math.sqrt(6 * (n - 2) / ((n + 1) * (n + 3)))))
 
 
-def _stone(x: Tensor, limits: tuple[Any, Any]) -> float:
+def _stone(x: Tensor, limits: Limits) -> float:
     """The width with the least error under leave-one-out cross-validation."""
     n, span = x.size, _span(x)
     if not span:
@@ -132,7 +135,7 @@ def _stone(x: Tensor, limits: tuple[Any, Any]) -> float:
 
 
 # From the data and the outer edges, the width of a bin.
-_RULES: dict[str, Callable[[Tensor, Any], float]] = {
+_RULES: dict[str, Callable[[Tensor, Limits], float]] = {
     "sqrt": lambda x, _: _span(x) / math.sqrt(x.size),
     "sturges": lambda x, _: _span(x) / (math.log2(x.size) + 1),
     "rice": lambda x, _: _span(x) / (2 * x.size ** (1 / 3)),
@@ -144,7 +147,7 @@ _RULES: dict[str, Callable[[Tensor, Any], float]] = {
 }
 
 
-def _chosen_count(name: str, rule: str, x: Tensor, low: Any, high: Any) -> int:
+def _chosen_count(name: str, rule: str, x: Tensor, low: float | Tensor, high: float | Tensor) -> int:
     if rule not in _RULES:
         raise ValueError(f"{name}: unknown rule {rule!r} for the bins; use one of {list(_RULES)}")
     inside = inexact(x[(x >= low) & (x <= high)])
@@ -154,11 +157,11 @@ def _chosen_count(name: str, rule: str, x: Tensor, low: Any, high: Any) -> int:
     return math.ceil(float(high - low) / (width if dtypes.is_inexact(x.dtype) else max(width, 1)))
 
 
-def _is_count(bins: Any) -> bool:
+def _is_count(bins: object) -> bool:
     return not isinstance(bins, Sequence) and not getattr(bins, "ndim", 0)
 
 
-def _even_edges(name: str, x: Tensor, count: Any, limits: tuple[Any, Any], dtype: DType | None) -> Tensor:
+def _even_edges(name: str, x: Tensor, count: object, limits: Limits, dtype: DType | None) -> Tensor:
     if not hasattr(count, "__index__"):
         raise TypeError(f"{name}: bins must be an integer or a vector of edges, not {count!r}")
     if operator.index(count) < 1:
@@ -166,14 +169,16 @@ def _even_edges(name: str, x: Tensor, count: Any, limits: tuple[Any, Any], dtype
     return xp.linspace(*limits, operator.index(count) + 1, dtype=dtype, device=x.device)
 
 
-def _given_edges(name: str, x: Tensor, bins: Any) -> Tensor:
+def _given_edges(name: str, x: Tensor, bins: TensorLike) -> Tensor:
     edges = beside(name, bins, x.device)
     if edges.ndim != 1:
         raise ValueError(f"{name}: the edges must be a vector, got shape {edges.shape}")
     return required(~(edges[:-1] > edges[1:]), edges, ValueError, f"{name}: the edges must not decrease")
 
 
-def _prepared(name: str, a: Any, bins: Any, limits: Any, weights: Any) -> tuple[Tensor, Tensor, Tensor | None]:
+def _prepared(
+    name: str, a: TensorLike, bins: TensorLike | str, limits: TensorLike | None, weights: TensorLike | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
     """The values, the edges and the weights, as vectors."""
     device = device_of(a, bins, weights)
     x = _real(name, beside(name, a, device))
@@ -207,7 +212,7 @@ def _binned(columns: Sequence[Tensor], edges: Sequence[Tensor], weights: Tensor 
 
 
 def histogram_bin_edges(
-    a: TensorLike, bins: TensorLike | str = 10, range: Any = None, weights: TensorLike | None = None
+    a: TensorLike, bins: TensorLike | str = 10, range: TensorLike | None = None, weights: TensorLike | None = None
 ) -> Tensor:
     """The edges that `histogram` uses."""
     return _prepared("histogram_bin_edges", a, bins, range, weights)[1]
@@ -216,7 +221,7 @@ def histogram_bin_edges(
 def histogram(
     a: TensorLike,
     bins: TensorLike | str = 10,
-    range: Any = None,
+    range: TensorLike | None = None,
     density: bool | None = None,
     weights: TensorLike | None = None,
 ) -> tuple[Tensor, Tensor]:
@@ -233,9 +238,9 @@ def histogram(
 
 
 def _histogram_of_columns(
-    name: str, columns: Sequence[Any], bins: Any, limits: Any, density: bool | None, weights: Any
+    name: str, given: Sequence[TensorLike], bins: Any, limits: Any, density: bool | None, w: TensorLike | None
 ) -> tuple[Tensor, list[Tensor]]:
-    *columns, weights = tensors(name, *columns, weights)
+    *columns, weights = tensors(name, *given, w)
     found = {x.shape for x in (*columns, weights) if x is not None}
     if not columns or len(found) > 1 or columns[0].ndim != 1:
         raise ValueError(f"{name}: coordinates and weights must be vectors of one length, got shapes {sorted(found)}")
@@ -260,8 +265,8 @@ def _histogram_of_columns(
 
 def histogramdd(
     sample: TensorLike,
-    bins: Any = 10,
-    range: Any = None,
+    bins: TensorLike = 10,
+    range: TensorLike | None = None,
     density: bool | None = None,
     weights: TensorLike | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
@@ -277,7 +282,7 @@ def histogram2d(
     x: TensorLike,
     y: TensorLike,
     bins: Any = 10,
-    range: Any = None,
+    range: TensorLike | None = None,
     density: bool | None = None,
     weights: TensorLike | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:

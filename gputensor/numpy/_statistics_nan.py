@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from .._api import standard as xp
 from .._api.operands import TensorLike, beside
@@ -12,20 +11,13 @@ from .._core.dtypes import DType, DTypeLike
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic
-from ._common import deliver
-from ._statistics import cast, inexact, required, scalar_if_0d, tensors
-
-# fmt: off
-__all__ = [
-    "nansum", "nanprod", "nancumsum", "nancumprod", "nanmin", "nanmax", "nanargmin", "nanargmax", "nanmean", "nanvar",
-    "nanstd",
-]
-# fmt: on
+from ._common import Out, as_scalar, deliver
+from ._statistics import cast, inexact, required, tensors
 
 Fold = Callable[..., Tensor]
 
 
-def _counted(name: str, a: TensorLike, where: Any = True) -> tuple[Tensor, Tensor]:
+def _counted(name: str, a: TensorLike, where: TensorLike = True) -> tuple[Tensor, Tensor]:
     """The tensor, and which of its elements count."""
     x, mask = tensors(name, a, None if where is True else where)
     if mask is None:
@@ -40,7 +32,7 @@ def _filled(x: Tensor, counts: Tensor, value: float) -> Tensor:
     return basic.where(counts, x, basic.number(value, x))
 
 
-def _asked(dtype: DTypeLike, out: Tensor | None) -> DTypeLike:
+def _asked(dtype: DTypeLike, out: Out) -> DTypeLike:
     return getattr(out, "dtype", None) if dtype is None else dtype
 
 
@@ -48,7 +40,7 @@ def nansum(
     a: TensorLike,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     keepdims: bool = False,
     initial: TensorLike | None = None,
     where: TensorLike = True,
@@ -62,7 +54,7 @@ def nanprod(
     a: TensorLike,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     keepdims: bool = False,
     initial: TensorLike | None = None,
     where: TensorLike = True,
@@ -76,19 +68,19 @@ def _start(name: str, initial: TensorLike, like: Tensor) -> Tensor:
     return cast(beside(name, initial, like.device, like.dtype), like.dtype)
 
 
-def _running(name: str, scan: Fold, fill: int, a: TensorLike, axis: int | None, dtype: DTypeLike, out: Any) -> Tensor:
+def _running(name: str, scan: Fold, fill: int, a: TensorLike, axis: int | None, dtype: DTypeLike, out: Out) -> Tensor:
     x = _filled(*_counted(name, a), fill)
     return deliver(
         name, scan(xp.reshape(x, (x.size,)) if axis is None else x, axis=axis, dtype=_asked(dtype, out)), out
     )
 
 
-def nancumsum(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Tensor | None = None) -> Tensor:
+def nancumsum(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Out = None) -> Tensor:
     """The running sum along an axis or of the flattened tensor, with NaN counted as 0."""
     return _running("nancumsum", xp.cumulative_sum, 0, a, axis, dtype, out)
 
 
-def nancumprod(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Tensor | None = None) -> Tensor:
+def nancumprod(a: TensorLike, axis: int | None = None, dtype: DTypeLike = None, out: Out = None) -> Tensor:
     """The running product along an axis or of the flattened tensor, with NaN counted as 1."""
     return _running("nancumprod", xp.cumulative_prod, 1, a, axis, dtype, out)
 
@@ -102,7 +94,9 @@ def _loser(dtype: DType, largest: bool) -> float:
     return xp.iinfo(dtype).min if largest else xp.iinfo(dtype).max
 
 
-def _extreme(name: str, a: TensorLike, axis: Axes, keepdims: bool, initial: Any, where: Any) -> Tensor:
+def _extreme(
+    name: str, a: TensorLike, axis: Axes, keepdims: bool, initial: TensorLike | None, where: TensorLike
+) -> Tensor:
     largest = name == "nanmax"
     fold, pair = (xp.max, xp.maximum) if largest else (xp.min, xp.minimum)
     x, counts = _counted(name, a, where)
@@ -110,18 +104,18 @@ def _extreme(name: str, a: TensorLike, axis: Axes, keepdims: bool, initial: Any,
         raise ValueError(f"{name}: with where, an initial value is needed")
     found = xp.any(counts, axis=axis, keepdims=keepdims)
     if initial is not None and not x.size:
-        return scalar_if_0d(xp.full(found.shape, _start(name, initial, x)))
+        return as_scalar(xp.full(found.shape, _start(name, initial, x)))
     best = fold(_filled(x, counts, _loser(x.dtype, largest)), axis=axis, keepdims=keepdims)
     if initial is None:
-        return scalar_if_0d(xp.where(found, best, xp.nan)) if dtypes.is_inexact(x.dtype) else best
+        return as_scalar(xp.where(found, best, xp.nan)) if dtypes.is_inexact(x.dtype) else best
     start = _start(name, initial, x)
-    return scalar_if_0d(xp.where(found, xp.where(start == start, pair(best, start), best), start))
+    return as_scalar(xp.where(found, xp.where(start == start, pair(best, start), best), start))
 
 
 def nanmin(
     a: TensorLike,
     axis: Axes = None,
-    out: Tensor | None = None,
+    out: Out = None,
     keepdims: bool = False,
     initial: TensorLike | None = None,
     where: TensorLike = True,
@@ -133,7 +127,7 @@ def nanmin(
 def nanmax(
     a: TensorLike,
     axis: Axes = None,
-    out: Tensor | None = None,
+    out: Out = None,
     keepdims: bool = False,
     initial: TensorLike | None = None,
     where: TensorLike = True,
@@ -142,13 +136,13 @@ def nanmax(
     return deliver("nanmax", _extreme("nanmax", a, axis, keepdims, initial, where), out)
 
 
-def _locate(name: str, fold: Fold, a: TensorLike, axis: int | None, out: Tensor | None, keepdims: bool) -> Tensor:
+def _locate(name: str, fold: Fold, a: TensorLike, axis: int | None, out: Out, keepdims: bool) -> Tensor:
     x, counts = _counted(name, a)
     place = fold(_filled(x, counts, _loser(x.dtype, fold is xp.argmax)), axis=axis, keepdims=keepdims)
     return deliver(name, required(xp.any(counts, axis=axis), place, ValueError, f"{name}: a slice is all NaN"), out)
 
 
-def nanargmin(a: TensorLike, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False) -> Tensor:
+def nanargmin(a: TensorLike, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> Tensor:
     """The first place of the smallest element that is not NaN. If all are, that is a `ValueError`.
 
     A GPU raises that at the next wait.
@@ -156,7 +150,7 @@ def nanargmin(a: TensorLike, axis: int | None = None, out: Tensor | None = None,
     return _locate("nanargmin", xp.argmin, a, axis, out, keepdims)
 
 
-def nanargmax(a: TensorLike, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False) -> Tensor:
+def nanargmax(a: TensorLike, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> Tensor:
     """The first place of the largest element that is not NaN. If all are, that is a `ValueError`.
 
     A GPU raises that at the next wait.
@@ -164,7 +158,7 @@ def nanargmax(a: TensorLike, axis: int | None = None, out: Tensor | None = None,
     return _locate("nanargmax", xp.argmax, a, axis, out, keepdims)
 
 
-def _moment(name: str, a: TensorLike, dtype: DTypeLike, where: Any) -> tuple[Tensor, Tensor, DType]:
+def _moment(name: str, a: TensorLike, dtype: DTypeLike, where: TensorLike) -> tuple[Tensor, Tensor, DType]:
     """The tensor in the dtype to compute in, which elements count, and the result's dtype."""
     x, counts = _counted(name, a, where)
     dtype = inexact(x).dtype if dtype is None else dtypes.as_dtype(dtype)
@@ -182,7 +176,7 @@ def nanmean(
     a: TensorLike,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     keepdims: bool = False,
     *,
     where: TensorLike = True,
@@ -199,8 +193,8 @@ def _spread(
     dtype: DTypeLike,
     ddof: float,
     keepdims: bool,
-    where: Any,
-    mean: Any,
+    where: TensorLike,
+    mean: TensorLike | None,
     correction: float | None,
 ) -> Tensor:
     if correction is not None and ddof:
@@ -217,7 +211,7 @@ def nanvar(
     a: TensorLike,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     ddof: float = 0,
     keepdims: bool = False,
     *,
@@ -233,7 +227,7 @@ def nanstd(
     a: TensorLike,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     ddof: float = 0,
     keepdims: bool = False,
     *,

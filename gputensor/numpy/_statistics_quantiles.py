@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -14,10 +13,8 @@ from .._api.operands import TensorLike, tensor, weak_type
 from .._core import dtypes, shapes
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
-from ._common import deliver
-from ._statistics import aligned_weights, cast, inexact, required, scalar_if_0d, tensors
-
-__all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
+from ._common import Out, as_scalar, deliver
+from ._statistics import aligned_weights, cast, inexact, required, tensors
 
 # From the number of elements and the fraction, a place in the sorted line.
 Place = Callable[[Tensor, Tensor], Tensor]
@@ -83,24 +80,24 @@ def _reduced_shape(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> shapes.S
     return shapes.kept(x.shape, axes) if keepdims else shapes.without(x.shape, axes)
 
 
-def _median(name: str, a: TensorLike, axis: Axes, out: Tensor | None, keepdims: bool) -> Tensor:
+def _median(name: str, a: TensorLike, axis: Axes, out: Out, keepdims: bool) -> Tensor:
     x, skip_nan = inexact(tensor(a)), name.startswith("nan")
     axes = shapes.as_axes(name, axis, x.ndim)
     ordered = xp.sort(cast(_lines(x, axes), dtypes.widened(x.dtype)))
     count = _counts(ordered, skip_nan)
     low, high = _at(ordered, (count - 1) // 2, count), _at(ordered, count // 2, count)
     result = _spoiled(xp.where(count % 2 == 1, low, (low + high) / 2), ordered, skip_nan)
-    return deliver(name, scalar_if_0d(xp.reshape(cast(result, x.dtype), _reduced_shape(x, axes, keepdims))), out)
+    return deliver(name, as_scalar(xp.reshape(cast(result, x.dtype), _reduced_shape(x, axes, keepdims))), out)
 
 
-def _fractions(name: str, q: Any, given: Tensor) -> Tensor:
+def _fractions(name: str, q: TensorLike, given: Tensor) -> Tensor:
     whole = 100 if name.endswith("percentile") else 1
     message = f"{name}: q must be in the range [0, {whole}]"
     if given.ndim > 2:
         raise ValueError(f"{name}: q must be a number or a vector, got shape {given.shape}")
     if not is_on_host(q):
         given = required((given >= 0) & (given <= whole), given, ValueError, message)
-    elif not all(0 <= each <= whole for each in np.ravel(q)):  # on the host the error can be immediate
+    elif not all(0 <= each <= whole for each in np.asarray(q).flat):  # on the host the error can be immediate
         raise ValueError(message)
     return given if whole == 1 else given / whole
 
@@ -139,9 +136,16 @@ def _unweighted(lines: Tensor, q: Tensor, method: str, weak: bool, skip_nan: boo
 
 
 def _quantile(
-    name: str, a: TensorLike, q: TensorLike, axis: Axes, out: Tensor | None, method: str, keepdims: bool, weights: Any
+    name: str,
+    a: TensorLike,
+    q: TensorLike,
+    axis: Axes,
+    out: Out,
+    method: str,
+    keepdims: bool,
+    weights: TensorLike | None,
 ) -> Tensor:
-    x, fractions, weights = tensors(name, a, q, weights)
+    x, fractions, w = tensors(name, a, q, weights)
     if x.dtype.kind == "c":
         raise TypeError(f"{name} is not defined for {x.dtype}")
     if method not in _PICKING and method not in _INTERPOLATING:
@@ -151,26 +155,26 @@ def _quantile(
         raise IndexError(f"{name}: there are no elements along axes {axes} of shape {x.shape}")
     fractions = _fractions(name, q, fractions)
     lines, flat = _lines(x, axes), xp.reshape(fractions, (fractions.size,))
-    if weights is None:
+    if w is None:
         result = _unweighted(lines, flat, method, weak_type(q) is not None, skip_nan)
     elif method == "inverted_cdf":
-        weights = xp.broadcast_to(aligned_weights(name, weights, x, axis), x.shape)
-        result = _weighted(name, lines, _lines(weights, axes), flat, skip_nan)
+        w = xp.broadcast_to(aligned_weights(name, w, x, axis), x.shape)
+        result = _weighted(name, lines, _lines(w, axes), flat, skip_nan)
     else:
         raise ValueError(f"{name}: only the method 'inverted_cdf' takes weights, not {method!r}")
     result = xp.reshape(result.T, fractions.shape + _reduced_shape(x, axes, keepdims), copy=True)
-    return deliver(name, scalar_if_0d(result), out)
+    return deliver(name, as_scalar(result), out)
 
 
 def median(
-    a: TensorLike, axis: Axes = None, out: Tensor | None = None, overwrite_input: bool = False, keepdims: bool = False
+    a: TensorLike, axis: Axes = None, out: Out = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Tensor:
     """The middle element over axes, or the mean of the middle two. The input is never overwritten."""
     return _median("median", a, axis, out, keepdims)
 
 
 def nanmedian(
-    a: TensorLike, axis: Axes = None, out: Tensor | None = None, overwrite_input: bool = False, keepdims: bool = False
+    a: TensorLike, axis: Axes = None, out: Out = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Tensor:
     """`median` of the elements that are not NaN. If all are, it is NaN, with no warning."""
     return _median("nanmedian", a, axis, out, keepdims)
@@ -180,7 +184,7 @@ def quantile(
     a: TensorLike,
     q: TensorLike,
     axis: Axes = None,
-    out: Tensor | None = None,
+    out: Out = None,
     overwrite_input: bool = False,
     method: str = "linear",
     keepdims: bool = False,
@@ -198,7 +202,7 @@ def percentile(
     a: TensorLike,
     q: TensorLike,
     axis: Axes = None,
-    out: Tensor | None = None,
+    out: Out = None,
     overwrite_input: bool = False,
     method: str = "linear",
     keepdims: bool = False,
@@ -213,7 +217,7 @@ def nanquantile(
     a: TensorLike,
     q: TensorLike,
     axis: Axes = None,
-    out: Tensor | None = None,
+    out: Out = None,
     overwrite_input: bool = False,
     method: str = "linear",
     keepdims: bool = False,
@@ -228,7 +232,7 @@ def nanpercentile(
     a: TensorLike,
     q: TensorLike,
     axis: Axes = None,
-    out: Tensor | None = None,
+    out: Out = None,
     overwrite_input: bool = False,
     method: str = "linear",
     keepdims: bool = False,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import types
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -12,18 +12,18 @@ from .._api import data_types
 from .._api.conversion import asarray, converted, first_tensor, is_on_host
 from .._api.operands import TensorLike, weak_type
 from .._core import dtypes
-from .._core.dtypes import KIND, DType, DTypeLike
-from .._core.shapes import Shape, ShapeLike
+from .._core.dtypes import KIND, DType, DTypeLike, HostArray
+from .._core.shapes import Shape, Shaped, ShapeLike
 from .._core.tensor import Tensor
 from .._ops import basic
-from ._common import as_scalar, can_convert, tensors
+from ._common import Order, as_scalar, can_convert, tensors
 from ._creation import empty
 
 
 class _ScalarType(type):
     """Stands for the NumPy class that it derives from, so it is a dtype wherever that is."""
 
-    def __call__(cls, value: Any = 0, *imag: Any) -> Tensor:
+    def __call__(cls, value: object = 0, *imag: TensorLike) -> Tensor:
         original = cls.__base__
         if not issubclass(original, _CONCRETE):  # type: ignore[arg-type]
             raise TypeError(f"{cls.__name__} is abstract: use a type such as float64")
@@ -34,7 +34,7 @@ class _ScalarType(type):
             value = original(value, *imag)  # type: ignore[misc]
         return as_scalar(asarray(value, dtype=original))
 
-    def __instancecheck__(cls, instance: Any) -> builtins.bool:
+    def __instancecheck__(cls, instance: object) -> builtins.bool:
         if isinstance(instance, Tensor):
             return instance._is_scalar and issubclass(instance.dtype.type, cls)
         return issubclass(type(instance), cls)
@@ -43,7 +43,7 @@ class _ScalarType(type):
         # NumPy does not count bfloat16 among its floats.
         return issubclass(np.floating if subclass.__name__ == "bfloat16" else subclass, cls.__base__)  # type: ignore[arg-type]
 
-    def __eq__(cls, other: object) -> Any:
+    def __eq__(cls, other: object) -> builtins.bool:
         return True if other is cls or other is cls.__base__ else NotImplemented
 
     def __hash__(cls) -> int:
@@ -85,7 +85,7 @@ complex128 = cdouble = _standing_for(np.complex128, "Complex numbers whose parts
 
 
 class _ArrayType(type):
-    def __instancecheck__(cls, instance: Any) -> builtins.bool:
+    def __instancecheck__(cls, instance: object) -> builtins.bool:
         return not instance._is_scalar if isinstance(instance, Tensor) else isinstance(instance, np.ndarray)
 
     def __subclasscheck__(cls, subclass: type) -> builtins.bool:
@@ -114,8 +114,8 @@ class ndarray(Tensor, metaclass=_ArrayType):
         dtype: DTypeLike = None,
         buffer: Any = None,
         offset: int = 0,
-        strides: Any = None,
-        order: Any = None,
+        strides: ShapeLike | None = None,
+        order: Order = None,
     ) -> Any:
         if buffer is None and strides is None:
             return empty(shape, dtype, order)
@@ -127,11 +127,11 @@ class ndarray(Tensor, metaclass=_ArrayType):
         raise TypeError("gputensor.numpy.ndarray cannot be subclassed: keep a tensor in an attribute instead")
 
 
-def _is_array(x: Any) -> builtins.bool:
+def _is_array(x: object) -> TypeGuard[Shaped]:
     return isinstance(x, Tensor) or hasattr(x, "__cuda_array_interface__")
 
 
-def _described(x: Any) -> Any:
+def _described(x: object) -> Shaped:
     """Something with the shape and dtype that `x` would have as a tensor. Host data stays where it is."""
     return x if _is_array(x) else np.asarray(x) if is_on_host(x) else asarray(x)
 
@@ -146,32 +146,32 @@ def ndim(a: TensorLike) -> int:
     return len(shape(a))
 
 
-def size(a: TensorLike, axis: Any = None) -> int:
+def size(a: TensorLike, axis: int | tuple[int, ...] | None = None) -> int:
     """The number of elements, in all or along axes."""
     return np.size(np.broadcast_to(0, shape(a)), axis)
 
 
-def isscalar(element: Any) -> builtins.bool:
+def isscalar(element: object) -> builtins.bool:
     """Whether this is a number, a string, or a tensor that acts as a scalar, such as `x[0]` or `x.sum()`."""
     return element._is_scalar if isinstance(element, Tensor) else np.isscalar(element)
 
 
-def isfortran(a: Any) -> builtins.bool:
+def isfortran(a: Tensor | HostArray) -> builtins.bool:
     """Whether the memory is contiguous in Fortran order, and not in C order."""
     return builtins.bool(a.flags.f_contiguous and not a.flags.c_contiguous)
 
 
-def iscomplexobj(x: Any) -> builtins.bool:
+def iscomplexobj(x: object) -> builtins.bool:
     """Whether the dtype is complex."""
     return builtins.bool(_described(x).dtype.kind == "c")
 
 
-def isrealobj(x: Any) -> builtins.bool:
+def isrealobj(x: object) -> builtins.bool:
     """Whether the dtype is not complex."""
     return not iscomplexobj(x)
 
 
-def _scalar_class(x: Any) -> type:
+def _scalar_class(x: DTypeLike) -> type:
     if isinstance(x, str) and x == "bfloat16":
         x = dtypes.bfloat16()
     return x if isinstance(x, type) and issubclass(x, np.generic) else np.dtype(x).type
@@ -198,7 +198,7 @@ def iinfo(int_type: Any) -> Any:
     return np.iinfo(int_type.dtype if _is_array(int_type) else int_type)
 
 
-def can_cast(from_: Any, to: DTypeLike, casting: str = "safe") -> builtins.bool:
+def can_cast(from_: Tensor | HostArray | np.generic | DTypeLike, to: DTypeLike, casting: str = "safe") -> builtins.bool:
     """Whether a dtype, or that of a tensor, may become another by NumPy's rule of this name."""
     if weak_type(from_):
         raise TypeError("can_cast: a Python number has no dtype")
@@ -210,7 +210,7 @@ def promote_types(type1: DTypeLike, type2: DTypeLike, /) -> DType:
     return dtypes.promote(dtypes.as_dtype(type1), dtypes.as_dtype(type2))
 
 
-def common_type(*arrays: Any) -> Any:
+def common_type(*arrays: Tensor | HostArray | np.generic) -> Any:
     """The inexact scalar type that holds all these tensors, with float64 for integers."""
     inexact_ = [x.dtype if KIND[x.dtype] in "fc" else dtypes.float64 for x in arrays]
     return globals()[dtypes.result_type([dtypes.float16, *inexact_]).name]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,7 +21,9 @@ from .._core.scalar import Fault
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, views
-from ._common import as_order, as_scalar, check_casting, deliver, laid_out, tensors, writing
+from ._common import Out, as_order, as_scalar, check_casting, deliver, laid_out, tensors, writing
+
+Outs: TypeAlias = Out | tuple[Out, ...]
 
 _NO_SUCH_START = Fault(IndexError, "reduceat: an index is out of bounds")
 _HELP = """{}({}, /, out=None, *, where=True, dtype=None, casting="same_kind", order="K", subok=True)
@@ -31,7 +33,7 @@ _HELP = """{}({}, /, out=None, *, where=True, dtype=None, casting="same_kind", o
 It is a `gputensor.numpy.ufunc`, which never warns of a floating-point error."""
 
 
-def as_mask(name: str, where: Any, x: Tensor) -> Tensor:
+def as_mask(name: str, where: TensorLike, x: Tensor) -> Tensor:
     mask = beside(name, where, x.device, None if hasattr(where, "dtype") else dtypes.bool_)
     if mask.dtype != dtypes.bool_:
         raise TypeError(f"{name}: where must be boolean, not {mask.dtype}")
@@ -60,7 +62,7 @@ class ufunc:
         *,
         nout: int = 1,
         op: Elementwise | None = None,
-        identity: Any = None,
+        identity: float | None = None,
         associative: bool = False,
         fold: Callable[..., Tensor] | None = None,
         scan: Callable[..., Tensor] | None = None,
@@ -81,8 +83,8 @@ class ufunc:
     def __call__(
         self,
         *args: Any,
-        out: Any = None,
-        where: Any = True,
+        out: Outs = None,
+        where: TensorLike = True,
         dtype: DTypeLike = None,
         casting: str = "same_kind",
         order: str = "K",
@@ -114,7 +116,7 @@ class ufunc:
         stored = tuple(self._store(*pair, mask, casting, order) for pair in zip(results, outs))
         return stored if self.nout > 1 else stored[0]
 
-    def _outs(self, args: tuple[Any, ...], out: Any) -> tuple[Any, ...]:
+    def _outs(self, args: tuple[Out, ...], out: Outs) -> tuple[Out, ...]:
         if not self.nin <= len(args) <= self.nargs:
             raise TypeError(f"{self.__name__} takes {self.nin} to {self.nargs} positional arguments, not {len(args)}")
         if out is None:
@@ -126,7 +128,7 @@ class ufunc:
             raise ValueError(f"{self.__name__}: out must be a tuple of {self.nout}, one for each result")
         return outs
 
-    def _in(self, dtype: DType, inputs: list[Any], casting: str) -> Any:
+    def _in(self, dtype: DType, inputs: list[TensorLike], casting: str) -> Any:
         """The function computed in a dtype. For a comparison, bool is the dtype of the result alone."""
         if dtype == dtypes.bool_ and self.nout == 1 and (result := self._function(*inputs)).dtype == dtype:
             return result
@@ -139,7 +141,7 @@ class ufunc:
             raise TypeError(f"{self.__name__} cannot give a result of {dtype}")
         return results
 
-    def _store(self, result: Tensor, out: Any, mask: Tensor | None, casting: str, order: str) -> Tensor:
+    def _store(self, result: Tensor, out: Out, mask: Tensor | None, casting: str, order: str) -> Tensor:
         if out is None:
             result = result if mask is None else as_scalar(basic.masked(mask, result))
             return laid_out(result, as_order(self.__name__, order, result))
@@ -150,7 +152,7 @@ class ufunc:
                 basic.assign(target, converted(result, target.dtype))
             else:
                 updates.compute_into(basic.where, target, (mask, converted(result, target.dtype), target))
-        return out  # type: ignore[no-any-return]
+        return out  # type: ignore[return-value]
 
     def _binary(self, method: str) -> str:
         if (self.nin, self.nout) != (2, 1):
@@ -171,13 +173,13 @@ class ufunc:
         array: TensorLike,
         axis: Axes = 0,
         dtype: DTypeLike = None,
-        out: Any = None,
+        out: Outs = None,
         keepdims: bool = False,
-        initial: Any = None,
-        where: Any = True,
+        initial: TensorLike | None = None,
+        where: TensorLike = True,
     ) -> Tensor:
         """Combines the elements along axes, starting from `initial` and leaving out those not in `where`."""
-        plain = dtype is out is initial is None and where is True and not keepdims
+        plain = dtype is None and out is None and initial is None and where is True and not keepdims
         if plain and self._fold is not None and type(array) is Tensor and array._array.ndim:
             return self._fold(array, axis, None)
         name = self._binary("reduce")
@@ -205,7 +207,7 @@ class ufunc:
             result = self._combined(name, x, axes, initial)
         return deliver(name, statistical.finished(result, result.dtype, x, axes, keepdims), out, "unsafe")
 
-    def _start(self, name: str, value: Any, like: Tensor) -> Tensor:
+    def _start(self, name: str, value: TensorLike | None, like: Tensor) -> Tensor:
         if value is self.identity == -1:  # every bit, whatever the width
             return ~basic.filled(0, (), like.dtype, like.device)
         start = converted(beside(name, value, like.device, like.dtype), like.dtype)
@@ -213,14 +215,14 @@ class ufunc:
             raise ValueError(f"{name}: initial must be a scalar, not of shape {start.shape}")
         return start
 
-    def _without(self, name: str, x: Tensor, mask: Tensor, initial: Any) -> Tensor:
+    def _without(self, name: str, x: Tensor, mask: Tensor, initial: TensorLike | None) -> Tensor:
         """`x` with something that changes nothing in the places that the mask leaves out."""
         if self.identity is None and (initial is None or not self._associative):
             raise ValueError(f"{name}: this function has no identity, so where needs an initial value that may repeat")
         shapes.check_broadcast(name, mask.shape, x.shape)
         return basic.where(mask, x, self._start(name, initial if self.identity is None else self.identity, x))
 
-    def _combined(self, name: str, x: Tensor, axes: tuple[int, ...], initial: Any) -> Tensor:
+    def _combined(self, name: str, x: Tensor, axes: tuple[int, ...], initial: TensorLike | None) -> Tensor:
         rest = shapes.without(x.shape, axes)
         front = manipulation.moveaxis(x, axes, range(len(axes)))
         rows = views.reshaped(front, (math.prod(front.shape[: len(axes)]), *rest))
@@ -237,7 +239,7 @@ class ufunc:
             result = self._function(result, row)
         return result
 
-    def accumulate(self, array: TensorLike, axis: int = 0, dtype: DTypeLike = None, out: Any = None) -> Tensor:
+    def accumulate(self, array: TensorLike, axis: int = 0, dtype: DTypeLike = None, out: Outs = None) -> Tensor:
         """The running result of `reduce` along an axis."""
         name, x = self._binary("accumulate"), tensor(array)
         if not x.ndim:
@@ -256,7 +258,7 @@ class ufunc:
         return deliver(name, result, _only(out), "unsafe")
 
     def reduceat(
-        self, array: TensorLike, indices: TensorLike, axis: int = 0, dtype: DTypeLike = None, out: Any = None
+        self, array: TensorLike, indices: TensorLike, axis: int = 0, dtype: DTypeLike = None, out: Outs = None
     ) -> Tensor:
         """`reduce` over the slices between consecutive indices. It waits for the device, to read those."""
         name = self._binary("reduceat")
@@ -295,7 +297,7 @@ class ufunc:
         a, b = tensors(f"{self.__name__}.outer", A, B)
         return self(views.reshaped(a, a.shape + (1,) * b.ndim), b, **kwargs)
 
-    def at(self, a: Tensor, indices: Any, b: TensorLike | None = None, /) -> None:
+    def at(self, a: Tensor, indices: object, b: TensorLike | None = None, /) -> None:
         """Applies the function to `a[indices]` in place, once for each time that an index occurs.
 
         It waits for the device, except for `add` and, outside transforms, `subtract`, `multiply`, `maximum`, `minimum`
@@ -314,7 +316,7 @@ class ufunc:
             else:
                 self._in_rounds(x, indices, others)
 
-    def _in_rounds(self, x: Tensor, key: Any, others: list[Any]) -> None:
+    def _in_rounds(self, x: Tensor, key: object, others: list[Any]) -> None:
         """`at` for any function. Round n takes the nth occurrence of every index, and waits."""
         places = views.reshaped(basic.counting(x.size, x.device), x.shape)[key]
         others = [y if weak_type(y) else manipulation.broadcast_to(y, places.shape).ravel() for y in others]
@@ -349,6 +351,6 @@ _SCATTERED = (
 )
 
 
-def _only(out: Any) -> Any:
+def _only(out: Outs) -> Any:
     """NumPy hands a method its `out` in a tuple."""
     return out[0] if isinstance(out, tuple) and len(out) == 1 else out

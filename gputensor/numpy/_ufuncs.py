@@ -28,7 +28,7 @@ def _primitive(name: str, op: Elementwise | str, **options: Any) -> ufunc:
     else:
         primitive = op
 
-        def function(*operands: Any) -> Tensor:
+        def function(*operands: TensorLike) -> Tensor:
             return unary(op, *operands) if len(operands) == 1 else op.dispatch(matched(op, *operands))
 
         function.__doc__ = op.doc

@@ -1,44 +1,20 @@
 """`numpy.linalg` on tensors."""
 
+# The lists of names are packed, and not one to a line.
+# ruff: noqa: I001
+
+# fmt: off
 from numpy.linalg import LinAlgError
 
 from ..linalg import (
-    cholesky,
-    cross,
-    diagonal,
-    matmul,
-    matrix_norm,
-    matrix_transpose,
-    outer,
-    svdvals,
-    tensordot,
-    trace,
-    vecdot,
+    cholesky, cross, diagonal, matmul, matrix_norm, matrix_transpose, outer, svdvals, tensordot, trace, vecdot,
     vector_norm,
 )
 from ._linalg import (
-    cond,
-    det,
-    eig,
-    eigh,
-    eigvals,
-    eigvalsh,
-    inv,
-    lstsq,
-    matrix_power,
-    matrix_rank,
-    multi_dot,
-    norm,
-    pinv,
-    qr,
-    slogdet,
-    solve,
-    svd,
-    tensorinv,
-    tensorsolve,
+    cond, det, eig, eigh, eigvals, eigvalsh, inv, lstsq, matrix_power, matrix_rank, multi_dot, norm, pinv, qr, slogdet,
+    solve, svd, tensorinv, tensorsolve,
 )
 
-# fmt: off
 __all__ = [
     "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "inv",
     "lstsq", "matmul", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "multi_dot", "norm", "outer",
