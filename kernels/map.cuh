@@ -157,7 +157,7 @@ __device__ __forceinline__ bool is_below(i32 index, i64 length) { return u32(ind
 __device__ __forceinline__ bool is_below(i64 index, i64 length) { return u64(index) < u64(length); }
 
 template <int Count>
-struct RowJob {
+struct StridedJob {
     Space<1, Count> row;  // its length counts the threads to a row, and its strides are an element's
     i64 turns, length;
     i64 spacing;  // between a thread's lanes: 1, or else the number of threads to a row
@@ -168,7 +168,7 @@ struct RowJob {
 // packs on their boundaries.
 template <class Body, int Width, int Unroll, typename Index, int Rank, int Count>
 __device__ __forceinline__ void map_strided(const Operands<Count> &operands, const Space<Rank, Count> &rows,
-                                            const RowJob<Count> &job) {
+                                            const StridedJob<Count> &job) {
     const Loop<Count> &along = job.row.loops[0];
     const int turns = Unroll == 1 ? 1 : job.turns;
     const Index spacing = job.spacing;

@@ -2,7 +2,7 @@
 //   Body::start(input)     the state that stands for a Body::Input
 //   Body::finish(state)    the Body::Result
 //
-// The operands are the input, the result and a total for each piece of a line but the last. A launch with no result
+// The operands are the input, the result and a total for each piece of a row but the last. A launch with no result
 // writes those totals. The host has them scanned, and in the launch with a result each piece starts from one.
 
 #include "team.cuh"
@@ -57,18 +57,18 @@ struct Stretch {
     }
 };
 
-// Lines that are contiguous in the result. Items is odd, so that members' items start in different banks.
+// Rows that are contiguous in the result. Items is odd, so that members' items start in different banks.
 template <class Body, int Items, typename Index, int Rank>
-__device__ __forceinline__ void scan_rows(const Operands<4> &operands, const Space<Rank, 2> &lines, const Teams &teams,
+__device__ __forceinline__ void scan_rows(const Operands<4> &operands, const Space<Rank, 2> &rows, const Teams &teams,
                                           const Pack<i64, 2> &steps) {
     using Input = Stretch<typename Body::Input, Items>;
     using Output = Stretch<typename Body::Result, Items>;
     __shared__ uint4 padded[(1 + BLOCK) * (Input::Packs > Output::Packs ? Input::Packs : Output::Packs)];
     uint4 *shared = padded + Input::Packs;  // a member that reads backward may overshoot the start
     const Member member(teams);
-    const bool active = member.line < lines.count, leads = active && !member.place;
+    const bool active = member.row < rows.count, leads = active && !member.place;
     Index bases[2] = {};
-    if (active) lines.locate(Index(member.line), bases);
+    if (active) rows.locate(Index(member.row), bases);
     const auto source = operands.each[0].pointer<typename Body::Input>() + bases[0];
     const auto result = operands.each[1].pointer<typename Body::Result>();
     const auto totals = operands.each[2].pointer<typename Body::State>();
@@ -76,7 +76,7 @@ __device__ __forceinline__ void scan_rows(const Operands<4> &operands, const Spa
     const int tile = member.size * Items, own = member.place * Items;
 
     Carry<Body> carry = {};
-    if (leads && result && member.piece) carry.add(totals[member.line * (teams.pieces - 1) + member.piece - 1]);
+    if (leads && result && member.piece) carry.add(totals[member.row * (teams.pieces - 1) + member.piece - 1]);
 #pragma unroll 1
     for (i64 begin = member.begin; begin < member.end; begin += tile) {
         const int count = active ? min(i64(tile), member.end - begin) : 0;
@@ -100,22 +100,22 @@ __device__ __forceinline__ void scan_rows(const Operands<4> &operands, const Spa
         output.store(member);
         __syncthreads();  // before the next tile is loaded
     }
-    if (leads && !result) totals[member.line * teams.pieces + member.piece] = carry.state;
+    if (leads && !result) totals[member.row * teams.pieces + member.piece] = carry.state;
 }
 
-// Lines that lie side by side, so that neighbouring threads read neighbouring packs. `lines` counts packs.
+// Rows that lie side by side, so that neighbouring threads read neighbouring packs. `rows` counts packs.
 template <class Body, int Width, int Items, typename Index, int Rank>
-__device__ __forceinline__ void scan_columns(const Operands<4> &operands, const Space<Rank, 2> &lines,
+__device__ __forceinline__ void scan_columns(const Operands<4> &operands, const Space<Rank, 2> &rows,
                                              const Teams &teams, const Pack<i64, 2> &steps) {
     using Fold = Abreast<Body, Width>;
     const Member member(teams);
-    const bool active = member.line < lines.count, leads = active && !member.place, writes = operands.each[1].address;
+    const bool active = member.row < rows.count, leads = active && !member.place, writes = operands.each[1].address;
     Index bases[2] = {};
-    if (active) lines.locate(Index(member.line), bases);
+    if (active) rows.locate(Index(member.row), bases);
     const auto totals = operands.each[2].pointer<typename Fold::State>();
 
     Carry<Fold> carry = {};
-    if (leads && writes && member.piece) carry.add(totals[(member.piece - 1) * lines.count + member.line]);
+    if (leads && writes && member.piece) carry.add(totals[(member.piece - 1) * rows.count + member.row]);
     for (i64 begin = member.begin; begin < member.end; begin += member.size * Items) {
         const i64 own = begin + member.place * Items;
         const int count = active ? min(i64(Items), member.end - own) : 0;
@@ -134,5 +134,5 @@ __device__ __forceinline__ void scan_columns(const Operands<4> &operands, const 
             if (writes && item < count) write(operands.each[1], offset(1, item), Fold::finish(items[item]));
         }
     }
-    if (leads && !writes) totals[member.piece * lines.count + member.line] = carry.state;
+    if (leads && !writes) totals[member.piece * rows.count + member.row] = carry.state;
 }

@@ -2,7 +2,7 @@
 // of their turns. Only the thread at the end of a run writes its place: that is why there is no race.
 //
 // The operands are the target, the value, the places and their turns. Without turns, the host has promised that
-// the places differ. Each line is one pack of the slice that a place selects, and runs along the places.
+// the places differ. Each row is one pack of the slice that a place selects, and runs along the places.
 
 #include "index.cuh"
 #include "team.cuh"
@@ -15,7 +15,7 @@ struct Scattering {
     ValueForm form;
 };
 
-// One thread's line.
+// One thread's row.
 template <typename T, int Width, typename Index>
 struct Slices {
     const Operand *operands;
@@ -24,10 +24,10 @@ struct Slices {
     Index bases[2] = {};
 
     template <int Rank>
-    __device__ __forceinline__ Slices(const Operand *operands, const Space<Rank, 2> &lines, const Scattering &job,
-                                      i64 line)
-        : operands(operands), job(job), active(line < lines.count) {
-        if (active) lines.locate(Index(line), bases);
+    __device__ __forceinline__ Slices(const Operand *operands, const Space<Rank, 2> &rows, const Scattering &job,
+                                      i64 row)
+        : operands(operands), job(job), active(row < rows.count) {
+        if (active) rows.locate(Index(row), bases);
     }
 
     // NOWHERE sorts first. As in NumPy, one bad index means that nothing is written.
@@ -59,11 +59,11 @@ struct Slices {
 
 // The last value of each run replaces what was there.
 template <int Bytes, int Width, int Items, typename Index, int Rank>
-__device__ __forceinline__ void scatter_last(const Operands<5> &operands, const Space<Rank, 2> &lines,
+__device__ __forceinline__ void scatter_last(const Operands<5> &operands, const Space<Rank, 2> &rows,
                                              const Scattering &job) {
     using T = typename Word<Bytes>::type;
     const Member member(job.teams);
-    const Slices<T, Width, Index> slices(operands.each, lines, job, member.line);
+    const Slices<T, Width, Index> slices(operands.each, rows, job, member.row);
     if (!slices.active || slices.failed()) return;
 #pragma unroll 1
     for (i64 own = member.begin + member.place; own < member.end; own += member.size * Items) {
@@ -106,12 +106,12 @@ struct ByRuns {
 // fifth operand. The next folds all the others, and writes. So each value is read once, and no block reads a part of
 // the target that another block of its launch writes.
 template <class Body, int Width, int Items, typename Index, int Rank>
-__device__ __forceinline__ void scatter_fold(const Operands<6> &operands, const Space<Rank, 2> &lines,
+__device__ __forceinline__ void scatter_fold(const Operands<6> &operands, const Space<Rank, 2> &rows,
                                              const Scattering &job, bool preparing) {
     using T = typename Body::Result;
     using Fold = Abreast<Body, Width>;
     const Member member(job.teams);
-    const Slices<T, Width, Index> slices(operands.each, lines, job, member.line);
+    const Slices<T, Width, Index> slices(operands.each, rows, job, member.row);
     const auto totals = operands.each[4].pointer<typename Fold::State>();
     const int tile = member.size * Items, own = member.place * Items;
     const i64 first = slices.place(member.begin), after = slices.place(member.end);
@@ -135,7 +135,7 @@ __device__ __forceinline__ void scatter_fold(const Operands<6> &operands, const 
             for (int item = 0; item < Items; ++item) {
                 items[item] = {place_of(piece + own + item), {}};
                 if (slices.active && items[item].place == first) {
-                    items[item].total = totals[(piece + own + item) * lines.count + member.line];
+                    items[item].total = totals[(piece + own + item) * rows.count + member.row];
                 }
             }
             scan_tile(member, items, carry);
@@ -174,6 +174,6 @@ __device__ __forceinline__ void scatter_fold(const Operands<6> &operands, const 
         }
     }
     if (preparing && slices.active && !member.place) {
-        totals[member.piece * lines.count + member.line] = carry.state.total;
+        totals[member.piece * rows.count + member.row] = carry.state.total;
     }
 }

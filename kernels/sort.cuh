@@ -101,10 +101,10 @@ __device__ __forceinline__ void sort_rows(const Operands<4> &operands, const Spa
     const Member member(job.teams);
     Key *keys = all_keys + (threadIdx.x - member.place) * Items;
     u16 *places = all_places + (threadIdx.x - member.place) * Items;
-    const i64 start = member.line * job.teams.length;
+    const i64 start = member.row * job.teams.length;
     const int length = max(min(job.teams.length, job.count - start), 0ll), own = member.place * Items;
     Index base[1] = {};
-    if (length) rows.locate(Index(member.line), base);
+    if (length) rows.locate(Index(member.row), base);
     auto element = [&](int place) { return operands.each[0].pointer<T>()[base[0] + place * Index(job.step)]; };
 
     // What fills the tile stays behind the row, since the sort is stable.
@@ -163,7 +163,7 @@ __device__ __forceinline__ void sort_rows(const Operands<4> &operands, const Spa
     if (const auto order = operands.each[2].pointer<i64>()) {
 #pragma unroll 1
         for (int place = member.place; place < length; place += member.size) {
-            order[start + place] = member.line * job.numbering + places[place];
+            order[start + place] = member.row * job.numbering + places[place];
         }
     }
 }

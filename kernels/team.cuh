@@ -1,28 +1,28 @@
-// Running results over a team: the threads of a block that share a line. There are no atomics, and the grouping
+// Running results over a team: the threads of a block that share a row. There are no atomics, and the grouping
 // depends only on the sizes, so a result is the same on every run. Every thread of the block must take part.
 //
 // A Fold has a State, and Fold::combine(left, right), which is associative.
 
 struct Teams {
     i64 size;     // a power of two
-    i64 spacing;  // between members, which is the number of lines side by side; a power of two, up to 32
-    i64 length;   // of each line
-    i64 piece;    // the part of a line that one block walks, a tile at a time
-    i64 pieces;   // for each line, in this launch
+    i64 spacing;  // between members, which is the number of rows side by side; a power of two, up to 32
+    i64 length;   // of each row
+    i64 piece;    // the part of a row that one block walks, a tile at a time
+    i64 pieces;   // for each row, in this launch
 };
 
-// One thread's part. Its line may lie past the last.
+// One thread's part. Its row may lie past the last.
 struct Member {
     int size, spacing, place;
     u32 piece;
-    i64 line, begin, end;
+    i64 row, begin, end;
 
     __device__ __forceinline__ Member(const Teams &teams) : size(teams.size), spacing(teams.spacing) {
         const int down = __popc(size - 1), across = __popc(spacing - 1);
         const u32 group = blockIdx.x / u32(teams.pieces);
         place = threadIdx.x >> across & (size - 1);
         const int in_block = (threadIdx.x >> (down + across) << across) + (threadIdx.x & (spacing - 1));
-        line = i64(group) * (BLOCK >> down) + in_block;
+        row = i64(group) * (BLOCK >> down) + in_block;
         piece = blockIdx.x - group * u32(teams.pieces);
         begin = piece * teams.piece;
         end = min(begin + teams.piece, teams.length);
@@ -43,7 +43,7 @@ struct Carry {
     __device__ __forceinline__ void add(const State &next) { *this = {with(next), true}; }
 };
 
-// The folds of the lines that one pack crosses.
+// The folds of the rows that one pack crosses.
 template <class Body, int Width>
 struct Abreast {
     using State = Pack<typename Body::State, Width>;
@@ -75,7 +75,7 @@ __device__ __forceinline__ T from_lane_below(const T &value, int lanes) {
 }
 
 // Each member holds neighbouring items of a tile. They become running results from the first member's `carry`,
-// which moves to the tile's end. Items past the end of a line may hold anything, since nothing flows backward.
+// which moves to the tile's end. Items past the end of a row may hold anything, since nothing flows backward.
 // It is also a barrier.
 template <class Fold, int Items>
 __device__ __forceinline__ void scan_tile(const Member &member, typename Fold::State (&items)[Items],

@@ -24,9 +24,8 @@ _FAILURES = (OSError, RuntimeError)  # the second is for a user with no home fol
 def _folder() -> Path:
     if chosen := os.environ.get("GPUTENSOR_CACHE_DIR"):
         return Path(chosen).expanduser()
-    variable, usual = {"win32": ("LOCALAPPDATA", "AppData/Local"), "darwin": ("XDG_CACHE_HOME", "Library/Caches")}.get(
-        sys.platform, ("XDG_CACHE_HOME", ".cache")
-    )
+    variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
+    usual = {"win32": "AppData/Local", "darwin": "Library/Caches"}.get(sys.platform, ".cache")
     caches = Path(os.environ.get(variable, ""))
     return (caches if caches.is_absolute() else Path.home() / usual) / "gputensor"
 

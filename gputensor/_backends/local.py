@@ -26,15 +26,15 @@ class LocalBackend(Backend):
         """The code of a kernel."""
 
     @abc.abstractmethod
-    def piece(self, length: int, lines: int, along: bool) -> int:
-        """How much of a line one kernel reduces, for so many lines that lie along memory, or across it."""
+    def piece(self, length: int, rows: int, along: bool) -> int:
+        """How much of a row one kernel reduces, for so many rows that lie along memory, or across it."""
 
-    def band(self, length: int, lines: int) -> int | None:
-        """How many lines a kernel that reduces each of them can also combine element by element, if that pays."""
+    def band(self, length: int, rows: int) -> int | None:
+        """How many rows a kernel that reduces each of them can also combine element by element, if that pays."""
         return None
 
     def rereads(self, length: int, along: bool) -> bool:
-        """Whether each pass over such a line goes to memory, so that saving one is worth more arithmetic."""
+        """Whether each pass over such a row goes to memory, so that saving one is worth more arithmetic."""
         return False
 
 

@@ -6,16 +6,17 @@ Shapes and strides are no part of a kernel, so a new shape compiles nothing.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from .._core import layout, scalar
-from .._core.backend import Array
 from .._core.dtypes import DType
 from .._core.layout import Strides
 from .._core.primitive import Attributes, Elementwise, Fold
 from .._core.scalar import Scalar
-from .._core.shapes import Shape
+from .._core.shapes import Shape, Shaped
+
+AttributeItems: TypeAlias = tuple[tuple[str, Hashable], ...]  # an op's attributes, as part of a cache's key
 
 
 class Folding(NamedTuple):
@@ -28,7 +29,7 @@ class Folding(NamedTuple):
 class Kernel:
     """`results` are the outputs, or under a fold the state that stands for one element.
 
-    A kernel may hold the "reduce" values that `lines.folded` makes. Its last `per_line` results are then one to a line.
+    A kernel may hold the "reduce" values that `rows.folded` makes. Its last `per_row` results are then one to a row.
     """
 
     def __init__(
@@ -37,16 +38,16 @@ class Kernel:
         inputs: Sequence[DType],
         results: Sequence[Scalar],
         folding: Folding | None = None,
-        per_line: int = 0,
+        per_row: int = 0,
     ) -> None:
         self.name, self.inputs, self.results, self.folding = name, tuple(inputs), tuple(results), folding
-        self.per_line = per_line
+        self.per_row = per_row
         self.values = scalar.in_order(part for result in results for part in scalar.parts(result))
         self.guarded = {value.detail[0] for value in self.values if value.instruction == "input" and value.arguments}
         self.positional = any(value.instruction == "position" for value in self.values)
 
 
-class _Structure(tuple[Any, ...]):
+class _Structure(tuple[Hashable, ...]):
     kernel: Kernel
 
 
@@ -60,7 +61,7 @@ def interned(kernel: Kernel) -> Kernel:
     places = {value: place for place, value in enumerate(kernel.values)}
     values = tuple((v.instruction, v.dtype, v.detail, *map(places.get, v.arguments)) for v in kernel.values)
     results = tuple(tuple(map(places.get, scalar.parts(result))) for result in kernel.results)
-    structure = _Structure((kernel.name, kernel.inputs, kernel.per_line, values, results))
+    structure = _Structure((kernel.name, kernel.inputs, kernel.per_row, values, results))
     structure.kernel = kernel
     return _first_with(structure)
 
@@ -78,22 +79,22 @@ class Loops(NamedTuple):
 
     shape: Shape
     operands: tuple[Placement, ...]  # the inputs, then the results
-    line: tuple[int, int] | None  # the loop that is reduced, and the length of a piece of it
+    row: tuple[int, int] | None  # the loop that is reduced, and the length of a piece of it
     fresh: tuple[Shape | None, ...]  # for each result that needs new memory, its shape
-    band: tuple[int, int] | None = None  # another loop, and how many of its lines each `lines.banded` result combines
+    band: tuple[int, int] | None = None  # another loop, and how many of its rows each `rows.banded` result combines
 
 
 def sources(name: str, dtypes: Sequence[DType]) -> tuple[Scalar, ...]:
     return tuple(scalar.source(name, index, dtype) for index, dtype in enumerate(dtypes))
 
 
-def elementwise(op: Elementwise, arrays: Sequence[Array], attributes: Attributes) -> Kernel:
+def elementwise(op: Elementwise, arrays: Sequence[Shaped], attributes: Attributes) -> Kernel:
     key = tuple((name, None if name == "shape" else value) for name, value in attributes.items()) if attributes else ()
     return _elementwise(op, tuple([array.dtype for array in arrays]), key)
 
 
 @functools.lru_cache(maxsize=4096)
-def _elementwise(op: Elementwise, dtypes: tuple[DType, ...], attributes: tuple[tuple[str, Any], ...]) -> Kernel:
+def _elementwise(op: Elementwise, dtypes: tuple[DType, ...], attributes: AttributeItems) -> Kernel:
     return Kernel(op.name, dtypes, [op.expression(*sources("input", dtypes), **dict(attributes))])
 
 

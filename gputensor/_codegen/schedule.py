@@ -81,8 +81,8 @@ class Launch(Step):
 
     kernel: Kernel
     shape: Shape
-    line: tuple[int, int] | None  # the loop that is reduced, and the length of a piece of it
-    band: tuple[int, int] | None  # the same, for results that combine neighbouring lines
+    row: tuple[int, int] | None  # the loop that is reduced, and the length of a piece of it
+    band: tuple[int, int] | None  # the same, for results that combine neighbouring rows
     ops: tuple[str, ...]
 
     @functools.cached_property
@@ -90,7 +90,7 @@ class Launch(Step):
         operands = (*self.reads, *self.writes)
         placements = tuple(Placement(x.offset, None if x.slot.by_value else x.strides, x.dtype) for x in operands)
         fresh = tuple(None if x.version else x.slot.shape for x in self.writes)
-        return Loops(self.shape, placements, self.line, fresh, self.band)
+        return Loops(self.shape, placements, self.row, fresh, self.band)
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +182,7 @@ def _races(step: Launch) -> Iterator[str]:
     """A kernel's elements are computed in any order, so it may overwrite only what the same element has read."""
     for written in (each for each in step.writes if each.version):
         for read in filter(written.overlaps, step.reads):
-            if step.line or (read.offset, read.strides, read.dtype) != (written.offset, written.strides, written.dtype):
+            if step.row or (read.offset, read.strides, read.dtype) != (written.offset, written.strides, written.dtype):
                 yield "overwrites elements that it has yet to read"
 
 

@@ -20,7 +20,7 @@ class Buffers:
     """The outputs after the first `count` are the final values of the `written` inputs.
 
     Attributes:
-        stored: For each group, the members that get memory, with those that are one to a line last.
+        stored: For each group, the members that get memory, with those that are one to a row last.
         donors: For a value that needs no new memory, the one that it overwrites.
     """
 
@@ -52,9 +52,7 @@ class Buffers:
             if isinstance(group.first.op, Write):
                 self._write(time, group.first)
             elif group.loops is not None:
-                self.stored[group] = sorted(
-                    (node for node in group.members if node in self._last), key=group.is_per_line
-                )
+                self.stored[group] = sorted((x for x in group.members if x in self._last), key=group.is_per_row)
                 for node in self.stored[group]:
                     self._overwrite(time, group, node)
 
@@ -86,6 +84,6 @@ class Buffers:
             if donor.spec != node.spec or self._last.get(donor, time) > time or not self._may_take(node, donor):
                 continue
             here = group.home(node)._replace(buffer=donor)
-            aligned = all(group.line is None and each == here for each in group.reads if each.buffer is donor)
+            aligned = all(group.row is None and each == here for each in group.reads if each.buffer is donor)
             if aligned and all(when < time for when, _ in self._older.get(donor, ())):
                 return self._take(node, donor)

@@ -10,7 +10,7 @@ from .._core.primitive import View
 from .._ir.ir import NUMBER, Node, Program
 from .._ops import arithmetic, products, views
 from .._ops.relu import relu
-from .legalise import is_line, is_map
+from .legalise import is_map, is_row_reduction
 
 
 def _unviewed(node: Node) -> Node:
@@ -25,7 +25,7 @@ def fuse_epilogues(program: Program) -> Program:
     for node in program.nodes:
         for each in node.inputs:
             users[each].append(node)
-            if not (isinstance(node.op, View) or is_map(node) or is_line(node)):
+            if not (isinstance(node.op, View) or is_map(node) or is_row_reduction(node)):
                 stored.add(_unviewed(each))
 
     def product_in(total: Node) -> tuple[Node, Node] | None:

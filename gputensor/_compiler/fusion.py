@@ -2,7 +2,7 @@
 
 A node with no memory is computed inside its user's kernel, through whatever views lie between. The others
 are roots. A root joins an earlier kernel if it runs over the same loops and reads that kernel's results
-only at the element, or the line, that is being computed. That one rule finds softmax, layer norm and the rest.
+only at the element, or the row, that is being computed. That one rule finds softmax, layer norm and the rest.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar
 
 from .._codegen import kernel as kernels
 from .._core import shapes
@@ -24,6 +24,7 @@ from .legalise import PATCH, Region, Regions, is_map, whole
 
 # For each axis of a node, its index as a constant followed by a step for each of the kernel's loops.
 Indices: TypeAlias = tuple[tuple[int, ...], ...]
+T = TypeVar("T")
 
 _CHEAP = (basic.astype, arithmetic.negative, arithmetic.add, arithmetic.subtract, arithmetic.multiply)
 _WALKED = 8192
@@ -142,7 +143,7 @@ def _choose_roots(program: Program, regions: Regions) -> set[Node]:
     return roots
 
 
-def _grouped_by_lines(nodes: Sequence[Node]) -> Iterator[Node]:
+def _grouped_by_direction(nodes: Sequence[Node]) -> Iterator[Node]:
     """The nodes in an order that finishes with a tensor's rows before it turns to its columns, or the reverse."""
     directions: dict[Shape, int] = {}
     waiting: dict[Node, None] = {}
@@ -172,8 +173,8 @@ class Group:
 
     def __init__(self, position: int, loops: Shape | None = None) -> None:
         self.position, self.loops = position, loops
-        self.line: tuple[int, int] | None = None  # the loop that is reduced, and the length of a piece of it
-        self.band: tuple[int, int] | None = None  # the same, for the `banded` members, which reduce across lines
+        self.row: tuple[int, int] | None = None  # the loop that is reduced, and the length of a piece of it
+        self.band: tuple[int, int] | None = None  # the same, for the `banded` members, which reduce across rows
         self.banded: set[Node] = set()
         self.members: dict[Node, Indices] = {}
         self.reads: dict[Region, None] = {}  # from other groups, as seen from the loops
@@ -194,15 +195,15 @@ class Group:
 
     def takes_band(self, node: Node, band: tuple[int, int]) -> bool:
         loops = self.loops or ()
-        return bool(node.attributes["band"]) and self.line == (len(loops) - 1, loops[-1]) and self.band in (None, band)
+        return bool(node.attributes["band"]) and self.row == (len(loops) - 1, loops[-1]) and self.band in (None, band)
 
-    def is_per_line(self, member: Node) -> bool:
-        if self.line is None or member in self.banded:
+    def is_per_row(self, member: Node) -> bool:
+        if self.row is None or member in self.banded:
             return False
-        return is_reduction(member) or not self.home(member).strides[self.line[0]]
+        return is_reduction(member) or not self.home(member).strides[self.row[0]]
 
     def home(self, member: Node) -> Region:
-        """Where a member is stored. The stride of a piece's result along the line is that between pieces."""
+        """Where a member is stored. The stride of a piece's result along the row is that between pieces."""
         return self.access(target(member) if member.op is basic.assign else whole(member), self.members[member])
 
 
@@ -217,7 +218,7 @@ class Fusion:
         self._outputs = set(program.outputs)
         self._positions = itertools.count()
         self._values: dict[Node, Node] = {}  # of assignments, where that is not their second input
-        for node in _grouped_by_lines(program.nodes):
+        for node in _grouped_by_direction(program.nodes):
             if node not in self.roots or node.op is NUMBER:
                 continue
             if is_map(node) or is_reduction(node):
@@ -236,28 +237,22 @@ class Fusion:
 
     def _follow_pieces(self) -> None:
         """A long softmax ends by walking its rows too, so a thread reads their peak and sum once, not for each pack."""
-        cut = {x.loops for x in self.groups if x.line and any(each.op is folds.exponentials for each in x.members)}
+        cut = {x.loops for x in self.groups if x.row and any(each.op is folds.exponentials for each in x.members)}
         for group in self.groups:
-            if (
-                group.loops
-                and group.loops in cut
-                and group.loops[-1] > _WALKED
-                and not (group.line or group.positional)
-            ):
+            if group.row or group.positional or group.first.op is basic.assign:
+                continue
+            if group.loops and group.loops in cut and group.loops[-1] > _WALKED:
                 per_row = (x for x in group.reads if not x.strides[-1] and x.buffer.op is not NUMBER)
-                if group.first.op is not basic.assign and any(per_row):
-                    group.line = len(group.loops) - 1, _WALKED
+                group.row = (len(group.loops) - 1, _WALKED) if any(per_row) else None
 
-    def expand(
-        self, group: Group, node: Node, indices: Indices, leaf: Callable[..., Any], op: Callable[..., Any]
-    ) -> Any:
+    def expand(self, group: Group, node: Node, indices: Indices, leaf: Callable[..., T], op: Callable[..., T]) -> T:
         """Walks a root's expression, calling `op` on each node and its inputs' results.
 
         `leaf` is called on each region that is read, and the results of the masks outside which it is not needed.
         """
         rank = len(group.loops or ())
 
-        def visit(node: Node, indices: Indices, masks: Sequence[Any] = ()) -> Any:
+        def visit(node: Node, indices: Indices, masks: Sequence[T] = ()) -> T:
             indices = broadcast(indices, node.shape, rank)
             while isinstance(node.op, View) and self.regions[node].buffer not in self.roots:
                 node, indices = node.inputs[0], _base_indices(node, indices, rank)
@@ -265,7 +260,7 @@ class Fusion:
                 return leaf(group.access(region, indices), masks)
             return compute(node, indices, masks)
 
-        def compute(node: Node, indices: Indices, masks: Sequence[Any] = ()) -> Any:
+        def compute(node: Node, indices: Indices, masks: Sequence[T] = ()) -> T:
             found = {each: visit(each, indices, masks) for each in dict.fromkeys(node.inputs)}
             return op(node, *[found[each] for each in node.inputs])
 
@@ -311,19 +306,19 @@ class Fusion:
         group.position, self.group_of[node] = next(self._positions), group
 
     def _place(self, node: Node) -> None:
-        shape = node.inputs[0].shape if is_reduction(node) else node.shape
-        line = (
-            (len(squeezed(shape[: node.attributes["axis"]])), node.attributes["piece"]) if is_reduction(node) else None
-        )
+        shape, row = node.shape, None
+        if is_reduction(node):
+            shape = node.inputs[0].shape
+            row = len(squeezed(shape[: node.attributes["axis"]])), node.attributes["piece"]
         alone = Group(0, squeezed(shape))
-        reads, size = self._survey(alone, node, self._indices(alone, node, line) or ())
+        reads, size = self._survey(alone, node, self._indices(alone, node, row) or ())
         self._merge_sources(reads, alone.loops)
         for group in self._candidates(node, reads):
-            if self._joins(group, node, line, size):
+            if self._joins(group, node, row, size):
                 break
         else:
             group, alone.position = alone, next(self._positions)
-            self._joins(group, node, line, size)
+            self._joins(group, node, row, size)
         for region in reads:
             if region.buffer.op is not NUMBER and 0 not in region.strides:
                 self._last_reader[region.buffer] = node
@@ -331,9 +326,7 @@ class Fusion:
     def _merge_sources(self, reads: Sequence[Region], loops: Shape | None) -> None:
         """Makes one kernel of those over the same loops that a root reads from, so that it can join them all."""
         found = {group for region in reads if (group := self.group_of.get(region.buffer)) and group.loops == loops}
-        groups = sorted(
-            (group for group in found if group.first.op is not basic.assign), key=lambda group: group.position
-        )
+        groups = sorted((x for x in found if x.first.op is not basic.assign), key=lambda group: group.position)
         while len(groups) > 1:
             early, late = groups[:2]
             if not self._merged(early, late):
@@ -342,8 +335,8 @@ class Fusion:
                 groups.remove(late if self.group_of[late.first] is early else early)
 
     def _merged(self, early: Group, late: Group) -> bool:
-        lines = {early.line, late.line} - {None}
-        if len(lines) + (early.positional or late.positional) > 1 or early.first.device is not late.first.device:
+        rows = {early.row, late.row} - {None}
+        if len(rows) + (early.positional or late.positional) > 1 or early.first.device is not late.first.device:
             return False
         if len({early.band, late.band} - {None}) > 1:
             return False
@@ -358,7 +351,7 @@ class Fusion:
         self.group_of |= dict.fromkeys(gone.members, kept)
         kept.members, kept.reads = early.members | late.members, early.reads | late.reads
         kept.band, kept.banded = early.band or late.band, early.banded | late.banded
-        kept.line, kept.size = early.line or late.line, early.size + late.size
+        kept.row, kept.size = early.row or late.row, early.size + late.size
         kept.positional, kept.has_users = early.positional or late.positional, early.has_users or late.has_users
         return True
 
@@ -367,35 +360,31 @@ class Fusion:
         makers = [region.buffer for region in reads]
         for roots in (makers, [self._last_reader[each] for each in makers if each in self._last_reader]):
             found = {group for root in roots if (group := self.group_of.get(root)) and group.loops is not None}
-            # A mere neighbour that reduces could tie the root to other lines than its users need.
+            # A mere neighbour that reduces could tie the root to other rows than its users need.
             free = roots is makers or is_reduction(node) or node in self._outputs
-            yield from sorted((group for group in found if free or not group.line), key=lambda group: -group.position)
+            yield from sorted((group for group in found if free or not group.row), key=lambda group: -group.position)
 
-    def _indices(self, group: Group, node: Node, line: tuple[int, int] | None) -> Indices | None:
+    def _indices(self, group: Group, node: Node, row: tuple[int, int] | None) -> Indices | None:
         """How the root would lie in the kernel's loops, if it fits them."""
         loops = group.loops or ()
-        if line is not None:
+        if row is not None:
             fits = squeezed(node.inputs[0].shape) == loops and not group.positional
-            fits = fits and (group.line in (None, line) or group.takes_band(node, line))
+            fits = fits and (group.row in (None, row) or group.takes_band(node, row))
             own = zip(identity(node.inputs[0].shape, len(loops)), node.shape) if fits else ()
             return tuple(index if size > 1 else (0,) * len(index) for index, size in own) if fits else None
-        if is_positional(node) and group.line is not None:
+        if is_positional(node) and group.row is not None:
             return None
         if squeezed(node.shape) == loops:
             return identity(node.shape, len(loops))
-        if (
-            group.line
-            and group.line[1] == loops[group.line[0]]
-            and squeezed(node.shape) == shapes.without(loops, group.line[:1])
-        ):
-            return identity(node.shape, len(loops), group.line[0])
+        whole_rows = group.row and group.row[1] == loops[group.row[0]]
+        if group.row and whole_rows and squeezed(node.shape) == shapes.without(loops, group.row[:1]):
+            return identity(node.shape, len(loops), group.row[0])
         return None
 
-    def _joins(self, group: Group, node: Node, line: tuple[int, int] | None, size: int) -> bool:
-        indices = self._indices(group, node, line)
-        if indices is None or (
-            group.members and (group.first.op is basic.assign or group.first.device is not node.device)
-        ):
+    def _joins(self, group: Group, node: Node, row: tuple[int, int] | None, size: int) -> bool:
+        indices = self._indices(group, node, row)
+        closed = group.members and (group.first.op is basic.assign or group.first.device is not node.device)
+        if indices is None or closed:
             return False
         reads, later = self._survey(group, node, indices)[0], False
         if group.members and not group.has_room(size, reads, 1):
@@ -411,10 +400,10 @@ class Fusion:
             return False
         if later:  # nothing is waiting for this kernel yet, so it can wait in turn
             group.position = next(self._positions)
-        if line and group.line not in (None, line):
-            group.band, group.banded = line, group.banded | {node}
-        group.members[node], group.line, self.group_of[node] = indices, group.line or line, group
-        group.size, group.positional = group.size + size, group.positional or (line is None and is_positional(node))
+        if row and group.row not in (None, row):
+            group.band, group.banded = row, group.banded | {node}
+        group.members[node], group.row, self.group_of[node] = indices, group.row or row, group
+        group.size, group.positional = group.size + size, group.positional or (row is None and is_positional(node))
         self._read(group, reads)
         return True
 

@@ -84,11 +84,15 @@ def is_map(node: Node) -> bool:
     return node.op.name != "pow" or dtypes.is_inexact(node.dtype)
 
 
-def is_line(node: Node) -> bool:
+def is_row_reduction(node: Node) -> bool:
     """Whether it is a reduction that a kernel can do."""
     if not isinstance(node.op, Reduction) or not node.op.simple:
         return False
     return 0 not in node.inputs[0].shape and "c" not in (node.dtype.kind, node.inputs[0].dtype.kind)
+
+
+def uninitialised(like: Node) -> Node:
+    return like.derive(basic.empty, number(np.zeros((), like.dtype), like.dtype, like.device), shape=like.shape)
 
 
 def _is_along(x: Node, axis: int) -> bool:
@@ -96,7 +100,7 @@ def _is_along(x: Node, axis: int) -> bool:
 
 
 def _shifted_operand(node: Node) -> Node | None:
-    """x, if the node is the sum of exp(x - max(x)) over lines that are too long to read twice for it."""
+    """x, if the node is the sum of exp(x - max(x)) over rows that are too long to read twice for it."""
     (term,), axes = node.inputs, node.attributes["axes"]
     if node.op is not folds.total or term.op is not transcendental.exp or term.inputs[0].op is not arithmetic.subtract:
         return None
@@ -113,11 +117,11 @@ def _shifted_operand(node: Node) -> Node | None:
     return x if exact and local_backend(node.device).rereads(x.shape[axes[0]], _is_along(x, axes[0])) else None
 
 
-class _Lines:
+class _Reducer:
     """Makes the reductions of pieces, each only once."""
 
     def __init__(self, program: Program) -> None:
-        reduced = ((node.inputs[0].shape, node.attributes["axes"]) for node in program.nodes if is_line(node))
+        reduced = ((node.inputs[0].shape, node.attributes["axes"]) for node in program.nodes if is_row_reduction(node))
         self._by_rows = {shape for shape, axes in reduced if axes == (len(shape) - 1,)}
         self._made: dict[tuple[Reduction, Node, int], Node] = {}
 
@@ -142,7 +146,7 @@ class _Lines:
     def reduced(self, node: Node) -> Node:
         (x,), axes = node.inputs, node.attributes["axes"]
         if (source := _shifted_operand(node)) is not None:
-            # Each piece is summed from its own peak, in the pass that finds that, and is then scaled to the line's.
+            # Each piece is summed from its own peak, in the pass that finds that, and is then scaled to the row's.
             peaks, sums = (self._pieces(node, op, source, axes[0]) for op in (folds.largest, folds.exponentials))
             gaps = node.derive(arithmetic.subtract, peaks, self._whole(node, folds.largest, peaks, axes))
             x = node.derive(arithmetic.multiply, sums, node.derive(transcendental.exp, gaps))
@@ -167,13 +171,12 @@ def _as_patch(node: Node, mask: Callable[..., Node]) -> Node | None:
         for axis, (size, (_, start, length, _)) in enumerate(zip(base.shape, spans))
         if length != size
     ]
-    return Node(
-        PATCH, [base, value, *masks], {"starts": [span[1] for span in spans]}, node.spec, node.device, node.line
-    )
+    starts = [span[1] for span in spans]
+    return Node(PATCH, [base, value, *masks], {"starts": starts}, node.spec, node.device, node.line)
 
 
 def legalise(program: Program, strides: Sequence[Strides]) -> Program:
-    regions, lines = Regions(program, strides), _Lines(program)
+    regions, reducer = Regions(program, strides), _Reducer(program)
 
     @functools.cache
     def mask(device: Device, shape: Shape, start: int, length: int) -> Node:
@@ -208,15 +211,14 @@ def legalise(program: Program, strides: Sequence[Strides]) -> Program:
     def rule(node: Node) -> Node:
         if isinstance(node.op, View):
             if 0 in node.shape and regions[node.inputs[0]].buffer.op is NUMBER:  # no kernel will read it
-                sample = number(np.zeros((), node.dtype), node.dtype, node.device)
-                return node.derive(basic.empty, sample, shape=node.shape)
+                return uninitialised(node)
             return view(node, node.op, node.attributes, node.inputs[0])
         if node.op is basic.assign and (patch := _as_patch(node, mask)):
             return patch
         if isinstance(node.op, Write):
             return write(node, node.inputs[0], node.path)
-        if is_line(node):
-            result = lines.reduced(node)
+        if is_row_reduction(node):
+            result = reducer.reduced(node)
             return view(node, views.reshape, result.attributes, result.inputs[0])
         if node.op in (RESULT, TABLE) or is_map(node):
             return node

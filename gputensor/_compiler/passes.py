@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from .._core import dtypes
+from .._core.backend import HostArray
 from .._core.device import cpu
 from .._core.primitive import Elementwise, View, Write
+from .._core.shapes import Shape
 from .._ir import ir
 from .._ir.ir import NUMBER, RESULT, TABLE, Node, Program
 from .._ir.subcomputations import call
 from .._ops import arithmetic, basic, indexing, views
+from .legalise import is_map, uninitialised
 
 _LARGEST_TABLE = 1 << 16
 _UNCHANGED = (views.alias, views.stop_gradient, views.named, basic.copy, arithmetic.positive)
 
 
-def spread(node: Node, shape: Any) -> Node:
+def spread(node: Node, shape: Shape) -> Node:
     return node if node.shape == shape else node.derive(views.broadcast_to, _unspread(node), shape=shape)
 
 
@@ -28,7 +29,7 @@ def _unspread(node: Node) -> Node:
     return node.inputs[0] if node.op is views.broadcast_to else node
 
 
-def _known(node: Node) -> Any:
+def _known(node: Node) -> HostArray | None:
     value = node.attributes["value"] if node.op is NUMBER else None
     return value if isinstance(value, np.ndarray) else None
 
@@ -47,9 +48,7 @@ def _lower(node: Node) -> Node:
         return node.derive(basic.assign, *inputs, path=(*node.path, (views.index, node.attributes)))
     if op is indexing.concat:
         axis, start = node.attributes["axis"], 0
-        result = node.derive(
-            basic.empty, ir.number(np.zeros((), node.dtype), node.dtype, node.device), shape=node.shape
-        )
+        result = uninitialised(node)
         for piece in inputs:
             key = (*[slice(None)] * axis, slice(start, start := start + piece.shape[axis]))
             result = node.derive(basic.assign, result, piece, path=((views.index, {"key": key}),))
@@ -73,11 +72,9 @@ def _settled(rule: Callable[[Node], Node], node: Node) -> Node:
 
 def _is(node: Node, value: float) -> bool:
     known = _known(node)
-    return (
-        known is not None
-        and known.dtype.kind != "c"
-        and known.tobytes() == np.array(value).astype(known.dtype).tobytes()
-    )
+    if known is None or known.dtype.kind == "c":
+        return False
+    return known.tobytes() == np.array(value).astype(known.dtype).tobytes()
 
 
 def _simplify_elementwise(node: Node) -> Node:
@@ -130,7 +127,7 @@ def _simplify(node: Node) -> Node:
     return node
 
 
-def _tabled(node: Node) -> Any:
+def _tabled(node: Node) -> HostArray | None:
     """The value of a number, of a table, or of a view of either. None for anything else."""
     path: list[Node] = []
     while isinstance(node.op, View) and len(path) < 4:
@@ -143,15 +140,11 @@ def _tabled(node: Node) -> Any:
 
 
 def _fold(node: Node) -> Node:
-    if (
-        not isinstance(node.op, Elementwise)
-        or "fault" in node.attributes
-        or not 0 < math.prod(node.shape) <= _LARGEST_TABLE
-    ):
+    if not is_map(node) or math.prod(node.shape) > _LARGEST_TABLE:  # an error that it may raise belongs to the call
         return node
-    values = [_tabled(each) for each in node.inputs]
-    if any(value is None for value in values) or not (dtypes.is_inexact(node.dtype) or node.op.name != "pow"):
-        return node  # an integer power may be an error, which belongs to the call
+    values = [value for each in node.inputs if (value := _tabled(each)) is not None]
+    if len(values) < len(node.inputs):
+        return node
     if node.shape and "shape" not in node.attributes and not any(any(value.strides) for value in values):
         return node  # one number, repeated
     value = cpu()._runners[node.op](*values, **node.attributes)
@@ -175,7 +168,7 @@ def simplify(program: Program) -> Program:
 
 def share_common(program: Program) -> Program:
     """Keeps one of each set of nodes that do the same to the same inputs."""
-    seen: dict[Any, Node] = {}
+    seen: dict[Hashable, Node] = {}
 
     def rule(node: Node) -> Node:
         if node.op is basic.empty:  # each is about to be written to

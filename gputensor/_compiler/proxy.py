@@ -28,7 +28,8 @@ class ProxyBackend(Backend):
         self.runners[basic.assign](target, self.runners[op](*arrays, **attributes))
 
     def copy(self, array: Array) -> Array:
-        return self.runners[basic.copy](array)
+        copied: Array = self.runners[basic.copy](array)
+        return copied
 
     def _no_memory(self, *_: object, **__: object) -> NoReturn:
         raise BufferError(f"a tensor on {self.device} has no memory in this process to share; move it with to_device")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._codegen.kernel import Kernel, interned
-from .._codegen.lines import banded, folded
+from .._codegen.rows import banded, folded
 from .._codegen.schedule import Access, Call, Launch, Schedule, Slot, Step, verify, with_lifetimes
 from .._core import scalar
 from .._core.backend import HostArray
@@ -79,8 +79,8 @@ def _kernel(fusion: Fusion, group: Group, stored: Sequence[Node]) -> tuple[Kerne
     for node, indices in group.members.items():
         values[node] = fusion.expand(group, node, indices, read, compute)
     name, regions = "_".join(["fused", *dict.fromkeys(ops)])[:48], [region for region, _ in inputs]
-    per_line = sum(map(group.is_per_line, stored))
-    return interned(Kernel(name, [x.dtype for x in regions], [values[x] for x in stored], None, per_line)), regions, ops
+    per_row = sum(map(group.is_per_row, stored))
+    return interned(Kernel(name, [x.dtype for x in regions], [values[x] for x in stored], None, per_row)), regions, ops
 
 
 class _Builder:
@@ -164,13 +164,13 @@ class _Builder:
 
         def written(member: Node) -> Access:
             home = self._access(group.home(member))
-            if cut := group.band if member in group.banded else group.is_per_line(member) and group.line:
+            if cut := group.band if member in group.banded else group.is_per_row(member) and group.row:
                 axis, piece = cut
                 return home._replace(shape=(*loops[:axis], -(-loops[axis] // piece), *loops[axis + 1 :]))
             return home
 
         reads, writes = tuple(map(self._access, inputs)), tuple(map(written, stored))
-        launch = Launch(node.device, reads, writes, node.blame, kernel, loops, group.line, group.band, tuple(ops))
+        launch = Launch(node.device, reads, writes, node.blame, kernel, loops, group.row, group.band, tuple(ops))
         self.steps.append(launch)
 
     def update(self, given: Node, final: Node) -> Access:

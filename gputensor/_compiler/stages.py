@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from .._core import layout
 from .._core.device import Device
@@ -21,7 +20,7 @@ from .executable import Executable
 from .proxy import ProxyBackend
 from .scheduling import schedule
 
-_Task = Callable[[dict[Node, Any], Bindings], None]
+_Action = Callable[[dict[Node, Tensor], Bindings], None]
 
 
 def settings_of(program: Program, *, own: bool = True) -> Iterator[Setting]:
@@ -33,17 +32,14 @@ def settings_of(program: Program, *, own: bool = True) -> Iterator[Setting]:
 
 
 def _segment(
-    device: Device, wanted: list[Node], writes: dict[Node, Node], own: list[Node], strides: dict[Node, Any]
-) -> tuple[_Task, list[Node]]:
+    device: Device, wanted: list[Node], writes: dict[Node, Node], own: list[Node], strides: dict[Node, layout.Strides]
+) -> tuple[_Action, list[Node]]:
     """The step that computes the `wanted` values on a device and gives each input in `writes` its final one."""
     outputs, inside = [*wanted, *writes.values()], set(own)
     found = [*writes, *outputs, *(each for node in own for each in node.inputs)]
     inputs = [node for node in dict.fromkeys(found) if node not in inside and node.op is not NUMBER]
     program, written = Program(inputs, outputs, own), list(range(len(writes)))
-    parameters = [
-        *program.free_symbols(),
-        *dict.fromkeys(settings_of(program)),
-    ]  # those are read here, and sent as numbers
+    parameters = [*program.free_symbols(), *dict.fromkeys(settings_of(program))]  # read here, and sent as numbers
     if not isinstance(device._backend, ProxyBackend):
         layouts = [strides.get(x) or layout.contiguous_strides(x.shape, x.dtype.itemsize) for x in inputs]
         compute = Executable(schedule(program, layouts, len(wanted), written)).run
@@ -52,19 +48,17 @@ def _segment(
         run = device._backend.compile_program(Traced(program, len(wanted), written, outline), parameters)
 
         def compute(tensors: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
-            return [
-                wrap(x, device)
-                for x in run([x._array for x in tensors], [each.evaluate(bindings) for each in parameters])
-            ]
+            numbers = [each.evaluate(bindings) for each in parameters]
+            return [wrap(x, device) for x in run([x._array for x in tensors], numbers)]
 
-    def step(values: dict[Node, Any], bindings: Bindings) -> None:
+    def step(values: dict[Node, Tensor], bindings: Bindings) -> None:
         values.update(zip(wanted, compute([values[node] for node in inputs], bindings)))
 
     return step, inputs
 
 
-def _crossing(node: Node) -> tuple[_Task, list[Node]]:
-    def step(values: dict[Node, Any], bindings: Bindings) -> None:
+def _crossing(node: Node) -> tuple[_Action, list[Node]]:
+    def step(values: dict[Node, Tensor], bindings: Bindings) -> None:
         values[node] = replay.evaluate(node, [values[each] for each in node.inputs], bindings)
 
     return step, list(node.inputs)
@@ -97,16 +91,15 @@ def runner(traced: Traced) -> Callable[[Sequence[Tensor], Bindings], list[Tensor
         if not crosses(node):
             groups[stage[node], id(node.device)].append(node)
 
-    steps: list[tuple[_Task, list[Node]]] = []
+    steps: list[tuple[_Action, list[Node]]] = []
     devices = {id(node.device): node.device for node in (*program.inputs, *program.nodes)}
     for now in range(last + 1):
         steps += [_crossing(node) for node in program.nodes if stage[node] == now and crosses(node)]
         for key, device in devices.items():
             own = groups[now, key]
             # A result that is an input, as `x * 1` may be, is copied before that input is written.
-            wanted = [x for x in own if x in exported] + [
-                x for x in results if x.op is INPUT and x.device is device and now == last
-            ]
+            wanted = [x for x in own if x in exported]
+            wanted += [x for x in results if x.op is INPUT and x.device is device and now == last]
             writes = {x: final for x, final in finals.items() if x.device is device and now == last}
             if wanted or writes:
                 steps.append(_segment(device, list(dict.fromkeys(wanted)), writes, own, strides))

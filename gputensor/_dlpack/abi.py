@@ -7,10 +7,13 @@ it into a SystemError. NumPy's own do that work, on capsules whose fields we pat
 from __future__ import annotations
 
 import ctypes
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from .._core import dtypes
 from .._core.dtypes import KIND, DType
+
+Capsule: TypeAlias = object  # a PyCapsule, whose class Python names only from 3.13 on
 
 VERSION = (1, 3)
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
@@ -20,8 +23,8 @@ _CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _BFLOAT = 4
 
 
-class Description(ctypes.Structure):
-    """DLTensor, with its nested structures spelled out."""
+class DLTensor(ctypes.Structure):
+    """With its nested structures spelled out."""
 
     _fields_ = (
         ("data", ctypes.c_size_t),
@@ -38,7 +41,7 @@ class Description(ctypes.Structure):
 
 
 class Legacy(ctypes.Structure):
-    _fields_ = (("tensor", Description), ("context", ctypes.c_size_t), ("deleter", ctypes.c_size_t))
+    _fields_ = (("tensor", DLTensor), ("context", ctypes.c_size_t), ("deleter", ctypes.c_size_t))
 
 
 class Versioned(ctypes.Structure):
@@ -48,14 +51,14 @@ class Versioned(ctypes.Structure):
         ("context", ctypes.c_size_t),
         ("deleter", ctypes.c_size_t),
         ("flags", ctypes.c_uint64),
-        ("tensor", Description),
+        ("tensor", DLTensor),
     )
 
 
 STRUCTURES: dict[bytes, type[Legacy | Versioned]] = {b"dltensor": Legacy, b"dltensor_versioned": Versioned}
 
 
-def _python_function(name: str, result: Any, *arguments: Any) -> Any:
+def _python_function(name: str, result: type, *arguments: type) -> Callable[..., Any]:
     # Not ctypes.pythonapi's own attributes, whose argument types every library in the process shares.
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
@@ -71,17 +74,17 @@ def is_capsule(x: object) -> bool:
     return type(x).__name__ == "PyCapsule"
 
 
-def contents(capsule: Any) -> Any:
+def contents(capsule: Capsule) -> Legacy | Versioned:
     name = capsule_name(capsule)
     return STRUCTURES[name].from_address(capsule_pointer(capsule, name))
 
 
-def abandon(capsule: Any) -> None:
+def abandon(capsule: Capsule) -> None:
     """Marks a capsule as used, so that its destructor does not follow its pointers."""
     _rename(capsule, _USED[capsule_name(capsule)])
 
 
-def discard(capsule: Any, managed: Versioned) -> None:
+def discard(capsule: Capsule, managed: Versioned) -> None:
     """Consumes a capsule of a version that we cannot read. Its deleter's place is the same in all of them."""
     abandon(capsule)
     if managed.deleter:

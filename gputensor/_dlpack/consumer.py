@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,16 @@ from .._core.shapes import MAX_DIMENSIONS, Shape
 from .._core.tensor import FROM_LEGACY_CAPSULE, READ_ONLY, Tensor
 from .._ops import basic, views
 from . import abi, foreign
+from .abi import Capsule
 from .foreign import malformed
 
 _ONE_BYTE = np.zeros(1, np.uint8)
-_PLACEHOLDER = bytes(abi.Description(data=_ONE_BYTE.ctypes.data, device_type=abi.CPU, code=1, bits=8, lanes=1))
+_PLACEHOLDER = bytes(abi.DLTensor(data=_ONE_BYTE.ctypes.data, device_type=abi.CPU, code=1, bits=8, lanes=1))
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 
 
 class _Offer:
-    def __init__(self, capsule: Any) -> None:
+    def __init__(self, capsule: Capsule) -> None:
         self._capsule = capsule
 
     def __dlpack__(self, **_: object) -> Any:
@@ -37,7 +39,7 @@ class _Offer:
         return abi.CPU, 0
 
 
-def _take_ownership(capsule: Any, managed: Any) -> object:
+def _take_ownership(capsule: Capsule, managed: abi.Legacy | abi.Versioned) -> object:
     """An object whose death calls the deleter, from C. NumPy makes it, while the capsule shows it one host byte."""
     description = (ctypes.c_char * len(_PLACEHOLDER)).from_address(ctypes.addressof(managed.tensor))
     original, description.raw = description.raw, _PLACEHOLDER
@@ -59,7 +61,7 @@ def _device(kind: int, index: int, address: int = 0) -> Device:
     return Device(f"cuda:{index}")
 
 
-def _geometry(described: abi.Description, itemsize: int) -> tuple[Shape, Strides | None]:
+def _geometry(described: abi.DLTensor, itemsize: int) -> tuple[Shape, Strides | None]:
     """The shape, and the strides in bytes if there are any."""
     if not 0 <= described.ndim <= MAX_DIMENSIONS:
         raise malformed(f"it has {described.ndim} dimensions")
@@ -77,7 +79,7 @@ def _geometry(described: abi.Description, itemsize: int) -> tuple[Shape, Strides
     return shape, tuple(stride - (1 << 64) if stride >> 63 == 1 else stride for stride in strides)
 
 
-def _open(capsule: Any) -> Any:
+def _open(capsule: Capsule) -> abi.Legacy | abi.Versioned:
     """The structure inside a capsule, once it is safe to read and to delete."""
     name = abi.capsule_name(capsule) if abi.is_capsule(capsule) else None
     if name not in abi.STRUCTURES:
@@ -98,7 +100,7 @@ def _open(capsule: Any) -> Any:
     return managed
 
 
-def _consume(capsule: Any, *, bare: bool, ordered_on: Device | None = None) -> tuple[Tensor, bool]:
+def _consume(capsule: Capsule, *, bare: bool, ordered_on: Device | None = None) -> tuple[Tensor, bool]:
     """The tensor, and whether the producer copied. A capsule that is refused is left to free itself."""
     managed = _open(capsule)
     versioned = isinstance(managed, abi.Versioned)
@@ -123,13 +125,6 @@ def _consume(capsule: Any, *, bare: bool, ordered_on: Device | None = None) -> t
     return foreign.share(device, address, shape, strides, dtype, _take_ownership(capsule, managed), flags), copied
 
 
-def _from_numpy_bfloat16(x: Any, copy: bool | None) -> tuple[Tensor, bool]:
-    """NumPy cannot export bfloat16, so it crosses as uint16 and the capsule is relabelled."""
-    capsule = _ask(x.view(np.uint16), copy)
-    abi.contents(capsule).tensor.code = abi.type_code(dtypes.bfloat16())
-    return _consume(capsule, bare=False)
-
-
 def _resolve_torch(x: Any, copy: bool | None) -> tuple[Any, bool]:
     if x.requires_grad:
         raise BufferError(
@@ -144,7 +139,7 @@ def _resolve_torch(x: Any, copy: bool | None) -> tuple[Any, bool]:
     return x.resolve_neg().resolve_conj(), True
 
 
-def _ask(x: Any, copy: bool | None, **options: Any) -> Any:
+def _ask(x: Any, copy: bool | None, **options: int) -> Capsule:
     """The producer's capsule. Not every producer can copy, so one is asked to only when it cannot share."""
     try:
         return x.__dlpack__(**options, max_version=abi.VERSION, copy=False if copy is False else None)
@@ -157,7 +152,7 @@ def _ask(x: Any, copy: bool | None, **options: Any) -> Any:
         raise
 
 
-def _ask_on_gpu(x: Any, copy: bool | None, backend: Any, torch: Any) -> Any:
+def _ask_on_gpu(x: Any, copy: bool | None, backend: Any, torch: ModuleType | None) -> Capsule:
     # Always by name, since PyTorch takes an omitted stream to mean no ordering.
     stream = backend.stream_handle()
     detour = torch is not None and stream == _PER_THREAD_STREAM  # which PyTorch refuses
@@ -171,7 +166,10 @@ def _ask_on_gpu(x: Any, copy: bool | None, backend: Any, torch: Any) -> Any:
 
 def _request(x: Any, target: Device | None, copy: bool | None) -> tuple[Tensor, bool]:
     if isinstance(x, np.ndarray) and x.itemsize == 2 and x.dtype.name == "bfloat16":
-        return _from_numpy_bfloat16(x, copy)
+        # NumPy cannot export bfloat16, so it crosses as uint16 and the capsule is relabelled.
+        capsule = _ask(x.view(np.uint16), copy)
+        abi.contents(capsule).tensor.code = abi.type_code(dtypes.bfloat16())
+        return _consume(capsule, bare=False)
     torch = sys.modules.get("torch")
     if torch is not None and not isinstance(x, torch.Tensor):
         torch = None

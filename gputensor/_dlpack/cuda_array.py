@@ -15,7 +15,7 @@ from .._core.tensor import READ_ONLY, Tensor
 from . import foreign
 
 
-def describe_cuda_array(x: Tensor) -> dict[str, Any]:
+def describe_cuda_array(x: Tensor) -> dict[str, object]:
     # Consumers probe with hasattr, so what cannot be described must be an AttributeError.
     if x.device is cpu():
         raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")

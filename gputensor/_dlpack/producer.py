@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._core import layout
+from .._core.backend import Array
 from .._core.device import Device, cpu
 from .._core.dispatch import refuse_tracked
 from .._core.errors import CopyRequiredError, DeviceError
@@ -21,7 +22,7 @@ _ONE_BYTE = np.zeros(1, np.uint8)
 class _Carrier:
     """An array of the right shape over one byte. NumPy's capsule for it keeps the real memory alive."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Array) -> None:
         self.array = array
         self.__array_interface__ = _ONE_BYTE.__array_interface__ | {"shape": array.shape, "strides": (0,) * array.ndim}
 
@@ -60,17 +61,16 @@ def export(
     max_version: tuple[int, int] | None,
     dl_device: tuple[int, int] | None,
     copy: bool | None,
-) -> Any:
+) -> abi.Capsule:
     refuse_tracked(x, "DLPack export")
     versioned = max_version is not None and max_version[0] >= 1
     device = _destination(x, dl_device)
-    obstacle = (
-        obstacle_to_sharing(x, versioned) if device is x.device else f"it is on {x.device} and is wanted on {device}"
-    )
+    moves = device is not x.device
+    obstacle = f"it is on {x.device} and is wanted on {device}" if moves else obstacle_to_sharing(x, versioned)
     if obstacle and copy is False:
         raise CopyRequiredError(f"this tensor cannot be exported without a copy: {obstacle}")
     if copied := bool(obstacle or copy):
-        x = basic.copy(x) if device is x.device else basic.transfer(x, device=device, source=x.device)
+        x = basic.transfer(x, device=device, source=x.device) if moves else basic.copy(x)
     backend, array = device._backend, x._array
     backend.lend(array, stream)
 

@@ -56,7 +56,7 @@ def launches(schedule: Schedule) -> str:
     lines = []
     for step in schedule.steps:
         if isinstance(step, Launch):
-            line = f", reducing loop {step.line[0]}" if step.line else ""
+            line = f", reducing loop {step.row[0]}" if step.row else ""
             line += f" and bands of loop {step.band[0]}" if step.band else ""
             lines.append(f"kernel over {list(step.shape)}{line}: {', '.join(step.ops) or 'copy'}")
         elif isinstance(step, Call):

@@ -1,4 +1,4 @@
-"""The scan kernels: every way in which lines are shared out, and the traffic that they cause."""
+"""The scan kernels: every way in which rows are shared out, and the traffic that they cause."""
 
 import numpy as np
 import pytest

@@ -212,7 +212,7 @@ def test_kernels_compile_for_arm(for_arm, dtype, step):
     x = x.cast(dtype if dtype.itemsize > 2 else gt.float32)
     result = call("pow", call("tanh", call("sin", x)), call("erfc", call("log1p", call("erf", x)))).cast(dtype)
     shape, size = (1 << 24,), dtype.itemsize
-    launch.Plan(
+    launch.MapLaunch(
         Kernel("mixed", [dtype], [result]), [(shape, (size * step,), dtype), (shape, (size,), dtype)], fresh=[True]
     )
     assert_arm_without_runtime_calls(*for_arm)

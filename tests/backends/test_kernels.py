@@ -8,7 +8,7 @@ import pytest
 
 import gputensor as gt
 from gputensor._backends.cpu import compiler
-from gputensor._backends.cpu.launch import Plan
+from gputensor._backends.cpu.launch import MapLaunch
 from gputensor._codegen.kernel import Kernel
 from gputensor._core import scalar
 
@@ -138,7 +138,7 @@ def test_float16_conversions_round_once_on_any_processor(monkeypatch, in_hardwar
     for host, dtype in [(halves, gt.float32), (doubles, gt.float16)]:
         program = Kernel("convert", [host.dtype], [scalar.source("input", 0, host.dtype).cast(dtype)])
         result = np.empty(host.shape, dtype)
-        Plan(program, [(x.shape, x.strides, x.dtype) for x in (host, result)], fresh=[False]).run(host, result)
+        MapLaunch(program, [(x.shape, x.strides, x.dtype) for x in (host, result)], fresh=[False]).run(host, result)
         with np.errstate(all="ignore"):
             assert_same(gt.asarray(result), host.astype(dtype))
 

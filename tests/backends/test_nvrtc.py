@@ -33,7 +33,7 @@ def kernel_of(cuda, monkeypatch):
     def find(function, name, call, index):
         launched = set()
         with monkeypatch.context() as patch:
-            patch.setattr(launch.Work, "launch", lambda work, kernel, *_: launched.add(kernel))
+            patch.setattr(launch.LaunchContext, "launch", lambda ctx, kernel, *_: launched.add(kernel))
             for planned in (*cuda._backend._planned.values(), *cuda._backend._planned_into.values()):
                 planned._plans.clear()
             patch.setattr(plans.Planned, "plan", lambda *_: None)  # so each op's function runs, and leaves no plan
@@ -79,7 +79,7 @@ for index in ("i32", "i64"):
             FORMS[f"{name}-{form}-{index}"] = name, lambda x, f=f, part=part: f(part(x)), f"{call}, {index}>", index
     for name, f in FOLDS.items():
         for axis, team in enumerate([r"\d+, (8|16|32), 1", rf"\d+, 1, {PACKED}"]):
-            call = f"reduce_lines<Body, 256, {team}, -1, 1, {index}>"
+            call = f"reduce_rows<Body, 256, {team}, -1, 1, {index}>"
             FORMS[f"{name}-axis-{axis}-{index}"] = name, functools.partial(f, axis=axis), call, index
     for axis, call in enumerate(["scan_columns", "scan_rows"]):
         scan = functools.partial(gt.cumulative_sum, axis=axis)
@@ -129,7 +129,7 @@ def row_gradient(x):
         (lambda x: gt.sum(x * x, axis=0), (256, 64), "float64", 75),
     ],
 )
-def test_fused_lines_fit_in_registers(cuda, f, shape, dtype, architecture):
+def test_fused_rows_fit_in_registers(cuda, f, shape, dtype, architecture):
     from gputensor._backends.cuda.render import OPTIONS
 
     for source in gt.jit(f).kernels(gt.empty(shape, dtype=getattr(gt, dtype))):

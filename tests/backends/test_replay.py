@@ -274,16 +274,16 @@ def test_a_graph_that_cannot_be_updated_is_made_again(simulator, monkeypatch):
 
 
 def test_an_interrupted_update_leaves_nothing_stale(cuda, monkeypatch):
-    from gputensor._backends.cuda.graphs import Graph
+    from gputensor._backends.cuda.graphs import CudaGraph
 
-    def interrupted(self, calls, *, captures, make=Graph._make):
+    def interrupted(self, calls, *, captures, make=CudaGraph._make):
         make(self, calls, captures=captures)
         raise KeyboardInterrupt
 
     x, w = gt.asarray(whole(8, 16)), gt.asarray(whole(16, 12))
     f = warmed(model, x, w, 1.0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Graph, "_make", interrupted)
+        patch.setattr(CudaGraph, "_make", interrupted)
         f(x, w, 5.0)
     check(f(x, w, 1.0), x.numpy(), w.numpy(), 1.0)
 

@@ -49,7 +49,9 @@ def run(name, *arrays):
     result = np.empty(arrays[0].shape, arrays[0].dtype)
     kernel = kernel_for(name, tuple(x.dtype for x in arrays), compiler.host())
     assert launch.is_fast(kernel)
-    launch.Plan(kernel, [(x.shape, x.strides, x.dtype) for x in (*arrays, result)], fresh=[False]).run(*arrays, result)
+    launch.MapLaunch(kernel, [(x.shape, x.strides, x.dtype) for x in (*arrays, result)], fresh=[False]).run(
+        *arrays, result
+    )
     return result
 
 

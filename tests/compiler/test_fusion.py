@@ -59,7 +59,7 @@ def test_the_gradient_of_a_compiled_chain_is_one_launch_too(simulator):
 def test_energy_reads_x_once(simulator, shape):
     x = normal(*shape)
     counts = warm(simulator, gt.value_and_grad(lambda x: gt.sum(gt.exp(-gt.relu(x)))), x)
-    assert counts.launches == 2  # the second adds up one number for each line
+    assert counts.launches == 2  # the second adds up one number for each row
     assert x.nbytes <= counts.bytes_loaded <= 1.002 * x.nbytes and counts.bytes_stored <= 1.002 * x.nbytes
 
 
@@ -163,7 +163,7 @@ def test_sums_are_as_accurate_as_pairwise_ones_and_ignore_the_threads(shape, axi
 
 @pytest.mark.kernels
 @pytest.mark.parametrize(("shape", "axis"), [((2, 20001), 1), ((3001, 5), 0)])
-def test_long_lines_go_in_pieces(device, shape, axis):
+def test_long_rows_go_in_pieces(device, shape, axis):
     host = np.random.default_rng(0).random(shape, np.float32)
     total, peak = gt.jit(lambda x: (gt.sum(x, axis=axis), gt.max(x, axis=axis)))(host)
     assert_same(total, host.sum(axis, np.float64).astype(np.float32), 4)

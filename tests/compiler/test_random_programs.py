@@ -74,7 +74,7 @@ def test_gradients(device, exhaustive, options):
     each_seed(check_gradients, seeds(device, exhaustive, 25, 1), **options)
 
 
-def test_lines_in_pieces(device, exhaustive, monkeypatch):
+def test_rows_in_pieces(device, exhaustive, monkeypatch):
     monkeypatch.setattr(
         device._backend, "piece", lambda size, _, along: size if size <= (20 if along else 4) else 3 + 5 * along
     )
@@ -82,7 +82,7 @@ def test_lines_in_pieces(device, exhaustive, monkeypatch):
 
 
 def test_rows_and_bands_of_columns_in_one_kernel(cuda, exhaustive, monkeypatch):
-    monkeypatch.setattr(cuda._backend, "band", lambda length, lines: 3)
+    monkeypatch.setattr(cuda._backend, "band", lambda length, rows: 3)
 
     def check(seed):
         x, y, _, scale = arguments(seed, sizes=(4, 5, 17, 64))

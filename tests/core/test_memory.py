@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gputensor as gt
-from gputensor._backends.cpu.memory import Pool
+from gputensor._backends.cpu.memory import BufferPool
 
 from ..exchange import late, native, new_stream, pointer
 from ..support import assert_same
@@ -173,7 +173,7 @@ def test_zeros_are_zero_in_a_reused_buffer(device):
 
 
 def test_the_pool_is_bounded():
-    pool = Pool()
+    pool = BufferPool()
     assert 0 < pool.limit <= 2 << 30
     pool.limit = 8 * MIB
     arrays = [pool.allocate((size * COUNT,), gt.float64) for size in (1, 1, 2, 3, 4, 9)]
@@ -185,7 +185,7 @@ def test_the_pool_is_bounded():
 
 
 def test_threads_never_share_a_buffer():
-    pool, clashes = Pool(), []
+    pool, clashes = BufferPool(), []
     pool.limit = 256 << 10
 
     def work(number):

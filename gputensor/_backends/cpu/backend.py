@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..._codegen.kernel import elementwise
+from ..._codegen.kernel import AttributeItems, elementwise
 from ..._codegen.schedule import Launch, Schedule
 from ..._core import dtypes, layout
-from ..._core.backend import Backend, HostArray, Runner
+from ..._core.backend import Array, Backend, HostArray, Runner
 from ..._core.budget import LIMITS
 from ..._core.dtypes import DType, Table
 from ..._core.fp_errors import ignore_fp_errors
@@ -24,6 +25,7 @@ from ..._ops import basic, indexing
 from ..._ops.products import matmul, matmul_tf32
 from ..local import LocalBackend
 from . import launch, products, reductions, script
+from .launch import HostLayout
 from .memory import ALIGNMENT, LARGE, address, limited, pool
 
 _SMALL = LARGE // 16  # so many elements of any dtype need no buffer from the pool
@@ -59,7 +61,7 @@ class CpuBackend(LocalBackend):
         return op.numpy if isinstance(op, (View, Write)) else _through_numpy(op, op.numpy)
 
     def _lower_elementwise(self, op: Elementwise) -> Runner:
-        def general(*arrays: HostArray, **attributes: Any) -> HostArray:
+        def general(*arrays: HostArray, **attributes: object) -> HostArray:
             layouts = tuple([(x.shape, x.strides, x.dtype) for x in arrays])
             shape, dtype, size, plan = _route(op, layouts, tuple(attributes.items()) if attributes else (), None)
             if op is basic.full and size * dtype.itemsize >= _LAZY_ZEROS and not any(arrays[0].tobytes()):
@@ -73,7 +75,7 @@ class CpuBackend(LocalBackend):
             return result
 
         # For tiny tensors the cost of an op is this Python code, so the common cases skip the shape rule.
-        direct: Table[DType, Any] = Table(lambda dtype: None if dtypes.is_half(dtype) else op.numpy_for(dtype))
+        direct: Table[DType, Runner | None] = Table(lambda each: None if dtypes.is_half(each) else op.numpy_for(each))
 
         def unary(x: HostArray) -> HostArray:
             if x.size < _SMALL and (function := direct[x.dtype]) and not (LIMITS and limited()):
@@ -95,11 +97,10 @@ class CpuBackend(LocalBackend):
         return general if op.attributes else {1: unary, 2: binary}.get(len(op.inputs), general)  # type: ignore[return-value]
 
     def _apart(self, array: HostArray, target: HostArray) -> HostArray:
-        return (
-            self.copy(array) if np.may_share_memory(array, target) and not self.same_elements(array, target) else array
-        )
+        overlaps = np.may_share_memory(array, target) and not self.same_elements(array, target)
+        return self.copy(array) if overlaps else array
 
-    def map_into(self, op: Elementwise, target: HostArray, arrays: Sequence[HostArray], attributes: Attributes) -> None:
+    def map_into(self, op: Elementwise, target: Any, arrays: Sequence[Any], attributes: Attributes) -> None:
         if target.size >= _SMALL or op.numpy is None:
             arrays = [self._apart(x, target) for x in arrays]
             layouts = tuple([(x.shape, x.strides, x.dtype) for x in (*arrays, target)])
@@ -124,13 +125,13 @@ class CpuBackend(LocalBackend):
     def source(self, step: Launch) -> str:
         return launch.Fused(step.kernel, step.loops).source()
 
-    def piece(self, length: int, lines: int, along: bool) -> int:
+    def piece(self, length: int, rows: int, along: bool) -> int:
         return reductions.piece(length, along)
 
-    def copy(self, array: HostArray) -> HostArray:
+    def copy(self, array: Array) -> HostArray:
         return self.runners[basic.copy](array)  # type: ignore[no-any-return]
 
-    def address(self, array: HostArray) -> int:
+    def address(self, array: Array) -> int:
         return address(array)
 
     def from_host(self, host: HostArray) -> HostArray:
@@ -139,16 +140,16 @@ class CpuBackend(LocalBackend):
     def adopt(self, host: HostArray) -> HostArray:
         return _conform(host, host.dtype)
 
-    def to_host(self, array: HostArray) -> HostArray:
-        return array
+    def to_host(self, array: Array) -> HostArray:
+        return np.asanyarray(array)
 
-    def receive(self, array: Any, source: Backend) -> HostArray:
+    def receive(self, array: Array, source: Backend) -> HostArray:
         return self.copy(array) if source is self else self.adopt(source.to_host(array))
 
     def borrow(self, address: int, shape: Shape, strides: layout.Strides, dtype: DType, owner: object) -> HostArray:
         return np.asarray(Borrowed(address, shape, strides, dtype.itemsize, owner)).view(dtype)
 
-    def lend(self, array: HostArray, stream: int | None) -> None:
+    def lend(self, array: Array, stream: int | None) -> None:
         if stream is not None:
             raise ValueError(f"__dlpack__: the CPU has no streams, so stream must be None, not {stream!r}")
 
@@ -179,21 +180,23 @@ class Borrowed:
         }
 
 
+def _takes_out(function: Runner) -> bool:
+    return "out" in inspect.signature(function).parameters
+
+
 @functools.cache
 def _fills_out(op: Elementwise, dtype: DType) -> bool:
     """Whether NumPy can compute the op straight into the result."""
     function = op.numpy_for(dtype)
     if function is None or dtypes.is_half(dtype):
         return False
-    return isinstance(function, np.ufunc) or (
-        inspect.isfunction(function) and "out" in inspect.signature(function).parameters
-    )
+    return isinstance(function, np.ufunc) or (inspect.isfunction(function) and _takes_out(function))
 
 
 @functools.lru_cache(maxsize=4096)
 def _route(
-    op: Elementwise, layouts: tuple[launch.Layout, ...], attributes: tuple[Any, ...], target: launch.Layout | None
-) -> tuple[Shape, DType, int, launch.Plan | None]:
+    op: Elementwise, layouts: tuple[HostLayout, ...], attributes: AttributeItems, target: HostLayout | None
+) -> tuple[Shape, DType, int, launch.MapLaunch | None]:
     """The result's shape, dtype and size, and the launch that computes it, or None if NumPy should."""
     specs, named = [Spec(shape, dtype) for shape, _, dtype in layouts], dict(attributes)
     shape, dtype = op.infer(*specs, **named) if target is None else (target[0], target[2])
@@ -205,11 +208,11 @@ def _route(
     if op.numpy is not None and not launch.is_fast(program):
         return shape, dtype, size, None
     output = target or (shape, layout.contiguous_strides(shape, dtype.itemsize), dtype)
-    return shape, dtype, size, launch.Plan(program, (*layouts, output), fresh=[target is None])
+    return shape, dtype, size, launch.MapLaunch(program, (*layouts, output), fresh=[target is None])
 
 
 @functools.lru_cache(maxsize=4096)
-def _prepared(op: Elementwise, *layouts: Any) -> Runner | None:
+def _prepared(op: Elementwise, *layouts: Shape | DType) -> Runner | None:
     """All that is left to do for each call of a kernel, given each operand's shape, strides and dtype in turn."""
     shape, dtype, _, plan = _route(op, tuple(zip(layouts[::3], layouts[1::3], layouts[2::3])), (), None)
     if plan is None:
@@ -223,8 +226,9 @@ def _prepared(op: Elementwise, *layouts: Any) -> Runner | None:
     return run
 
 
-def _call_numpy(op: Elementwise, arrays: Sequence[HostArray], attributes: Attributes) -> Any:
-    function: Any = op.numpy_for(arrays[-1].dtype)
+def _call_numpy(op: Elementwise, arrays: Sequence[HostArray], attributes: Attributes) -> ArrayLike:
+    function: Callable[..., ArrayLike] | None = op.numpy_for(arrays[-1].dtype)
+    assert function is not None
     if not op.exact and dtypes.is_half(arrays[-1].dtype):
         arrays = [x.astype(dtypes.widened(x.dtype), copy=False) for x in arrays]
     return ignore_fp_errors().run(function, *arrays, **attributes)
@@ -237,7 +241,7 @@ def _numpy_into(op: Elementwise, target: HostArray, arrays: Sequence[HostArray],
         ignore_fp_errors().run(np.copyto, target, _call_numpy(op, arrays, attributes), "unsafe")
 
 
-def _conform(result: Any, dtype: DType, *, aligned: bool = True) -> HostArray:
+def _conform(result: ArrayLike, dtype: DType, *, aligned: bool = True) -> HostArray:
     """NumPy's result as ours must be: an array of the right dtype, C-contiguous, and aligned if it is large."""
     array: HostArray = np.asarray(result)
     # One that NumPy allocated moves into the pool if it is large and misaligned, or if a memory limit must see it.
@@ -251,12 +255,12 @@ def _conform(result: Any, dtype: DType, *, aligned: bool = True) -> HostArray:
     return conformed
 
 
-def _through_numpy(op: Op, function: Callable[..., Any]) -> Runner:
+def _through_numpy(op: Op, function: Runner) -> Runner:
     """Runs the op's NumPy definition, which may offer to fill an `out` and may return a wider dtype."""
     aligned = isinstance(op, Reduction)  # for the others, a copy would cost more than it could save JAX
-    takes_out = "out" in inspect.signature(function).parameters
+    takes_out = _takes_out(function)
 
-    def run(*arrays: HostArray, **attributes: Any) -> Any:
+    def run(*arrays: HostArray, **attributes: object) -> HostArray | tuple[HostArray, ...]:
         spec = op.infer(*arrays, **attributes)
         if not isinstance(spec, Spec):
             results = ignore_fp_errors().run(function, *arrays, **attributes)

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib
 import os
 import re
 import threading
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 from .. import disk_cache
+
+if TYPE_CHECKING:
+    from llvmlite.binding import ExecutionEngine, TargetMachine
 
 _DECLARED = re.compile(r"declare [^@\n]*@(?!llvm\.)(\w+)\(")
 
@@ -19,9 +24,8 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM halfway thr
 
 
 @functools.cache
-def _llvm() -> Any:
-    import llvmlite.binding as llvm
-
+def _llvm() -> ModuleType:
+    llvm = importlib.import_module("llvmlite.binding")
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm
@@ -48,12 +52,9 @@ def features() -> frozenset[str]:
     return frozenset(flag[1:] for flag in host().flags.split(",") if flag.startswith("+"))
 
 
-def _machine(target: Target, level: int) -> Any:
-    return (
-        _llvm()
-        .Target.from_triple(target.triple)
-        .create_target_machine(target.processor, target.flags, opt=level, jit=True)
-    )
+def _machine(target: Target, level: int) -> TargetMachine:
+    architecture = _llvm().Target.from_triple(target.triple)
+    return architecture.create_target_machine(target.processor, target.flags, opt=level, jit=True)
 
 
 _shared_machine = functools.cache(_machine)  # a machine builds its tables on first use, which takes milliseconds
@@ -95,7 +96,7 @@ def _object_code(source: str, target: Target, level: int = 2) -> bytes:
         return machine.emit_object(module)  # type: ignore[no-any-return]
 
 
-def _link(code: bytes, source: str) -> Any:
+def _link(code: bytes, source: str) -> ExecutionEngine:
     llvm = _llvm()
     for name in _DECLARED.findall(source):  # LLVM would link a function that it cannot find to address 0
         llvm.add_symbol(name, ctypes.cast(getattr(_c_library(), name), ctypes.c_void_p).value)
@@ -110,7 +111,7 @@ def _link(code: bytes, source: str) -> Any:
 class Code(int):
     """The address of a function, which stays valid for as long as this object lives."""
 
-    engine: Any
+    engine: ExecutionEngine
 
 
 def compile_functions(source: str, *names: str, level: int = 2) -> list[Code]:

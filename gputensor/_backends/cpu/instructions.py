@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from ..._core import dtypes, scalar
 from ..._core.dtypes import KIND, DType
@@ -51,7 +50,7 @@ def register_type(dtype: DType) -> str:
     return f"i{8 * dtype.itemsize}"
 
 
-class Function:
+class LlvmFunction:
     """The text of one function, in SSA form."""
 
     def __init__(self) -> None:
@@ -79,6 +78,17 @@ class Function:
         self.do(text)
         return ""
 
+    def integer(self, instruction: str, first: object, second: object) -> str:
+        if instruction in ("min", "max"):
+            return self.call("i64", f"llvm.s{instruction}.i64", ("i64", str(first)), ("i64", str(second)))
+        return self.let(f"{instruction} i64 {first}, {second}")
+
+    def at(self, base: str, *terms: tuple[object, object]) -> str:
+        """An address, moved by each count times its stride in bytes."""
+        for count, stride in terms:
+            base = self.let(f"getelementptr i8, ptr {base}, i64 {self.integer('mul', count, stride)}")
+        return base
+
     def _begin(self, block: str) -> None:
         self._block = block
         self.lines.append(f"{block}:")
@@ -99,13 +109,11 @@ class Function:
         variables = list(names)
         yield variables
         self.do(f"br label %{label}")
-        self.lines[top] = (
-            "".join(
-                f"  {name} = phi {kind} [{start}, %{entered_from}], [{after}, %{self._block}]\n"
-                for name, (kind, start), after in zip(names, typed, variables)
-            )
-            + self.lines[top]
+        phis = (
+            f"  {name} = phi {kind} [{start}, %{entered_from}], [{after}, %{self._block}]\n"
+            for name, (kind, start), after in zip(names, typed, variables)
         )
+        self.lines[top] = "".join(phis) + self.lines[top]
         self._begin(f"{label}.end")
         variables[:] = names
 
@@ -136,7 +144,7 @@ class Function:
 class Lanes:
     """Evaluates expressions on `width` elements at once."""
 
-    def __init__(self, function: Function, width: int) -> None:
+    def __init__(self, function: LlvmFunction, width: int) -> None:
         self.function, self.width = function, width
         self._known: dict[Value, str] = {}
 
@@ -156,6 +164,10 @@ class Lanes:
         one = self.function.let(f"insertelement <1 x {element}> poison, {element} {name}, i32 0")
         mask = f"<{self.width} x i32> zeroinitializer"
         return self.function.let(f"shufflevector <1 x {element}> {one}, <1 x {element}> poison, {mask}")
+
+    def shuffled(self, vector: str, first: str, second: str, order: Sequence[int]) -> str:
+        mask = f"<{len(order)} x i32> {self.constant('i32', order)}"
+        return self.function.let(f"shufflevector {vector} {first}, {vector} {second}, {mask}")
 
     def bind(self, value: Value, name: str) -> None:
         self._known[value] = name
@@ -208,7 +220,7 @@ class Lanes:
         return let(f"insertelement {self.type(dtype)} {vector}, {element} {one}, {lane}")
 
     def _rarely(self, name: str, dtype: DType, needed: str, usual: str, typed: list[tuple[str, str]]) -> str:
-        """The usual result, numpy_overrides by C's function in each lane that needs it."""
+        """The usual result, replaced by C's function in each lane that needs it."""
         function, let, word = self.function, self.function.let, f"i{self.width}"
         mask = let(f"bitcast {self.type(dtypes.bool_)} {needed} to {word}")
         with function.unlikely_loop((word, mask), (self.type(dtype), usual)) as variables:
@@ -219,30 +231,24 @@ class Lanes:
         return variables[1]
 
     def _seldom(self, value: Value) -> str:
-        """The usual result, numpy_overrides by a slower expression if any lane needs that."""
+        """The usual result, replaced by a slower expression if any lane needs that."""
         (needed, usual, x), word = value.arguments, f"i{self.width}"
         mask = self.function.let(f"bitcast {self.type(dtypes.bool_)} {self._known[needed]} to {word}")
         with self.function.unlikely_loop((word, mask), (self.type(value.dtype), self._known[usual])) as variables:
-            numpy_overrides: Any = scalar.select(needed, value.detail(x), usual)
-            variables[:] = "0", self.nested().evaluate(numpy_overrides)
+            variables[:] = "0", self.nested().evaluate(scalar.select(needed, value.detail(x), usual))
         return variables[1]
 
     def _by_register(self, dtype: DType, operands: list[tuple[str, str]], apply: Callable[..., str]) -> str:
         """For AVX-512's own instructions, which take exactly 64 bytes: `apply` gets each such piece of the operands."""
-
-        def shuffled(kind: str, first: str, second: str, order: Sequence[int]) -> str:
-            mask = f"<{len(order)} x i32> {self.constant('i32', order)}"
-            return self.function.let(f"shufflevector {kind} {first}, {kind} {second}, {mask}")
-
         count, pieces = 64 // dtype.itemsize, []
         for start in range(0, self.width, count):
             lanes = [lane % self.width for lane in range(start, start + count)]
-            pieces.append(apply(*(shuffled(kind, name, "poison", lanes) for kind, name in operands)))
+            pieces.append(apply(*(self.shuffled(kind, name, "poison", lanes) for kind, name in operands)))
         while True:
             kind, count = f"<{count} x {register_type(dtype)}>", 2 * count
             if len(pieces) <= 2:
-                return shuffled(kind, pieces[0], pieces[-1], range(self.width))
-            pieces = [shuffled(kind, *pair, range(count)) for pair in zip(pieces[::2], pieces[1::2])]
+                return self.shuffled(kind, pieces[0], pieces[-1], range(self.width))
+            pieces = [self.shuffled(kind, *pair, range(count)) for pair in zip(pieces[::2], pieces[1::2])]
 
     def _lookup(self, table: Sequence[float], places: tuple[str, str]) -> str:
         """One of 32 float32s for each lane, by the low bits of its place."""
@@ -272,9 +278,8 @@ class Lanes:
         if dtype == dtypes.float16 and source.dtype == dtypes.float64:
             return self.evaluate(expansions.rounded_to_odd(source).cast(dtype))
         if dtypes.float16 in (source.dtype, dtype) and not compiler.converts_float16():
-            return self.evaluate(
-                (expansions.to_float16 if dtype == dtypes.float16 else expansions.from_float16)(source)
-            )
+            convert = expansions.to_float16 if dtype == dtypes.float16 else expansions.from_float16
+            return self.evaluate(convert(source))
         let, name, half = self.function.let, self._known[source], f"<{self.width} x half>"
         before, after = self.type(source.dtype), self.type(dtype)
         if source.dtype == dtypes.float16:

@@ -7,21 +7,22 @@ import functools
 import math
 import os
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ..._codegen import lines
+from ..._codegen import rows
 from ..._codegen.kernel import Kernel, Loops, Space, broadcast_space
 from ..._core.backend import HostArray
 from ..._core.dtypes import DType, Table
 from ..._core.layout import Strides
 from ..._core.settings import settings
 from ..._core.shapes import Shape
-from . import compiler, instructions, render_lines, threads
+from . import compiler, instructions, render_rows, threads
 from .memory import pool
-from .render import Access, Tail, render
+from .render import Pattern, Tail, render
 
-Layout: TypeAlias = tuple[Shape, Strides, DType]
+HostLayout: TypeAlias = tuple[Shape, Strides, DType]
+_Recipe: TypeAlias = tuple[Callable[..., str], Kernel, *tuple[Hashable, ...]]  # a renderer and its arguments
 
 _WORK_PER_THREAD = 1 << 17  # in bytes moved, where an instruction on an element counts as one more
 _WORTH_OPTIMISING = 2048  # elements
@@ -46,14 +47,14 @@ def is_fast(kernel: Kernel) -> bool:
     return all(map(instructions.is_vectorised, kernel.values))
 
 
-def _width(kernel: Kernel, accesses: Sequence[Access]) -> int:
+def _width(kernel: Kernel, accesses: Sequence[Pattern]) -> int:
     # Two registers of the widest type keep the processor's pipelines full.
     width = 2 * compiler.vector_bytes() // max(value.dtype.itemsize for value in kernel.values)
-    return min(width, 8) if Access.STRIDED in accesses or not is_fast(kernel) else width
+    return min(width, 8) if Pattern.STRIDED in accesses or not is_fast(kernel) else width
 
 
 @functools.lru_cache(maxsize=4096)
-def _compiled(level: int, render: Callable[..., str], kernel: Kernel, *form: Any) -> compiler.Code:
+def _compiled(level: int, render: Callable[..., str], kernel: Kernel, *form: Hashable) -> compiler.Code:
     return compiler.compile_functions(render(kernel, *form), "kernel", level=level)[0]
 
 
@@ -76,12 +77,12 @@ def _tiled(space: Space, sizes: Sequence[int]) -> list[tuple[Space, tuple[int, .
     return [(strips, whole[0][1]), (rest, tuple(step * done for step in inner))][: 1 + (done < length)]
 
 
-def _access(stride: int, size: int, *, output: bool, streamed: bool = False) -> Access:
+def _access(stride: int, size: int, *, output: bool, streamed: bool = False) -> Pattern:
     if stride not in (size, 0):
-        return Access.STRIDED
+        return Pattern.STRIDED
     if output:
-        return Access.STREAMED if streamed else Access.DENSE
-    return Access.DENSE if stride else Access.REPEATED
+        return Pattern.STREAMED if streamed else Pattern.DENSE
+    return Pattern.DENSE if stride else Pattern.REPEATED
 
 
 class _Job(NamedTuple):
@@ -92,7 +93,7 @@ class _Job(NamedTuple):
     shared: Table[int | None, tuple[bytes, int]] | None  # for a context's limit, the pool's job and its threads
 
 
-class _Launch:
+class _PreparedLaunch:
     """Calls of compiled code, which are prepared in all but the operands' addresses."""
 
     def __init__(self, operands: int, *, fused: bool) -> None:
@@ -102,13 +103,7 @@ class _Launch:
         self._jobs: list[_Job] = []
 
     def _add(
-        self,
-        recipe: tuple[Any, ...],
-        header: Sequence[int],
-        space: Space,
-        offsets: Sequence[int],
-        work: int,
-        grain: int,
+        self, recipe: _Recipe, header: Sequence[int], space: Space, offsets: Sequence[int], work: int, grain: int
     ) -> None:
         words = [*header, len(space.shape), *offsets]
         for axis in reversed(range(len(space.shape))):
@@ -137,29 +132,29 @@ class _Launch:
 
     def source(self) -> str:
         render, *arguments = self._recipe
-        return str(render(*arguments))
+        return render(*arguments)
 
 
-class Plan(_Launch):
+class MapLaunch(_PreparedLaunch):
     """An elementwise kernel for operands of these layouts, outputs last. `fresh` outputs come from the pool."""
 
     def __init__(
-        self, kernel: Kernel, layouts: Sequence[Layout], *, fresh: Sequence[bool], offsets: Sequence[int] = ()
+        self, kernel: Kernel, layouts: Sequence[HostLayout], *, fresh: Sequence[bool], offsets: Sequence[int] = ()
     ) -> None:
         super().__init__(len(layouts), fused=bool(offsets))
         space = broadcast_space(layouts[-1][0], [(shape, strides) for shape, strides, _ in layouts])
         count, sizes = math.prod(space.shape), [dtype.itemsize for _, _, dtype in layouts]
-        accesses: list[Access] = []
+        accesses: list[Pattern] = []
         reads = any(map(any, space.strides[: len(kernel.inputs)]))
         for strides, size, is_fresh in zip(space.strides, sizes, [*[None] * len(kernel.inputs), *fresh]):
-            whole_lines = len(space.shape) == 1 or (space.shape[-1] % 256 == 0 and Access.STRIDED not in accesses)
+            aligned = len(space.shape) == 1 or (space.shape[-1] % 256 == 0 and Pattern.STRIDED not in accesses)
             large = count * size >= _PAST_THE_CACHE * (1 if reads else 2)  # a fill has the cache to itself
-            streamed = bool(is_fresh) and whole_lines and large
+            streamed = bool(is_fresh) and aligned and large
             accesses.append(_access(strides[-1], size, output=is_fresh is not None, streamed=streamed))
         for place in kernel.guarded:
-            accesses[place] = Access.DENSE if accesses[place] is Access.DENSE else Access.STRIDED
+            accesses[place] = Pattern.DENSE if accesses[place] is Pattern.DENSE else Pattern.STRIDED
         width = _width(kernel, accesses)
-        simple = Access.STRIDED not in accesses and is_fast(kernel) and all(each[2].kind != "c" for each in layouts)
+        simple = Pattern.STRIDED not in accesses and is_fast(kernel) and all(each[2].kind != "c" for each in layouts)
         tail = Tail.MASKED if simple and compiler.masks(min(sizes)) else Tail.ONE_BY_ONE
         for part, moved in [(space, (0,) * len(sizes))] if kernel.positional else _tiled(space, sizes):
             ragged, flat = not self._fused or part.shape[-1] % width, self._fused and len(part.shape) <= 2
@@ -168,24 +163,23 @@ class Plan(_Launch):
             self._add(recipe, (), part, starts, sum(sizes) + len(kernel.values), _WHOLE_VECTORS)
 
 
-class _LinePlan(_Launch):
-    """A kernel that reduces lines."""
+class _RowLaunch(_PreparedLaunch):
+    """A kernel that reduces rows."""
 
     def __init__(self, kernel: Kernel, loops: Loops) -> None:
         super().__init__(len(loops.operands), fused=True)
         sizes, count = [each.dtype.itemsize for each in loops.operands], math.prod(loops.shape)
         fresh = [*[None] * len(kernel.inputs), *(shape is not None for shape in loops.fresh)]
-        for job in lines.cut(kernel, loops):
-            along, accesses = lines.goes_along(job, sizes), []
+        for job in rows.cut(kernel, loops):
+            along, accesses = rows.goes_along(job, sizes), []
             for step, strides, offset, size, is_fresh in zip(job.steps, job.space.strides, job.offsets, sizes, fresh):
                 aligned = along and not any(each % 64 for each in (offset, job.length * size, *strides))
                 streamed = bool(is_fresh) and aligned and count * size >= _PAST_THE_CACHE
-                accesses.append(
-                    _access(step if along else strides[-1], size, output=is_fresh is not None, streamed=streamed)
-                )
+                stride = step if along else strides[-1]
+                accesses.append(_access(stride, size, output=is_fresh is not None, streamed=streamed))
             length = job.length if along else job.space.shape[-1]
             width = min(_width(kernel, accesses), max(4, 1 << (length - 1).bit_length()))
-            form = render_lines.Form(
+            form = render_rows.VectorForm(
                 along,
                 tuple(accesses),
                 varying=tuple(step != 0 for step in job.steps),
@@ -194,30 +188,24 @@ class _LinePlan(_Launch):
                 keeps=along or job.length <= 256,
                 prefetches=count * max(sizes) >= _PAST_THE_CACHE // 4,
                 flat=len(job.space.shape) <= 2,
-                levels=render_lines.levels_for(job.length // (width if along else 1)),
+                levels=render_rows.levels_for(job.length // (width if along else 1)),
             )
             work = job.length * (sum(sizes) + len(kernel.values))
-            self._add(
-                (render_lines.render, kernel, form),
-                (job.length, *job.steps),
-                job.space,
-                job.offsets,
-                work,
-                1 if along else width,
-            )
+            recipe, header = (render_rows.render, kernel, form), (job.length, *job.steps)
+            self._add(recipe, header, job.space, job.offsets, work, 1 if along else width)
 
 
 class Fused:
     """A kernel of a compiled function."""
 
     def __init__(self, kernel: Kernel, loops: Loops) -> None:
-        plan: _Launch
-        if loops.line is not None:
-            plan = _LinePlan(kernel, loops)
+        plan: _PreparedLaunch
+        if loops.row is not None:
+            plan = _RowLaunch(kernel, loops)
         else:
             layouts = [(loops.shape, each.strides or (0,) * len(loops.shape), each.dtype) for each in loops.operands]
             fresh, offsets = [shape is not None for shape in loops.fresh], [each.offset for each in loops.operands]
-            plan = Plan(kernel, layouts, fresh=fresh, offsets=offsets)
+            plan = MapLaunch(kernel, layouts, fresh=fresh, offsets=offsets)
         self._run, self.source, self._first = plan.run, plan.source, len(kernel.inputs)
         self._fresh = [
             (place, pool.allocator(shape, loops.operands[place].dtype))

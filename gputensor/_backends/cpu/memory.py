@@ -10,15 +10,17 @@ import math
 import os
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._core.backend import HostArray, out_of_memory
-from ..._core.budget import LIMITS
+from ..._core.backend import Array, HostArray, out_of_memory
+from ..._core.budget import LIMITS, Charge
 from ..._core.dtypes import DType
 from ..._core.settings import charge, settings
 from ..._core.shapes import Shape
+
+_Allocation: TypeAlias = "ctypes.Array[ctypes.c_char]"
 
 LARGE = 64 << 10
 ALIGNMENT = 64
@@ -26,7 +28,7 @@ _DATA_FIELD = object.__basicsize__  # the first field of an array, in NumPy's st
 _read_pointer = ctypes.c_size_t.from_address
 
 
-def address(array: HostArray) -> int:
+def address(array: Array) -> int:
     """`array.ctypes.data`, at a fraction of the cost."""
     return _read_pointer(id(array) + _DATA_FIELD).value
 
@@ -48,7 +50,7 @@ def _physical_memory() -> int | None:
         return None
 
 
-class Pool:
+class BufferPool:
     """It takes no lock: buffers come back from the garbage collector, at any moment and on any thread.
 
     Each step that claims a buffer is one operation on a list or a dict.
@@ -57,9 +59,9 @@ class Pool:
     def __init__(self) -> None:
         self._total = _physical_memory()
         self.limit = min(2 << 30, (self._total or 8 << 30) // 8)
-        self._idle: dict[int, list[Any]] = {}  # by size, with the size that was last returned at the end
-        self._leases: dict[int, tuple[weakref.ref[HostArray], Any, Any]] = {}
-        self._small: dict[int, Any] = {}  # those that a memory limit is charged for
+        self._idle: dict[int, list[_Allocation]] = {}  # by size, with the size that was last returned at the end
+        self._leases: dict[int, tuple[weakref.ref[HostArray], _Allocation, Charge | None]] = {}
+        self._small: dict[int, tuple[object, Charge | None]] = {}  # those that a memory limit is charged for
         self._in_use = self._peak = self._cached = 0
 
     def allocate(self, shape: Shape, dtype: DType, *, zeroed: bool = False) -> HostArray:
@@ -69,14 +71,13 @@ class Pool:
             return self._counted(small) if LIMITS and limited() else small
         size = _size_for(needed)
         share = charge("cpu", needed, lambda: f"a {dtype} tensor of shape {shape}")
-        buffer = None if zeroed else self._take(size)
-        if buffer is None:
+        if zeroed or (buffer := self._take(size)) is None:
             buffer = self._fresh(size, zeroed)
         if buffer is None:
             raise out_of_memory("cpu", f"a {dtype} tensor of shape {shape}", needed, self.stats())
         return self._lease(shape, dtype, buffer, size, share)
 
-    def _lease(self, shape: Shape, dtype: DType, buffer: Any, size: int, share: Any) -> HostArray:
+    def _lease(self, shape: Shape, dtype: DType, buffer: Any, size: int, share: Charge | None) -> HostArray:
         # The buffer is no array, so this array is the base of every view and export, and dies last.
         array: HostArray = np.ndarray(shape, dtype, buffer)
         lease = weakref.ref(array, self._give_back)
@@ -107,7 +108,7 @@ class Pool:
     def owns(self, array: HostArray) -> bool:
         return isinstance(array.base, ctypes.Array) or id(array) in self._small
 
-    def _take(self, size: int) -> Any:
+    def _take(self, size: int) -> _Allocation | None:
         try:
             buffer = self._idle[size].pop()
         except LookupError:
@@ -115,7 +116,7 @@ class Pool:
         self._cached -= size
         return buffer
 
-    def _fresh(self, size: int, zeroed: bool) -> Any:
+    def _fresh(self, size: int, zeroed: bool) -> _Allocation | None:
         for _ in range(2):
             try:
                 raw = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, np.uint8)
@@ -148,4 +149,4 @@ class Pool:
         return stats | ({"total": self._total} if self._total else {})
 
 
-pool = Pool()
+pool = BufferPool()

@@ -15,7 +15,7 @@ import os
 import struct
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,10 +25,10 @@ from ..._core.dtypes import DType
 from ..._core.settings import settings
 from ..._ops import products
 from . import compiler, render_product, threads
-from .instructions import Function
-from .launch import Layout, default_threads
+from .instructions import LlvmFunction
+from .launch import HostLayout, default_threads
 from .memory import pool
-from .render import DATA_FIELD, module, word
+from .render import data_pointers, module, word
 
 _WORTH_SHARING = 1 << 18  # multiplications, in all
 _WORTH_A_CALL = 1 << 12  # and in one matrix of a stack
@@ -38,7 +38,7 @@ _ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112
 class _Blas:
     """While any of our products runs, the library is held to one thread."""
 
-    def __init__(self, library: Any) -> None:
+    def __init__(self, library: ctypes.CDLL) -> None:
         self.routines = {
             (kind, dtype): ctypes.cast(getattr(library, f"scipy_cblas_{letter}{kind}64_"), ctypes.c_void_p).value
             for kind in ("gemm", "gemv")
@@ -80,9 +80,9 @@ def _blas() -> _Blas | None:
 @functools.cache
 def _caller(kind: str, element: str) -> compiler.Code:
     """A kernel that makes one call for each row of a table: the routine, three offsets, and eight integers."""
-    function = Function()
+    function = LlvmFunction()
     let = function.let
-    bases = [word(function, word(function, "%operands", place, "ptr"), DATA_FIELD, "ptr") for place in range(3)]
+    bases = data_pointers(function, 3)
     with function.loop("%end", "%begin") as turns:
         row = let(f"getelementptr [12 x i64], ptr %loops, i64 {turns[0]}")
         routine, offsets = word(function, row, 0, "ptr"), [word(function, row, 1 + place) for place in range(3)]
@@ -101,7 +101,7 @@ def _own(dtype: DType, transposed_a: bool, transposed_b: bool) -> compiler.Code:
     return compiler.compile_functions(render_product.render(dtype, transposed_a, transposed_b), "kernel")[0]
 
 
-class _Plan(NamedTuple):
+class _Tiling(NamedTuple):
     function: compiler.Code
     table: bytes
     count: int  # type: ignore[assignment]
@@ -127,7 +127,7 @@ def _cuts(length: int, parts: int, grain: int) -> list[tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(a: Layout, b: Layout, shape: tuple[int, ...], workers: int) -> _Plan | None:
+def _plan(a: HostLayout, b: HostLayout, shape: tuple[int, ...], workers: int) -> _Tiling | None:
     (*batch, m, n), k, dtype, size = shape, a[0][-1], a[2], a[2].itemsize
     (*outer_a, down_a, across_a), (*outer_b, down_b, across_b) = (
         (*layout.broadcast_strides(sizes[:-2], strides[:-2], tuple(batch)), *strides[-2:])
@@ -135,27 +135,22 @@ def _plan(a: Layout, b: Layout, shape: tuple[int, ...], workers: int) -> _Plan |
     )
     left, right = _form(m, k, down_a, across_a, size), _form(k, n, down_b, across_b, size)
     own = compiler.vector_bytes() == 64 and m >= 2 and n * size >= 192
-    if (
-        ((blas := _blas()) is None and not own)
-        or left is None
-        or right is None
-        or any(each % size for each in (*outer_a, *outer_b))
-    ):
+    if (blas := _blas()) is None and not own:
+        return None
+    if left is None or right is None or any(each % size for each in (*outer_a, *outer_b)):
         return None
     # Each tile packs its own part of both operands, so they are as few and as square as they can be.
     parts = workers // math.gcd(workers, math.prod(batch)) if math.prod(batch) < 4 * workers else 1
-    down = min(
-        (each for each in range(1, parts + 1) if parts % each == 0), key=lambda each: m / each + n * each / parts
-    )
+    divisors = (each for each in range(1, parts + 1) if parts % each == 0)
+    down = min(divisors, key=lambda each: m / each + n * each / parts)
     kind, rows = "gemv" if 1 in (m, n) else "gemm", []
     for turn, index in enumerate(itertools.product(*map(range, batch))):
         start_a, start_b = (sum(map(int.__mul__, index, outer)) for outer in (outer_a, outer_b))
         for (top, height), (edge, width) in itertools.product(_cuts(m, down, 12), _cuts(n, parts // down, 256 // size)):
             at_a, at_b, at_c = start_a + top * down_a, start_b + edge * across_b, ((turn * m + top) * n + edge) * size
             if own:
-                rows.append(
-                    struct.pack("11q", at_a, at_b, at_c, height, width, k, down_a, across_a, down_b, across_b, n * size)
-                )
+                strides = down_a, across_a, down_b, across_b, n * size
+                rows.append(struct.pack("11q", at_a, at_b, at_c, height, width, k, *strides))
                 continue
             assert blas is not None
             if kind == "gemm":
@@ -169,7 +164,7 @@ def _plan(a: Layout, b: Layout, shape: tuple[int, ...], workers: int) -> _Plan |
             rows.append(struct.pack("Q11q", blas.routines[kind, dtype], *call))
     transposed = (form == _TRANSPOSED for form, _ in (left, right))
     function = _own(dtype, *transposed) if own else _caller(kind, "float" if size == 4 else "double")
-    return _Plan(function, b"".join(rows), len(rows), not own, kind == "gemv" and n > 1)
+    return _Tiling(function, b"".join(rows), len(rows), not own, kind == "gemv" and n > 1)
 
 
 def lower(through_numpy: Callable[..., HostArray]) -> Callable[..., HostArray]:
@@ -178,11 +173,8 @@ def lower(through_numpy: Callable[..., HostArray]) -> Callable[..., HostArray]:
         each = a.shape[-2] * a.shape[-1] * b.shape[-1]
         if each < _WORTH_A_CALL or dtype.char not in "fd":
             return through_numpy(a, b)
-        shape = (
-            (a.shape[0], b.shape[1])
-            if a.ndim == b.ndim == 2 and a.shape[1] == b.shape[0]
-            else products.matmul.infer(a, b).shape
-        )
+        plain = a.ndim == b.ndim == 2 and a.shape[1] == b.shape[0]
+        shape = (a.shape[0], b.shape[1]) if plain else products.matmul.infer(a, b).shape
         workers = min(settings.get().threads or default_threads(), math.prod(shape) * a.shape[-1] * 2 // _WORTH_SHARING)
         if workers < 1 or math.prod(shape[:-2]) > 1024 or not (a.flags.aligned and b.flags.aligned):
             return through_numpy(a, b)

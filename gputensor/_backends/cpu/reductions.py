@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from ..._codegen import lines
+from ..._codegen import rows
 from ..._codegen.kernel import Kernel, Loops, Placement
 from ..._core import dtypes, layout, scalar, shapes
 from ..._core.backend import HostArray, Runner
@@ -19,14 +19,14 @@ _WORTH_A_KERNEL = 1 << 18
 
 
 def piece(length: int, along: bool) -> int:
-    # A line stays in the cache between passes. Across memory, each element of one is a stream to prefetch.
+    # A row stays in the cache between passes. Across memory, each element of one is a stream to prefetch.
     longest, shorter = (1 << 16, 1 << 13) if along else (64, 16)
     return shorter if length > longest else length
 
 
 @functools.cache
 def _kernel(op: Reduction, source: DType, result: DType) -> Kernel:
-    return Kernel(op.name, [source], lines.folded(op, op.start(scalar.source("input", 0, source), result)), None, 1)
+    return Kernel(op.name, [source], rows.folded(op, op.start(scalar.source("input", 0, source), result)), None, 1)
 
 
 @functools.lru_cache(maxsize=1024)

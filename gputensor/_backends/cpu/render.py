@@ -16,13 +16,13 @@ from typing import NamedTuple
 from ..._codegen.kernel import Kernel
 from ..._core import dtypes, scalar
 from ..._core.dtypes import DType
-from .instructions import Function, Lanes, register_type
+from .instructions import Lanes, LlvmFunction, register_type
 
-DATA_FIELD = object.__basicsize__ // 8  # the first field of an array, in NumPy's stable ABI
+_DATA_FIELD = object.__basicsize__ // 8  # the first field of an array, in NumPy's stable ABI
 _AHEAD = 2048  # bytes
 
 
-class Access(enum.Enum):
+class Pattern(enum.Enum):
     """How an operand's elements lie along the innermost loop."""
 
     DENSE = enum.auto()
@@ -31,10 +31,10 @@ class Access(enum.Enum):
     STREAMED = enum.auto()  # dense, aligned, and stored past the cache, which saves reading the old contents
 
 
-class Operand(NamedTuple):
+class MemRef(NamedTuple):
     dtype: DType
-    access: Access
-    row: str  # the address of the current row
+    access: Pattern
+    address: str  # where the innermost loop starts
     stride: str
 
     @property
@@ -46,18 +46,22 @@ class Operand(NamedTuple):
         return 1 + (self.dtype.kind == "c")
 
 
-class Row(NamedTuple):
-    operands: list[Operand]
+class InnerLoop(NamedTuple):
+    operands: list[MemRef]
     start: str  # the position of its first element
     first: str  # the columns that are this call's
     stop: str
 
 
-def word(function: Function, table: str, index: object, kind: str = "i64") -> str:
+def word(function: LlvmFunction, table: str, index: object, kind: str = "i64") -> str:
     return function.let(f"load {kind}, ptr {function.let(f'getelementptr {kind}, ptr {table}, i64 {index}')}")
 
 
-def aligned_memory(function: Function, size: str) -> tuple[str, str]:
+def data_pointers(function: LlvmFunction, count: int) -> list[str]:
+    return [word(function, word(function, "%operands", place, "ptr"), _DATA_FIELD, "ptr") for place in range(count)]
+
+
+def aligned_memory(function: LlvmFunction, size: str) -> tuple[str, str]:
     """What to free, and the aligned part. It comes from the heap, since a thread's stack may be small."""
     let = function.let
     memory = function.call("ptr", "malloc", ("i64", let(f"add i64 {size}, 64")))
@@ -65,7 +69,7 @@ def aligned_memory(function: Function, size: str) -> tuple[str, str]:
     return memory, let(f"getelementptr i8, ptr {memory}, i64 {let(f'and i64 {negated}, 63')}")
 
 
-def prefetch(function: Function, address: str) -> None:
+def prefetch(function: LlvmFunction, address: str) -> None:
     """Into the second-level cache. Any address will do: a prefetch cannot fault."""
     function.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", "0"), ("i32", "2"), ("i32", "1"))
 
@@ -78,13 +82,13 @@ class Tail(enum.Enum):
     ONE_BY_ONE = enum.auto()
 
 
-def render(kernel: Kernel, accesses: tuple[Access, ...], width: int, tail: Tail, flat: bool) -> str:
-    function = Function()
-    with rows(function, kernel, accesses, "%loops", flat) as (operands, start, column, stop):
-        column = _sweep(Lanes(function, width), kernel, operands, start, column, stop, masked=False)
+def render(kernel: Kernel, accesses: tuple[Pattern, ...], width: int, tail: Tail, flat: bool) -> str:
+    function = LlvmFunction()
+    with inner_loops(function, kernel, accesses, "%loops", flat) as loop:
+        column = _sweep(Lanes(function, width), kernel, loop, loop.first, masked=False)
         if tail is not Tail.NONE:
             masked = tail is Tail.MASKED
-            _sweep(Lanes(function, width if masked else 1), kernel, operands, start, column, stop, masked=masked)
+            _sweep(Lanes(function, width if masked else 1), kernel, loop, column, masked=masked)
     return module(function, accesses)
 
 
@@ -96,14 +100,16 @@ def lanes_before(lanes: Lanes, first: str, stop: str) -> str:
 
 
 @contextlib.contextmanager
-def rows(function: Function, kernel: Kernel, accesses: Sequence[Access], words: str, flat: bool) -> Iterator[Row]:
+def inner_loops(
+    function: LlvmFunction, kernel: Kernel, accesses: Sequence[Pattern], words: str, flat: bool
+) -> Iterator[InnerLoop]:
     """Repeats for each run of the innermost loop between `begin` and `end`. If `flat` there are at most two loops."""
     let, read = function.let, functools.partial(word, function)
     types = [*kernel.inputs, *(result.dtype for result in kernel.results)]
     per_loop = 1 + len(types)
     rank, loops = read(words, 0), let(f"getelementptr i64, ptr {words}, i64 {len(types)}")
     length, inner = read(loops, 1), [read(loops, 2 + index) for index in range(len(types))]
-    bases = [read(read("%operands", index, "ptr"), DATA_FIELD, "ptr") for index in range(len(types))]
+    bases = data_pointers(function, len(types))
     starts = [read(words, 1 + index) for index in range(len(types))]
     first_row = let(f"udiv i64 %begin, {length}")
     with function.loop("%end", let(f"mul i64 {first_row}, {length}"), first_row) as counters:
@@ -125,45 +131,36 @@ def rows(function: Function, kernel: Kernel, accesses: Sequence[Access], words: 
         operands = []
         for index, (dtype, access) in enumerate(zip(types, accesses)):
             offset = let(f"add i64 {offsets[index]}, {let(f'mul i64 {rest}, {read(table, 2 + index)}')}")
-            operands.append(
-                Operand(dtype, access, let(f"getelementptr i8, ptr {bases[index]}, i64 {offset}"), inner[index])
-            )
+            address = let(f"getelementptr i8, ptr {bases[index]}, i64 {offset}")
+            operands.append(MemRef(dtype, access, address, inner[index]))
 
-        column = function.call("i64", "llvm.smax.i64", ("i64", let(f"sub i64 %begin, {start}")), ("i64", "0"))
-        stop = function.call("i64", "llvm.smin.i64", ("i64", let(f"sub i64 %end, {start}")), ("i64", length))
-        yield Row(operands, start, column, stop)
+        column = function.integer("max", let(f"sub i64 %begin, {start}"), 0)
+        stop = function.integer("min", let(f"sub i64 %end, {start}"), length)
+        yield InnerLoop(operands, start, column, stop)
         counters[:] = let(f"add i64 {start}, {length}"), let(f"add i64 {row}, 1")
 
 
-def module(function: Function, accesses: Sequence[Access]) -> str:
-    if Access.STREAMED in accesses:
+def module(function: LlvmFunction, accesses: Sequence[Pattern]) -> str:
+    if Pattern.STREAMED in accesses:
         function.do("fence seq_cst")  # streamed stores are not ordered by anything weaker
-    return "\n".join(
-        [
-            "define void @kernel(ptr noalias %loops, ptr noalias %operands, i64 %begin, i64 %end) nounwind {",
-            *function.lines,
-            "  ret void\n}\n!0 = !{i32 1}",
-            *sorted(function.declarations),
-        ]
-    )
+    start = "define void @kernel(ptr noalias %loops, ptr noalias %operands, i64 %begin, i64 %end) nounwind {"
+    return "\n".join([start, *function.lines, "  ret void\n}\n!0 = !{i32 1}", *sorted(function.declarations)])
 
 
-def _sweep(
-    lanes: Lanes, kernel: Kernel, operands: list[Operand], start: str, first: str, stop: str, *, masked: bool
-) -> str:
+def _sweep(lanes: Lanes, kernel: Kernel, loop: InnerLoop, first: str, *, masked: bool) -> str:
     """Goes along a row, unless `masked` only as far as whole vectors fit, and returns the column that it reached."""
-    let = lanes.function.let
+    let, (operands, start, _, stop) = lanes.function.let, loop
     inputs = [value for value in kernel.values if value.instruction == "input"]
     for value in inputs:
-        if (operand := operands[value.detail[0]]).access is Access.REPEATED:
+        if (operand := operands[value.detail[0]]).access is Pattern.REPEATED:
             lanes.bind(value, load(lanes, operand, "0", value.detail[1] or 0))
     with lanes.function.loop(stop if masked else let(f"sub i64 {stop}, {lanes.width - 1}"), first) as columns:
         (column,) = columns
-        if not masked and any(operand.access is Access.STREAMED for operand in operands):
+        if not masked and any(operand.access is Pattern.STREAMED for operand in operands):
             _read_ahead(lanes, operands[: len(kernel.inputs)], column)
         inside = lanes_before(lanes, column, stop) if masked else None
         for value in inputs:
-            if (operand := operands[value.detail[0]]).access is not Access.REPEATED:
+            if (operand := operands[value.detail[0]]).access is not Pattern.REPEATED:
                 mask = inside
                 for guard in map(lanes.evaluate, value.arguments):
                     mask = let(f"and {lanes.type(dtypes.bool_)} {guard}, {inside}") if inside else guard
@@ -178,59 +175,54 @@ def _sweep(
     return columns[0]
 
 
-def _read_ahead(lanes: Lanes, inputs: list[Operand], column: str) -> None:
+def _read_ahead(lanes: Lanes, inputs: list[MemRef], column: str) -> None:
     """Past the cache, a long kernel fills the processor's window before it reaches the next loads, and then waits."""
     for operand in inputs:
-        if operand.access is Access.DENSE:
+        if operand.access is Pattern.DENSE:
             (here,) = _addresses(lanes, operand, column)
             for offset in range(0, lanes.width * operand.dtype.itemsize, 64):
                 prefetch(lanes.function, lanes.function.let(f"getelementptr i8, ptr {here}, i64 {_AHEAD + offset}"))
 
 
-def _addresses(lanes: Lanes, operand: Operand, column: str, part: int = 0) -> list[str]:
+def _addresses(lanes: Lanes, operand: MemRef, column: str, part: int = 0) -> list[str]:
     """One address for a whole vector, or one for each lane."""
     let, whole = lanes.function.let, f"[{operand.parts} x {operand.element}]"
-    if operand.access is not Access.STRIDED:
-        return [let(f"getelementptr {whole}, ptr {operand.row}, i64 {column}, i64 {part}")]
-    first = let(f"getelementptr i8, ptr {operand.row}, i64 {let(f'mul i64 {column}, {operand.stride}')}")
+    if operand.access is not Pattern.STRIDED:
+        return [let(f"getelementptr {whole}, ptr {operand.address}, i64 {column}, i64 {part}")]
+    first = lanes.function.at(operand.address, (column, operand.stride))
     found = [let(f"getelementptr {operand.element}, ptr {first}, i64 {part}")]
     while len(found) < lanes.width:
         found.append(let(f"getelementptr i8, ptr {found[-1]}, i64 {operand.stride}"))
     return found
 
 
-def shuffled(lanes: Lanes, vector: str, first: str, second: str, order: Sequence[int]) -> str:
-    mask = f"<{len(order)} x i32> {lanes.constant('i32', order)}"
-    return lanes.function.let(f"shufflevector {vector} {first}, {vector} {second}, {mask}")
-
-
-def _masked_place(lanes: Lanes, operand: Operand, column: str, part: int) -> tuple[bool, tuple[str, str], str]:
+def _masked_place(lanes: Lanes, operand: MemRef, column: str, part: int) -> tuple[bool, tuple[str, str], str]:
     """Whether the lanes are neighbours, their typed address or addresses, and the suffix of LLVM's masked access."""
     let, width = lanes.function.let, lanes.width
     first = _addresses(Lanes(lanes.function, 1), operand, column, part)[0]
     suffix = f"v{width}{ {'float': 'f32', 'double': 'f64'}.get(operand.element, operand.element) }"
-    if operand.access is not Access.STRIDED and operand.parts == 1:
+    if operand.access is not Pattern.STRIDED and operand.parts == 1:
         return True, ("ptr", first), f"{suffix}.p0"
-    stride = lanes.splat("i64", operand.stride if operand.access is Access.STRIDED else str(operand.dtype.itemsize))
+    stride = lanes.splat("i64", operand.stride if operand.access is Pattern.STRIDED else str(operand.dtype.itemsize))
     offsets = let(f"mul <{width} x i64> {stride}, {lanes.constant('i64', range(width))}")
     addresses = let(f"getelementptr i8, ptr {first}, <{width} x i64> {offsets}")
     return False, (f"<{width} x ptr>", addresses), f"{suffix}.v{width}p0"
 
 
-def load(lanes: Lanes, operand: Operand, column: str, part: int, mask: str | None = None) -> str:
+def load(lanes: Lanes, operand: MemRef, column: str, part: int, mask: str | None = None) -> str:
     """Lanes outside the mask touch no memory, and hold zeros."""
     let, element = lanes.function.let, operand.element
     vector = f"<{lanes.width} x {element}>"
-    if mask is not None and operand.access is not Access.REPEATED:
+    if mask is not None and operand.access is not Pattern.REPEATED:
         dense, place, suffix = _masked_place(lanes, operand, column, part)
         rest = ("i32", "1"), (lanes.type(dtypes.bool_), mask), (vector, "zeroinitializer")
         result = lanes.function.call(vector, f"llvm.masked.{'load' if dense else 'gather'}.{suffix}", place, *rest)
-    elif operand.access is Access.DENSE:
+    elif operand.access is Pattern.DENSE:
         whole = f"<{lanes.width * operand.parts} x {element}>"
         result = let(f"load {whole}, ptr {_addresses(lanes, operand, column)[0]}, align 1")
         if operand.parts > 1:
-            result = shuffled(lanes, whole, result, "poison", range(part, 2 * lanes.width, 2))
-    elif operand.access is Access.REPEATED:
+            result = lanes.shuffled(whole, result, "poison", range(part, 2 * lanes.width, 2))
+    elif operand.access is Pattern.REPEATED:
         result = lanes.splat(element, let(f"load {element}, ptr {_addresses(lanes, operand, '0', part)[0]}, align 1"))
     else:
         result = "poison"
@@ -240,7 +232,7 @@ def load(lanes: Lanes, operand: Operand, column: str, part: int, mask: str | Non
     return let(f"icmp ne {vector} {result}, zeroinitializer") if operand.dtype == dtypes.bool_ else result
 
 
-def store(lanes: Lanes, operand: Operand, column: str, parts: list[str], mask: str | None = None) -> None:
+def store(lanes: Lanes, operand: MemRef, column: str, parts: list[str], mask: str | None = None) -> None:
     function, element, width = lanes.function, operand.element, lanes.width
     vector = f"<{width} x {element}>"
     if operand.dtype == dtypes.bool_:
@@ -249,11 +241,10 @@ def store(lanes: Lanes, operand: Operand, column: str, parts: list[str], mask: s
         for part, value in enumerate(parts):
             dense, place, suffix = _masked_place(lanes, operand, column, part)
             rest = ("i32", "1"), (lanes.type(dtypes.bool_), mask)
-            function.call(
-                "void", f"llvm.masked.{'store' if dense else 'scatter'}.{suffix}", (vector, value), place, *rest
-            )
+            name = f"llvm.masked.{'store' if dense else 'scatter'}.{suffix}"
+            function.call("void", name, (vector, value), place, *rest)
         return
-    if operand.access is Access.STRIDED:
+    if operand.access is Pattern.STRIDED:
         for part, value in enumerate(parts):
             for lane, address in enumerate(_addresses(lanes, operand, column, part)):
                 one = function.let(f"extractelement {vector} {value}, i32 {lane}")
@@ -261,11 +252,9 @@ def store(lanes: Lanes, operand: Operand, column: str, parts: list[str], mask: s
         return
     value = parts[0]
     if operand.parts > 1:
-        value = shuffled(
-            lanes, vector, parts[0], parts[1], [lane + part for lane in range(width) for part in (0, width)]
-        )
-    streamed = operand.access is Access.STREAMED and width > 1
+        interleaved = [lane + part for lane in range(width) for part in (0, width)]
+        value = lanes.shuffled(vector, parts[0], parts[1], interleaved)
+    streamed = operand.access is Pattern.STREAMED and width > 1
     options = f"align {min(64, width * operand.dtype.itemsize)}, !nontemporal !0" if streamed else "align 1"
-    function.do(
-        f"store <{width * operand.parts} x {element}> {value}, ptr {_addresses(lanes, operand, column)[0]}, {options}"
-    )
+    (address,) = _addresses(lanes, operand, column)
+    function.do(f"store <{width * operand.parts} x {element}> {value}, ptr {address}, {options}")

@@ -9,20 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..._core.dtypes import DType
-from .instructions import Function, Lanes, register_type
-from .render import (
-    DATA_FIELD,
-    Access,
-    Operand,
-    aligned_memory,
-    lanes_before,
-    load,
-    module,
-    prefetch,
-    shuffled,
-    store,
-    word,
-)
+from .instructions import Lanes, LlvmFunction, register_type
+from .render import MemRef, Pattern, aligned_memory, data_pointers, lanes_before, load, module, prefetch, store, word
 
 ROWS, VECTORS = 6, 4
 _DEPTH, _PANELS = 256, 8  # of a block of B: 512 KiB
@@ -31,27 +19,18 @@ _DEPTH, _PANELS = 256, 8  # of a block of B: 512 KiB
 class _Product:
     """Strides are in bytes."""
 
-    def __init__(self, function: Function, dtype: DType, table: str, scratch: str) -> None:
+    def __init__(self, function: LlvmFunction, dtype: DType, table: str, scratch: str) -> None:
         self.function, self.dtype, self.lanes = function, dtype, Lanes(function, 64 // dtype.itemsize)
         self.vector, self.element, self.panel = self.lanes.type(dtype), register_type(dtype), VECTORS * self.lanes.width
-        bases = [word(function, word(function, "%operands", place, "ptr"), DATA_FIELD, "ptr") for place in range(3)]
+        self.do, self.at = function.integer, function.at
+        bases = data_pointers(function, 3)
         self.a, self.b, self.c = (self.at(base, (word(function, table, n), 1)) for n, base in enumerate(bases))
         self.m, self.n, self.k, *strides = (word(function, table, place) for place in range(3, 11))
         self.a_down, self.a_across, self.b_down, self.b_across, self.c_down = strides
         self.packed_b, self.packed_a = scratch, self.at(scratch, (_DEPTH * _PANELS, VECTORS * 64))
 
-    def do(self, instruction: str, first: object, second: object) -> str:
-        if instruction == "min":
-            return self.function.call("i64", "llvm.smin.i64", ("i64", str(first)), ("i64", str(second)))
-        return self.function.let(f"{instruction} i64 {first}, {second}")
-
-    def at(self, base: str, *terms: tuple[object, object]) -> str:
-        for count, stride in terms:
-            base = self.function.let(f"getelementptr i8, ptr {base}, i64 {self.do('mul', count, stride)}")
-        return base
-
-    def dense(self, address: str) -> Operand:
-        return Operand(self.dtype, Access.DENSE, address, "")
+    def dense(self, address: str) -> MemRef:
+        return MemRef(self.dtype, Pattern.DENSE, address, "")
 
     def inside(self, first: str, stop: str) -> str:
         return lanes_before(self.lanes, first, self.do("min", stop, self.do("add", first, self.lanes.width)))
@@ -59,9 +38,8 @@ class _Product:
     def slot(self, column: str, depth: str) -> str:
         """Where the vector that starts at a column of the block lies, for one k."""
         panel, within = self.do("udiv", column, self.panel), self.do("urem", column, self.panel)
-        return self.at(
-            self.packed_b, (panel, _DEPTH * VECTORS * 64), (depth, VECTORS * 64), (within, self.dtype.itemsize)
-        )
+        pitch = VECTORS * 64
+        return self.at(self.packed_b, (panel, _DEPTH * pitch), (depth, pitch), (within, self.dtype.itemsize))
 
     def pack_b(self, corner: str, depth: str, width: str, transposed: bool) -> None:
         """Past the last column it holds zeros or repeats, which reach no result."""
@@ -93,7 +71,7 @@ class _Product:
         orders = [[start + lane + side for lane in range(half) for side in (0, width)] for start in (0, half)]
         for _ in range(half.bit_length()):
             pairs = zip(vectors[:half], vectors[half:])
-            vectors = [shuffled(self.lanes, self.vector, *pair, order) for pair in pairs for order in orders]
+            vectors = [self.lanes.shuffled(self.vector, *pair, order) for pair in pairs for order in orders]
         return vectors
 
     def pack_a(self, rows: Sequence[str], depth: str) -> list[str]:
@@ -114,24 +92,17 @@ class _Product:
         columns = [str(place * lanes.width) for place in range(VECTORS)]
         masks = [self.inside(column, left) for column in columns]
         old = [self.inside(column, function.let(f"select i1 {adds}, i64 {left}, i64 0")) for column in columns]
-        starts = [
-            (vector, load(lanes, self.dense(row), *each))
-            for row in results
-            for each in zip(columns, [0] * VECTORS, old)
-        ]
+        starts = [(vector, load(lanes, self.dense(row), x, 0, m)) for row in results for x, m in zip(columns, old)]
         with function.loop(depth, "0", *starts) as variables:
             turn, totals = variables[0], iter(variables[1:])
-            line, offset = self.dense(self.at(panel, (turn, VECTORS * 64))), self.do("mul", turn, step)
-            right = [load(lanes, line, column, 0) for column in columns]
+            packed, offset = self.dense(self.at(panel, (turn, VECTORS * 64))), self.do("mul", turn, step)
+            right = [load(lanes, packed, column, 0) for column in columns]
             factors = (
-                load(lanes, Operand(self.dtype, Access.REPEATED, self.at(row, (offset, 1)), ""), "0", 0) for row in rows
+                load(lanes, MemRef(self.dtype, Pattern.REPEATED, self.at(row, (offset, 1)), ""), "0", 0) for row in rows
             )
             name = f"llvm.fma.v{lanes.width}f{8 * self.dtype.itemsize}"
-            sums = [
-                function.call(vector, name, *[(vector, x) for x in (a, b, next(totals))])
-                for a in factors
-                for b in right
-            ]
+            terms = ((a, b, next(totals)) for a in factors for b in right)
+            sums = [function.call(vector, name, *[(vector, x) for x in each]) for each in terms]
             variables[:] = self.do("add", turn, 1), *sums
         totals = iter(variables[1:])
         for row in results:
@@ -163,9 +134,8 @@ class _Product:
             width = self.do("min", self.do("sub", self.n, edges[0]), _PANELS * self.panel)
             with function.loop(self.k, "0") as starts:
                 depth = self.do("min", self.do("sub", self.k, starts[0]), even)
-                self.pack_b(
-                    self.at(self.b, (starts[0], self.b_down), (edges[0], self.b_across)), depth, width, transposed_b
-                )
+                corner = self.at(self.b, (starts[0], self.b_down), (edges[0], self.b_across))
+                self.pack_b(corner, depth, width, transposed_b)
                 self.block(edges[0], width, starts[0], depth, transposed_a)
                 starts[0] = self.do("add", starts[0], even)
             edges[0] = self.do("add", edges[0], _PANELS * self.panel)
@@ -173,7 +143,7 @@ class _Product:
 
 def render(dtype: DType, transposed_a: bool, transposed_b: bool) -> str:
     """A row of the table has the offsets of A, B and C, then m, n and k, both strides of A and of B, and C's pitch."""
-    function = Function()
+    function = LlvmFunction()
     let = function.let
     memory, scratch = aligned_memory(function, str(_DEPTH * (_PANELS * VECTORS * 64 + ROWS * dtype.itemsize)))
     with function.loop("%end", "%begin") as turns:

@@ -36,10 +36,8 @@ class _Script:
             function, assigned = Fused(step.kernel, step.loops).launch, f"{results}, = "
         else:
             assert isinstance(step, Call)
-            arguments = [
-                *map(self.array, step.operands),
-                *([f"**{self.name(step.attributes)}"] * bool(step.attributes)),
-            ]
+            arguments = list(map(self.array, step.operands))
+            arguments += [f"**{self.name(step.attributes)}"] * bool(step.attributes)
             function = step.device._runners[step.op]
             assigned = "" if isinstance(step.op, Write) else f"{results}{',' * step.several} = "
         freed = f"; del {', '.join(map(self.variable, step.frees))}" if step.frees else ""

@@ -156,7 +156,7 @@ def prepare(kernel: int, loops: bytes, count: int, threads: int, grain: int, chu
     return struct.pack("4Q", kernel, count, size, threads - 1) + loops
 
 
-class Pool:
+class ThreadPool:
     def __init__(self) -> None:
         pointer, word = ctypes.c_void_p, ctypes.c_int64
         serve, launch = _native()
@@ -201,6 +201,6 @@ class Pool:
                 alarm.acquire()
 
 
-pool = functools.cache(Pool)
+pool = functools.cache(ThreadPool)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool.cache_clear)

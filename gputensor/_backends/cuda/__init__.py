@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from typing import Any
 
 from ..._core.backend import Backend
 from ..._core.device import Device
@@ -13,7 +12,7 @@ from ..._core.errors import DeviceError
 from .native import DRIVER
 
 
-def _driver() -> Any:
+def _driver() -> ctypes.CDLL | None:
     try:
         return ctypes.CDLL(DRIVER)
     except OSError:

@@ -8,7 +8,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import cupy
 import numpy as np
@@ -30,11 +30,13 @@ from . import indexing as indexing  # these register themselves with the library
 from . import products as products
 from . import sorting as sorting
 from .faults import Faults
-from .launch import Work
+from .launch import LaunchContext, Launcher
 from .memory import PACK_BYTES, Block, CudaArray, Heap, Layout, apart, is_exhaustion, is_same, layout_of
 from .native import NativeError
-from .plans import Function, Planned
-from .streams import Lane, Selected, runtime
+from .plans import Planned
+from .streams import Selected, Stream, runtime
+
+T = TypeVar("T")
 
 _MOST_VIEWS = 4096
 _CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError, NativeError)
@@ -44,7 +46,7 @@ _current_device, _current_stream, _settings = runtime.getDevice, cupy.cuda.get_c
 class _Recent(threading.local):
     """This thread's last op on the default stream, which lives for ever."""
 
-    work: Work | None = None
+    ctx: LaunchContext | None = None
 
 
 class CudaBackend(LocalBackend):
@@ -57,9 +59,7 @@ class CudaBackend(LocalBackend):
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "_recent", _Recent()))
         self._planned: Table[Op, Planned] = Table(lambda op: Planned(self._function_for(op), op.name))
-        self._planned_into: Table[Elementwise, Planned] = Table(
-            lambda op: Planned(functools.partial(_map_into, op), op.name)
-        )
+        self._planned_into: Table[Elementwise, Planned] = Table(_planned_into)
         properties = runtime.getDeviceProperties(index)
         self.description = f"{properties['name'].decode()}, sm_{properties['major']}{properties['minor']}"
         with cupy.cuda.Device(index):
@@ -68,24 +68,24 @@ class CudaBackend(LocalBackend):
         if self.to_host(self.runners[basic.full](np.array(1, np.int32), shape=())) != 1:
             raise DeviceError("a test kernel gave a wrong result")
 
-    def _on_device(self, function: Callable[..., Any], /, *arguments: Any, **attributes: Any) -> Any:
-        """Calls `function(work, arguments, attributes)` with the GPU and the stream current."""
+    def _on_device(self, function: Callable[..., T], /, *arguments: object, **attributes: object) -> T:
+        """Calls `function(ctx, arguments, attributes)` with the GPU and the stream current."""
         try:
             # Nearly always they are current already, and are those of the last op.
-            if (work := self._recent.work) and _current_device() == self.index and not _settings().streams:  # noqa: SIM102
-                if _current_stream(self.index) is work.lane.stream:
-                    return function(work, arguments, attributes)
+            if (ctx := self._recent.ctx) and _current_device() == self.index and not _settings().streams:  # noqa: SIM102
+                if _current_stream(self.index) is ctx.stream.native:
+                    return function(ctx, arguments, attributes)
             if os.getpid() != self._process:
                 raise DeviceError(f"{self.name} cannot be used after fork: start processes with the 'spawn' method")
-            with Selected(self.index, self.name) as lane:
-                work = Work(self._heap, self._faults, lane)
-                self._recent.work = work if lane.handle == streams.LEGACY else None
-                return function(work, arguments, attributes)
+            with Selected(self.index, self.name) as stream:
+                ctx = LaunchContext(self._heap, self._faults, stream)
+                self._recent.ctx = ctx if stream.handle == streams.LEGACY else None
+                return function(ctx, arguments, attributes)
         except _CUDA_ERRORS as error:
             raise (MemoryError if is_exhaustion(error) else DeviceError)(f"{self.name}: {error}") from error
 
-    def _do(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._on_device(lambda work, *_: function(work, *arguments))
+    def _do(self, function: Callable[..., T], *arguments: object) -> T:
+        return self._on_device(lambda ctx, *_: function(ctx, *arguments))
 
     def lower(self, op: Op) -> Runner:
         if isinstance(op, View):
@@ -104,15 +104,14 @@ class CudaBackend(LocalBackend):
             return lambda target, *others, **attributes: run(target, *apart(self.copy, target, others), **attributes)
         return run
 
-    def _function_for(self, op: Op) -> Function:
-        """The function of a `Work`, arrays and attributes that runs the op."""
+    def _function_for(self, op: Op) -> Launcher:
         if isinstance(op, Elementwise):
-            return lambda work, *arrays, **attributes: maps.compute(work, op, arrays, attributes)
+            return lambda ctx, *arrays, **attributes: maps.compute(ctx, op, arrays, attributes)
         if op.cuda is not None:
-            return lambda work, /, *arrays, **attributes: raw.run(op, work, *arrays, **attributes)
+            return lambda ctx, /, *arrays, **attributes: raw.run(op, ctx, *arrays, **attributes)
         if isinstance(op, (Reduction, Scan)):
-            fold: Any = folds.reduce if isinstance(op, Reduction) else scans.scan
-            return lambda work, x, **attributes: fold(work, op, x, **attributes)
+            fold: Launcher = folds.reduce if isinstance(op, Reduction) else scans.scan
+            return lambda ctx, x, **attributes: fold(ctx, op, x, **attributes)
         # An op named "family.name" is run by this package's module for that family.
         if "." in op.name and op.library is None:
             importlib.import_module(f"{__package__}.{op.name.partition('.')[0]}")
@@ -120,7 +119,7 @@ class CudaBackend(LocalBackend):
             raise DeviceError(f"{op.name} has no implementation on {self.name}")
         return library.RUNNERS[op]
 
-    def map_into(self, op: Elementwise, target: CudaArray, arrays: Sequence[Array], attributes: Attributes) -> None:
+    def map_into(self, op: Elementwise, target: Any, arrays: Sequence[Array], attributes: Attributes) -> None:
         arrays = apart(self.copy, target, arrays, in_step=True)
         self._on_device(self._planned_into[op].run, target, *arrays, **attributes)
 
@@ -129,7 +128,7 @@ class CudaBackend(LocalBackend):
             self.map_into(basic.copy, target, [value], NO_ATTRIBUTES)
 
     def compile(self, schedule: Schedule) -> Callable[..., Sequence[Array]]:
-        return functools.partial(self._on_device, replay.Compiled(schedule, self._function_for).run)
+        return functools.partial(self._on_device, replay.CompiledSchedule(schedule, self._function_for).run)
 
     def can_compile(self, step: Call) -> bool:
         if step.op.library is not None:  # a user's op is a kernel, or else Python that may do anything
@@ -142,25 +141,26 @@ class CudaBackend(LocalBackend):
             raise
 
     def source(self, step: Launch) -> str:
-        return fused.plan(step.kernel, step.loops, [0] * len(step.loops.operands), self._heap.resident).kernel.code  # type: ignore[no-any-return]
+        return fused.plan(step.kernel, step.loops, [0] * len(step.loops.operands), self._heap.resident).kernel.code
 
-    def piece(self, length: int, lines: int, along: bool) -> int:
-        return fused.piece(length, lines, along)
+    def piece(self, length: int, rows: int, along: bool) -> int:
+        return fused.piece(length, rows, along)
 
-    def band(self, length: int, lines: int) -> int | None:
-        return fused.band(length, lines)
+    def band(self, length: int, rows: int) -> int | None:
+        return fused.band(length, rows)
 
     def rereads(self, length: int, along: bool) -> bool:
         return length > fused.LONGEST_HELD[along]
 
-    def copy(self, array: CudaArray) -> CudaArray:
+    def copy(self, array: Array) -> CudaArray:
         return self.runners[basic.copy](array)  # type: ignore[no-any-return]
 
-    def strided(self, array: CudaArray, offset: int, shape: Shape, strides: layout.Strides, dtype: DType) -> CudaArray:
+    def strided(self, array: Array, offset: int, shape: Shape, strides: layout.Strides, dtype: DType) -> CudaArray:
+        assert type(array) is CudaArray
         return array.viewed(shape, strides, offset, dtype)
 
-    def is_packed(self, array: CudaArray) -> bool:
-        return array.is_contiguous and not array.address % PACK_BYTES
+    def is_packed(self, array: Array) -> bool:
+        return type(array) is CudaArray and array.is_packed
 
     def address(self, array: Array) -> int:
         return array.address if type(array) is CudaArray else 0
@@ -169,10 +169,10 @@ class CudaBackend(LocalBackend):
         return map(getattr, arrays, itertools.repeat("address"), itertools.repeat(0))
 
     def from_host(self, host: HostArray) -> CudaArray:
-        return self._do(transfers.upload, host)  # type: ignore[no-any-return]
+        return self._do(transfers.upload, host)
 
     def to_host(self, array: Array) -> HostArray:
-        return self._do(transfers.download, array) if type(array) is CudaArray else array  # type: ignore[no-any-return]
+        return self._do(transfers.download, array) if type(array) is CudaArray else np.asanyarray(array)
 
     def receive(self, array: Array, source: Backend) -> Array:
         if not isinstance(source, CudaBackend):
@@ -181,22 +181,22 @@ class CudaBackend(LocalBackend):
 
     def stream_handle(self) -> int:
         """The stream that ops would run on now, numbered as in DLPack."""
-        return self._do(lambda work: work.lane.handle)  # type: ignore[no-any-return]
+        return self._do(lambda ctx: int(ctx.stream.handle))
 
-    def made_current(self) -> Any:
+    def made_current(self) -> cupy.cuda.Device:
         """A context in which other libraries see this GPU as the current one, each with its own stream."""
         return cupy.cuda.Device(self.index)
 
     def follow(self, handle: int) -> None:
         """Orders the current stream after another library's."""
-        self._do(lambda work: work.lane.wait_for(Lane(self.index, streams.from_handle(handle))))
+        self._do(lambda ctx: ctx.stream.wait_for(Stream(self.index, streams.from_handle(handle))))
 
     def borrow(self, address: int, shape: Shape, strides: layout.Strides, dtype: DType, owner: object) -> CudaArray:
         own = layout_of(shape, strides, dtype, address % PACK_BYTES)
-        block = self._do(lambda work: Block(self._heap, owner, own.reach[1] - own.reach[0], work.lane, False, None))
+        block = self._do(lambda ctx: Block(self._heap, owner, own.reach[1] - own.reach[0], ctx.stream, False, None))
         return CudaArray(block, address, own)
 
-    def lend(self, array: CudaArray, stream: int | None) -> None:
+    def lend(self, array: Array, stream: int | None) -> None:
         if stream is not None and (isinstance(stream, bool) or not isinstance(stream, int)):
             raise TypeError(f"__dlpack__: stream must be an integer or None, not {stream!r}")
         if stream is not None and (stream == 0 or stream < -1):
@@ -211,15 +211,15 @@ class CudaBackend(LocalBackend):
 
     def synchronize(self) -> None:
         if os.getpid() == self._process:  # a forked child has queued nothing
-            self._do(lambda work: self._heap.synchronize())
+            self._do(lambda ctx: self._heap.synchronize())
             self._faults.check()
 
     def memory_stats(self) -> dict[str, int]:
-        return self._do(lambda work: self._heap.stats())  # type: ignore[no-any-return]
+        return self._do(lambda ctx: self._heap.stats())
 
     def empty_cache(self) -> None:
         if os.getpid() == self._process:
-            self._do(lambda work: self._heap.empty_cache())
+            self._do(lambda ctx: self._heap.empty_cache())
 
 
 _views: dict[tuple[object, ...], tuple[Layout, int]] = {}  # each one's layout and offset
@@ -235,29 +235,32 @@ def _view(op: View, x: CudaArray, attributes: Attributes) -> CudaArray:
     return CudaArray(x.block, x.address + found[1], found[0])
 
 
-def _map_into(op: Elementwise, work: Work, target: CudaArray, /, *arrays: Array, **attributes: Any) -> None:
-    maps.run(work, elementwise(op, arrays, attributes), arrays, [target])
+def _planned_into(op: Elementwise) -> Planned:
+    def run(ctx: LaunchContext, target: CudaArray, /, *arrays: Array, **attributes: object) -> None:
+        maps.run(ctx, elementwise(op, arrays, attributes), arrays, [target])
+
+    return Planned(run, op.name)
 
 
 @library.runs(basic.assign)
-def _assign(work: Work, target: CudaArray, value: Array) -> None:
-    maps.fill(work, target, value)
+def _assign(ctx: LaunchContext, target: CudaArray, value: Array) -> None:
+    maps.fill(ctx, target, value)
 
 
 @library.runs(basic.empty)
-def _empty(work: Work, sample: Array, shape: Shape) -> CudaArray:
-    return work.allocate(shape, sample.dtype)
+def _empty(ctx: LaunchContext, sample: Array, shape: Shape) -> CudaArray:
+    return ctx.allocate(shape, sample.dtype)
 
 
 @library.runs(indexing_ops.concat)
-def _concat(work: Work, *pieces: CudaArray, axis: int) -> CudaArray:
-    result, start = work.allocate(*indexing_ops.concat.infer(*pieces, axis=axis)), 0
+def _concat(ctx: LaunchContext, *pieces: CudaArray, axis: int) -> CudaArray:
+    result, start = ctx.allocate(*indexing_ops.concat.infer(*pieces, axis=axis)), 0
     for piece in pieces:
-        maps.fill(work, result.viewed(piece.shape, result.strides, start * result.strides[axis]), piece)
+        maps.fill(ctx, result.viewed(piece.shape, result.strides, start * result.strides[axis]), piece)
         start += piece.shape[axis]
     return result
 
 
-def _lend(work: Work, array: CudaArray, handle: int) -> None:
-    ours = handle == work.lane.handle
-    array.block.lend(work.lane if ours else Lane(work.heap.index, streams.from_handle(handle)), ours=ours)
+def _lend(ctx: LaunchContext, array: CudaArray, handle: int) -> None:
+    ours = handle == ctx.stream.handle
+    array.block.lend(ctx.stream if ours else Stream(ctx.heap.index, streams.from_handle(handle)), ours=ours)

@@ -8,7 +8,7 @@ import sys
 import threading
 import weakref
 from ctypes import byref, c_int32, c_int64, c_uint32, c_uint64, c_void_p
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -39,6 +39,7 @@ TYPES = {
     "complex64": "CUDA_C_32F",
     "complex128": "CUDA_C_64F",
 }
+_Attribute: TypeAlias = "c_int32 | c_int64 | c_uint32 | c_uint64 | c_void_p"
 _MOST_WORKSPACE = 32 << 20  # what NVIDIA advises for Hopper and later
 _pointer = c_void_p.from_param  # in the form that ctypes passes quickest
 _BIAS_POINTER = ENUMS["CUBLASLT_MATMUL_DESC_BIAS_POINTER"]
@@ -73,7 +74,7 @@ def _destroy(kind: str, handle: int) -> None:
         blas().unchecked(f"cublasLt{kind}Destroy")(c_void_p(handle))
 
 
-def _descriptor(kind: str, arguments: tuple[int, ...], prefix: str, **attributes: Any) -> c_void_p:
+def _descriptor(kind: str, arguments: tuple[int, ...], prefix: str, **attributes: _Attribute) -> c_void_p:
     """A handle that is destroyed when the object that holds it is."""
     handle = blas().create(f"cublasLt{kind}Create", *arguments)
     weakref.finalize(handle, _destroy, kind, handle.value or 0).atexit = False
@@ -91,32 +92,31 @@ def _handle(device: int) -> c_void_p:
 def _operation(problem: Problem) -> c_void_p:
     wide = dtypes.widened(problem.dtype)
     compute = "64F" if dtypes.real_of(wide) == dtypes.float64 else "32F_FAST_TF32" if problem.tf32 else "32F"
-    attributes: dict[str, Any] = {"TRANSA": c_int32(problem.a.transposed), "TRANSB": c_int32(problem.b.transposed)}
+    a, b = c_int32(problem.a.transposed), c_int32(problem.b.transposed)
+    attributes: dict[str, _Attribute] = {"TRANSA": a, "TRANSB": b}
     if problem.epilogue != "DEFAULT":  # the choice of a kernel may depend on the bias's alignment, which is 16
-        attributes |= {
-            "EPILOGUE": c_uint32(ENUMS[f"CUBLASLT_EPILOGUE_{problem.epilogue}"]),
-            "BIAS_POINTER": c_void_p(16),
-        }
+        attributes["EPILOGUE"] = c_uint32(ENUMS[f"CUBLASLT_EPILOGUE_{problem.epilogue}"])
+        attributes["BIAS_POINTER"] = c_void_p(16)
     types = ENUMS[f"CUBLAS_COMPUTE_{compute}"], ENUMS[TYPES[wide.name]]
     return _descriptor("MatmulDesc", types, "CUBLASLT_MATMUL_DESC_", **attributes)
 
 
 def _layout(problem: Problem, x: Matrices) -> c_void_p:
-    batch = {"BATCH_COUNT": c_int32(problem.count), "STRIDED_BATCH_OFFSET": c_int64(x.stride)}
+    batch: dict[str, _Attribute] = {"BATCH_COUNT": c_int32(problem.count), "STRIDED_BATCH_OFFSET": c_int64(x.stride)}
     arguments = ENUMS[TYPES[problem.dtype.name]], x.rows, x.columns, x.pitch
     return _descriptor("MatrixLayout", arguments, "CUBLASLT_MATRIX_LAYOUT_", **(batch if problem.count > 1 else {}))
 
 
 def _preference(problem: Problem) -> c_void_p:
     matrices = zip("ABCD", (problem.a, problem.b, problem.d, problem.d))
-    attributes: dict[str, Any] = {f"MIN_ALIGNMENT_{name}_BYTES": c_uint32(x.alignment) for name, x in matrices}
+    attributes: dict[str, _Attribute] = {f"MIN_ALIGNMENT_{name}_BYTES": c_uint32(x.alignment) for name, x in matrices}
     attributes["MAX_WORKSPACE_BYTES"] = c_uint64(_MOST_WORKSPACE)
     if dtypes.is_half(problem.dtype):  # or the partial sums of a long product may be rounded to half precision
         attributes["REDUCTION_SCHEME_MASK"] = c_uint32(ENUMS["CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE"])
     return _descriptor("MatmulPreference", (), "CUBLASLT_MATMUL_PREF_", **attributes)
 
 
-class Product(LibraryCall):
+class Matmul(LibraryCall):
     """Its operands are a, b, d, the workspace and the bias."""
 
     def __init__(self, problem: Problem) -> None:
@@ -167,10 +167,10 @@ class Product(LibraryCall):
 
 
 @functools.lru_cache(maxsize=4096)
-def product(problem: Problem) -> Product | None:
+def product(problem: Problem) -> Matmul | None:
     """None if cuBLASLt has no kernel for it."""
     try:
-        return Product(problem)
+        return Matmul(problem)
     except NativeError as error:
         if error.function != "cublasLtMatmulAlgoGetHeuristic":
             raise

@@ -13,7 +13,7 @@ import cupy
 
 from .native import Bound, KernelNode, NativeError, driver
 
-Operand: TypeAlias = int | bytes  # an address, or a number that is passed by value
+KernelArgument: TypeAlias = int | bytes  # an address, or a number that is passed by value
 Dim3: TypeAlias = tuple[int, int, int]
 Arguments: TypeAlias = "ctypes.Array[ctypes.c_char]"
 OPERAND_BYTES = 16
@@ -25,7 +25,7 @@ class Command(abc.ABC):
     tail = b""
 
     @abc.abstractmethod
-    def issue(self, stream: c_void_p, *operands: Operand) -> None: ...
+    def issue(self, stream: c_void_p, *operands: KernelArgument) -> None: ...
 
 
 class LibraryCall(Command):
@@ -54,7 +54,7 @@ class KernelLaunch(Command):
         self._pack = struct.Struct("".join("16s" if each else "Q8x" for each in by_value) + f"{len(tail)}s").pack
         self._pointers, self._launch = ctypes.c_char_p * len(starts), driver().unchecked("cuLaunchKernel")
 
-    def issue(self, stream: c_void_p, *operands: Operand) -> None:
+    def issue(self, stream: c_void_p, *operands: KernelArgument) -> None:
         packed, starts = self._pack(*operands, self.tail), self._starts
         pointers = self._pointers(packed) if starts is None else self._pointers(*[packed[each:] for each in starts])
         if status := self._launch(*self._leading, stream, pointers, None):

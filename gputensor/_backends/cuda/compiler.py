@@ -32,7 +32,7 @@ def _image(code: str, name: str, options: tuple[str, ...]) -> tuple[str, bytes]:
     return symbol.decode(), image
 
 
-class Source:
+class KernelSource:
     """One kernel, which is compiled when a GPU first needs it. Ours run in blocks of `threads`."""
 
     def __init__(self, code: str, name: str, options: Sequence[str], threads: int = 0) -> None:

@@ -35,8 +35,7 @@ class Faults:
             self._reset()
             if code:
                 fault = scalar.FAULTS[code]
-                error = fault.error(
-                    functools.reduce(lambda text, n: text.replace("{}", str(n), 1), numbers, fault.message)
-                )
+                message = functools.reduce(lambda text, n: text.replace("{}", str(n), 1), numbers, fault.message)
+                error = fault.error(message)
                 error.add_note(f"An earlier op on cuda:{self._heap.index} met this; its results are not valid.")
                 raise error

@@ -7,13 +7,13 @@ import math
 
 import numpy as np
 
-from ..._codegen import lines
+from ..._codegen import rows
 from ..._codegen.kernel import Kernel, Loops, Placement, sources, space
 from ..._core import scalar
 from ..._core.dtypes import DType
 from ..._core.primitive import Reduction
 from . import fused, maps
-from .launch import Work
+from .launch import LaunchContext
 from .memory import CudaArray
 
 
@@ -21,15 +21,15 @@ from .memory import CudaArray
 def _stage(op: Reduction, given: tuple[DType, ...], result: DType, *, first: bool, last: bool) -> Kernel:
     """Between stages, each part of the fold's state is an array."""
     inputs = sources("input", given)
-    state = lines.folded(op, op.start(inputs[0], result) if first else inputs)
+    state = rows.folded(op, op.start(inputs[0], result) if first else inputs)
     results = [scalar.convert(op.finish(state), result)] if last else state
     return Kernel(op.name, given, results, None, len(results))
 
 
-def reduce(work: Work, op: Reduction, x: CudaArray, axes: tuple[int, ...], dtype: DType) -> CudaArray:
-    result = work.allocate(*op.infer(x, axes=axes, dtype=dtype))
+def reduce(ctx: LaunchContext, op: Reduction, x: CudaArray, axes: tuple[int, ...], dtype: DType) -> CudaArray:
+    result = ctx.allocate(*op.infer(x, axes=axes, dtype=dtype))
     if not x.size:
-        return maps.fill(work, result, np.array(op.identity or 0, dtype))
+        return maps.fill(ctx, result, np.array(op.identity or 0, dtype))
     # The loops go in the order of x's memory. Those that are reduced are the ones that stand still in the result.
     kept = iter(result.strides)
     moves = [0 if axis in axes else next(kept) for axis in range(x.ndim)]
@@ -47,13 +47,12 @@ def reduce(work: Work, op: Reduction, x: CudaArray, axes: tuple[int, ...], dtype
         reduced = (*shape[:axis], -(-length // piece), *shape[axis + 1 :])
         last = math.prod(reduced) == result.size
         kernel = _stage(op, tuple(each.dtype for each in state), dtype, first=first, last=last)
-        made = (
-            [result.viewed(reduced, tuple(moves))]
-            if last
-            else [work.allocate(reduced, x.dtype) for x in kernel.results]
-        )
+        if last:
+            made = [result.viewed(reduced, tuple(moves))]
+        else:
+            made = [ctx.allocate(reduced, each.dtype) for each in kernel.results]
         placements = [Placement(0, each.strides, each.dtype) for each in (*state, *made)]
-        fused.run(work, kernel, Loops(shape, tuple(placements), (axis, piece), ()), [*state, *made])
+        fused.run(ctx, kernel, Loops(shape, tuple(placements), (axis, piece), ()), [*state, *made])
         if last:
             return result
         state, shape, first = made, reduced, False

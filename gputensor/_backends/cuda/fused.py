@@ -1,4 +1,4 @@
-"""The launch of a fused kernel, and the choice of its form for lines.cuh if it reduces."""
+"""The launch of a fused kernel, and the choice of its form for rows.cuh if it reduces."""
 
 from __future__ import annotations
 
@@ -6,23 +6,23 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..._codegen import lines
+from ..._codegen import rows
 from ..._codegen.kernel import Kernel, Loops, Space
 from ..._core.backend import Array
-from . import launch, maps, render_lines
-from .launch import BLOCK, PACK_BYTES, WORTH_PACKS, Work, power_of_two
-from .maps import Plan
+from . import launch, maps, render_rows
+from .launch import BLOCK, PACK_BYTES, WORTH_PACKS, LaunchContext, power_of_two
+from .maps import LaunchConfig
 from .memory import CudaArray
-from .render_lines import Form
+from .render_rows import TeamForm
 
-LONGEST_HELD = {True: 8192, False: 256}  # of the lines that stay in registers, along memory and across it
-_WORTH_ENDS = 1024  # shorter lines use packs only if all lines lie alike, so equal ones get equal results
+LONGEST_HELD = {True: 8192, False: 256}  # of the rows that stay in registers, along memory and across it
+_WORTH_ENDS = 1024  # shorter rows use packs only if all rows lie alike, so equal ones get equal results
 _BLOCKS = 1024  # are enough to keep a large GPU busy to the end
-_ROUNDS = 64  # the most partial sums that a thread adds in a row, which bounds the rounding error
+_ROUNDS = 64  # the most partial sums that a thread adds in sequence, which bounds the rounding error
 
 
 def piece(length: int, count: int, along: bool) -> int:
-    """Lines are cut only to get enough blocks, and then into few enough pieces for one more kernel."""
+    """Rows are cut only to get enough blocks, and then into few enough pieces for one more kernel."""
     if along:
         if length <= (LONGEST_HELD[True] if count == 1 else 1 << 16 if count < 128 else 1 << 20):
             return length
@@ -34,31 +34,31 @@ def piece(length: int, count: int, along: bool) -> int:
 
 
 def band(length: int, count: int) -> int | None:
-    """A team takes a band's lines in turn, with a total for each of its elements in registers."""
+    """A team takes a band's rows in turn, with a total for each of its elements in registers."""
     worthwhile = 128 <= length <= LONGEST_HELD[True] // 2 and length * count >= 1 << 20
     return min(max(count // _BLOCKS, 4), _ROUNDS) if worthwhile else None
 
 
-class _Job(NamedTuple):
-    """Lines, measured in elements. The last operand counts towards `total`, and has no memory."""
+class _RowJob(NamedTuple):
+    """Rows, measured in elements. The last operand counts towards `total`, and has no memory."""
 
     space: Space
     steps: Sequence[int]
-    down: Sequence[int]  # from one line of a band to the next
-    band: int  # its lines, or 0
+    down: Sequence[int]  # from one row of a band to the next
+    band: int  # its rows, or 0
     length: int  # of a piece
-    total: int  # of a whole line, or the number of lines that are cut into bands
+    total: int  # of a whole row, or the number of rows that are cut into bands
     sizes: Sequence[int]  # of each operand's elements, in bytes
     along: bool
 
     @property
-    def lines(self) -> int:
+    def rows(self) -> int:
         return math.prod(self.space.shape)
 
     @property
     def small(self) -> bool:
         """Such tensors share one general form, since compiling costs them more than any other could save."""
-        return self.length <= BLOCK and self.lines * self.length * (self.band or 1) < WORTH_PACKS
+        return self.length <= BLOCK and self.rows * self.length * (self.band or 1) < WORTH_PACKS
 
     @property
     def apart(self) -> Sequence[int]:
@@ -66,25 +66,25 @@ class _Job(NamedTuple):
         return self.steps if self.along else [each[-1] for each in self.space.strides]
 
 
-def _job(kernel: Kernel, loops: Loops) -> _Job:
-    assert loops.line is not None
-    sizes, (cut, down) = [each.dtype.itemsize for each in loops.operands], lines.pieces(kernel, loops)
+def _job(kernel: Kernel, loops: Loops) -> _RowJob:
+    assert loops.row is not None
+    sizes, (cut, down) = [each.dtype.itemsize for each in loops.operands], rows.pieces(kernel, loops)
     strides = tuple(tuple(stride // size for stride in each) for each, size in zip(cut.space.strides, [*sizes, 1]))
-    steps, rows = ([step // size for step, size in zip(each, [*sizes, 1])] for each in (cut.steps, down))
-    band, total = loops.band[1] if loops.band else 0, loops.shape[(loops.band or loops.line)[0]]
-    job = _Job(Space(cut.space.shape, strides), steps, rows, band, cut.length, total, sizes, along=True)
+    steps, below = ([step // size for step, size in zip(each, [*sizes, 1])] for each in (cut.steps, down))
+    band, total = loops.band[1] if loops.band else 0, loops.shape[(loops.band or loops.row)[0]]
+    job = _RowJob(Space(cut.space.shape, strides), steps, below, band, cut.length, total, sizes, along=True)
     alone = math.prod(loops.shape) == total
-    return job._replace(along=job.small or alone or bool(band) or lines.goes_along(cut, sizes))
+    return job._replace(along=job.small or alone or bool(band) or rows.goes_along(cut, sizes))
 
 
-def _packing(job: _Job, remainders: Sequence[int | None]) -> tuple[int, int | None, tuple[bool, ...]]:
+def _packing(job: _RowJob, remainders: Sequence[int | None]) -> tuple[int, int | None, tuple[bool, ...]]:
     """The width of a pack, the operand that places packs if they leave ends, and the operands that move in them."""
     sizes, strides = job.sizes, job.space.strides
     moving = [place for place, step in enumerate(job.steps[:-1]) if step]
     width = min(PACK_BYTES // max((sizes[place] for place in moving), default=PACK_BYTES), 16 if job.along else 8)
 
     def skew(place: int) -> list[int]:
-        """Where an operand's lines start in their packs: the first, and the change in each loop."""
+        """Where an operand's rows start in their packs: the first, and the change in each loop."""
         outer = strides[place] if job.along else (*strides[place][:-1], job.steps[place])
         return [each % width for each in ((remainders[place] or 0) // sizes[place], job.down[place], *outer)]
 
@@ -99,23 +99,23 @@ def _packing(job: _Job, remainders: Sequence[int | None]) -> tuple[int, int | No
     return 1, None, (False,) * len(sizes)
 
 
-def _team(job: _Job, width: int, turns: int, most: int) -> int:
-    """The threads to a line, if each is to take about so many turns."""
+def _team(job: _RowJob, width: int, turns: int, most: int) -> int:
+    """The threads to a row, if each is to take about so many turns."""
     packs = power_of_two(-(-job.length // width) if job.along else job.length)
     if job.small:
         return 32
     if job.along:  # a warp at least, so that its loads fall together
         return min(most, max(min(packs, 32), packs // turns))
-    # For the same reason a warp spans 32 packs of lines, unless that leaves the GPU with few blocks.
-    return min(packs, BLOCK, max(BLOCK // min(32, power_of_two(job.lines // width)), packs // turns))
+    # For the same reason a warp spans 32 packs of rows, unless that leaves the GPU with few blocks.
+    return min(packs, BLOCK, max(BLOCK // min(32, power_of_two(job.rows // width)), packs // turns))
 
 
-def _line_plan(kernel: Kernel, loops: Loops, remainders: Sequence[int | None]) -> Plan:
+def _row_plan(kernel: Kernel, loops: Loops, remainders: Sequence[int | None]) -> LaunchConfig:
     job = _job(kernel, loops)
     width, anchor, dense = _packing(job, remainders)
     along, abreast = (width, 1) if job.along else (1, width)
-    varying, count = tuple(step != 0 for step in job.steps[:-1]), job.lines // abreast
-    passes = sum(bool(each.reductions or each.stored) for each in render_lines.passes(kernel, varying, held=True))
+    varying, count = tuple(step != 0 for step in job.steps[:-1]), job.rows // abreast
+    passes = sum(bool(each.reductions or each.stored) for each in render_rows.passes(kernel, varying, held=True))
     heavy = sum(varying) > 3 or len(kernel.values) > 64
     held = bool(job.band) or (passes > 1 and job.length <= LONGEST_HELD[job.along])
     turns = (4 if width > 1 else 8) // (1 + heavy)
@@ -124,7 +124,7 @@ def _line_plan(kernel: Kernel, loops: Loops, remainders: Sequence[int | None]) -
         turns = -(-job.length // (along * team))
         turns = turns if turns <= 4 else power_of_two(turns)
     elif job.along and job.length > 8 * BLOCK * width and (count < _BLOCKS // 4 or passes > 1):
-        # Few lines need many threads. So do lines that are read again, so that the cache holds all that are begun.
+        # Few rows need many threads. So do rows that are read again, so that the cache holds all that are begun.
         team = 2 * BLOCK if heavy or width > 4 else 4 * BLOCK
     elif job.along:
         team = _team(job, width, turns, BLOCK)
@@ -133,42 +133,37 @@ def _line_plan(kernel: Kernel, loops: Loops, remainders: Sequence[int | None]) -
         team = _team(job, width, job.length if blocks >= _BLOCKS // 8 else max(8 * turns, job.length // 32), BLOCK)
 
     by_value, threads, operands = tuple(each is None for each in remainders), max(BLOCK, team), len(job.sizes)
-    form = Form(by_value, varying, dense, along, abreast, turns, held, anchor is not None)
+    form = TeamForm(by_value, varying, dense, along, abreast, turns, held, anchor is not None)
     rank = launch.capacity(job.space)
     index = launch.index_type(job.space, Space((job.length, job.band or 1), tuple(zip(job.steps, [*job.down, 0]))))
     teams = f"{threads}, {team}, {1 if job.along else BLOCK // team}"
     packs = f"{along}, -1, 1" if anchor is None else f"{along}, {anchor}, {job.sizes[anchor]}"
-    source = launch.compiled(
-        kernel.name,
-        "lines",
-        render_lines.body(kernel, form),
-        (f"Operands<{operands + 1}>", f"Space<{rank}, {operands + 1}>", f"LineJob<{operands}>"),
-        f"reduce_lines<Body, {teams}, {packs}, {index}>",
-        threads,
-    )
+    parameters = f"Operands<{operands + 1}>", f"Space<{rank}, {operands + 1}>", f"RowJob<{operands}>"
+    call = f"reduce_rows<Body, {teams}, {packs}, {index}>"
+    source = launch.compiled(kernel.name, "rows", render_rows.body(kernel, form), parameters, call, threads)
     described = launch.words(job.total, job.length, job.band, *job.steps[:-1], *job.apart[:-1], *job.down)
-    return Plan(
-        source, -(-count * team // threads), launch.describe(launch.packed(job.space, abreast), rank) + described
-    )
+    space = launch.describe(launch.packed(job.space, abreast), rank)
+    return LaunchConfig(source, -(-count * team // threads), space + described)
 
 
-def plan(kernel: Kernel, loops: Loops, addresses: Sequence[int], resident: int) -> Plan:
+def plan(kernel: Kernel, loops: Loops, addresses: Sequence[int], resident: int) -> LaunchConfig:
     """For operands whose arrays start at these addresses."""
     remainders = [
         None if each.strides is None else (address + each.offset) % PACK_BYTES
         for each, address in zip(loops.operands, addresses)
     ]
-    if loops.line is not None:
-        return _line_plan(kernel, loops, remainders)
+    if loops.row is not None:
+        return _row_plan(kernel, loops, remainders)
     layouts = [((), ()) if each.strides is None else (loops.shape, each.strides) for each in loops.operands]
     return maps.plan(kernel, tuple((*each, remainder) for each, remainder in zip(layouts, remainders)), resident)
 
 
-def run(work: Work, kernel: Kernel, loops: Loops, arrays: Sequence[Array]) -> None:
+def run(ctx: LaunchContext, kernel: Kernel, loops: Loops, arrays: Sequence[Array]) -> None:
     """Takes the inputs' arrays and then the results'."""
-    chosen = plan(kernel, loops, [x.address if type(x) is CudaArray else 0 for x in arrays], work.heap.resident)
+    chosen = plan(kernel, loops, [x.address if type(x) is CudaArray else 0 for x in arrays], ctx.heap.resident)
     placed = [
-        x.viewed((), (), each.offset) if each.offset and each.strides is not None else x
+        x.viewed((), (), each.offset) if each.offset and type(x) is CudaArray else x
         for x, each in zip(arrays, loops.operands)
     ]
-    work.launch(chosen.kernel, chosen.blocks, placed, placed[len(kernel.inputs) :], chosen.space)
+    written = [x for x in placed[len(kernel.inputs) :] if type(x) is CudaArray]
+    ctx.launch(chosen.kernel, chosen.blocks, placed, written, chosen.space)

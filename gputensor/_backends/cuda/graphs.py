@@ -10,6 +10,7 @@ import itertools
 import operator
 import os
 import sys
+from collections.abc import Callable
 from ctypes import byref, c_void_p
 
 import cupy
@@ -89,7 +90,7 @@ def _capturing_stream(device: int) -> cupy.cuda.Stream:
     return cupy.cuda.Stream(non_blocking=True)
 
 
-class Graph:
+class CudaGraph:
     """It is launched with a table of 16-byte entries: the plan's operands, its results, and the scratch's address."""
 
     def __init__(self, device: int, plan: Plan, places: list[tuple[int, int]], table: bytes) -> None:
@@ -187,8 +188,8 @@ class Graph:
         if status := self._launch(self._executable, stream):
             raise NativeError("cuGraphLaunch", status)
 
-    def __del__(self, finalizing: object = sys.is_finalizing, process: object = os.getpid) -> None:
-        if finalizing() or process() != self._process:  # type: ignore[operator]
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing, pid: Callable[[], int] = os.getpid) -> None:
+        if finalizing() or pid() != self._process:
             return
         for name, handle in (("cuGraphExecDestroy", self._executable), ("cuGraphDestroy", self._handle)):
             if handle:  # the driver lets launches that are queued finish

@@ -11,10 +11,12 @@ from ..._core import dtypes, layout, scalar, shapes
 from ..._core.backend import Array
 from ..._core.dtypes import DType
 from ..._core.errors import DeviceError
+from ..._core.layout import Strides
 from ..._core.primitive import OPS, Elementwise
+from ..._core.shapes import Shape
 from ..._ops import arithmetic, indexing
 from . import launch, maps, render, sorting, teams
-from .launch import Work
+from .launch import LaunchContext
 from .library import runs
 from .memory import CudaArray
 
@@ -40,27 +42,27 @@ def _parameters(count: int, rank: int) -> tuple[str, ...]:
     return f"Operands<{count + 3}>", f"Space<{rank}, {count + 1}>", f"IndexedAxes<{count}>"
 
 
-def _broadcast(index: CudaArray, shape: shapes.Shape) -> layout.Strides:
+def _broadcast(index: CudaArray, shape: Shape) -> Strides:
     return layout.broadcast_strides(index.shape, launch.in_elements(index), shape)
 
 
-def _places(work: Work, x: CudaArray, indices: Sequence[CudaArray], axis: int) -> CudaArray:
+def _places(ctx: LaunchContext, x: CudaArray, indices: Sequence[CudaArray], axis: int) -> CudaArray:
     shape, indexed = indexing.index_shape(indices), _indexed(x, axis, len(indices))
-    places = work.allocate((math.prod(shape),), dtypes.int64)
+    places = ctx.allocate((math.prod(shape),), dtypes.int64)
     if places.size:
         loops = space(shape, [(0,) * len(shape), *(_broadcast(index, shape) for index in indices)])
         rank, call = launch.capacity(loops), f"find_places<{launch.index_type(loops, indexed)}>"
         kernel = launch.compiled("check_indices", "index", "", _parameters(len(indices), rank), call)
         rest = launch.describe(loops, rank) + _describe(indexed, axis)
-        work.launch(kernel, launch.blocks_for(places.size), [None, places, *indices], [places], rest)
+        ctx.launch(kernel, launch.blocks_for(places.size), [None, places, *indices], [places], rest)
     return places
 
 
 @runs(indexing.gather)
-def gather(work: Work, x: CudaArray, *indices: CudaArray, axis: int) -> CudaArray:
-    result = work.allocate(*indexing.gather.infer(x, *indices, axis=axis))
+def gather(ctx: LaunchContext, x: CudaArray, *indices: CudaArray, axis: int) -> CudaArray:
+    result = ctx.allocate(*indexing.gather.infer(x, *indices, axis=axis))
     if not result.size:
-        _places(work, x, indices, axis)  # a bad index is an error all the same
+        _places(ctx, x, indices, axis)  # a bad index is an error all the same
         return result
     shape, indexed, strides = indexing.index_shape(indices), _indexed(x, axis, len(indices)), launch.in_elements(x)
     before, after = strides[:axis], strides[axis + len(indices) :]
@@ -74,14 +76,12 @@ def gather(work: Work, x: CudaArray, *indices: CudaArray, axis: int) -> CudaArra
     loops = Space(launch.packed(loops, width).shape, ((*(step // width for step in own[:-1]), own[-1]), *listed))
     indexed = Space(indexed.shape, (tuple(step // width for step in indexed.strides[0]),))
 
-    rank, call = (
-        launch.capacity(loops),
-        f"gather<{width * x.dtype.itemsize}, {_UNROLL}, {launch.index_type(loops, indexed)}>",
-    )
+    rank = launch.capacity(loops)
+    call = f"gather<{width * x.dtype.itemsize}, {_UNROLL}, {launch.index_type(loops, indexed)}>"
     kernel = launch.compiled("gather", "index", "", (*_parameters(len(indices), rank), "i64"), call)
-    blocks, turns = launch.spread(result.size // width, _UNROLL, work.heap.resident)
+    blocks, turns = launch.spread(result.size // width, _UNROLL, ctx.heap.resident)
     rest = launch.describe(loops, rank) + _describe(indexed, axis) + launch.words(turns)
-    work.launch(kernel, blocks, [x, result, *indices], [result], rest)
+    ctx.launch(kernel, blocks, [x, result, *indices], [result], rest)
     return result
 
 
@@ -95,52 +95,58 @@ def _folding(dtype: DType, combine: str) -> Kernel:
     return Kernel("scatter", [dtype], [scalar.convert(scalar.source("input", 0, dtype), wide)], folding)
 
 
-def _flattened(work: Work, value: Array, shape: shapes.Shape, flat: shapes.Shape) -> tuple[Array, layout.Strides]:
+def _flattened(ctx: LaunchContext, value: Array, shape: Shape, flat: Shape) -> tuple[Array, Strides]:
     """The value, or a copy, and the strides in elements that show it broadcast to `shape` and reshaped to `flat`."""
     if type(value) is not CudaArray:
         return value, (0,) * len(flat)
     value = value.viewed(shape, layout.broadcast_strides(value.shape, value.strides, shape))
     strides = layout.reshaped_strides(shape, launch.in_elements(value), 1, flat)
-    return (maps.contiguous(work, value), layout.contiguous_strides(flat, 1)) if strides is None else (value, strides)
+    return (maps.contiguous(ctx, value), layout.contiguous_strides(flat, 1)) if strides is None else (value, strides)
 
 
-def _tally(work: Work, target: CudaArray, value: Array, step: int, bins: CudaArray, combine: str) -> None:
+def _tally(ctx: LaunchContext, target: CudaArray, value: Array, step: int, bins: CudaArray, combine: str) -> None:
     """Combines single numbers into a small target, which needs no sort."""
     stretch = launch.power_of_two(max(128, 4 * target.size, -(-bins.size // _MOST_WARPS)))
     warps, body = -(-bins.size // stretch), render.scan_body(_folding(target.dtype, combine))
-    tallies = work.allocate((target.size + 1, warps, 2), dtypes.widened(target.dtype))  # a state, and room for a flag
+    tallies = ctx.allocate((target.size + 1, warps, 2), dtypes.widened(target.dtype))  # a state, and room for a flag
     job = launch.words(bins.size, target.size, warps, stretch, step, type(value) is not CudaArray)
     kernel = launch.compiled("tally", "bins", body, ("Operands<4>", "Tallying"), "tally<Body>")
-    work.launch(kernel, launch.blocks_for(32 * warps), [bins, value, tallies], [tallies], job)
+    ctx.launch(kernel, launch.blocks_for(32 * warps), [bins, value, tallies], [tallies], job)
     loops = space(target.shape, [launch.in_elements(target)])
     parameters = ("Operands<3>", f"Space<{launch.capacity(loops)}, 1>", "Tallying")
     kernel = launch.compiled("add_tallies", "bins", body, parameters, "add_tallies<Body>")
-    work.launch(kernel, target.size, [tallies, target], [target], launch.describe(loops, launch.capacity(loops)) + job)
+    ctx.launch(kernel, target.size, [tallies, target], [target], launch.describe(loops, launch.capacity(loops)) + job)
 
 
 @runs(indexing.scatter)
 def scatter(
-    work: Work, target: CudaArray, value: Array, *indices: CudaArray, axis: int, combine: str | None, unique: bool
+    ctx: LaunchContext,
+    target: CudaArray,
+    value: Array,
+    *indices: CudaArray,
+    axis: int,
+    combine: str | None,
+    unique: bool,
 ) -> None:
     after, count = target.shape[axis + len(indices) :], math.prod(indexing.index_shape(indices))
     flat = (*target.shape[:axis], count, *after)
     if not math.prod(flat):
-        _places(work, target, indices, axis)  # a bad index is an error all the same
+        _places(ctx, target, indices, axis)  # a bad index is an error all the same
         return
     if combine == "subtract":
-        value, combine = maps.compute(work, arithmetic.negative, [value]), "add"
-    value, steps = _flattened(work, value, indexing.gather.infer(target, *indices, axis=axis).shape, flat)
+        value, combine = maps.compute(ctx, arithmetic.negative, [value]), "add"
+    value, steps = _flattened(ctx, value, indexing.gather.infer(target, *indices, axis=axis).shape, flat)
     few_bins = 0 < target.size <= _MOST_BINS and target.dtype.itemsize <= 8
     if combine and few_bins and math.prod(flat) == count >= launch.WORTH_PACKS:
         in_order = target.viewed(target.shape, layout.contiguous_strides(target.shape, target.dtype.itemsize))
-        return _tally(work, target, value, steps[axis], _places(work, in_order, indices, axis), combine)
-    places = _places(work, target, indices, axis)
-    places, turns = (places, None) if unique or places.size == 1 else sorting.sort_with_places(work, places)
+        return _tally(ctx, target, value, steps[axis], _places(ctx, in_order, indices, axis), combine)
+    places = _places(ctx, target, indices, axis)
+    places, turns = (places, None) if unique or places.size == 1 else sorting.sort_with_places(ctx, places)
 
     own = shapes.without(launch.in_elements(target), range(axis, axis + len(indices)))
-    lines = space(shapes.without(flat, [axis]), [own, shapes.without(steps, [axis])])
-    (*outer, inner), (*value_outer, value_inner), size = *lines.strides, target.dtype.itemsize
-    offsets = [lines.shape[-1], math.prod(after), target.address // size, *outer]
+    rows = space(shapes.without(flat, [axis]), [own, shapes.without(steps, [axis])])
+    (*outer, inner), (*value_outer, value_inner), size = *rows.strides, target.dtype.itemsize
+    offsets = [rows.shape[-1], math.prod(after), target.address // size, *outer]
     offsets += _indexed(target, axis, len(indices)).strides[0]
     form = _BY_VALUE if type(value) is not CudaArray else _DENSE if value_inner else _REPEATED
     if type(value) is CudaArray and form == _DENSE:
@@ -148,30 +154,24 @@ def scatter(
     packs = math.prod(flat) >= launch.WORTH_PACKS and inner == 1 and value_inner in (0, 1)
     width = teams.pack_width(size, offsets) if packs else 1
 
-    count, rank, forms = (
-        math.prod(lines.shape),
-        launch.capacity(lines),
-        f"{width}, {_UNROLL}, {launch.index_type(lines)}",
-    )
+    count, rank = math.prod(rows.shape), launch.capacity(rows)
+    forms = f"{width}, {_UNROLL}, {launch.index_type(rows)}"
     team = teams.share(count // width, places.size, _UNROLL, math.prod(after) // width)
     arrays, parameters = [target, value, places, turns], (f"Space<{rank}, 2>", "Scattering")
 
     def job(team: teams.Teams) -> bytes:
-        return launch.describe(launch.packed(lines, width), rank) + team.describe() + launch.words(steps[axis], form)
+        return launch.describe(launch.packed(rows, width), rank) + team.describe() + launch.words(steps[axis], form)
 
     if combine is None:
-        kernel = launch.compiled(
-            "scatter", "scatter", "", ("Operands<5>", *parameters), f"scatter_last<{size}, {forms}>"
-        )
-        return work.launch(kernel, team.blocks, arrays, [target], job(team))
+        call = f"scatter_last<{size}, {forms}>"
+        kernel = launch.compiled("scatter", "scatter", "", ("Operands<5>", *parameters), call)
+        return ctx.launch(kernel, team.blocks, arrays, [target], job(team))
     body, totals = render.scan_body(_folding(target.dtype, combine)), None
     body += f"#define RESIDENT {3 if width <= 4 else 2}\n"  # as many as fit with no spills, to hide the waits
-    kernel = launch.compiled(
-        "scatter", "scatter", body, ("Operands<6>", *parameters, "i64"), f"scatter_fold<Body, {forms}>"
-    )
+    call = f"scatter_fold<Body, {forms}>"
+    kernel = launch.compiled("scatter", "scatter", body, ("Operands<6>", *parameters, "i64"), call)
     if team.pieces > 1 and turns is not None:
-        totals = work.allocate((team.pieces - 1, count), dtypes.widened(target.dtype))
-        work.launch(
-            kernel, team.but_last().blocks, [*arrays, totals], [totals], job(team.but_last()) + launch.words(True)
-        )
-    work.launch(kernel, team.blocks, [*arrays, totals], [target], job(team) + launch.words(False))
+        early = team.but_last()
+        totals = ctx.allocate((early.pieces, count), dtypes.widened(target.dtype))
+        ctx.launch(kernel, early.blocks, [*arrays, totals], [totals], job(early) + launch.words(True))
+    ctx.launch(kernel, team.blocks, [*arrays, totals], [target], job(team) + launch.words(False))

@@ -6,7 +6,8 @@ import functools
 import math
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from ..._codegen.kernel import Space
 from ..._core import layout
@@ -14,28 +15,34 @@ from ..._core.backend import Array
 from ..._core.dtypes import DType
 from ..._core.shapes import Shape
 from . import render
-from .commands import Command, KernelLaunch, Operand
-from .compiler import Source
+from .commands import Command, KernelArgument, KernelLaunch
+from .compiler import KernelSource
 from .faults import Faults
 from .memory import PACK_BYTES as PACK_BYTES
 from .memory import CudaArray, Heap, dense
-from .streams import Lane
+from .streams import Stream
+
+CommandArrays: TypeAlias = Sequence[Array | None]  # of a command, where None is a null pointer
+CudaResult: TypeAlias = CudaArray | Sequence[CudaArray] | None
+Launcher: TypeAlias = Callable[..., CudaResult]  # of a `LaunchContext`, arrays and attributes
 
 BLOCK = 256  # as in access.cuh
 WORTH_PACKS = 4096  # fewer elements take the general form, which saves compiling a second kernel
 
 
 @functools.lru_cache(maxsize=4096)
-def compiled(name: str, loops: str, body: str, parameters: tuple[str, ...], call: str, threads: int = BLOCK) -> Source:
+def compiled(
+    name: str, loops: str, body: str, parameters: tuple[str, ...], call: str, threads: int = BLOCK
+) -> KernelSource:
     name = "gt_" + re.sub(r"[^A-Za-z0-9]", "_", name)
-    return Source(render.program(name, loops, body, parameters, call, threads), name, render.OPTIONS, threads)
+    return KernelSource(render.program(name, loops, body, parameters, call, threads), name, render.OPTIONS, threads)
 
 
 def words(*values: int) -> bytes:
     return struct.pack(f"{len(values)}q", *values)
 
 
-def value_of(array: Array | None) -> Operand:
+def value_of(array: Any) -> KernelArgument:
     return array.address if type(array) is CudaArray else 0 if array is None else array.tobytes()
 
 
@@ -86,38 +93,38 @@ def spread(tasks: int, most: int, resident: int) -> tuple[int, int]:
     return blocks_for(-(-tasks // turns)), turns
 
 
-class Work:
+class LaunchContext:
     """What an op may do while its GPU and stream are current."""
 
-    __slots__ = ("faults", "heap", "lane")
+    __slots__ = ("faults", "heap", "stream")
 
-    def __init__(self, heap: Heap, faults: Faults, lane: Lane) -> None:
-        self.heap, self.faults, self.lane = heap, faults, lane
+    def __init__(self, heap: Heap, faults: Faults, stream: Stream) -> None:
+        self.heap, self.faults, self.stream = heap, faults, stream
 
     def allocate(self, shape: Shape, dtype: DType) -> CudaArray:
-        return self.heap.allocate(self.lane, dense(shape, dtype))
+        return self.heap.allocate(self.stream, dense(shape, dtype))
 
     def launch(
-        self, kernel: Source, blocks: int, arrays: Sequence[Array | None], written: Sequence[CudaArray], rest: bytes
+        self, kernel: KernelSource, blocks: int, arrays: CommandArrays, written: Sequence[CudaArray], rest: bytes
     ) -> None:
         """The kernel's first parameter holds `arrays` and the fault record, and `rest` is its other parameters."""
         by_value = [x is not None and type(x) is not CudaArray for x in arrays]
         function, shape = kernel.function(self.heap.index), ((blocks, 1, 1), (kernel.threads, 1, 1), 0)
         self.submit(KernelLaunch(function, shape, by_value, self.faults.operand + rest), arrays, written)
 
-    def submit(self, command: Command, operands: Sequence[Array | None], written: Sequence[CudaArray]) -> None:
+    def submit(self, command: Command, operands: CommandArrays, written: Sequence[CudaArray]) -> None:
         for array in operands:
             if type(array) is CudaArray:
-                array.block.use(self.lane)
+                array.block.use(self.stream)
         for array in written:
-            array.block.use(self.lane, writing=True)
-        command.issue(self.lane.pointer, *map(value_of, operands))
+            array.block.use(self.stream, writing=True)
+        command.issue(self.stream.pointer, *map(value_of, operands))
 
-    def immediate(self) -> Work:
+    def immediate(self) -> LaunchContext:
         """One that runs what it is given now, even if this one is recording."""
         return self
 
     def wait(self) -> None:
-        self.lane.stream.synchronize()
+        self.stream.native.synchronize()
         self.heap.release_finished()
         self.faults.check()

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import cupy
 import cupyx
@@ -16,8 +15,8 @@ from ..._core.shapes import Spec
 from ..._ops import basic, comparison, linalg, linalg_determinants, linalg_spectra
 from ..._ops.folds import total
 from . import folds, maps
-from .launch import Work
-from .library import from_cupy, runs, to_cupy
+from .launch import LaunchContext
+from .library import CupyFunction, from_cupy, runs, to_cupy
 from .memory import CudaArray
 
 Arrays = tuple[CudaArray, ...]
@@ -26,40 +25,40 @@ _LONGEST_BATCH = 1 << 14  # and refuse long stacks, at a length that is not docu
 
 
 @contextlib.contextmanager
-def _checked(work: Work, message: str) -> Iterator[None]:
+def _checked(ctx: LaunchContext, message: str) -> Iterator[None]:
     """Makes CuPy look at the library's status, in this thread and for this call alone."""
     try:
         with cupyx.errstate(linalg="raise"):
             yield
     except LinAlgError:
-        work.wait()  # an earlier fault may be the cause
+        ctx.wait()  # an earlier fault may be the cause
         raise LinAlgError(message) from None
-    work.wait()
+    ctx.wait()
 
 
-def _adopted(work: Work, results: Any, specs: Sequence[Spec]) -> Arrays:
+def _adopted(ctx: LaunchContext, results: cupy.ndarray | tuple[cupy.ndarray, ...], specs: Sequence[Spec]) -> Arrays:
     results = results if len(specs) > 1 else (results,)
-    return tuple(from_cupy(work, result, spec.dtype) for result, spec in zip(results, specs))
+    return tuple(from_cupy(ctx, result, spec.dtype) for result, spec in zip(results, specs))
 
 
 def _decomposed(
-    work: Work, name: str, function: Callable[[Any], Any], a: CudaArray, specs: Sequence[Spec], *, batched: bool = True
+    ctx: LaunchContext, name: str, function: CupyFunction, a: CudaArray, specs: Sequence[Spec], *, batched: bool = True
 ) -> Arrays:
     """An iterative decomposition. A stack that is too large for Jacobi's method, or defeats it, goes one at a time."""
-    stack = to_cupy(work, a)
+    stack = to_cupy(ctx, a)
 
     def in_pieces(length: int) -> Arrays:
-        flat, wholes = stack.reshape(-1, *a.shape[-2:]), tuple(work.allocate(*spec) for spec in specs)
+        flat, wholes = stack.reshape(-1, *a.shape[-2:]), tuple(ctx.allocate(*spec) for spec in specs)
         for start in range(0, len(flat), length):
-            parts = _adopted(work, function(flat[start : start + length] if length > 1 else flat[start]), specs)
+            parts = _adopted(ctx, function(flat[start : start + length] if length > 1 else flat[start]), specs)
             for whole, part in zip(wholes, parts):
                 offset = start * whole.size // len(flat) * whole.dtype.itemsize
-                maps.fill(work, whole.viewed(part.shape, part.strides, offset), part)
+                maps.fill(ctx, whole.viewed(part.shape, part.strides, offset), part)
         return wholes
 
-    with _checked(work, f"{name} did not converge"):
+    with _checked(ctx, f"{name} did not converge"):
         if a.ndim == 2 or not a.size:
-            return _adopted(work, function(stack), specs)
+            return _adopted(ctx, function(stack), specs)
         if batched and max(a.shape[-2:]) <= _LARGEST_BATCHED:
             with contextlib.suppress(LinAlgError):
                 return in_pieces(_LONGEST_BATCH)
@@ -67,79 +66,79 @@ def _decomposed(
 
 
 def _eliminated(
-    work: Work, function: Callable[..., Any], specs: Sequence[Spec], a: CudaArray, *others: CudaArray
+    ctx: LaunchContext, function: CupyFunction, specs: Sequence[Spec], a: CudaArray, *others: CudaArray
 ) -> Arrays:
     """An LU routine's results, with NaN throughout for a matrix that holds one, as on the CPU."""
-    nans = maps.compute(work, comparison.isnan, [a])
-    spoiled = folds.reduce(work, total, nans, (a.ndim - 2, a.ndim - 1), dtypes.bool_)
+    nans = maps.compute(ctx, comparison.isnan, [a])
+    spoiled = folds.reduce(ctx, total, nans, (a.ndim - 2, a.ndim - 1), dtypes.bool_)
     whole = spoiled.viewed((*spoiled.shape, 1, 1), (*spoiled.strides, 0, 0))
-    identity = maps.fill(work, work.allocate(a.shape[-2:], a.dtype), np.zeros((), a.dtype))
-    maps.fill(work, identity.viewed(a.shape[-1:], (sum(identity.strides),)), np.ones((), a.dtype))
-    a = maps.compute(work, basic.where, [whole, identity, a])
+    identity = maps.fill(ctx, ctx.allocate(a.shape[-2:], a.dtype), np.zeros((), a.dtype))
+    maps.fill(ctx, identity.viewed(a.shape[-1:], (sum(identity.strides),)), np.ones((), a.dtype))
+    a = maps.compute(ctx, basic.where, [whole, identity, a])
     return tuple(
-        maps.compute(work, basic.where, [whole if x.ndim == a.ndim else spoiled, np.array(np.nan, x.dtype), x])
-        for x in _adopted(work, function(*[to_cupy(work, x) for x in (a, *others)]), specs)
+        maps.compute(ctx, basic.where, [whole if x.ndim == a.ndim else spoiled, np.array(np.nan, x.dtype), x])
+        for x in _adopted(ctx, function(*[to_cupy(ctx, x) for x in (a, *others)]), specs)
     )
 
 
 @runs(linalg.solve)
-def _solve(work: Work, a: CudaArray, b: CudaArray) -> CudaArray:
+def _solve(ctx: LaunchContext, a: CudaArray, b: CudaArray) -> CudaArray:
     spec = linalg.solve.infer(a, b)
     if not b.size:
-        return work.allocate(*spec)
-    with _checked(work, linalg.SINGULAR):
-        return _eliminated(work, cupy.linalg.solve, [spec], a, b)[0]
+        return ctx.allocate(*spec)
+    with _checked(ctx, linalg.SINGULAR):
+        return _eliminated(ctx, cupy.linalg.solve, [spec], a, b)[0]
 
 
 @runs(linalg.cholesky)
-def _cholesky(work: Work, a: CudaArray) -> CudaArray:
-    with _checked(work, linalg.INDEFINITE):
-        lower = cupy.linalg.cholesky(to_cupy(work, a))
+def _cholesky(ctx: LaunchContext, a: CudaArray) -> CudaArray:
+    with _checked(ctx, linalg.INDEFINITE):
+        lower = cupy.linalg.cholesky(to_cupy(ctx, a))
         if not (lower.diagonal(0, -2, -1).real > 0).all():  # cuSOLVER may report nothing, and leave NaN
             raise LinAlgError
-        return from_cupy(work, lower, a.dtype)
+        return from_cupy(ctx, lower, a.dtype)
 
 
 @runs(linalg.qr)
-def _qr(work: Work, a: CudaArray, mode: str) -> Arrays:
-    return _adopted(work, cupy.linalg.qr(to_cupy(work, a), mode), linalg.qr.infer(a, mode))
+def _qr(ctx: LaunchContext, a: CudaArray, mode: str) -> Arrays:
+    return _adopted(ctx, cupy.linalg.qr(to_cupy(ctx, a), mode), linalg.qr.infer(a, mode))
 
 
-def _doubled(work: Work, a: CudaArray) -> CudaArray:
+def _doubled(ctx: LaunchContext, a: CudaArray) -> CudaArray:
     """For determinants, as in NumPy. In single precision CuPy's kernels would take a subnormal pivot for zero."""
-    return maps.contiguous(work, a, np.promote_types(a.dtype, dtypes.float64))
+    return maps.contiguous(ctx, a, np.promote_types(a.dtype, dtypes.float64))
 
 
 @runs(linalg_determinants.det)
-def _det(work: Work, a: CudaArray) -> CudaArray:
-    return _eliminated(work, cupy.linalg.det, [linalg_determinants.det.infer(a)], _doubled(work, a))[0]
+def _det(ctx: LaunchContext, a: CudaArray) -> CudaArray:
+    return _eliminated(ctx, cupy.linalg.det, [linalg_determinants.det.infer(a)], _doubled(ctx, a))[0]
 
 
 @runs(linalg_determinants.slogdet)
-def _slogdet(work: Work, a: CudaArray) -> Arrays:
-    return _eliminated(work, cupy.linalg.slogdet, linalg_determinants.slogdet.infer(a), _doubled(work, a))
+def _slogdet(ctx: LaunchContext, a: CudaArray) -> Arrays:
+    return _eliminated(ctx, cupy.linalg.slogdet, linalg_determinants.slogdet.infer(a), _doubled(ctx, a))
 
 
 @runs(linalg_spectra.eigh)
-def _eigh(work: Work, a: CudaArray, vectors: bool) -> Arrays:
+def _eigh(ctx: LaunchContext, a: CudaArray, vectors: bool) -> Arrays:
     function = cupy.linalg.eigh if vectors else cupy.linalg.eigvalsh
-    return _decomposed(work, "eigh", function, a, linalg_spectra.eigh.infer(a, vectors))
+    return _decomposed(ctx, "eigh", function, a, linalg_spectra.eigh.infer(a, vectors))
 
 
 @runs(linalg_spectra.eig)
-def _eig(work: Work, a: CudaArray, vectors: bool) -> Arrays:
+def _eig(ctx: LaunchContext, a: CudaArray, vectors: bool) -> Arrays:
     # Given a stack, CuPy would check the status of the last matrix alone.
     function = cupy.linalg.eig if vectors else cupy.linalg.eigvals
-    return _decomposed(work, "eig", function, a, linalg_spectra.eig.infer(a, vectors), batched=False)
+    return _decomposed(ctx, "eig", function, a, linalg_spectra.eig.infer(a, vectors), batched=False)
 
 
 @runs(linalg_spectra.svd)
-def _svd(work: Work, a: CudaArray, vectors: bool, full: bool) -> Arrays:
+def _svd(ctx: LaunchContext, a: CudaArray, vectors: bool, full: bool) -> Arrays:
     specs = linalg_spectra.svd.infer(a, vectors, full)
-    return _decomposed(work, "svd", lambda x: cupy.linalg.svd(x, full, vectors), a, specs)
+    return _decomposed(ctx, "svd", lambda x: cupy.linalg.svd(x, full, vectors), a, specs)
 
 
 @runs(linalg_determinants.cofactors)
 @runs(linalg_spectra.pinv)
-def _known(work: Work, a: CudaArray, value: CudaArray) -> CudaArray:
-    return maps.compute(work, basic.copy, [value])
+def _known(ctx: LaunchContext, a: CudaArray, value: CudaArray) -> CudaArray:
+    return maps.compute(ctx, basic.copy, [value])

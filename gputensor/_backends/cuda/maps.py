@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._codegen import kernel as kernels
 from ..._codegen.kernel import Kernel, Space, broadcast_space, elementwise
@@ -18,20 +18,21 @@ from ..._core.primitive import NO_ATTRIBUTES, Attributes, Elementwise
 from ..._core.shapes import Shape
 from ..._ops import basic
 from . import launch, render
-from .launch import Work
-from .memory import CudaArray
-from .render import Access
+from .compiler import KernelSource
+from .launch import LaunchContext
+from .memory import PACK_BYTES, CudaArray
+from .render import AccessMode
 
 # A shape, strides in bytes, and the address modulo the size of a pack (None for a number passed by value).
-_Layout = tuple[Shape, Strides, int | None]
+_OperandLayout = tuple[Shape, Strides, int | None]
 
 _SHORTEST_RAGGED = 8  # packs to a row, below which its partial ones would waste too many lanes
 _SHORTEST_SIDE = 16  # below which most of a tile would be empty
 _MOST_PLANES = 11  # of 32 by 33 words, in 48 KiB of shared memory
 
 
-class Plan(NamedTuple):
-    kernel: Any
+class LaunchConfig(NamedTuple):
+    kernel: KernelSource
     blocks: int
     space: bytes
 
@@ -54,7 +55,7 @@ class _Map(NamedTuple):
         return [n for n in range(len(self.phases)) if self.space.strides[n][-1]]
 
     def skew(self, place: int, axis: int) -> tuple[int, ...] | None:
-        """Where an operand's lines along this axis start in their packs: the first, and the change in each loop."""
+        """Where an operand's rows along this axis start in their packs: the first, and the change in each loop."""
         strides = list(self.space.strides[place])
         if strides.pop(axis) != 1:
             return None
@@ -68,16 +69,18 @@ class _Map(NamedTuple):
         weight = self.width * len(self.kernel.values)
         return 4 if weight <= 64 and len(self.moving) <= 3 else 2 if weight <= 256 else 1
 
-    def compiled(self, call: str, rank: int, job: str, moving: Access, still: Access, tiled: Sequence[int] = ()) -> Any:
+    def compiled(
+        self, call: str, rank: int, job: str, moving: AccessMode, still: AccessMode, tiled: Sequence[int] = ()
+    ) -> KernelSource:
         """`still` is the access of an input that the innermost loop repeats, and `moving` that of the rest."""
         accesses = [moving] * len(self.phases)
         for n, phase in enumerate(self.phases[: len(self.kernel.inputs)]):
             if n in self.kernel.guarded:
-                accesses[n] = Access.STRIDED
+                accesses[n] = AccessMode.STRIDED
             elif n in tiled:
-                accesses[n] = Access.TILED
+                accesses[n] = AccessMode.TILED
             elif not self.space.strides[n][-1]:
-                accesses[n] = Access.VALUE if phase is None else still
+                accesses[n] = AccessMode.VALUE if phase is None else still
         count = len(self.space.strides)
         parameters = (f"Operands<{count}>", f"Space<{rank}, {count}>", job.format(count))
         return launch.compiled(self.kernel.name, "map", render.map_body(self.kernel, accesses), parameters, call)
@@ -99,14 +102,14 @@ def _loops(job: _Map, counts: Shape, each: int, *numbers: int) -> tuple[int, str
     return rank, index, launch.describe(outer, rank) + launch.describe(inner, depth) + launch.words(*numbers)
 
 
-def _contiguous(job: _Map, resident: int) -> Plan:
+def _contiguous(job: _Map, resident: int) -> LaunchConfig:
     blocks, turns = launch.spread(-(-job.space.shape[0] // job.width), job.unroll(), resident)
     call = f"map_contiguous<Body, {job.width}, {job.unroll()}>"
-    compiled = job.compiled(call, 1, "i64", Access.DENSE, Access.REPEATED)
-    return Plan(compiled, blocks, launch.describe(job.space, 1) + launch.words(turns))
+    compiled = job.compiled(call, 1, "i64", AccessMode.DENSE, AccessMode.REPEATED)
+    return LaunchConfig(compiled, blocks, launch.describe(job.space, 1) + launch.words(turns))
 
 
-def _strided(job: _Map, resident: int) -> Plan:
+def _strided(job: _Map, resident: int) -> LaunchConfig:
     length, moving, skew = job.space.shape[-1], job.moving, job.skew(job.outputs[-1], -1)
     # A thread's lanes are neighbours if about half of the operands can then move in packs. The others pay with
     # several passes through the cache for each load, so if they are many, neighbours go to neighbouring threads.
@@ -122,9 +125,9 @@ def _strided(job: _Map, resident: int) -> Plan:
     blocks, turns = launch.spread(math.prod(job.space.shape[:-1]) * members, unroll, resident)
     spacing = 1 if packs else members
     rank, index, described = _loops(job, (members,), job.width, turns, length, spacing, job.phases[-1] or 0)
-    accesses = (Access.STRIDED, Access.REPEATED) if job.width > 1 else (Access.DENSE, Access.DENSE)
-    compiled = job.compiled(f"map_strided<Body, {job.width}, {unroll}, {index}>", rank, "RowJob<{}>", *accesses)
-    return Plan(compiled, blocks, described)
+    accesses = (AccessMode.STRIDED, AccessMode.REPEATED) if job.width > 1 else (AccessMode.DENSE, AccessMode.DENSE)
+    compiled = job.compiled(f"map_strided<Body, {job.width}, {unroll}, {index}>", rank, "StridedJob<{}>", *accesses)
+    return LaunchConfig(compiled, blocks, described)
 
 
 def _transposed(job: _Map) -> tuple[int, list[int]]:
@@ -144,7 +147,7 @@ def _transposed(job: _Map) -> tuple[int, list[int]]:
     return axis, [n for n, total in zip(places, totals) if total <= _MOST_PLANES]
 
 
-def _tiled(job: _Map, axis: int, tiled: Sequence[int]) -> Plan:
+def _tiled(job: _Map, axis: int, tiled: Sequence[int]) -> LaunchConfig:
     last = len(job.space.shape) - 1
     job = job._replace(space=_permuted(job.space, [*(n for n in range(last) if n != axis), axis, last]))
     # The larger tile gives a thread 16 elements of each input, which only a small kernel has the registers for.
@@ -156,12 +159,12 @@ def _tiled(job: _Map, axis: int, tiled: Sequence[int]) -> Plan:
     packs = job.aligned(job.outputs, -1), job.aligned(tiled, -2)
     rank, index, described = _loops(job, counts, side, columns, rows, *packs)
     call = f"map_tiled<Body, {job.width}, {side}, {index}>"
-    compiled = job.compiled(call, rank, "TileJob<{}>", Access.STRIDED, Access.STRIDED, tiled)
-    return Plan(compiled, math.prod((*job.space.shape[:-2], *counts)), described)
+    compiled = job.compiled(call, rank, "TileJob<{}>", AccessMode.STRIDED, AccessMode.STRIDED, tiled)
+    return LaunchConfig(compiled, math.prod((*job.space.shape[:-2], *counts)), described)
 
 
 @functools.lru_cache(maxsize=4096)
-def plan(kernel: Kernel, layouts: tuple[_Layout, ...], resident: int) -> Plan:
+def plan(kernel: Kernel, layouts: tuple[_OperandLayout, ...], resident: int) -> LaunchConfig:
     """`resident` is the number of threads that the GPU runs at once."""
     shape = layouts[-1][0]
     sizes = [dtype.itemsize for dtype in (*kernel.inputs, *(result.dtype for result in kernel.results))]
@@ -170,7 +173,7 @@ def plan(kernel: Kernel, layouts: tuple[_Layout, ...], resident: int) -> Plan:
     # The loops go in the order of the last output's memory, so only inputs can be transposed.
     space = kernels.space(*_permuted(space, sorted(range(len(space.shape)), key=lambda n: -abs(space.strides[-2][n]))))
     phases = [None if remainder is None else remainder // size for (_, _, remainder), size in zip(layouts, sizes)]
-    job = _Map(kernel, space, phases, launch.PACK_BYTES // max(sizes))
+    job = _Map(kernel, space, phases, PACK_BYTES // max(sizes))
     if math.prod(shape) < launch.WORTH_PACKS:
         return _strided(job._replace(width=1), resident)
     if len(space.shape) == 1 and not kernel.guarded and job.aligned(job.moving, 0):
@@ -179,36 +182,34 @@ def plan(kernel: Kernel, layouts: tuple[_Layout, ...], resident: int) -> Plan:
     return _tiled(job, axis, tiled) if tiled else _strided(job, resident)
 
 
-def run(work: Work, kernel: Kernel, inputs: Sequence[Array], outputs: Sequence[CudaArray]) -> None:
+def run(ctx: LaunchContext, kernel: Kernel, inputs: Sequence[Array], outputs: Sequence[CudaArray]) -> None:
     if outputs[0].size:
         arrays = (*inputs, *outputs)
-        layouts = [
-            (x.shape, x.strides, x.address % launch.PACK_BYTES if type(x) is CudaArray else None) for x in arrays
-        ]
-        chosen = plan(kernel, tuple(layouts), work.heap.resident)
-        work.launch(chosen.kernel, chosen.blocks, arrays, outputs, chosen.space)
+        layouts = ((x.shape, x.strides, x.address % PACK_BYTES if type(x) is CudaArray else None) for x in arrays)
+        chosen = plan(kernel, tuple(layouts), ctx.heap.resident)
+        ctx.launch(chosen.kernel, chosen.blocks, arrays, outputs, chosen.space)
 
 
-def compute(work: Work, op: Elementwise, arrays: Sequence[Array], attributes: Attributes = NO_ATTRIBUTES) -> CudaArray:
-    result = work.allocate(*op.infer(*arrays, **attributes))
-    run(work, elementwise(op, arrays, attributes), arrays, [result])
+def compute(
+    ctx: LaunchContext, op: Elementwise, arrays: Sequence[Array], attributes: Attributes = NO_ATTRIBUTES
+) -> CudaArray:
+    result = ctx.allocate(*op.infer(*arrays, **attributes))
+    run(ctx, elementwise(op, arrays, attributes), arrays, [result])
     return result
 
 
-def fill(work: Work, target: CudaArray, value: Array) -> CudaArray:
-    run(work, elementwise(basic.copy, [value], NO_ATTRIBUTES), [value], [target])
+def fill(ctx: LaunchContext, target: CudaArray, value: Array) -> CudaArray:
+    run(ctx, elementwise(basic.copy, [value], NO_ATTRIBUTES), [value], [target])
     return target
 
 
-def contiguous(work: Work, array: CudaArray, dtype: DType | None = None) -> CudaArray:
+def contiguous(ctx: LaunchContext, array: CudaArray, dtype: DType | None = None) -> CudaArray:
     """The array itself if it is C-contiguous and of this dtype, and a copy that is if not."""
     if dtype is not None and dtype != array.dtype:
-        return compute(work, basic.astype, [array], {"dtype": dtype})
-    return array if array.is_contiguous else compute(work, basic.copy, [array])
+        return compute(ctx, basic.astype, [array], {"dtype": dtype})
+    return array if array.is_contiguous else compute(ctx, basic.copy, [array])
 
 
-def in_packs(work: Work, array: CudaArray) -> CudaArray:
+def in_packs(ctx: LaunchContext, array: CudaArray) -> CudaArray:
     """The same, and aligned for the widest access."""
-    return (
-        array if array.is_contiguous and not array.address % launch.PACK_BYTES else compute(work, basic.copy, [array])
-    )
+    return array if array.is_packed else compute(ctx, basic.copy, [array])

@@ -10,9 +10,10 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar, final
 
 import cupy
+from cupy.cuda import Event, MemoryPointer
 
 from ..._core import layout
 from ..._core.backend import Array, out_of_memory
@@ -21,9 +22,12 @@ from ..._core.dtypes import DType
 from ..._core.layout import Strides
 from ..._core.settings import charge
 from ..._core.shapes import Shape
-from .streams import LEGACY, Lane, runtime, wait_for_device
+from .streams import LEGACY, Stream, runtime, wait_for_device
 
-Key = TypeVar("Key", bound=tuple[object, ...])
+if TYPE_CHECKING:
+    from .graphs import CudaGraph
+
+CacheKey = TypeVar("CacheKey", bound=tuple[object, ...])
 Kept = TypeVar("Kept")
 
 PACK_BYTES = 16  # of the widest access
@@ -65,25 +69,27 @@ class Block:
     """
 
     __slots__ = ("borrowers", "heap", "home", "lent", "owner", "pooled", "share", "size", "users")
-    borrowers: tuple[Lane, ...]
+    borrowers: tuple[Stream, ...]
 
-    def __init__(self, heap: Heap, owner: Any, size: int, lane: Lane, pooled: bool, share: Charge | None) -> None:
-        self.heap, self.owner, self.size, self.home, self.pooled, self.share = heap, owner, size, lane, pooled, share
-        self.users, self.borrowers, self.lent = [lane] if pooled else [], (), False
+    def __init__(
+        self, heap: Heap, owner: object, size: int, stream: Stream, pooled: bool, share: Charge | None
+    ) -> None:
+        self.heap, self.owner, self.size, self.home, self.pooled, self.share = heap, owner, size, stream, pooled, share
+        self.users, self.borrowers, self.lent = [stream] if pooled else [], (), False
 
-    def use(self, lane: Lane, *, writing: bool = False) -> None:
+    def use(self, stream: Stream, *, writing: bool = False) -> None:
         users = self.users
         if not users:
             users.append(self.home)
-        if lane not in users:
-            lane.wait_for(users[0])
-            users.append(lane)
+        if stream not in users:
+            stream.wait_for(users[0])
+            users.append(stream)
         if writing and len(users) > 1:
             for user in users.copy():
-                lane.wait_for(user)
-            self.users = [lane]
+                stream.wait_for(user)
+            self.users = [stream]
 
-    def lend(self, consumer: Lane, *, ours: bool) -> None:
+    def lend(self, consumer: Stream, *, ours: bool) -> None:
         """The consumer may read or write. Unless its stream is `ours` too, it may destroy that at any time."""
         if ours or consumer.handle == LEGACY or consumer in self.users:
             consumer = next((each for each in self.users if each == consumer), consumer)
@@ -122,6 +128,7 @@ def dense(shape: Shape, dtype: DType) -> Layout:
     return layout_of(shape, layout.contiguous_strides(shape, dtype.itemsize), dtype, 0)
 
 
+@final
 class CudaArray:
     __slots__ = ("address", "block", "dtype", "layout", "ndim", "shape", "size", "strides")
 
@@ -137,13 +144,18 @@ class CudaArray:
     def is_contiguous(self) -> bool:
         return layout.is_contiguous(self.shape, self.strides, self.dtype.itemsize)
 
+    @property
+    def is_packed(self) -> bool:
+        """Whether it is C-contiguous, and aligned for the widest access."""
+        return self.is_contiguous and not self.address % PACK_BYTES
+
     def overlaps(self, other: CudaArray) -> bool:
         (low, high), (other_low, other_high), gap = self.layout.reach, other.layout.reach, other.address - self.address
         return max(low, other_low + gap) < min(high, other_high + gap)
 
-    def pointer(self) -> Any:
+    def pointer(self) -> MemoryPointer:
         memory = cupy.cuda.UnownedMemory(self.address, self.layout.nbytes, self.block, self.block.heap.index)
-        return cupy.cuda.MemoryPointer(memory, 0)
+        return MemoryPointer(memory, 0)
 
 
 def is_same(array: Array, target: CudaArray) -> bool:
@@ -163,21 +175,21 @@ def apart(
     ]
 
 
-class Cache(Generic[Key, Kept]):
+class Cache(Generic[CacheKey, Kept]):
     """Keeps what was used last, up to a total size. A key's first part names the owner."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._entries: dict[Key, tuple[Kept, int]] = {}
+        self._entries: dict[CacheKey, tuple[Kept, int]] = {}
 
     @property
     def size(self) -> int:
         return sum(map(_size_of, list(self._entries.values())))
 
-    def take(self, key: Key) -> Kept | None:
+    def take(self, key: CacheKey) -> Kept | None:
         return self._entries.pop(key, _NOTHING)[0]
 
-    def put(self, key: Key, kept: Kept, size: int) -> None:
+    def put(self, key: CacheKey, kept: Kept, size: int) -> None:
         """For what has just been taken, and so still fits."""
         self._entries[key] = kept, size
 
@@ -203,25 +215,24 @@ class Heap:
         self._process = os.getpid()
         properties = runtime.getDeviceProperties(index)
         self.resident: int = properties["multiProcessorCount"] * properties["maxThreadsPerMultiProcessor"]
-        self.graphs: Cache[tuple[object, ...], Any] = Cache(_MOST_NODES)
-        self._scratches: Cache[tuple[int, ...], tuple[Any, int]] = Cache(
-            min(_MOST_SCRATCH, properties["totalGlobalMem"] // 32)
-        )
+        self.graphs: Cache[tuple[object, ...], CudaGraph] = Cache(_MOST_NODES)
+        most_scratch = min(_MOST_SCRATCH, properties["totalGlobalMem"] // 32)
+        self._scratches: Cache[tuple[int, ...], tuple[MemoryPointer, int]] = Cache(most_scratch)
         # What nobody refers to any more, but queued work may still use. Its owner would reuse it at once.
-        self._draining: collections.deque[tuple[Any, list[Any]]] = collections.deque()
-        self._lent: list[Any] = []
+        self._draining: collections.deque[tuple[object, list[Event]]] = collections.deque()
+        self._lent: list[object] = []
         self._lent_bytes = 0
 
-    def allocate(self, lane: Lane, layout: Layout, pointer: Any = None) -> CudaArray:
-        """The GPU and the lane's stream must be current. A `pointer` is one that CuPy's pool has just handed out."""
+    def allocate(self, stream: Stream, layout: Layout, pointer: MemoryPointer | None = None) -> CudaArray:
+        """The GPU and the stream must be current. A `pointer` is one that CuPy's pool has just handed out."""
         size = layout.nbytes
         share = self._charge(size, layout) if LIMITS else None
         pointer = self._request(size, layout) if pointer is None else pointer
         self.in_use = used = self.in_use + size
         self.peak = used if used > self.peak else self.peak
-        return CudaArray(Block(self, pointer, size, lane, True, share), pointer.ptr, layout)
+        return CudaArray(Block(self, pointer, size, stream, True, share), pointer.ptr, layout)
 
-    def allocate_all(self, lane: Lane, layouts: Sequence[Layout]) -> list[CudaArray]:
+    def allocate_all(self, stream: Stream, layouts: Sequence[Layout]) -> list[CudaArray]:
         """`allocate` for each, at less cost when nothing stands in the way."""
         sizes = [*map(_nbytes_of, layouts)]
         try:
@@ -229,16 +240,16 @@ class Heap:
         except (MemoryError, runtime.CUDARuntimeError):
             pointers = None
         if pointers is None:
-            return [self.allocate(lane, each) for each in layouts]
+            return [self.allocate(stream, each) for each in layouts]
         self.in_use += sum(sizes)
         self.peak = max(self.peak, self.in_use)
-        blocks = map(Block, repeat(self), pointers, sizes, repeat(lane), repeat(True), repeat(None))
+        blocks = map(Block, repeat(self), pointers, sizes, repeat(stream), repeat(True), repeat(None))
         return [*map(CudaArray, blocks, map(_address_of, pointers), layouts)]
 
     def _charge(self, size: int, what: object) -> Charge | None:
         return charge(f"cuda:{self.index}", size, what.__str__)
 
-    def _request(self, size: int, what: object, last_try: bool = False) -> Any:
+    def _request(self, size: int, what: object, last_try: bool = False) -> MemoryPointer:
         if self._draining or self._lent:
             self.synchronize() if self._lent_bytes > _MOST_LENT else self.release_finished()
         try:
@@ -251,36 +262,38 @@ class Heap:
         self.reclaim()
         return self._request(size, what, last_try=True)
 
-    def scratch(self, lane: Lane, size: int) -> Any:
-        """Memory for the temporaries of one graph launch on this lane, which the caller holds until that is queued.
+    def scratch(self, stream: Stream, size: int) -> MemoryPointer:
+        """Memory for the temporaries of one graph launch on this stream, which the caller holds until that is queued.
 
         It is kept for the next if it fits the limit, because every node must be updated when it moves.
         """
         if LIMITS:
             self._charge(size, _SCRATCH)
         self.peak = max(self.peak, self.in_use + size)
-        if (kept := self._scratches.take(lane.key)) is None or kept[1] < size:
+        if (kept := self._scratches.take(stream.key)) is None or kept[1] < size:
             if size > self._scratches.limit:
                 return self._request(size, _SCRATCH)
             del kept
             self._scratches.make_room(size)
             kept = self._request(size, _SCRATCH), size
-        self._scratches.put(lane.key, kept, kept[1])
+        self._scratches.put(stream.key, kept, kept[1])
         return kept[0]
 
-    def retire(self, block: Block, finalizing: Any = sys.is_finalizing, process: Any = os.getpid) -> None:
-        if finalizing() or process() != self._process:  # the defaults outlive this module's globals
+    def retire(
+        self, block: Block, finalizing: Callable[[], bool] = sys.is_finalizing, pid: Callable[[], int] = os.getpid
+    ) -> None:
+        if finalizing() or pid() != self._process:  # the defaults outlive this module's globals
             return
-        lanes = {*block.users, *block.borrowers}
+        streams = {*block.users, *block.borrowers}
         # What is lent is kept until this whole GPU is idle, which leaves only other GPUs' streams to wait for.
-        events = [lane.record() for lane in lanes if not block.lent or lane.device != self.index]
+        events = [stream.record() for stream in streams if not block.lent or stream.device != self.index]
         if pending := [event for event in events if not event.done]:
             self.hold(block.owner, pending)
         if block.lent:
             self._lent.append(block.owner)
             self._lent_bytes += max(block.size, 1 << 16)
 
-    def hold(self, owner: Any, events: list[Any]) -> None:
+    def hold(self, owner: object, events: list[Event]) -> None:
         self._draining.append((owner, events))
 
     def release_finished(self) -> None:

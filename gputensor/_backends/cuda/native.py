@@ -7,12 +7,12 @@ import functools
 import sys
 from collections.abc import Callable, Mapping
 from ctypes import c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 _P = c_void_p
-Prototypes: TypeAlias = Mapping[str, tuple[Any, ...]]
+Prototypes: TypeAlias = Mapping[str, tuple[Callable[[int], object], ...]]
 Bound: TypeAlias = Callable[[], int]  # a call that lacks nothing, and returns its status
 
 DRIVER_FUNCTIONS: Prototypes = {

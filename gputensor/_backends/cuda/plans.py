@@ -7,18 +7,16 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias, cast
 
-import numpy as np
-
-from ..._core.backend import Array, out_of_memory
+from ..._core.backend import Array, HostArray, out_of_memory
 from ..._core.budget import LimitError
 from ..._core.dtypes import DType
+from ..._core.primitive import Attributes
 from ..._core.shapes import Shape
-from .commands import Command, Operand
-from .launch import Work, value_of
+from .commands import Command, KernelArgument
+from .launch import CommandArrays, CudaResult, LaunchContext, Launcher, value_of
 from .memory import CudaArray, Layout, dense
 
-Signature: TypeAlias = Layout | DType  # of an array, or of a number that is passed by value
-Function: TypeAlias = Callable[..., Any]  # of a `Work`, arrays and attributes
+ArgumentType: TypeAlias = Layout | DType  # of an array, or of a number that is passed by value
 
 _SPACING = 1 << 70  # between buffers, so that none seems to overlap another
 
@@ -27,7 +25,7 @@ class NeedsDevice(Exception):
     """The function hands its arrays to CuPy or waits for the GPU, so it cannot be recorded."""
 
 
-class _Number:
+class _ByValue:
     """Stands for a 0-d NumPy array. It has no value, so a plan cannot come to depend on one."""
 
     shape, strides, ndim, size = (), (), 0, 1
@@ -46,48 +44,46 @@ class _Buffer(NamedTuple):
         raise NeedsDevice
 
 
-class Recorder(Work):
+class Recorder(LaunchContext):
     """Notes commands, and issues none. `live` is for a function that must try something out on the GPU."""
 
     __slots__ = ("_bases", "commands", "live")
 
-    def __init__(self, live: Work) -> None:
+    def __init__(self, live: LaunchContext) -> None:
         self.heap, self.faults, self.live = live.heap, live.faults, live
-        self.commands: list[tuple[Command, Sequence[Array | None], Sequence[CudaArray]]] = []
+        self.commands: list[tuple[Command, CommandArrays, Sequence[CudaArray]]] = []
         self._bases = itertools.count(_SPACING, _SPACING)
 
     @property
-    def lane(self) -> NoReturn:  # type: ignore[override]
+    def stream(self) -> NoReturn:  # type: ignore[override]
         raise NeedsDevice
 
-    def stand_in(self, signature: Signature) -> Any:
-        if not isinstance(signature, Layout):
-            return _Number(signature)
-        buffer: Any = _Buffer(next(self._bases) + signature.remainder, signature)
-        return CudaArray(buffer, buffer.base, signature)
+    def stand_in(self, layout: Layout) -> CudaArray:
+        buffer: Any = _Buffer(next(self._bases) + layout.remainder, layout)
+        return CudaArray(buffer, buffer.base, layout)
 
     def allocate(self, shape: Shape, dtype: DType) -> CudaArray:
-        return self.stand_in(dense(shape, dtype))  # type: ignore[no-any-return]
+        return self.stand_in(dense(shape, dtype))
 
-    def submit(self, command: Command, operands: Sequence[Array | None], written: Sequence[CudaArray]) -> None:
+    def submit(self, command: Command, operands: CommandArrays, written: Sequence[CudaArray]) -> None:
         self.commands.append((command, operands, written))
 
-    def immediate(self) -> Work:
+    def immediate(self) -> LaunchContext:
         return self.live
 
 
-class Entry(NamedTuple):
+class PlannedCommand(NamedTuple):
     """A command in a plan. Each operand is a cell's value plus an offset."""
 
     command: Command
     cells: tuple[int, ...]
-    offsets: tuple[Operand, ...]  # empty bytes for a number
+    offsets: tuple[KernelArgument, ...]  # empty bytes for a number
 
 
-class _Step(NamedTuple):
+class _Submission(NamedTuple):
     allocates: list[Layout]
     issue: Callable[..., None]
-    pick: Callable[[list[Any]], Sequence[Any]]  # its arguments from the cells
+    pick: Callable[..., Sequence[object]]  # its arguments from the cells
     frees: list[int]
 
 
@@ -101,13 +97,13 @@ class Plan:
         written: The operands that it writes to.
     """
 
-    def __init__(self, work: Work, function: Function, signature: Sequence[Signature]) -> None:
-        recorder = Recorder(work)
-        given = [recorder.stand_in(each) for each in signature]
+    def __init__(self, ctx: LaunchContext, function: Launcher, signature: Sequence[ArgumentType]) -> None:
+        recorder = Recorder(ctx)
+        given: list[Array] = [recorder.stand_in(x) if isinstance(x, Layout) else _ByValue(x) for x in signature]
         returned = function(recorder, *given)
-        results: list[Any] = [returned] if type(returned) is CudaArray else list(returned or ())
+        results = [returned] if isinstance(returned, CudaArray) else list(returned or ())
         used = [x for _, operands, _ in recorder.commands for x in operands]
-        self.constants = list(dict.fromkeys(value_of(x) for x in used if type(x) not in (CudaArray, _Number)))
+        self.constants = list(dict.fromkeys(value_of(x) for x in used if type(x) not in (CudaArray, _ByValue)))
         sources: list[Any] = list(dict.fromkeys([*self.constants, *map(_source, [*given, *used, *results])]))
         cell = {source: place for place, source in enumerate(sources, 1)}
         self.first_operand, self.first_buffer = 1 + len(self.constants), 1 + len(self.constants) + len(given)
@@ -119,12 +115,12 @@ class Plan:
         changed = {cell[x.block] for _, _, written in recorder.commands for x in written}
         self.written = [place for place in range(len(given)) if place + self.first_operand in changed]
         self.entries = [
-            Entry(command, tuple(cell[_source(x)] for x in operands), tuple(map(_offset, operands)))
+            PlannedCommand(command, tuple(cell[_source(x)] for x in operands), tuple(map(_offset, operands)))
             for command, operands, _ in recorder.commands
         ]
         self.spans = self._spans()
         self._steps = self._prepared_steps()
-        self._returned: Callable[[list[Any]], Any] = (
+        self._returned: Callable[..., CudaResult] = (
             operator.itemgetter(self.results[0])
             if type(returned) is CudaArray
             else lambda made: None if returned is None else tuple(map(made.__getitem__, self.results))
@@ -137,10 +133,10 @@ class Plan:
                 spans[place] = spans.get(place, (time,))[0], time
         return [spans.get(place, (len(self.entries),) * 2) for place in range(len(self.buffers))]
 
-    def _prepared_steps(self) -> list[_Step]:
-        steps = [_Step([], entry.command.issue, _picker(entry), []) for entry in self.entries]
+    def _prepared_steps(self) -> list[_Submission]:
+        steps = [_Submission([], entry.command.issue, _picker(entry), []) for entry in self.entries]
         if any(first == len(steps) for first, _ in self.spans):  # results that nothing writes, such as empty ones
-            steps.append(_Step([], lambda: None, lambda cells: (), []))
+            steps.append(_Submission([], lambda: None, lambda cells: (), []))
         kept = set(self.results)
         for place, (layout, (first, last)) in enumerate(zip(self.buffers, self.spans)):
             steps[first].allocates.append(layout)
@@ -148,20 +144,20 @@ class Plan:
                 steps[last].frees.append(place)
         return steps
 
-    def run(self, work: Work, arrays: Sequence[Array]) -> Any:
+    def run(self, ctx: LaunchContext, arrays: Sequence[Any]) -> Any:
         """Issues the commands one by one. Each buffer comes from the pool, and goes back after its last use."""
-        cells: list[Any] = [(lane := work.lane).pointer, *self.constants]
-        made: list[Any] = []
+        cells = [(stream := ctx.stream).pointer, *self.constants]
+        made: list[CudaArray | None] = []
         for x in arrays:
-            if type(x) is CudaArray and lane not in x.block.users:
-                x.block.use(lane)
+            if type(x) is CudaArray and stream not in x.block.users:
+                x.block.use(stream)
             cells.append(x.address if type(x) is CudaArray else x.tobytes())
         for place in self.written:
-            arrays[place].block.use(lane, writing=True)
+            arrays[place].block.use(stream, writing=True)
         for layouts, issue, pick, frees in self._steps:
             for layout in layouts:
-                made.append(work.heap.allocate(lane, layout))
-                cells.append(made[-1].address)
+                made.append(buffer := ctx.heap.allocate(stream, layout))
+                cells.append(buffer.address)
             issue(*pick(cells))
             for place in frees:
                 made[place] = None
@@ -169,14 +165,14 @@ class Plan:
 
 
 def _source(x: Array | None) -> object:
-    return x.block if type(x) is CudaArray else x if type(x) is _Number else value_of(x)
+    return x.block if type(x) is CudaArray else x if type(x) is _ByValue else value_of(x)
 
 
-def _offset(x: Array | None) -> Operand:
+def _offset(x: Array | None) -> KernelArgument:
     return x.address - cast(_Buffer, x.block).base if type(x) is CudaArray else 0 if x is None else b""
 
 
-def _picker(entry: Entry) -> Callable[[list[Any]], Sequence[Any]]:
+def _picker(entry: PlannedCommand) -> Callable[..., Sequence[object]]:
     _, places, offsets = entry
     if not any(offsets):
         return operator.itemgetter(0, *places)
@@ -188,36 +184,36 @@ class Planned:
 
     _MOST = 512
 
-    def __init__(self, function: Function, name: str) -> None:
+    def __init__(self, function: Launcher, name: str) -> None:
         self._function, self._name = function, name
-        self._plans: dict[tuple[Any, ...], Plan | None] = {}
+        self._plans: dict[tuple[object, ...], Plan | None] = {}
 
-    def plan(self, work: Work, signature: Sequence[Signature], attributes: Any) -> Plan | None:
+    def plan(self, ctx: LaunchContext, signature: Sequence[ArgumentType], attributes: Attributes) -> Plan | None:
         if (key := (*signature, *attributes.items())) in self._plans:
             return self._plans.get(key)
         if len(self._plans) >= self._MOST:
             self._plans.clear()
         try:
-            plan = Plan(work, lambda *given: self._function(*given, **attributes), signature)
+            plan = Plan(ctx, lambda *given: self._function(*given, **attributes), signature)
         except NeedsDevice:
             plan = None
         self._plans[key] = plan
         return plan
 
-    def run(self, work: Work, arrays: Sequence[Array], attributes: Any) -> Any:
-        signature = [x.dtype if type(x) is np.ndarray else x.layout for x in arrays]
-        plan = self._plans.get((*signature, *attributes.items())) or self.plan(work, signature, attributes)
-        return plan.run(work, arrays) if plan else self._in_library(work, arrays, attributes)
+    def run(self, ctx: LaunchContext, arrays: Sequence[CudaArray | HostArray], attributes: Attributes) -> CudaResult:
+        signature = [x.layout if type(x) is CudaArray else x.dtype for x in arrays]
+        plan = self._plans.get((*signature, *attributes.items())) or self.plan(ctx, signature, attributes)
+        return plan.run(ctx, arrays) if plan else self._in_library(ctx, arrays, attributes)
 
-    def _in_library(self, work: Work, arrays: Sequence[Array], attributes: Any) -> Any:
+    def _in_library(self, ctx: LaunchContext, arrays: Sequence[Array], attributes: Attributes) -> CudaResult:
         """CuPy and Thrust allocate for themselves, and know nothing of the memory that we hold back."""
         for _ in range(2):
             try:
-                return self._function(work, *arrays, **attributes)
+                return self._function(ctx, *arrays, **attributes)
             except MemoryError as error:
                 if isinstance(error, LimitError):
                     raise
                 size = getattr(error, "_size", None)  # Thrust does not say
-            work.heap.reclaim()
+            ctx.heap.reclaim()
         shapes = " and ".join(str(array.shape) for array in arrays)
-        raise out_of_memory(f"cuda:{work.heap.index}", f"{self._name} of {shapes}", size, work.heap.stats())
+        raise out_of_memory(f"cuda:{ctx.heap.index}", f"{self._name} of {shapes}", size, ctx.heap.stats())

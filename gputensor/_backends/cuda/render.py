@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..._codegen.kernel import Folding, Kernel
+from ..._codegen.kernel import Kernel
 from ..._core import dtypes, scalar
 from ..._core.dtypes import KIND, DType
 from ..._core.scalar import Complex, Scalar, Value
@@ -23,7 +23,7 @@ _FLOAT_FUNCTIONS = {"exp": "exponential", "abs": "fabs", "rem": "fmod", "neg": "
 _INTEGER_FUNCTIONS = {"pow": "integer_power", "multiply_high": "__umulhi"}
 
 
-class Access(enum.Enum):
+class AccessMode(enum.Enum):
     """Each is named after the function that reads it, in access.cuh or map.cuh."""
 
     DENSE = "read_dense"
@@ -120,29 +120,12 @@ def function(signature: str, results: Sequence[Scalar], *, braces: bool = True, 
     return f"    static __device__ __forceinline__ {signature} {{\n{code}        return {returned};\n    }}\n"
 
 
-def _loading(kernel: Kernel, accesses: Sequence[Access], count: int) -> str:
-    types = [memory_type(dtype) for dtype in kernel.inputs]
-    fields = " ".join(f"Pack<{kind}, Width> x{index};" for index, kind in enumerate(types))
-    reads = ",\n                ".join(
-        f"{access.value}<{kind}, Width>(operands.each[{index}], offsets[{index}])"
-        for index, (kind, access) in enumerate(zip(types, accesses))
-    )
-    return f"""    static constexpr int Count = {count};
-    template <int Width> struct Inputs {{ {fields} }};
-
-    template <int Width, typename Index>
-    static __device__ __forceinline__ Inputs<Width> load(const Operands<Count + 1> &operands, const Index *offsets) {{
-        return {{{reads}}};
-    }}
-"""
-
-
 def planes(dtype: DType) -> int:
     """The 32-bit words that an element takes in a tile."""
     return -(-dtype.itemsize // 4)
 
 
-def _fetching(kernel: Kernel, accesses: Sequence[Access]) -> list[str]:
+def _fetching(kernel: Kernel, accesses: Sequence[AccessMode]) -> list[str]:
     """The statements that fill a map's `Inputs`. What guards need comes first, so that they wait for nothing else."""
     inputs = [value for value in kernel.values if value.instruction == "input"]
     guards = {value.detail[0]: value.arguments[0] for value in inputs if value.arguments}
@@ -154,9 +137,9 @@ def _fetching(kernel: Kernel, accesses: Sequence[Access]) -> list[str]:
             code, [holds] = _statements([guards[n]], 12, input="inputs.x{}[lane]")
             test = f"lanes_where<Width>([&](int lane) {{\n{code}            return {holds};\n        }})"
             statements.append(f"inputs.x{n}.fetch({operand}, {n}, at, {test});")
-        elif accesses[n] is Access.STRIDED:
+        elif accesses[n] is AccessMode.STRIDED:
             statements.append(f"inputs.x{n}.fetch({operand}, {n}, at);")
-        elif accesses[n] is not Access.TILED:
+        elif accesses[n] is not AccessMode.TILED:
             read = f"{accesses[n].value}<{memory_type(kernel.inputs[n])}, Width>"
             statements.append(f"inputs.x{n} = {read}({operand}, at.offsets[{n}]);")
     return statements
@@ -169,11 +152,9 @@ def _method(name: str, parameters: str, statements: Iterable[str]) -> str:
     return f"    template <int Width, class Where>\n    {signature} {{\n{lines}    }}\n"
 
 
-def map_body(kernel: Kernel, accesses: Sequence[Access]) -> str:
-    fields = [
-        f"{'Fetched' if access in (Access.STRIDED, Access.TILED) else 'Pack'}<{memory_type(dtype)}, Width> x{n};"
-        for n, (dtype, access) in enumerate(zip(kernel.inputs, accesses))
-    ]
+def map_body(kernel: Kernel, accesses: Sequence[AccessMode]) -> str:
+    kinds = ["Fetched" if access in (AccessMode.STRIDED, AccessMode.TILED) else "Pack" for access in accesses]
+    fields = [f"{kinds[n]}<{memory_type(dtype)}, Width> x{n};" for n, dtype in enumerate(kernel.inputs)]
     code, values = _statements(kernel.results, 12, input="inputs.x{}[lane]")
     outputs = range(len(fields), len(fields) + len(values))
     # Lanes that do not exist are computed too, without a branch, unless they might report an error.
@@ -185,11 +166,11 @@ def map_body(kernel: Kernel, accesses: Sequence[Access]) -> str:
         f"    const i64 position = at.position(lane);\n{code.rstrip()}",
         *(f"    y{n}.lane[lane] = {value};" for n, value in zip(outputs, values)),
         "}",
-        *(f"at.put(operands.each[{n}], {n}, y{n});" for n in outputs if accesses[n] is Access.STRIDED),
-        *(f"write(operands.each[{n}], at.offsets[{n}], y{n});" for n in outputs if accesses[n] is Access.DENSE),
+        *(f"at.put(operands.each[{n}], {n}, y{n});" for n in outputs if accesses[n] is AccessMode.STRIDED),
+        *(f"write(operands.each[{n}], at.offsets[{n}], y{n});" for n in outputs if accesses[n] is AccessMode.DENSE),
     ]
-    repeats = " || ".join(f"each == {n}" for n, access in enumerate(accesses) if access is Access.REPEATED)
-    tiled = [n for n, access in enumerate(accesses) if access is Access.TILED]
+    repeats = " || ".join(f"each == {n}" for n, access in enumerate(accesses) if access is AccessMode.REPEATED)
+    tiled = [n for n, access in enumerate(accesses) if access is AccessMode.TILED]
     starts = [0, *itertools.accumulate(planes(kernel.inputs[n]) for n in tiled)]
     operands = "const Operands<Count + 1> &operands, "
     return f"""struct Body {{
@@ -206,21 +187,20 @@ def map_body(kernel: Kernel, accesses: Sequence[Access]) -> str:
 """
 
 
-def _folding(state: Sequence[Scalar], folding: Folding) -> str:
-    fields = " ".join(f"{register_type(part.dtype)} s{index};" for index, part in enumerate(state))
-    sides = {"left": "left.s{}", "right": "right.s{}"}
-    return f"""    struct State {{ {fields} }};
-    using Result = {memory_type(folding.finish.dtype)};
-
-{function("State combine(const State &left, const State &right)", folding.combine, braces=True, **sides)}
-{function("Result finish(const State &left)", [folding.finish], braces=False, **sides)}"""
+def state_fields(state: Sequence[Scalar]) -> str:
+    return " ".join(f"{register_type(part.dtype)} s{index};" for index, part in enumerate(state))
 
 
 @functools.lru_cache(maxsize=4096)
 def scan_body(kernel: Kernel) -> str:
     assert kernel.folding is not None
+    (combine, finish), sides = kernel.folding, {"left": "left.s{}", "right": "right.s{}"}
     return f"""struct Body {{
     using Input = {memory_type(kernel.inputs[0])};
-{_folding(kernel.results, kernel.folding)}
+    struct State {{ {state_fields(kernel.results)} }};
+    using Result = {memory_type(finish.dtype)};
+
+{function("State combine(const State &left, const State &right)", combine, braces=True, **sides)}
+{function("Result finish(const State &left)", [finish], braces=False, **sides)}
 {function("State start(Input x)", kernel.results, input="x")}}};
 """

@@ -19,11 +19,11 @@ from ..._core.backend import Array
 from ..._core.primitive import Op, Write
 from ..._ops import basic
 from . import fused, maps
-from .graphs import Graph, placement
-from .launch import Work
+from .graphs import CudaGraph, placement
+from .launch import LaunchContext, Launcher
 from .memory import PACK_BYTES, CudaArray, apart, layout_of
 from .native import NativeError, driver
-from .plans import Function, Plan, Signature
+from .plans import ArgumentType, Plan
 from .streams import LEGACY
 
 _MOST_ALIGNMENTS = 8
@@ -33,14 +33,16 @@ _remainder = operator.attrgetter("layout.remainder")
 _tokens = itertools.count()
 
 
-def signature_of(access: Access) -> Signature:
+def signature_of(access: Access) -> ArgumentType:
     """For a slot that is aligned."""
     if access.slot.by_value:
         return access.dtype
     return layout_of(access.shape, access.strides, access.dtype, access.offset % PACK_BYTES)
 
 
-def _perform(work: Work, schedule: Schedule, functions: Callable[[Op], Function], *inputs: Array) -> list[CudaArray]:
+def _perform(
+    ctx: LaunchContext, schedule: Schedule, functions: Callable[[Op], Launcher], *inputs: Array
+) -> list[CudaArray]:
     arrays: dict[Slot, Any] = dict(zip(schedule.inputs, inputs))
 
     def viewed(x: Access) -> Any:
@@ -50,15 +52,15 @@ def _perform(work: Work, schedule: Schedule, functions: Callable[[Op], Function]
         fresh = [each.slot for each in step.writes if not each.version]
         try:
             if isinstance(step, Launch):
-                arrays |= {slot: work.allocate(slot.shape, slot.dtype) for slot in fresh}
-                fused.run(work, step.kernel, step.loops, [arrays[slot] for slot in step.slots()])
+                arrays |= {slot: ctx.allocate(slot.shape, slot.dtype) for slot in fresh}
+                fused.run(ctx, step.kernel, step.loops, [arrays[slot] for slot in step.slots()])
             elif isinstance(step, Call):
                 operands = list(map(viewed, step.operands))
                 if isinstance(step.op, Write):
-                    operands[1:] = apart(lambda x: maps.compute(work, basic.copy, [x]), operands[0], operands[1:])
-                result = functions(step.op)(work, *operands, **step.attributes)
+                    operands[1:] = apart(lambda x: maps.compute(ctx, basic.copy, [x]), operands[0], operands[1:])
+                result = functions(step.op)(ctx, *operands, **step.attributes)
                 if not isinstance(step.op, Write):
-                    arrays.update(zip(fresh, result if step.several else [result]))
+                    arrays.update(zip(fresh, result if isinstance(result, Sequence) else [result]))
         except Exception as error:
             step.blame(error)
             raise
@@ -73,45 +75,45 @@ def _is_capturing(stream: ctypes.c_void_p) -> bool:
 class _Replay:
     """A plan, and its graph for each stream. Graphs on one stream run in turn, so they share its scratch memory."""
 
-    def __init__(self, work: Work, plan: Plan, in_memory: int, numbers: int) -> None:
+    def __init__(self, ctx: LaunchContext, plan: Plan, in_memory: int, numbers: int) -> None:
         self.plan, self._in_memory, self._lock, self._token = plan, in_memory, threading.Lock(), next(_tokens)
         self._places, self._scratch = placement(plan)
         self._results = [plan.buffers[each] for each in plan.results]
         self._pack = struct.Struct("Q8x" * in_memory + "16s" * numbers + "Q8x" * (len(plan.results) + 1)).pack
         self.works = len(plan.entries) > 1  # one launch gains nothing from a graph
-        weakref.finalize(self, work.heap.graphs.forget, self._token).atexit = False
+        weakref.finalize(self, ctx.heap.graphs.forget, self._token).atexit = False
 
-    def run(self, work: Work, inputs: Sequence[Array]) -> Sequence[CudaArray]:
-        lane, arrays = work.lane, inputs[: self._in_memory]
-        if not self.works or (lane.handle != LEGACY and _is_capturing(lane.pointer)):
-            return self.plan.run(work, inputs)  # type: ignore[no-any-return]
+    def run(self, ctx: LaunchContext, inputs: Sequence[Any]) -> Sequence[CudaArray]:
+        stream, arrays = ctx.stream, inputs[: self._in_memory]
+        if not self.works or (stream.handle != LEGACY and _is_capturing(stream.pointer)):
+            return self.plan.run(ctx, inputs)  # type: ignore[no-any-return]
         users = [*map(_users, arrays)]
-        if not all(map(operator.contains, users, itertools.repeat(lane))):
+        if not all(map(operator.contains, users, itertools.repeat(stream))):
             for array in arrays:
-                array.block.use(lane)
-        if any(map([lane].__ne__, map(users.__getitem__, self.plan.written))):
+                array.block.use(stream)
+        if any(map([stream].__ne__, map(users.__getitem__, self.plan.written))):
             for place in self.plan.written:
-                arrays[place].block.use(lane, writing=True)
-        results = self._launched(work, inputs)
-        return self.plan.run(work, inputs) if results is None else results
+                arrays[place].block.use(stream, writing=True)
+        results = self._launched(ctx, inputs)
+        return self.plan.run(ctx, inputs) if results is None else results
 
-    def _launched(self, work: Work, inputs: Sequence[Array]) -> list[CudaArray] | None:
-        lane, heap, arrays = work.lane, work.heap, inputs[: self._in_memory]
+    def _launched(self, ctx: LaunchContext, inputs: Sequence[Any]) -> list[CudaArray] | None:
+        stream, heap, arrays = ctx.stream, ctx.heap, inputs[: self._in_memory]
         try:
-            results, scratch = heap.allocate_all(lane, self._results), heap.scratch(lane, self._scratch)
+            results, scratch = heap.allocate_all(stream, self._results), heap.scratch(stream, self._scratch)
         except MemoryError:  # a graph needs all its memory at once, and its temporaries in one piece
             return None
         numbers = map(np.ndarray.tobytes, inputs[self._in_memory :])
         table = self._pack(*map(_address, arrays), *numbers, *map(_address, results), scratch.ptr)
         with self._lock:
             # It is out of the cache while in use, so one that an error or Ctrl-C leaves half updated is dropped.
-            if graph := self._updated(work, heap.graphs.take(key := (self._token, lane.key)), table):
-                graph.launch(lane.pointer)
+            if graph := self._updated(ctx, heap.graphs.take(key := (self._token, stream.key)), table):
+                graph.launch(stream.pointer)
                 heap.graphs.put(key, graph, graph.nodes)
                 return results
         return None
 
-    def _updated(self, work: Work, graph: Graph | None, table: bytes) -> Graph | None:
+    def _updated(self, ctx: LaunchContext, graph: CudaGraph | None, table: bytes) -> CudaGraph | None:
         if graph is not None:
             try:
                 graph.update(table)
@@ -119,33 +121,32 @@ class _Replay:
             except NativeError:
                 pass  # cuBLAS may launch other kernels for other addresses, which only a new graph can take
         try:
-            work.heap.graphs.make_room(len(self.plan.entries))
-            return Graph(work.heap.index, self.plan, self._places, table)
+            ctx.heap.graphs.make_room(len(self.plan.entries))
+            return CudaGraph(ctx.heap.index, self.plan, self._places, table)
         except NativeError as error:
             self.works = False
-            warnings.warn(
-                f"jit: launching kernels one by one, as no CUDA graph can be made: {error}", RuntimeWarning, 2
-            )
+            message = f"jit: launching kernels one by one, as no CUDA graph can be made: {error}"
+            warnings.warn(message, RuntimeWarning, 2)
             return None
 
 
-class Compiled:
+class CompiledSchedule:
     """Has a plan for each alignment of its inputs, since that decides which kernels can run."""
 
-    def __init__(self, schedule: Schedule, functions: Callable[[Op], Function]) -> None:
+    def __init__(self, schedule: Schedule, functions: Callable[[Op], Launcher]) -> None:
         self._schedule, self._functions = schedule, functions
         self._numbers = sum(slot.by_value for slot in schedule.inputs)
         self._in_memory = len(schedule.inputs) - self._numbers
         self._replays: dict[bytes, _Replay] = {}
 
-    def run(self, work: Work, inputs: Sequence[Array], attributes: object = None) -> Sequence[CudaArray]:
+    def run(self, ctx: LaunchContext, inputs: Sequence[Array], attributes: object = None) -> Sequence[CudaArray]:
         if replay := self._replays.get(key := bytes(map(_remainder, inputs[: self._in_memory]))):
-            return replay.run(work, inputs)
+            return replay.run(ctx, inputs)
         schedule, arrays = self._schedule, inputs[: self._in_memory]
         signature = [*map(_layout, arrays), *(slot.dtype for slot in schedule.inputs[self._in_memory :])]
-        plan = Plan(work, lambda work, *given: _perform(work, schedule, self._functions, *given), signature)
-        results: Sequence[CudaArray] = plan.run(work, inputs)
+        plan = Plan(ctx, lambda ctx, *given: _perform(ctx, schedule, self._functions, *given), signature)
+        results: Sequence[CudaArray] = plan.run(ctx, inputs)
         if len(self._replays) >= _MOST_ALIGNMENTS:
             self._replays.pop(next(iter(list(self._replays))), None)
-        self._replays[key] = _Replay(work, plan, self._in_memory, self._numbers)
+        self._replays[key] = _Replay(ctx, plan, self._in_memory, self._numbers)
         return results

@@ -10,26 +10,26 @@ from ..._core import shapes
 from ..._core.dtypes import DType
 from ..._core.primitive import Scan
 from . import launch, maps, render, teams
-from .launch import Work
+from .launch import LaunchContext
 from .memory import CudaArray
 
 
-def scan(work: Work, op: Scan, x: CudaArray, axis: int, dtype: DType) -> CudaArray:
+def scan(ctx: LaunchContext, op: Scan, x: CudaArray, axis: int, dtype: DType) -> CudaArray:
     if not x.size:
-        return work.allocate(x.shape, dtype)
+        return ctx.allocate(x.shape, dtype)
     strides = [abs(stride) for size, stride in zip(x.shape, x.strides) if size > 1]
     if any(0 < stride < strides[-1] for stride in strides):  # it lies across the result, so one would not coalesce
-        x = maps.contiguous(work, x)
-    return _scan(work, op, x, axis, dtype, whole=False)
+        x = maps.contiguous(ctx, x)
+    return _scan(ctx, op, x, axis, dtype, whole=False)
 
 
-def _scan(work: Work, op: Scan, x: CudaArray, axis: int, dtype: DType, *, whole: bool) -> CudaArray:
-    result = work.allocate(x.shape, dtype)
+def _scan(ctx: LaunchContext, op: Scan, x: CudaArray, axis: int, dtype: DType, *, whole: bool) -> CudaArray:
+    result = ctx.allocate(x.shape, dtype)
     kernel, strides = kernels.fold(op, x.dtype, dtype), [launch.in_elements(x), launch.in_elements(result)]
-    lines = space(shapes.without(x.shape, [axis]), [shapes.without(each, [axis]) for each in strides])
+    rows = space(shapes.without(x.shape, [axis]), [shapes.without(each, [axis]) for each in strides])
     length, steps, abreast = x.shape[axis], [each[axis] for each in strides], math.prod(x.shape[axis + 1 :])
-    count, widest = math.prod(lines.shape), max(x.dtype.itemsize, dtype.itemsize)
-    index, rank = launch.index_type(space(x.shape, strides)), launch.capacity(lines)
+    count, widest = math.prod(rows.shape), max(x.dtype.itemsize, dtype.itemsize)
+    index, rank = launch.index_type(space(x.shape, strides)), launch.capacity(rows)
     body = render.scan_body(kernel)
     if abreast == 1:
         # Some blocks must load while others wait at a barrier. With wider values, three would spill.
@@ -37,8 +37,8 @@ def _scan(work: Work, op: Scan, x: CudaArray, axis: int, dtype: DType, *, whole:
         width, items = 1, min(24, 4 * launch.PACK_BYTES // widest) + 1
         call = f"scan_rows<Body, {items}, {index}>"
     else:
-        offsets = (lines.shape[-1], abreast, x.address // x.dtype.itemsize, steps[0], *lines.strides[0][:-1])
-        packs = x.size >= launch.WORTH_PACKS and lines.strides[0][-1] == 1
+        offsets = (rows.shape[-1], abreast, x.address // x.dtype.itemsize, steps[0], *rows.strides[0][:-1])
+        packs = x.size >= launch.WORTH_PACKS and rows.strides[0][-1] == 1
         width = teams.pack_width(widest, offsets) if packs else 1
         items = min(8, 64 // width)
         call = f"scan_columns<Body, {width}, {items}, {index}>"
@@ -46,14 +46,14 @@ def _scan(work: Work, op: Scan, x: CudaArray, axis: int, dtype: DType, *, whole:
     compiled = launch.compiled(op.name, "scan", body, parameters, call)
 
     def run(team: teams.Teams, arrays: list[CudaArray | None], written: CudaArray) -> None:
-        rest = launch.describe(launch.packed(lines, width), rank) + team.describe() + launch.words(*steps)
-        work.launch(compiled, team.blocks, arrays, [written], rest)
+        rest = launch.describe(launch.packed(rows, width), rank) + team.describe() + launch.words(*steps)
+        ctx.launch(compiled, team.blocks, arrays, [written], rest)
 
     team, totals = teams.share(count // width, length, items, abreast // width, whole=whole), None
     if team.pieces > 1:
         (state,) = kernel.results
-        totals = work.allocate((count, team.pieces - 1) if abreast == 1 else (team.pieces - 1, count), state.dtype)
+        totals = ctx.allocate((count, team.pieces - 1) if abreast == 1 else (team.pieces - 1, count), state.dtype)
         run(team.but_last(), [x, None, totals], totals)
-        totals = _scan(work, op, totals, int(abreast == 1), state.dtype, whole=True)
+        totals = _scan(ctx, op, totals, int(abreast == 1), state.dtype, whole=True)
     run(team, [x, result, totals], result)
     return result

@@ -7,7 +7,6 @@ import gc
 import itertools
 import threading
 from collections import defaultdict
-from typing import Any
 
 import cupy
 
@@ -37,40 +36,40 @@ def wait_for_device(index: int) -> None:
         cupy.cuda.Device(index).synchronize()
 
 
-class Lane(tuple[int, int, int]):
+class Stream(tuple[int, int, int]):
     """A stream of one GPU. CuPy's objects for the default streams stand for another on each GPU, or in each thread.
 
-    It is a tuple that identifies the stream, so that comparing lanes runs no Python. `key` is the same without the
-    stream's object, and keeps nothing alive.
+    It is a tuple that identifies the stream, so that comparing streams runs no Python. `key` is the same without
+    CuPy's object, `native`, and keeps nothing alive.
     """
 
-    def __new__(cls, device: int, stream: Any) -> Lane:
-        handle = stream.ptr or LEGACY
+    def __new__(cls, device: int, native: cupy.cuda.Stream) -> Stream:
+        handle = native.ptr or LEGACY
         return super().__new__(cls, (device, handle, _thread.number if handle == PER_THREAD else 0))
 
-    def __init__(self, device: int, stream: Any) -> None:
-        self.device, self.stream, self.handle, self.key = device, stream, self[1], self[:]
-        self.pointer = ctypes.c_void_p(stream.ptr)
+    def __init__(self, device: int, native: cupy.cuda.Stream) -> None:
+        self.device, self.native, self.handle, self.key = device, native, self[1], self[:]
+        self.pointer = ctypes.c_void_p(native.ptr)
 
-    def record(self) -> Any:
+    def record(self) -> cupy.cuda.Event:
         """An event that follows all the work that this stream has been given."""
         with cupy.cuda.Device(self.device):
             event = cupy.cuda.Event(disable_timing=True)
             # The collector finalises a cycle in any order, so a stream may go before the tensors that keep it.
-            if destroyed := gc.is_finalized(self.stream):
+            if destroyed := gc.is_finalized(self.native):
                 wait_for_device(self.device)
             # Another thread's default stream has no handle here, but the legacy stream waits for it.
-            event.record(cupy.cuda.Stream.null if destroyed or self.handle == PER_THREAD else self.stream)
+            event.record(cupy.cuda.Stream.null if destroyed or self.handle == PER_THREAD else self.native)
         return event
 
-    def wait_for(self, other: Lane) -> None:
+    def wait_for(self, other: Stream) -> None:
         if other != self:
             event = other.record()
             with cupy.cuda.Device(self.device):
-                self.stream.wait_event(event)
+                self.native.wait_event(event)
 
 
-class _Handle:
+class _ExternalStream:
     """A raw stream handle in the CUDA stream protocol. It keeps the stream's owner alive."""
 
     def __init__(self, handle: int, owner: object) -> None:
@@ -80,13 +79,15 @@ class _Handle:
         return 0, self.handle
 
 
-def from_handle(handle: int, owner: object = None) -> Any:
+def from_handle(handle: int, owner: object = None) -> cupy.cuda.Stream:
     if handle in (0, LEGACY):
         return cupy.cuda.Stream.null
-    return cupy.cuda.Stream.ptds if handle == PER_THREAD else cupy.cuda.Stream.from_external(_Handle(handle, owner))
+    if handle == PER_THREAD:
+        return cupy.cuda.Stream.ptds
+    return cupy.cuda.Stream.from_external(_ExternalStream(handle, owner))
 
 
-def adopt(stream: Any, device: Device | None) -> tuple[str, Any]:
+def adopt(stream: object, device: Device | None) -> tuple[str, cupy.cuda.Stream]:
     if isinstance(stream, cupy.cuda.Stream):
         adopted, index = stream, stream.device_id
     else:
@@ -110,14 +111,14 @@ def adopt(stream: Any, device: Device | None) -> tuple[str, Any]:
 
 
 class Selected:
-    """Makes a GPU current, with the Context's stream if it has one for that GPU, and yields the lane."""
+    """Makes a GPU current, with the Context's stream if it has one for that GPU, and yields the stream."""
 
     __slots__ = ("_displaced", "_index", "_name", "_previous")
 
     def __init__(self, index: int, name: str) -> None:
         self._index, self._name = index, name
 
-    def __enter__(self) -> Lane:
+    def __enter__(self) -> Stream:
         self._previous = runtime.getDevice()
         runtime.setDevice(self._index)  # even if it is current: a new thread has no context, which the driver needs
         current = cupy.cuda.get_current_stream(self._index)
@@ -127,7 +128,7 @@ class Selected:
             # Not `with stream`, which on leaving forgets a stream that the user chose by `use()`.
             self._displaced = current
             stream.use()
-        return Lane(self._index, stream)
+        return Stream(self._index, stream)
 
     def __exit__(self, *_: object) -> None:
         if self._displaced is not None:

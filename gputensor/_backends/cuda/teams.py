@@ -1,4 +1,4 @@
-"""How the threads and blocks of a launch share lines, for the kernels that build on team.cuh."""
+"""How the threads and blocks of a launch share rows, for the kernels that build on team.cuh."""
 
 from __future__ import annotations
 
@@ -35,15 +35,15 @@ class Teams(NamedTuple):
         return self._replace(pieces=self.pieces - 1)
 
 
-def share(lines: int, length: int, items: int, abreast: int = 1, *, whole: bool = False) -> Teams:
-    """For lines of which `abreast` lie side by side, and threads that take `items` of a tile each.
+def share(rows: int, length: int, items: int, abreast: int = 1, *, whole: bool = False) -> Teams:
+    """For rows of which `abreast` lie side by side, and threads that take `items` of a tile each.
 
-    Lines are cut into pieces if they are too few to fill a GPU, unless they must stay `whole`.
+    Rows are cut into pieces if they are too few to fill a GPU, unless they must stay `whole`.
     """
     spacing = min(32, launch.power_of_two(abreast))
     size = min(BLOCK // spacing, launch.power_of_two(-(-length // items)))
-    groups, tiles = launch.blocks_for(lines * size), -(-length // (size * items))
-    # One team will walk the totals of a line's pieces, so a small team is given few.
+    groups, tiles = launch.blocks_for(rows * size), -(-length // (size * items))
+    # One team will walk the totals of a row's pieces, so a small team is given few.
     most = 1 if whole or groups >= _BUSY or tiles <= _WALK else min(_PLENTY // groups, 64 * size)
     piece = -(-tiles // most) * size * items
     return Teams(size, spacing, length, piece, -(-length // piece), groups)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterator
-from typing import Any
 
 import cupy
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from ..._core import dtypes
 from ..._core.backend import HostArray
 from . import maps
-from .launch import Work
+from .launch import LaunchContext
 from .memory import CudaArray
 from .streams import runtime
 
@@ -37,31 +36,31 @@ def _pieces(host: HostArray) -> Iterator[HostArray]:
         yield from (piece for row in host for piece in _pieces(row))
 
 
-def upload(work: Work, host: HostArray) -> CudaArray:
+def upload(ctx: LaunchContext, host: HostArray) -> CudaArray:
     """The caller may reuse the source at once. It waits only if the GPU falls far behind."""
-    array, lane = work.allocate(host.shape, dtypes.as_dtype(host.dtype)), work.lane
+    array, stream = ctx.allocate(host.shape, dtypes.as_dtype(host.dtype)), ctx.stream
     if array.size <= 1:
-        return maps.fill(work, array, host.reshape(()).astype(array.dtype)) if array.size else array
-    address, events = array.address, collections.deque[Any]()
+        return maps.fill(ctx, array, host.reshape(()).astype(array.dtype)) if array.size else array
+    address, events = array.address, collections.deque[cupy.cuda.Event]()
     for piece in _pieces(host):
         if len(events) == _MOST_IN_FLIGHT and not (oldest := events.popleft()).done:
             oldest.synchronize()
-        work.heap.release_finished()
+        ctx.heap.release_finished()
         staged = _staging(piece.nbytes)
         staged.view(array.dtype).reshape(piece.shape)[...] = piece
-        runtime.memcpyAsync(address, staged.ctypes.data, piece.nbytes, runtime.memcpyHostToDevice, lane.stream.ptr)
-        events.append(lane.record())
-        work.heap.hold(staged, [events[-1]])
+        runtime.memcpyAsync(address, staged.ctypes.data, piece.nbytes, runtime.memcpyHostToDevice, stream.native.ptr)
+        events.append(stream.record())
+        ctx.heap.hold(staged, [events[-1]])
         address += piece.nbytes
     return array
 
 
-def download(work: Work, array: CudaArray) -> HostArray:
+def download(ctx: LaunchContext, array: CudaArray) -> HostArray:
     """While one piece is copied out of pinned memory, the GPU sends the next."""
-    host, lane = np.empty(array.shape, array.dtype), work.lane
-    flat, array = host.reshape(-1).view(np.uint8), maps.contiguous(work, array)
-    array.block.use(lane)
-    arriving: collections.deque[tuple[int, HostArray, Any]] = collections.deque()
+    host, stream = np.empty(array.shape, array.dtype), ctx.stream
+    flat, array = host.reshape(-1).view(np.uint8), maps.contiguous(ctx, array)
+    array.block.use(stream)
+    arriving: collections.deque[tuple[int, HostArray, cupy.cuda.Event]] = collections.deque()
 
     def receive() -> None:
         start, staged, event = arriving.popleft()
@@ -71,21 +70,21 @@ def download(work: Work, array: CudaArray) -> HostArray:
     for start in range(0, flat.size, _PIECE):
         staged = _staging(min(_PIECE, flat.size - start))
         target, source = staged.ctypes.data, array.address + start
-        runtime.memcpyAsync(target, source, staged.size, runtime.memcpyDeviceToHost, lane.stream.ptr)
-        arriving.append((start, staged, event := lane.record()))
-        work.heap.hold(staged, [event])  # even if Ctrl-C ends the wait
+        runtime.memcpyAsync(target, source, staged.size, runtime.memcpyDeviceToHost, stream.native.ptr)
+        arriving.append((start, staged, event := stream.record()))
+        ctx.heap.hold(staged, [event])  # even if Ctrl-C ends the wait
         if len(arriving) > 1:
             receive()
-    work.wait()
+    ctx.wait()
     if arriving:
         receive()
     return host
 
 
-def copy_from_peer(work: Work, source: CudaArray) -> CudaArray:
-    array = work.allocate(source.shape, source.dtype)
+def copy_from_peer(ctx: LaunchContext, source: CudaArray) -> CudaArray:
+    array = ctx.allocate(source.shape, source.dtype)
     if array.size:
-        source.block.use(work.lane)
-        size, stream = array.layout.nbytes, work.lane.stream.ptr
-        runtime.memcpyPeerAsync(array.address, work.heap.index, source.address, source.block.heap.index, size, stream)
+        source.block.use(ctx.stream)
+        size, stream = array.layout.nbytes, ctx.stream.native.ptr
+        runtime.memcpyPeerAsync(array.address, ctx.heap.index, source.address, source.block.heap.index, size, stream)
     return array

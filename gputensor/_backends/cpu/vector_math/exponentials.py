@@ -38,11 +38,11 @@ _EXP_FLOAT64 = (
 
 def log_of_two(x: Value) -> tuple[float, float]:
     """In two parts, of which the first is short enough for its product with an exponent to be exact."""
-    return by_precision(x, (0.693359375, -2.1219444005469057e-4), (0.6931471803691238, 1.9082149292705877e-10))  # type: ignore[no-any-return]
+    return by_precision(x, (0.693359375, -2.1219444005469057e-4), (0.6931471803691238, 1.9082149292705877e-10))
 
 
 def _series(x: Value) -> tuple[float, ...]:
-    return by_precision(x, _EXP_FLOAT32, _EXP_FLOAT64)  # type: ignore[no-any-return]
+    return by_precision(x, _EXP_FLOAT32, _EXP_FLOAT64)
 
 
 def exp_near_zero(r: Value) -> Value:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 from ...._core import dtypes
 from ...._core.scalar import Operand, Value, call, lift, select
 from .. import compiler
 
+T = TypeVar("T")
 
-def by_precision(x: Value, single: Any, double: Any) -> Any:
+
+def by_precision(x: Value, single: T, double: T) -> T:
     return single if x.dtype == dtypes.float32 else double
 
 

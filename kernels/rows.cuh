@@ -1,18 +1,18 @@
-// Kernels that reduce lines, from a sum over rows to a fused softmax. A team of threads in one block shares a line.
-// A short line stays in their registers from one pass to the next, and a long one is read again.
+// Kernels that reduce rows, from a sum over rows to a fused softmax. A team of threads in one block shares a row.
+// A short row stays in their registers from one pass to the next, and a long one is read again.
 //
-// There are no atomics: each element has one thread, each line's results are written by its first thread, and
+// There are no atomics: each element has one thread, each row's results are written by its first thread, and
 // the order of combining depends only on the layout. A Body has the passes:
-//   Body::run(operands, line)
+//   Body::run(operands, row)
 
-// A line may be a piece of a longer one. Or, if Body::Banded, it is the first of a band of lines that its team takes in
-// turn. The last operand of the lines' Space counts the elements, or the lines, that come before it.
+// A row may be a piece of a longer one. Or, if Body::Banded, it is the first of a band of rows that its team takes in
+// turn. The last operand of the rows' Space counts the elements, or the rows, that come before it.
 template <int Count>
-struct LineJob {
+struct RowJob {
     i64 total, length, band;
-    i64 steps[Count];  // from one element of a line to the next
+    i64 steps[Count];  // from one element of a row to the next
     i64 apart[Count];  // from one lane of a pack to the next
-    i64 down[Count];   // from one line of a band to the next
+    i64 down[Count];   // from one row of a band to the next
 };
 
 // Combines the lanes of a warp that differ only in the bits from First up to Stop. Each gets the same bits.
@@ -27,27 +27,27 @@ __device__ __forceinline__ T butterfly(T value, Combine combine) {
     return value;
 }
 
-// One thread's view of its line. A thread past the last line has no elements, but still takes part in barriers.
-//   Team      threads to a line
-//   Spacing   between them: 1 where lines lie along memory, else the number of teams in a block
-//   Along     the elements of one line in a pack
-//   Anchor    the operand whose alignment says where the packs begin, or -1 if they cover the line exactly
+// One thread's view of its row. A thread past the last row has no elements, but still takes part in barriers.
+//   Team      threads to a row
+//   Spacing   between them: 1 where rows lie along memory, else the number of teams in a block
+//   Along     the elements of one row in a pack
+//   Anchor    the operand whose alignment says where the packs begin, or -1 if they cover the row exactly
 template <int Threads, int Team, int Spacing, int Along, int Anchor, int Count, typename Place>
-struct Line {
+struct Row {
     using Index = Place;
     static constexpr int Slots = 3 * (Spacing == 1 ? Threads / 32 : Threads);  // a state has at most 24 bytes
 
     const Operands<Count + 1> &operands;
-    const LineJob<Count> &job;
+    const RowJob<Count> &job;
     u64 *shared;
     int member, head = 0, packs = 0, length = 0;
     Index bases[Count + 1] = {};
 
     template <bool Banded, int AnchorBytes, int Rank>
-    __device__ __forceinline__ void find(const Space<Rank, Count + 1> &lines) {
+    __device__ __forceinline__ void find(const Space<Rank, Count + 1> &rows) {
         const i64 which = i64(blockIdx.x) * (Threads / Team) + (Spacing == 1 ? threadIdx.x / Team : threadIdx.x % Spacing);
-        if (which >= lines.count) return;
-        lines.locate(Index(which), bases);
+        if (which >= rows.count) return;
+        rows.locate(Index(which), bases);
         length = Banded ? Index(job.length) : min(Index(job.length), Index(job.total) - bases[Count]);
         if constexpr (Anchor >= 0) {
             const u32 first = u32(u64(operands.each[Anchor].address) / AnchorBytes) + u32(bases[Anchor]);
@@ -56,9 +56,9 @@ struct Line {
         packs = u32(length - head) / Along;
     }
 
-    // Every team of a block takes as many turns, for the sake of its barriers, even past the last line.
-    __device__ __forceinline__ bool is_in_band(int row) const { return row < int(job.band); }
-    __device__ __forceinline__ bool ends_band(int row) const { return !is_in_band(row + 1) || is_last(); }
+    // Every team of a block takes as many turns, for the sake of its barriers, even past the last row.
+    __device__ __forceinline__ bool is_in_band(int nth) const { return nth < int(job.band); }
+    __device__ __forceinline__ bool ends_band(int nth) const { return !is_in_band(nth + 1) || is_last(); }
     __device__ __forceinline__ bool is_last() const { return bases[Count] + 1 == Index(job.total); }
     __device__ __forceinline__ void go_down() {
         if (!length || is_last()) {
@@ -97,11 +97,11 @@ struct Line {
         return pack;
     }
 
-    // Starts the next line of a band on its way to the cache, so that memory is busy while this one is reduced.
+    // Starts the next row of a band on its way to the cache, so that memory is busy while this one is reduced.
     template <typename T, bool Dense>
-    __device__ __forceinline__ void fetch_below(int each, int place, int row) const {
+    __device__ __forceinline__ void fetch_below(int each, int place, int nth) const {
         const T *below = operands.each[each].template pointer<T>() + (offset<Dense>(each, place) + Index(job.down[each]));
-        if (job.down[each] && !ends_band(row)) asm volatile("prefetch.global.L2 [%0];" : : "l"(below));
+        if (job.down[each] && !ends_band(nth)) asm volatile("prefetch.global.L2 [%0];" : : "l"(below));
     }
 
     template <bool Dense, typename T, int Width>
@@ -145,11 +145,11 @@ struct Line {
 
 template <class Body, int Threads, int Team, int Spacing, int Along, int Anchor, int AnchorBytes, typename Index,
           int Rank, int Count>
-__device__ __forceinline__ void reduce_lines(const Operands<Count + 1> &operands, const Space<Rank, Count + 1> &lines,
-                                             const LineJob<Count> &job) {
-    using Own = Line<Threads, Team, Spacing, Along, Anchor, Count, Index>;
+__device__ __forceinline__ void reduce_rows(const Operands<Count + 1> &operands, const Space<Rank, Count + 1> &rows,
+                                             const RowJob<Count> &job) {
+    using Own = Row<Threads, Team, Spacing, Along, Anchor, Count, Index>;
     __shared__ u64 shared[Own::Slots];
-    Own line{operands, job, shared, int(threadIdx.x / Spacing % Team)};
-    line.template find<Body::Banded, AnchorBytes>(lines);
-    Body::run(operands, line);
+    Own row{operands, job, shared, int(threadIdx.x / Spacing % Team)};
+    row.template find<Body::Banded, AnchorBytes>(rows);
+    Body::run(operands, row);
 }

@@ -1,4 +1,4 @@
-"""Kernels that reduce lines: how their loops are cut, and the passes that they make over each line."""
+"""Kernels that reduce rows: how their loops are cut, and the passes that they make over each row."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ _CHEAP = frozenset(("add", "sub", "mul", "neg", "abs", "and", "or", "xor", "lt",
 COSTLY = 8  # what any other instruction counts as
 
 
-class Lines(NamedTuple):
-    """Lines of one length. Each operand has an offset, strides from line to line, and a step along a line."""
+class Rows(NamedTuple):
+    """Rows of one length. Each operand has an offset, strides from row to row, and a step along a row."""
 
     space: Space
     offsets: tuple[int, ...]
@@ -26,22 +26,22 @@ class Lines(NamedTuple):
 
 
 def _between(kernel: Kernel, loops: Loops) -> tuple[Strides, list[int], list[Strides]]:
-    """Each operand's step along a line, that from one piece to the next, and its strides with pieces for a loop."""
-    assert loops.line is not None
-    (axis, piece), first_total = loops.line, len(loops.operands) - kernel.per_line
+    """Each operand's step along a row, that from one piece to the next, and its strides with pieces for a loop."""
+    assert loops.row is not None
+    (axis, piece), first_total = loops.row, len(loops.operands) - kernel.per_row
     strides = [each.strides or (0,) * len(loops.shape) for each in loops.operands]
     steps = tuple(each[axis] if place < first_total else 0 for place, each in enumerate(strides))
     between = [step * piece or each[axis] for step, each in zip(steps, strides)]
     return steps, between, [(*each[:axis], step, *each[axis + 1 :]) for each, step in zip(strides, between)]
 
 
-def cut(kernel: Kernel, loops: Loops) -> list[Lines]:
-    """The whole pieces of every line as lines of their own, and then the shorter last ones."""
-    assert loops.line is not None
-    (axis, piece), (steps, between, strides) = loops.line, _between(kernel, loops)
+def cut(kernel: Kernel, loops: Loops) -> list[Rows]:
+    """The whole pieces of every row as rows of their own, and then the shorter last ones."""
+    assert loops.row is not None
+    (axis, piece), (steps, between, strides) = loops.row, _between(kernel, loops)
     whole, rest = divmod(loops.shape[axis], piece)
     return [
-        Lines(
+        Rows(
             space((*loops.shape[:axis], count, *loops.shape[axis + 1 :]), strides),
             tuple(each.offset + done * step for each, step in zip(loops.operands, between)),
             length,
@@ -56,34 +56,34 @@ def banded_results(kernel: Kernel) -> list[int]:
     return [place for place, each in enumerate(kernel.results) if scalar.parts(each)[0].instruction == "band"]
 
 
-def pieces(kernel: Kernel, loops: Loops) -> tuple[Lines, Strides]:
-    """Every piece as a line, or the first line of every band; and each operand's step between a band's lines.
+def pieces(kernel: Kernel, loops: Loops) -> tuple[Rows, Strides]:
+    """Every piece as a row, or the first row of every band; and each operand's step between a band's rows.
 
-    One more operand counts the elements, or the lines, that come before, which tells where the last falls short.
+    One more operand counts the elements, or the rows, that come before, which tells where the last falls short.
     """
-    assert loops.line is not None
-    (axis, piece), (steps, _, strides) = loops.line, _between(kernel, loops)
-    shape, (counted, size) = list(loops.shape), loops.band or loops.line
+    assert loops.row is not None
+    (axis, piece), (steps, _, strides) = loops.row, _between(kernel, loops)
+    shape, (counted, size) = list(loops.shape), loops.band or loops.row
     shape[axis], shape[counted] = -(-shape[axis] // piece), -(-shape[counted] // size)
     totals = [len(kernel.inputs) + place for place in banded_results(kernel)]
     down = tuple(0 if place in totals or not loops.band else each[counted] for place, each in enumerate(strides))
     strides = [(*x[:counted], step * size or x[counted], *x[counted + 1 :]) for x, step in zip(strides, down)]
     starts = tuple(size * (each == counted) for each in range(len(shape)))
     offsets = (*(each.offset for each in loops.operands), 0)
-    return Lines(space(tuple(shape), [*strides, starts]), offsets, piece, (*steps, 1)), down
+    return Rows(space(tuple(shape), [*strides, starts]), offsets, piece, (*steps, 1)), down
 
 
-def goes_along(lines: Lines, sizes: Sequence[int]) -> bool:
-    """Whether more operands are dense along a line than from one line to the next."""
-    along = sum(abs(step) == size for step, size in zip(lines.steps, sizes))
-    across = sum(abs(each[-1]) == size for each, size, step in zip(lines.space.strides, sizes, lines.steps) if step)
+def goes_along(rows: Rows, sizes: Sequence[int]) -> bool:
+    """Whether more operands are dense along a row than from one row to the next."""
+    along = sum(abs(step) == size for step, size in zip(rows.steps, sizes))
+    across = sum(abs(each[-1]) == size for each, size, step in zip(rows.space.strides, sizes, rows.steps) if step)
     return along >= across
 
 
 class Pass(NamedTuple):
-    """One walk along a line, which needs only the reductions of earlier ones."""
+    """One walk along a row, which needs only the reductions of earlier ones."""
 
-    before: list[Value]  # the same all along the line, so computed once
+    before: list[Value]  # the same all along the row, so computed once
     fetched: list[Value]  # from an earlier pass
     values: list[Value]  # computed for each element, in order
     kept: list[Value]  # for a later pass
@@ -92,7 +92,7 @@ class Pass(NamedTuple):
 
 
 def schedule(kernel: Kernel, varying: Sequence[bool], worth_keeping: float) -> list[Pass]:
-    """The passes, given which inputs vary along a line. The last may have nothing but `before`.
+    """The passes, given which inputs vary along a row. The last may have nothing but `before`.
 
     A value that a later pass needs is kept if computing it again would take so many instructions.
     """
@@ -105,7 +105,7 @@ def schedule(kernel: Kernel, varying: Sequence[bool], worth_keeping: float) -> l
         elif value.instruction != "reduce" and (known := [costs[each] for each in value.arguments if each in costs]):
             costs[value] = min(sum(known) + (1 if value.instruction in _CHEAP else COSTLY), 1 << 20)
     fixed = {value for value in kernel.values if value not in costs}
-    results = [scalar.parts(result) for result in kernel.results[: len(kernel.results) - kernel.per_line]]
+    results = [scalar.parts(result) for result in kernel.results[: len(kernel.results) - kernel.per_row]]
     passes: list[Pass] = []
     made_in: dict[Value, Pass] = {}
     for level in range(max(levels.values()) + 1):
@@ -144,7 +144,7 @@ def _state(folder: Folder, parts: Iterable[Value]) -> tuple[Scalar, ...]:
 
 
 def folded(op: Fold, state: Sequence[Scalar]) -> tuple[Scalar, ...]:
-    """The state that stands for a whole line, from that for an element. "reduce" is its first part."""
+    """The state that stands for a whole row, from that for an element. "reduce" is its first part."""
     parts, folder = _flat(state), Folder(op, tuple(each.dtype for each in state))
     first = Value("reduce", parts[0].dtype, parts, folder)
     others = (Value("state", part.dtype, (first,), place) for place, part in enumerate(parts) if place)
@@ -152,7 +152,7 @@ def folded(op: Fold, state: Sequence[Scalar]) -> tuple[Scalar, ...]:
 
 
 def banded(op: Fold, state: Sequence[Scalar]) -> Value:
-    """A simple fold of this element with those in the same place in the earlier lines of its band."""
+    """A simple fold of this element with those in the same place in the earlier rows of its band."""
     (term,) = state
     return Value("band", term.dtype, (term,), Folder(op, (term.dtype,)))
 
