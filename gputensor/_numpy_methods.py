@@ -49,7 +49,7 @@ for _name in (
 
 @extension
 class _Methods(Tensor):
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: object, **kwargs: object) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: object, **kwargs: object) -> object:
         return numpy._protocols.call_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(

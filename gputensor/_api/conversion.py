@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     return basic.astype(x, dtype=dtype)
 
 
-def first_tensor(nested: Any, depth: int = 0, kind: Any = Tensor) -> Any:
+def first_tensor(nested: object, depth: int = 0, kind: type | tuple[type, ...] = Tensor) -> Any:
     """The first tensor, or other `kind` of thing, in nested lists and tuples. None if there is none."""
     if isinstance(nested, kind):
         return nested
@@ -50,12 +51,12 @@ def first_tensor(nested: Any, depth: int = 0, kind: Any = Tensor) -> Any:
     return None
 
 
-def is_on_host(nested: Any) -> bool:
+def is_on_host(nested: object) -> bool:
     """Whether these are values that can be read at once, even in a trace."""
     return first_tensor(nested, kind=(Tensor, SymNumber)) is None and not hasattr(nested, "__cuda_array_interface__")
 
 
-def _stacked(items: Any, dtype: DType | None, home: Device, device: Device | None) -> Tensor:
+def _stacked(items: Iterable[object], dtype: DType | None, home: Device, device: Device | None) -> Tensor:
     """A list with tensors in it is joined on their device, and keeps their gradients."""
     pieces = []
     for item in items:
@@ -64,13 +65,13 @@ def _stacked(items: Any, dtype: DType | None, home: Device, device: Device | Non
         pieces.append(
             item if isinstance(item, Tensor) and item.device is home else asarray(item, dtype=dtype, device=home)
         )
-    if len(found := {piece.shape for piece in pieces}) > 1:
-        raise ValueError(f"asarray: the items have different shapes, {sorted(found)}")
+    if len(found := shapes.distinct(pieces)) > 1:
+        raise ValueError(f"asarray: the items have different shapes, {found}")
     dtype = dtypes.result_type(piece.dtype for piece in pieces) if dtype is None else dtype
     return indexing.concat(*[views.index.dispatch((converted(x, dtype),), {"key": (None,)}) for x in pieces], axis=0)
 
 
-def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None) -> Tensor:
+def _from_host(obj: object, dtype: DType | None, device: Device, copy: bool | None) -> Tensor:
     if isinstance(obj, np.ma.MaskedArray) and np.ma.is_masked(obj):
         raise TypeError("asarray: a tensor has no mask; fill the masked array first, with its filled() method")
     if isinstance(obj, bytes):
@@ -102,14 +103,14 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     return borrowed(wrap(host, device, 0 if writable else READ_ONLY))
 
 
-def _foreign(obj: Any, copy: bool | None) -> Tensor | None:
+def _foreign(obj: object, copy: bool | None) -> Tensor | None:
     if hasattr(obj, "__dlpack__"):
         return _dlpack.from_dlpack(obj, copy=False if copy is False else None)
     return borrowed(_dlpack.from_cuda_array(obj)) if hasattr(obj, "__cuda_array_interface__") else None
 
 
 def asarray(
-    obj: Any, /, *, dtype: DTypeLike = None, device: DeviceLike | None = None, copy: bool | None = None
+    obj: object, /, *, dtype: DTypeLike = None, device: DeviceLike | None = None, copy: bool | None = None
 ) -> Tensor:
     """A tensor from a tensor, another library's array, a buffer, a number, or nested sequences of those.
 
@@ -136,11 +137,11 @@ def asarray(
 
     moves, converts = target is not None and target is not x._device, dtype is not None and dtype != x.dtype
     if copy is False and (moves or converts):
-        wanted = f"{dtype if converts else x.dtype} on {target or x.device}"
+        wanted = f"{dtype if dtype is not None else x.dtype} on {target or x.device}"
         raise CopyRequiredError(f"asarray: making {wanted} from {x.dtype} on {x.device} needs a copy")
     if not (moves or converts):
         # As in NumPy, a scalar becomes an array of its own, which `+=` changes in place.
         return basic.copy(x) if copy or (copy is None and x._is_scalar) else x
     if moves:
         x = basic.transfer(x, device=target, source=x._device)._mark_array()
-    return converted(x, dtype) if converts else x
+    return converted(x, dtype) if dtype is not None else x

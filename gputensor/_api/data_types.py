@@ -57,13 +57,13 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Dev
     return result._mark_scalar(x._is_scalar)
 
 
-def can_cast(from_: Any, to: DTypeLike, /) -> bool:
+def can_cast(from_: TensorLike | DTypeLike, to: DTypeLike, /) -> bool:
     """Whether promoting the first dtype with the second gives the second."""
     to = dtypes.as_dtype(to)
     return dtypes.promote(_dtype_of(from_), to) is to
 
 
-def finfo(type: Any, /) -> FloatInfo:
+def finfo(type: TensorLike | DTypeLike, /) -> FloatInfo:
     """The limits of a floating-point dtype, or of the parts of a complex one."""
     dtype = dtypes.real_of(_dtype_of(type))
     if KIND[dtype] != "f":
@@ -76,7 +76,7 @@ def finfo(type: Any, /) -> FloatInfo:
     return FloatInfo(limits.bits, float(limits.eps), float(limits.max), float(limits.min), float(limits.tiny), dtype)
 
 
-def iinfo(type: Any, /) -> IntegerInfo:
+def iinfo(type: TensorLike | DTypeLike, /) -> IntegerInfo:
     """The limits of an integer dtype."""
     dtype = _dtype_of(type)
     if dtype.kind not in "iu":
@@ -85,7 +85,7 @@ def iinfo(type: Any, /) -> IntegerInfo:
     return IntegerInfo(limits.bits, limits.max, limits.min, dtype)
 
 
-def isdtype(dtype: DTypeLike, kind: Any) -> bool:
+def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
     """Whether a dtype is of a kind: a dtype, a name such as `"real floating"`, or a tuple of those."""
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
@@ -96,7 +96,7 @@ def isdtype(dtype: DTypeLike, kind: Any) -> bool:
     return KIND[np.dtype(dtype)] in KINDS[kind]
 
 
-def result_type(*arrays_and_dtypes: Any) -> DType:
+def result_type(*arrays_and_dtypes: TensorLike | DTypeLike) -> DType:
     """The dtype that an operation on these tensors, dtypes and Python numbers gives."""
     if not arrays_and_dtypes:
         raise ValueError("result_type: at least one tensor or dtype is required")

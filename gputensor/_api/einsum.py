@@ -7,11 +7,13 @@ import math
 import operator
 import string
 from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Collection, Iterable, Sequence
+from types import EllipsisType
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from .._core import dtypes
 from .._core.dtypes import DTypeLike
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, folds, products, views
 from .conversion import converted
@@ -31,7 +33,7 @@ class _Term(NamedTuple):
         return self.values if order == tuple(sorted(order)) else views.permute_dims(self.values, axes=order)
 
 
-def _spelled(sublist: Any) -> str:
+def _spelled(sublist: Iterable[SupportsIndex | EllipsisType]) -> str:
     places = [entry if entry is ... else operator.index(entry) for entry in sublist]
     if not all(place is ... or 0 <= place < len(_LETTERS) for place in places):
         raise ValueError(f"einsum: the subscripts in a list must be from 0 to {len(_LETTERS) - 1}, got {places}")
@@ -79,9 +81,9 @@ def _sizes(terms: Sequence[_Term]) -> dict[Label, int]:
     sizes: dict[Label, int] = {}
     for term in terms:
         for label, size in zip(term.labels, term.values.shape):
-            if sizes.get(label, 1) == 1:
+            if same(sizes.get(label, 1), 1):
                 sizes[label] = size
-            elif size not in (1, sizes[label]):
+            elif not (same(size, 1) or same(size, sizes[label])):
                 name = label if isinstance(label, str) else "..."
                 raise ValueError(f"einsum: sizes {sizes[label]} and {size} of {name!r} cannot be broadcast together")
     return sizes
@@ -102,7 +104,7 @@ def _result_labels(inputs: Sequence[str], output: str | None, known: Collection[
 
 def _unbroadcast(term: _Term, sizes: dict[Label, int]) -> _Term:
     """Without the axes of length 1 that other operands stretch, since the term is constant along those."""
-    labels = tuple(label for label, size in zip(term.labels, term.values.shape) if size == sizes[label])
+    labels = tuple(label for label, size in zip(term.labels, term.values.shape) if same(size, sizes[label]))
     return _Term(views.reshaped(term.values, tuple(sizes[label] for label in labels)), labels)
 
 
@@ -148,7 +150,7 @@ def _combined(terms: list[_Term], output: Sequence[Label], sizes: dict[Label, in
     return terms[0]
 
 
-def einsum(*operands: Any, dtype: DTypeLike = None, optimize: Any = False) -> Tensor:
+def einsum(*operands: Any, dtype: DTypeLike = None, optimize: object = False) -> Tensor:
     """Sums products of the operands over the subscripts that the result lacks, as in `einsum("ij,jk->ik", a, b)`.
 
     Without `->` the result has the subscripts that occur once, in alphabetical order. `...` stands for any other

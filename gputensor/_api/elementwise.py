@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._core import containers, dtypes
+from .._core.containers import Tree
 from .._core.dtypes import KIND, DType
 from .._core.primitive import Elementwise
 from .._core.tensor import Tensor
@@ -18,7 +19,7 @@ from .operands import TensorLike, beside, device_of, matched, promoted, tensor, 
 _POWERS = {1: arithmetic.positive, 2: arithmetic.square, -1: arithmetic.reciprocal, 0.5: transcendental.half_power}
 
 
-def _range(dtype: DType) -> tuple[Any, Any]:
+def _range(dtype: DType) -> tuple[float, float]:
     return (False, True) if dtype == dtypes.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
@@ -41,7 +42,7 @@ def _compare(name: str, op: Elementwise, a: Any, b: Any) -> Tensor:
     return op.dispatch(operands)
 
 
-def _truths(name: str, *operands: Any) -> list[Tensor]:
+def _truths(name: str, *operands: TensorLike) -> list[Tensor]:
     device = device_of(*operands)
     return [promoted(name, (x,), dtypes.LOGICAL, device)[0] for x in operands]
 
@@ -418,7 +419,7 @@ def trunc(x: TensorLike, /) -> Tensor:
     return unary(arithmetic.trunc, x)
 
 
-def stop_gradient(x: Any) -> Any:
+def stop_gradient(x: Tree) -> Tree:
     """The same values, as constants to every gradient. They share `x`'s memory, and are read-only."""
 
     def stop(leaf: object) -> object:

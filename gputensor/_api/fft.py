@@ -15,6 +15,7 @@ from .._core.device import DeviceLike
 from .._core.dtypes import DTypeLike
 from .._core.settings import device_or_default
 from .._core.shapes import Axes
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, views
 from .._ops import fft as ops
@@ -57,7 +58,7 @@ def _points(name: str, size: int) -> int:
 def _fitted(name: str, x: Tensor, axis: int, size: int | None) -> Tensor:
     missing = _points(name, x.shape[axis] if size is None else size) - x.shape[axis]
     if missing <= 0:
-        return views.along(x, axis, slice(size)) if missing else x
+        return views.along(x, axis, slice(size)) if not same(missing, 0) else x
     zeros = basic.filled(0, (*x.shape[:axis], missing, *x.shape[axis + 1 :]), x.dtype, x.device)
     return indexing.concat(x, zeros, axis=axis)
 

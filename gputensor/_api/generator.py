@@ -18,7 +18,7 @@ from .._core.primitive import Elementwise
 from .._core.scalar import Fault
 from .._core.settings import device_or_default
 from .._core.shapes import Shape, ShapeLike
-from .._core.symbolic import SymNumber
+from .._core.symbolic import SymNumber, same
 from .._core.tensor import Tensor, constant
 from .._ops import basic, indexing, ordering, random, views
 from . import elementwise, statistical
@@ -53,7 +53,7 @@ def _as_int64(bound: Parameter, device: Device) -> Tensor:
     return constant((bound + 2**63) % 2**64 - 2**63, dtypes.int64, device)
 
 
-def _is_number(x: Any) -> bool:
+def _is_number(x: TensorLike) -> bool:
     return isinstance(x, (int, float, np.integer, np.floating)) and not isinstance(x, SymNumber)
 
 
@@ -70,7 +70,7 @@ class Generator:
         self._lock = threading.Lock()
         _owners[id(draw)] = self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         with self._lock:
             return Generator, (self._key, basic.copy(self._draw))
 
@@ -82,13 +82,15 @@ class Generator:
         """Where the draws are made."""
         return self._key.device
 
-    def _sample(self, op: Elementwise, *operands: Tensor, **attributes: Any) -> Tensor:
+    def _sample(self, op: Elementwise, *operands: Tensor, **attributes: object) -> Tensor:
         with self._lock:
             result = op(self._key, self._draw, *operands, **attributes)
             self._draw += 1
         return result
 
-    def _floats(self, name: str, op: Elementwise, size: ShapeLike | None, dtype: DTypeLike, out: Any) -> Tensor:
+    def _floats(
+        self, name: str, op: Elementwise, size: ShapeLike | None, dtype: DTypeLike, out: Tensor | None
+    ) -> Tensor:
         dtype = dtypes.as_dtype(dtype)
         if KIND[dtype] != "f":
             raise TypeError(f"{name}: dtype must be a real floating-point type, not {dtype}")
@@ -108,7 +110,7 @@ class Generator:
     def _bits(self, shape: Shape) -> Tensor:
         return self._between(-(2**63), 2**63, shape, dtypes.int64)
 
-    def _real(self, name: str, x: Any) -> Parameter:
+    def _real(self, name: str, x: Parameter) -> Parameter:
         if _is_number(x):
             return float(x)
         x = beside(name, x, self.device)
@@ -120,7 +122,7 @@ class Generator:
         value = self._real(name, scale)
         return _checked((value >= 0) | (value != value), value, ValueError, f"{name}: scale cannot be negative")
 
-    def _bound(self, x: Any) -> Parameter:
+    def _bound(self, x: Parameter) -> Parameter:
         if _is_number(x):
             return int(x)
         x = beside("integers", x, self.device)
@@ -128,7 +130,7 @@ class Generator:
             raise TypeError(f"integers: bounds must be integers, not {x.dtype}")
         return x
 
-    def _population(self, name: str, x: Any, axis: int) -> tuple[Tensor | None, int, int]:
+    def _population(self, name: str, x: Parameter, axis: int) -> tuple[Tensor | None, int, int]:
         """The tensor to take from (None if `x` is a count), its axis, and the number of candidates."""
         if not _is_number(x):
             x = beside(name, x, self.device)
@@ -188,7 +190,7 @@ class Generator:
             raise TypeError(f"integers: dtype must be an integer type or bool, not {dtype}")
         start, stop = map(self._bound, (0, low) if high is None else (low, high))
         shape = _shape("integers", size, start, stop)
-        if 0 not in shape:
+        if not same(math.prod(shape), 0):
             least, most = (0, 1) if dtype == dtypes.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
             start = _checked(start >= least, start, ValueError, f"integers: low is out of bounds for {dtype}")
             fits = stop <= most + (not endpoint)

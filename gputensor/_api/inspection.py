@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._core import device as device_module
 from .._core import dtypes, settings, shapes
 from .._core.device import Device, DeviceLike
@@ -14,7 +12,7 @@ from .data_types import isdtype
 class Info:
     """What this namespace supports. Every device supports the same."""
 
-    def capabilities(self) -> dict[str, Any]:
+    def capabilities(self) -> dict[str, bool | int]:
         """The optional parts of the standard."""
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": shapes.MAX_DIMENSIONS}
 

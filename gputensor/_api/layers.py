@@ -9,6 +9,7 @@ from .._core import dtypes, shapes
 from .._core.dtypes import DType
 from .._core.scalar import Fault
 from .._core.shapes import Axes
+from .._core.symbolic import same
 from .._core.tensor import Tensor, constant
 from .._ops import arithmetic, basic, special, views
 from . import elementwise, statistical
@@ -46,7 +47,7 @@ def _tanh_gate(x: Tensor) -> Tensor:
 
 def _peak(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     """The largest element, as a constant: the functions that subtract it do not depend on it."""
-    if not x.size:
+    if same(x.size, 0):
         return basic.filled(-math.inf, shapes.kept(x.shape, axes), x.dtype, x.device)
     return statistical.max(stop_gradient(x), axis=axes, keepdims=True)
 
@@ -105,7 +106,7 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tenso
 
 
 def _standardised(x: Tensor, eps: float) -> Tensor:
-    if not x.size:
+    if same(x.size, 0):
         return basic.copy(x)
     # Neither of these changes a result. Subtracting the middle of a line's range means that an offset which is large
     # beside the spread costs no digits, and a spread that is too large to square is scaled down.
@@ -144,7 +145,7 @@ def cross_entropy(logits: TensorLike, labels: TensorLike) -> Tensor:
     device = device_of(logits, labels)
     logits, dtype = _widened("cross_entropy", beside("cross_entropy", logits, device))
     labels = beside("cross_entropy", labels, device)
-    if labels.size and labels.dtype.kind not in "iu":
+    if labels.dtype.kind not in "iu" and labels.size:
         raise TypeError(f"cross_entropy: labels must be integers, not {labels.dtype}")
     if not logits.ndim or labels.shape != logits.shape[:-1]:
         raise ValueError(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from numpy.linalg import LinAlgError
 
@@ -199,7 +199,7 @@ def solve(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return narrowed(result if b.ndim > 1 else views.reshaped(result, (*stack, size)), dtype)
 
 
-def significant(name: str, a: Tensor, s: Tensor, rtol: Any) -> Tensor:
+def significant(name: str, a: Tensor, s: Tensor, rtol: TensorLike | None) -> Tensor:
     """Which of the singular values of `a` are above `rtol` times the largest."""
     rtol = max(a.shape[-2:]) * linalg.epsilon(s) if rtol is None else rtol
     return s > s[..., :1] * (rtol if isinstance(rtol, (int, float)) else beside(name, rtol, a.device)[..., None])
@@ -211,7 +211,7 @@ def matrix_rank(x: TensorLike, /, *, rtol: TensorLike | None = None) -> Tensor:
     return count_nonzero(significant("matrix_rank", a, singular_values("matrix_rank", a), rtol), axis=-1)
 
 
-def pseudo_inverse(name: str, a: Tensor, rtol: Any) -> tuple[Tensor, Tensor, Tensor]:
+def pseudo_inverse(name: str, a: Tensor, rtol: TensorLike | None) -> tuple[Tensor, Tensor, Tensor]:
     """The pseudo-inverse, the singular values, and which of those it kept."""
     wide = a.shape[-2] < a.shape[-1]
     tall = finite(name, adjoint(a) if wide else a)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from .._core import dtypes, shapes
 from .._core.shapes import Axes
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import arithmetic, basic, folds, transcendental, views
 from .._ops.linalg import nonzero_divisor
@@ -22,7 +23,7 @@ def _reduced(x: Tensor, axes: tuple[int, ...], ord: float) -> Tensor:
         return folds.total(x != 0, axes=axes, dtype=real)
     if ord == -math.inf:
         return folds.smallest(abs(x), axes=axes, dtype=real)
-    if ord == math.inf and all(x.shape[axis] for axis in axes):
+    if ord == math.inf and not any(same(x.shape[axis], 0) for axis in axes):
         return folds.largest(abs(x), axes=axes, dtype=real)
     if ord in (1, math.inf):
         return folds.total(abs(x), axes=axes, dtype=real)

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from .._core import shapes
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, products, views
 from .operands import TensorLike, tensor, together
@@ -14,7 +15,7 @@ from .operands import TensorLike, tensor, together
 
 def _computed(result: Tensor, shape: shapes.Shape) -> Tensor:
     """A new product in its final shape, as a scalar if that has no axes."""
-    if result.shape != shape:
+    if not same(result.shape, shape):
         result = views.reshape(result, shape=shape)
         result._mark_scalar()
     return result

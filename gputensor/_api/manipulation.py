@@ -14,7 +14,7 @@ from .._core import dtypes, shapes
 from .._core.dispatch import is_concrete
 from .._core.errors import CopyRequiredError
 from .._core.shapes import Axes, Shape, ShapeLike
-from .._core.symbolic import exact_quotient
+from .._core.symbolic import exact_quotient, same
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, ordering, views
 from .conversion import is_on_host
@@ -66,8 +66,8 @@ def concat(arrays: Sequence[TensorLike], /, *, axis: int | None = 0) -> Tensor:
 def stack(arrays: Sequence[TensorLike], /, *, axis: int = 0) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
     pieces = _pieces("stack", arrays)
-    if len(found := {piece.shape for piece in pieces}) > 1:
-        raise ValueError(f"stack: the tensors have different shapes, {sorted(found)}")
+    if len(found := shapes.distinct(pieces)) > 1:
+        raise ValueError(f"stack: the tensors have different shapes, {found}")
     axis = shapes.as_axis("stack", axis, pieces[0].ndim + 1)
     key = {"key": (*[slice(None)] * axis, None)}
     return indexing.concat(*[views.index.dispatch((piece,), key) for piece in pieces], axis=axis)
@@ -79,7 +79,7 @@ def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(views.moved(x, shapes.as_axis("unstack", axis, x.ndim), 0))
 
 
-def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
+def expand_dims(x: TensorLike, /, axis: ShapeLike = 0) -> Tensor:
     """A view with axes of length 1 at these places of the result."""
     x = tensor(x)
     ndim = x.ndim + len(shapes.integers(axis))
@@ -115,7 +115,7 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
     return views.permute_dims(x, axes=shapes.as_axes("permute_dims", axes, x.ndim))
 
 
-def moveaxis(x: TensorLike, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:
+def moveaxis(x: TensorLike, source: ShapeLike, destination: ShapeLike, /) -> Tensor:
     """A view with some axes moved to new places, and the others in their old order."""
     x = tensor(x)
     sources, destinations = (shapes.as_axes("moveaxis", axes, x.ndim) for axes in (source, destination))
@@ -128,11 +128,11 @@ def moveaxis(x: TensorLike, source: int | Sequence[int], destination: int | Sequ
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape, of which one size may be -1. It is a view where the strides allow."""
     x, sizes = tensor(x), shapes.integers(shape)
-    if -1 in sizes:
+    if unknown := sum(same(size, -1) for size in sizes):
         known = -math.prod(sizes)
-        if sizes.count(-1) > 1 or known <= 0 or (rest := exact_quotient(x.size, known)) is None:
+        if unknown > 1 or known <= 0 or (rest := exact_quotient(x.size, known)) is None:
             raise ValueError(f"reshape: a tensor of shape {x.shape} cannot take the shape {sizes}")
-        sizes = tuple(rest if size == -1 else size for size in sizes)
+        sizes = tuple(rest if same(size, -1) else size for size in sizes)
     sizes = shapes.as_shape("reshape", sizes)
     if not views.can_reshape(x, sizes) or copy:
         if copy is False:
@@ -180,7 +180,7 @@ def _rolled_by_tensor(x: Tensor, shifts: Tensor, axes: Sequence[int]) -> Tensor:
     for turn in range(count):
         axis = shapes.as_axis("roll", axes[turn % len(axes)], x.ndim)
         size, shift = x.shape[axis], basic.cast(shifts[turn % shifts.size], dtypes.int64)
-        x = indexing.gather(x, (basic.counting(size, x.device) - shift) % (size or 1), axis=axis)
+        x = indexing.gather(x, (basic.counting(size, x.device) - shift) % (1 if same(size, 0) else size), axis=axis)
     return x if count else basic.copy(x)
 
 
@@ -200,7 +200,7 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], *, axis: Axes = None) -> 
     # Along each axis that moves, two parts change places: each is a pair of where it goes and where it was.
     moves = [
         [(slice(by, None), slice(-by)), (slice(by), slice(-by, None))]
-        if (by := total % (size or 1))
+        if (by := total % (1 if same(size, 0) else size))
         else [(slice(None),) * 2]
         for total, size in zip(totals, x.shape)
     ]

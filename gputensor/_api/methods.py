@@ -232,5 +232,5 @@ class _Methods(Tensor):
         return _dlpack.export(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
+    def __cuda_array_interface__(self) -> dict[str, object]:
         return _dlpack.describe_cuda_array(self)

@@ -25,17 +25,17 @@ _ABSORBED: Table[DType, tuple[type, ...]] = Table(
 )
 
 
-def tensor(x: Any) -> Tensor:
+def tensor(x: object) -> Tensor:
     return x if type(x) is Tensor else asarray(x)
 
 
-def device_of(*operands: Any) -> Device:
+def device_of(*operands: object) -> Device:
     """The device of the first tensor among these, or else the default one."""
     found = first_tensor(operands)
     return default_device() if found is None else found._device
 
 
-def beside(name: str, x: Any, device: Device, dtype: DType | None = None) -> Tensor:
+def beside(name: str, x: object, device: Device, dtype: DType | None = None) -> Tensor:
     """An operand that must be on this device. Host data adopts it."""
     if type(x) is not Tensor:
         on_gpu = first_tensor(x) is not None or hasattr(x, "__cuda_array_interface__")
@@ -44,10 +44,10 @@ def beside(name: str, x: Any, device: Device, dtype: DType | None = None) -> Ten
         x = asarray(x, dtype=dtype, device=None if on_gpu else device, copy=shared or None)
     if x._device is not device:
         raise device_mismatch(name, device, x._device)
-    return x  # type: ignore[no-any-return]
+    return x
 
 
-def weak_type(x: Any) -> type | None:
+def weak_type(x: object) -> type | None:
     if isinstance(x, np.generic):  # NumPy's float64 is a Python float too
         return None
     if isinstance(x, SymNumber):
@@ -55,7 +55,7 @@ def weak_type(x: Any) -> type | None:
     return next((kind for kind in (bool, int, float, complex) if isinstance(x, kind)), None)
 
 
-def _is_host_number(x: Any) -> bool:
+def _is_host_number(x: object) -> bool:
     return isinstance(x, (np.generic, np.ndarray)) and not x.ndim
 
 
@@ -79,7 +79,7 @@ def together(name: str, operands: Sequence[Any], domain: Domain = ANY) -> list[T
     return [x if not x._is_constant else basic.full(x, shape=()) for x in promoted(name, operands, domain)]
 
 
-def unary(op: Elementwise, x: Any) -> Tensor:
+def unary(op: Elementwise, x: object) -> Tensor:
     if type(x) is Tensor and op.domain[x._array.dtype] is x._array.dtype:
         return op.dispatch((x,))
     return op.dispatch(promoted(op.name, (x,), op.domain))

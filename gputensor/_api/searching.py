@@ -78,7 +78,7 @@ def searchsorted(
 def _indexed(name: str, x: TensorLike, indices: TensorLike) -> tuple[Tensor, Tensor]:
     device = device_of(x, indices)
     index = beside(name, indices, device)
-    if index.size and index.dtype.kind not in "biu":
+    if index.dtype.kind not in "biu" and index.size:
         raise TypeError(f"{name}: indices must be integers, not {index.dtype}")
     return beside(name, x, device), basic.cast(index, dtypes.int64)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._core import dtypes, shapes
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, folds, indexing, ordering, views
 from .manipulation import flattened
@@ -96,7 +97,7 @@ def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
     """Whether each element of `x1` is among those of `x2`, or with `invert`, is not."""
     device = device_of(x1, x2)
     x1, x2 = beside("isin", x1, device), flattened(beside("isin", x2, device))
-    if not x2.size:
+    if same(x2.size, 0):
         return basic.filled(invert, x1.shape, dtypes.bool_, device)
     if {x1.dtype.kind, x2.dtype.kind} == {"i", "u"}:  # their common dtype may be a float, so search in that of x2
         values = basic.cast(x1, x2.dtype)

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
 from .._core import dtypes, shapes
 from .._core.device import cpu
 from .._core.dispatch import active_transforms, innermost, is_concrete
+from .._core.dtypes import HostArray
 from .._core.scalar import Fault
-from .._core.symbolic import SymNumber
-from .._core.tensor import READ_ONLY, SCALAR, Tensor, constant, wrap
+from .._core.symbolic import SymNumber, same
+from .._core.tensor import READ_ONLY, SCALAR, Tensor, TensorLike, constant, wrap
 from .._ops import basic, folds, indexing, ordering, views
 from .._ops.views import Key
 from .conversion import converted, first_tensor
 from .operands import beside
 from .updates import compute_into
+
+_IndexArray: TypeAlias = Tensor | HostArray
+_Entry: TypeAlias = int | slice | EllipsisType | _IndexArray | None
 
 _HostArray, _as_array = np.ndarray, np.asarray
 _ALL = slice(None)
@@ -33,7 +38,7 @@ def _slice(part: slice) -> slice:
     return slice(*bounds)
 
 
-def _entry(x: Tensor, entry: Any) -> Any:
+def _entry(x: Tensor, entry: Any) -> _Entry:
     """An int, a slice, None, the ellipsis, or an array of integers or booleans: a tensor, or NumPy's on the host."""
     if type(entry) is int or entry is None or entry is ...:
         return entry
@@ -45,7 +50,7 @@ def _entry(x: Tensor, entry: Any) -> Any:
     if isinstance(entry, np.integer) or (hasattr(entry, "__index__") and not hasattr(entry, "ndim")):
         return np.asarray(entry) if type(entry) is bool else operator.index(entry)
     if first_tensor(entry) is not None or hasattr(entry, "__cuda_array_interface__"):
-        array: Any = beside("index", entry, x._device)
+        array: _IndexArray = beside("index", entry, x._device)
     else:
         array = np.asarray(entry)
         if not array.size and not isinstance(entry, np.ndarray):
@@ -56,11 +61,11 @@ def _entry(x: Tensor, entry: Any) -> Any:
     return array
 
 
-def _is_array(entry: Any) -> bool:
+def _is_array(entry: _Entry) -> TypeGuard[_IndexArray]:
     return isinstance(entry, (Tensor, np.ndarray))
 
 
-def _axes_taken(entry: Any) -> int:
+def _axes_taken(entry: _Entry) -> int:
     if entry is None or entry is ...:
         return 0
     return entry.ndim if _is_array(entry) and entry.dtype == dtypes.bool_ else 1
@@ -75,7 +80,7 @@ class _Selection(NamedTuple):
     unique: bool
 
 
-def _parse(x: Tensor, key: Any) -> tuple[list[Any], int]:
+def _parse(x: Tensor, key: object) -> tuple[list[_Entry], int]:
     """The key's entries, and the number of axes that they leave to the ellipsis."""
     entries = [_entry(x, entry) for entry in (key if isinstance(key, tuple) else (key,))]
     if sum([entry is ... for entry in entries]) > 1:
@@ -90,12 +95,12 @@ def _basic_key(entries: list[Any], spare: int) -> Key:
     return tuple([part for entry in entries for part in ([_ALL] * spare if entry is ... else [entry])])
 
 
-def _check_mask(mask: Any, shape: shapes.Shape) -> None:
-    if mask.size and mask.shape != shape:
+def _check_mask(mask: _IndexArray, shape: shapes.Shape) -> None:
+    if not same(mask.shape, shape) and mask.size:
         raise IndexError(f"a boolean index of shape {mask.shape} does not match the dimensions {shape} that it indexes")
 
 
-def _true_places(x: Tensor, mask: Any) -> Tensor:
+def _true_places(x: Tensor, mask: _IndexArray) -> Tensor:
     if isinstance(mask, Tensor):
         return indexing.nonzero(views.reshaped(mask, (mask.size,)))
     return beside("index", np.flatnonzero(mask), x._device)
@@ -104,20 +109,21 @@ def _true_places(x: Tensor, mask: Any) -> Tensor:
 def unravel(places: Tensor, shape: shapes.Shape) -> list[Tensor]:
     indices = []
     for size in shape[:0:-1]:
-        indices.append(places % (size or 1))
-        places = places // (size or 1)
+        size = 1 if same(size, 0) else size
+        indices.append(places % size)
+        places = places // size
     return [places, *reversed(indices)]
 
 
-def _select(x: Tensor, entries: list[Any], spare: int) -> _Selection:
-    key: list[Any] = []
-    arrays: list[tuple[Any, int, int]] = []  # each with its first axis in the view, and in x
+def _select(x: Tensor, entries: list[_Entry], spare: int) -> _Selection:
+    key: list[_Entry] = []
+    arrays: list[tuple[_IndexArray, int, int]] = []  # each with its first axis in the view, and in x
     made = taken = 0
     for entry in entries:
-        parts = [_ALL] * spare if entry is ... else [entry]
+        parts: list[_Entry] = [_ALL] * spare if entry is ... else [entry]
         if _is_array(entry):
             arrays.append((entry, made, taken))
-            parts = [_ALL] * _axes_taken(entry) or [None]
+            parts = [_ALL] * count if (count := _axes_taken(entry)) else [None]
         key += parts
         made += sum([type(part) is not int for part in parts])
         taken += sum([part is not None for part in parts])
@@ -149,11 +155,11 @@ def _select(x: Tensor, entries: list[Any], spare: int) -> _Selection:
     return _Selection(views.permute_dims(view, axes=order), indices, 0, unique)
 
 
-def _is_scalar_index(entry: Any) -> bool:
+def _is_scalar_index(entry: _Entry) -> bool:
     return isinstance(entry, Tensor) and entry._is_scalar and entry.dtype.kind in "iu"
 
 
-def _plain(key: Any) -> tuple[Any, bool]:
+def _plain(key: object) -> tuple[Any, bool]:
     """The key as the `index` op takes it, if it needs no parsing, and whether it holds only integers."""
     integers = True
     for entry in (key := key if type(key) is tuple else (key,)):
@@ -168,7 +174,7 @@ def _plain(key: Any) -> tuple[Any, bool]:
     return key, integers
 
 
-def _at_scalars(x: Tensor, entries: list[Any], spare: int) -> Tensor:
+def _at_scalars(x: Tensor, entries: list[_Entry], spare: int) -> Tensor:
     """A copy of what the view would show. Its axes are in the same order, since scalars bring none."""
     view, indices, axis, _ = _select(x, entries, spare)
     result = indexing.gather(view, *indices, axis=axis)
@@ -205,7 +211,7 @@ def read(x: Tensor, key: Any) -> Tensor:
     return result._mark_array() if any(entry is ... for entry in entries) else result
 
 
-def _value_for(x: Tensor, value: Any, ndim: int) -> Tensor:
+def _value_for(x: Tensor, value: TensorLike, ndim: int) -> Tensor:
     if type(value) is Tensor:
         if value._array.dtype is x._array.dtype and value._array.ndim <= ndim:
             return value
@@ -218,7 +224,7 @@ def _value_for(x: Tensor, value: Any, ndim: int) -> Tensor:
     return converted(value, x._array.dtype)
 
 
-def write(x: Tensor, key: Any, value: Any) -> None:
+def write(x: Tensor, key: object, value: Any) -> None:
     plain, integers = ((key,), True) if type(key) is int else _plain(key)
     if integers and len(plain) == x._array.ndim and not (value := _value_for(x, value, 0))._array.ndim:
         return indexing.set_element.dispatch((x, value), {"key": plain})
@@ -232,9 +238,9 @@ def write(x: Tensor, key: Any, value: Any) -> None:
     return basic.assign.dispatch((target, _value_for(x, value, target._array.ndim)))
 
 
-def _write_at_arrays(x: Tensor, entries: list[Any], spare: int, value: Any) -> None:
+def _write_at_arrays(x: Tensor, entries: list[_Entry], spare: int, value: TensorLike) -> None:
     mask = entries[0]
-    if len(entries) == 1 and mask.dtype == dtypes.bool_ and mask.shape == x.shape[: mask.ndim]:
+    if len(entries) == 1 and _is_array(mask) and mask.dtype == dtypes.bool_ and mask.shape == x.shape[: mask.ndim]:
         value = _value_for(x, value, spare + 1)
         if value.ndim <= spare:  # the same wherever the mask is true, so there is no need to count or to wait
             shapes.check_broadcast("assign", value.shape, x.shape[mask.ndim :])
@@ -246,9 +252,9 @@ def _write_at_arrays(x: Tensor, entries: list[Any], spare: int, value: Any) -> N
     return _scatter(x, _select(x, entries, spare), value, None)
 
 
-def _write_uncounted(x: Tensor, entries: list[Any], spare: int, mask: Tensor, value: Any) -> None:
+def _write_uncounted(x: Tensor, entries: list[_Entry], spare: int, mask: Tensor, value: TensorLike) -> None:
     """Assignment through a mask that cannot be read. The value's shape says how many places it must select."""
-    stand_ins: list[Any] = [basic.counting(0, x._device)] * mask.ndim or [np.array(True)]
+    stand_ins: list[_Entry] = [basic.counting(0, x._device)] * mask.ndim or [np.array(True)]
     spelled = [part for entry in entries for part in (stand_ins if entry is mask else [entry])]
     view, _, axis, _ = _select(x, spelled, spare)
     mask = mask if mask.ndim else mask[None]
@@ -258,7 +264,7 @@ def _write_uncounted(x: Tensor, entries: list[Any], spare: int, mask: Tensor, va
     place = value.ndim - 1 - len(after)
     count = value.shape[place] if place >= 0 else 1
     shapes.check_broadcast("assign", value.shape, (*view.shape[:axis], count, *after))
-    if count == 1:
+    if same(count, 1):
         if place >= 0:
             value = views.reshaped(value, value.shape[:place] + (1,) * mask.ndim + value.shape[place + 1 :])
         return compute_into(basic.where, view, (views.reshaped(mask, mask.shape + (1,) * len(after)), value, view))
@@ -269,13 +275,13 @@ def _write_uncounted(x: Tensor, entries: list[Any], spare: int, mask: Tensor, va
     return _scatter(x, _Selection(view, places, axis, False), value, None)
 
 
-def _scatter(x: Tensor, selection: _Selection, value: Any, combine: str | None) -> None:
+def _scatter(x: Tensor, selection: _Selection, value: TensorLike, combine: str | None) -> None:
     view, indices, axis, unique = selection
     value = _value_for(x, value, len(indexing.gather.infer(view, *indices, axis=axis).shape))
     indexing.scatter(view, value, *indices, axis=axis, combine=combine, unique=unique)
 
 
-def accumulate(x: Tensor, key: Any, value: Any, combine: str) -> None:
+def accumulate(x: Tensor, key: object, value: TensorLike, combine: str) -> None:
     """`ufunc.at`: combines the value into `x[key]` with the op of this name, once for each time an index occurs."""
     entries, spare = _parse(x, key)
     if not any(map(_is_array, entries)):

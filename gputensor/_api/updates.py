@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._core import dtypes, shapes
 from .._core.dispatch import innermost
 from .._core.primitive import NO_ATTRIBUTES, OPS, Elementwise
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, TensorLike
 from .._ops import basic
 from .linear_algebra import matmul
 from .operands import matched
@@ -28,7 +26,7 @@ def compute_into(op: Elementwise, target: Tensor, operands: tuple[Tensor, ...]) 
         store(op.name, target, op.dispatch(operands))
 
 
-def update(name: str, target: Tensor, other: Any) -> Tensor:
+def update(name: str, target: Tensor, other: TensorLike) -> Tensor:
     op = OPS[name]
     if isinstance(op, Elementwise):
         compute_into(op, target, matched(op, target, other))

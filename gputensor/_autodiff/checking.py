@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from .._api.conversion import asarray
 from .._core import containers, dtypes
 from .._core.backend import HostArray
+from .._core.containers import Tree
 from .._core.tensor import Tensor
 from .transforms import vjp
 
@@ -20,7 +20,7 @@ _ROUNDING = 1e-14
 Flat = Callable[..., list[Tensor]]
 
 
-def _is_variable(leaf: Any) -> bool:
+def _is_variable(leaf: object) -> bool:
     if isinstance(leaf, (Tensor, np.ndarray, np.generic)):
         return dtypes.is_inexact(leaf.dtype)
     return isinstance(leaf, (float, complex))
@@ -69,7 +69,7 @@ def _check_order(f: Flat, point: list[Tensor], order: int, rng: np.random.Genera
     return pulled
 
 
-def check(f: Callable[..., Any], args: tuple[Any, ...], order: int) -> None:
+def check(f: Callable[..., Tree], args: tuple[Tree, ...], order: int) -> None:
     leaves = containers.leaves(args)
     places = [place for place, leaf in enumerate(leaves) if _is_variable(leaf)]
     if not places:

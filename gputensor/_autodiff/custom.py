@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from .._core import containers
+from .._core.containers import P, Tree
 from .._core.dispatch import active_transforms, attach, differentiating
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, TensorLike
 from .._ops import basic, views
 from .nodes import TapeNode
 from .transforms import as_tensor, fitted
@@ -18,7 +18,7 @@ def _read_only(x: Tensor) -> Tensor:
     return views.alias.dispatch((x,))._freeze()._mark_scalar(x._is_scalar)
 
 
-def custom_gradient(f: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Callable[..., Any]:
+def custom_gradient(f: Callable[P, tuple[Tree, Callable[[Tree], Tree]]]) -> Callable[P, Tree]:
     """Gives a function its own gradient. `f` returns its value and its pullback; the new function, just the value.
 
     The pullback takes the value's cotangent, and returns one for each positional argument: a tuple, or
@@ -27,19 +27,19 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Calla
     """
     name = f"custom_gradient({getattr(f, '__name__', type(f).__name__)})"
 
-    def call(*args: Any, **kwargs: Any) -> tuple[Any, Callable[[Any], Any]]:
+    def call(*args: Tree, **kwargs: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
         returned = f(*args, **kwargs)
         if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
             raise TypeError(f"{name}: the function must return its value and its pullback")
         return containers.map_leaves(functools.partial(as_tensor, name, "its results"), returned[0]), returned[1]
 
     @functools.wraps(f)
-    def function(*args: Any, **kwargs: Any) -> Any:
+    def function(*args: Tree, **kwargs: Tree) -> Tree:
         leaves = containers.leaves(args)
         operands = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         tape = differentiating(operands)
 
-        def protected(leaf: Any) -> Any:
+        def protected(leaf: object) -> Tree:
             # The pullback holds on to these, so it must get values that later writes cannot change.
             if not isinstance(leaf, Tensor):
                 return leaf
@@ -66,7 +66,7 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Calla
     return function
 
 
-def _cotangents(name: str, inputs: tuple[Any, ...], returned: Any) -> list[Tensor | None]:
+def _cotangents(name: str, inputs: tuple[Tree, ...], returned: Tree) -> list[Tensor | None]:
     """One for each tensor among the arguments, from what a pullback returned."""
     if len(inputs) == 1 and not (
         type(returned) is tuple and len(returned) == 1 and not isinstance(inputs[0], (tuple, list))
@@ -76,7 +76,7 @@ def _cotangents(name: str, inputs: tuple[Any, ...], returned: Any) -> list[Tenso
         raise ValueError(f"{name}: the pullback must return {len(inputs)} cotangents, one for each positional argument")
     found: list[Tensor | None] = []
 
-    def collect(like: Any, given: Any) -> None:
+    def collect(like: Tree, given: TensorLike | None) -> None:
         if isinstance(like, TapeNode):
             found.append(None if given is None else fitted(f"{name}: the pullback's result", like, given))
 

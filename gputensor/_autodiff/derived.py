@@ -5,21 +5,21 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from .._api.manipulation import stack
 from .._core import containers, dtypes
+from .._core.containers import P, Tree
 from .._core.tensor import Tensor
 from .._ops import basic, views
 from .nodes import TapeNode
 from .transforms import as_tensor, chosen_places, grad, linearised
 
 
-def _pushforward(name: str, value: Any, pullback: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _pushforward(name: str, value: Tree, pullback: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:
     """A pullback is linear, so its own pullback, taken anywhere, is the function's derivative going forward."""
     results = containers.leaves(value)
 
-    def pull(*cotangents: Tensor) -> Any:
+    def pull(*cotangents: Tensor) -> Tree:
         given = iter(cotangents)
         return pullback(
             containers.refilled(value, [next(given) if dtypes.is_inexact(y.dtype) else None for y in results])
@@ -28,7 +28,7 @@ def _pushforward(name: str, value: Any, pullback: Callable[[Any], Any]) -> Calla
     zeros = [TapeNode(y).zeros() for y in results if dtypes.is_inexact(y.dtype)]
     transposed = linearised(name, pull, zeros, {}, range(len(zeros)), False)[1]
 
-    def push(tangents: Any) -> Any:
+    def push(tangents: Tree) -> Tree:
         found = iter(transposed(tangents))
         return containers.refilled(
             value, [next(found) if dtypes.is_inexact(y.dtype) else TapeNode(y).zeros() for y in results]
@@ -37,7 +37,7 @@ def _pushforward(name: str, value: Any, pullback: Callable[[Any], Any]) -> Calla
     return push
 
 
-def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(f: Callable[..., Tree], primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple[Tree, Tree]:
     """The value of `f(*primals)`, and its derivative in the direction of `tangents`, which are like the primals."""
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples or lists, with one entry for each argument")
@@ -46,7 +46,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 
 
 def _responses(
-    linear: Callable[[Any], Any], like: Any, sources: list[TapeNode], targets: list[TapeNode]
+    linear: Callable[[Tree], Tree], like: Tree, sources: list[TapeNode], targets: list[TapeNode]
 ) -> list[list[Tensor]]:
     """For each source and target, what a unit in each of the source's elements gives, along a new first axis."""
     blocks = []
@@ -71,9 +71,9 @@ def _responses(
     return blocks
 
 
-def _jacobian(name: str, f: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., Any]:
+def _jacobian(name: str, f: Callable[..., Tree], argnums: int | Sequence[int], has_aux: bool) -> Callable[..., Tree]:
     @functools.wraps(f)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Tree, **kwargs: Tree) -> Tree:
         places = chosen_places(name, argnums, len(args))
         as_input = functools.partial(as_tensor, name, "the arguments to differentiate")
         arguments = [containers.map_leaves(as_input, each) if n in places else each for n, each in enumerate(args)]
@@ -108,7 +108,7 @@ def _inputs_last(block: Tensor, count: int) -> Tensor:
     return basic.copy(views.permute_dims(block, axes=(*range(count, block.ndim), *range(count))))
 
 
-def jacobian(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+def jacobian(f: Callable[P, Tree], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[P, Tree]:
     """The function that returns every derivative of `f`, in a tensor of shape `value.shape + argument.shape`.
 
     For containers, each leaf of the value becomes a container like the argument. It takes one pass for each
@@ -117,6 +117,6 @@ def jacobian(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: b
     return _jacobian("jacobian", f, argnums, has_aux)
 
 
-def hessian(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+def hessian(f: Callable[P, Tree], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[P, Tree]:
     """The Jacobian of the gradient of `f`, whose value must be one real number."""
     return _jacobian("hessian", grad(f, argnums, has_aux), argnums, has_aux)

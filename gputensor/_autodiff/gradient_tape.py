@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import weakref
-from typing import Any
+from typing import NoReturn
 
 from .._core import containers, dtypes
+from .._core.containers import Tree
 from .._core.dispatch import active_transforms
 from .._core.tensor import Tensor
 from .._ops import basic, views
@@ -15,7 +16,7 @@ from .tape import Tape
 from .transforms import check_inexact, fitted
 
 
-def _needs_two_tapes(*_: object) -> Any:
+def _needs_two_tapes(*_: object) -> NoReturn:
     raise RuntimeError("GradientTape: a tape cannot differentiate its own gradient; put a second tape around it")
 
 
@@ -45,7 +46,7 @@ class GradientTape:
     def __exit__(self, *_: object) -> None:
         self._tape.__exit__()
 
-    def watch(self, tensors: Any) -> None:
+    def watch(self, tensors: Tree) -> None:
         """Follows these tensors, in any nested container, from their present values on."""
         if not self._tape.active:
             raise RuntimeError("GradientTape.watch: call it inside the tape's with block")
@@ -55,7 +56,7 @@ class GradientTape:
                 self._watched[id(tensor)] = tensor, self._tape.watch(tensor)
 
     @staticmethod
-    def _tensors(method: str, nested: Any) -> list[Tensor]:
+    def _tensors(method: str, nested: Tree) -> list[Tensor]:
         found = containers.leaves(nested)
         for leaf in found:
             if not isinstance(leaf, Tensor):
@@ -77,7 +78,7 @@ class GradientTape:
             )
         return node, path
 
-    def gradient(self, target: Any, sources: Any, output_gradients: Any = None) -> Any:
+    def gradient(self, target: Tree, sources: Tree, output_gradients: Tree = None) -> Tree:
         """The gradient of `target` with respect to `sources`, in a container like them.
 
         A source is a watched tensor, as it was when it was watched, or anything computed from one. The

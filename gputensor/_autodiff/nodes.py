@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from .._core import dtypes
-from .._core.dispatch import innermost
+from .._core.dispatch import Pullback, innermost
 from .._core.primitive import Attributes, Rule, View
+from .._core.symbolic import same
 from .._core.tensor import CONSTANT, Tensor
 from .._ops import arithmetic, basic, folds, views
 from .._ops.views import Patch
 
 ViewStep: TypeAlias = tuple[View, Attributes]
-Edge: TypeAlias = tuple["TapeNode", Rule, Sequence[Any]]  # an input, its rule, and what was kept for the rule
+Edge: TypeAlias = tuple["TapeNode", Rule, Sequence[object]]  # an input, its rule, and what was kept for the rule
 
 _clock = itertools.count()
 _TINY = 64  # elements
@@ -52,7 +53,7 @@ class Viewed(TapeNode):
 
     __slots__ = ("base", "rule", "saved", "step")
 
-    def __init__(self, like: Tensor, base: TapeNode, step: ViewStep, rule: Rule, saved: Sequence[Any]) -> None:
+    def __init__(self, like: Tensor, base: TapeNode, step: ViewStep, rule: Rule, saved: Sequence[object]) -> None:
         super().__init__(like)
         self.base, self.step, self.rule, self.saved = base, step, rule, saved
 
@@ -91,7 +92,7 @@ class Joint(TapeNode):
         self,
         results: Sequence[Tensor],
         parents: Sequence[TapeNode | None],
-        pullback: Callable[..., Iterable[Any]],
+        pullback: Pullback,
         gives_away: bool,
     ) -> None:
         """`gives_away` says that the pullback keeps no hold on a tensor that it has made, as a user's might."""
@@ -162,19 +163,19 @@ class Written(Computed):
         self.edges, self.old = [], None
 
 
-def is_fresh(result: Any) -> bool:
+def is_fresh(result: object) -> bool:
     """A tensor that was never viewed or saved has no storage record."""
     return type(result) is Tensor and result._storage is None and not result._flags & CONSTANT
 
 
-def _worth_reusing(size: Any) -> bool:
+def _worth_reusing(size: int) -> bool:
     """A tiny tensor is made sooner than a write to one is checked."""
     return type(size) is not int or size > _TINY
 
 
 def _fitted(cotangent: Tensor, node: TapeNode) -> Tensor:
     """Undoes broadcasting and promotion."""
-    if cotangent._array.shape != node.shape:
+    if not same(cotangent._array.shape, node.shape):
         cotangent = folds.summed_to(cotangent, node.shape)
     return basic.cast(cotangent, node.dtype) if dtypes.is_inexact(node.dtype) else cotangent
 
@@ -194,7 +195,7 @@ class Backward:
     def send(self, node: TapeNode, cotangent: Tensor | Patch | None, owned: bool) -> None:
         while cotangent is not None:
             if type(cotangent) is Tensor and (
-                (array := cotangent._array).shape != node.shape or array.dtype != node.dtype
+                not same((array := cotangent._array).shape, node.shape) or array.dtype != node.dtype
             ):
                 cotangent = _fitted(cotangent, node)
                 owned = owned or is_fresh(cotangent)

@@ -6,16 +6,17 @@ import abc
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 from .._api.elementwise import imag, real, sqrt
 from .._api.operands import beside
 from .._core import containers, dtypes
+from .._core.containers import Tree
 from .._core.device import Device
 from .._core.dispatch import intercepted, untransformed
 from .._core.dtypes import DType
 from .._core.symbolic import SymNumber
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, TensorLike
 from .._ops import basic
 
 
@@ -30,7 +31,7 @@ def _parts(x: Tensor) -> list[Tensor]:
 
 
 class _Optimiser(abc.ABC):
-    def __init__(self, params: Any, lr: float) -> None:
+    def __init__(self, params: Tree, lr: float) -> None:
         name = type(self).__name__
         _check(name, lr=lr)
         self.params, self.lr = params, lr
@@ -43,13 +44,13 @@ class _Optimiser(abc.ABC):
                 raise ValueError(f"{name}: a parameter cannot be written to; pass gputensor.asarray(x, copy=True)")
         if len({id(leaf) for leaf in found}) < len(found):
             raise ValueError(f"{name}: a tensor is among the parameters twice, and would be updated twice")
-        self._state: dict[tuple[int, int], Any] = {}
+        self._state: dict[tuple[int, int], tuple[Tensor, ...]] = {}
 
-    def step(self, grads: Any) -> None:
+    def step(self, grads: Tree) -> None:
         """Updates the parameters in place, from a container like them. A gradient of None skips its parameter."""
         name, pairs = type(self).__name__, []
 
-        def collect(parameter: Tensor, given: Any) -> None:
+        def collect(parameter: Tensor, given: TensorLike | None) -> None:
             slope = None if given is None else beside(name, given, parameter.device)
             if slope is not None and slope.shape != parameter.shape:
                 raise ValueError(
@@ -106,7 +107,7 @@ class SGD(_Optimiser):
     __module__ = "gputensor.optim"
 
     def __init__(
-        self, params: Any, lr: float, *, momentum: float = 0.0, weight_decay: float = 0.0, nesterov: bool = False
+        self, params: Tree, lr: float, *, momentum: float = 0.0, weight_decay: float = 0.0, nesterov: bool = False
     ) -> None:
         super().__init__(params, lr)
         _check("SGD", momentum=momentum, weight_decay=weight_decay)
@@ -140,7 +141,7 @@ class Adam(_Optimiser):
 
     def __init__(
         self,
-        params: Any,
+        params: Tree,
         lr: float = 1e-3,
         *,
         betas: tuple[float, float] = (0.9, 0.999),

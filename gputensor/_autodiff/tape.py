@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from .._core.dispatch import Pullback, Results, Transform
 from .._core.dtypes import KIND
 from .._core.primitive import Attributes, Op, Rule, View, Write
 from .._core.shapes import Spec
 from .._core.storage import Storage
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, views
 from .nodes import Computed, Edge, Joint, Output, TapeNode, Viewed, ViewStep, Written
@@ -38,8 +39,8 @@ def _needs(op: Op, rule: Rule) -> tuple[tuple[str, Any], ...]:
     return tuple(found)
 
 
-def _refusal(op: Op) -> Callable[..., Any]:
-    def refuse(*_: object) -> Any:
+def _refusal(op: Op) -> Pullback:
+    def refuse(*_: object) -> NoReturn:
         raise TypeError(f"{op.name} has no gradient: {op.gradient}")
 
     return refuse
@@ -113,7 +114,7 @@ class Tape(Transform):
 
     def _keep(
         self, op: Op, rule: Rule, place: Any, operands: Sequence[Tensor], attributes: Attributes, out: Any, saved: Any
-    ) -> list[Any]:
+    ) -> list[object]:
         """What a rule asks for. `place` is its input's, or for a joint rule, which inputs are wanted."""
         arguments = []
         for source, detail in _needs(op, rule):
@@ -198,7 +199,7 @@ class Tape(Transform):
         updates: list[tuple[Tensor, TapeNode | None]] = []
         for base, path in bases:
             old = self.follow(base)
-            if op is basic.assign and not path and (not edges or operands[1].shape == base.shape):
+            if op is basic.assign and not path and (not edges or same(operands[1].shape, base.shape)):
                 if old is not None or edges:
                     updates.append((base, parents[1]))
             elif old is not None or edges:

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from .._api.conversion import asarray
 from .._api.operands import beside
 from .._core import containers, dtypes, shapes
+from .._core.containers import P, Tree
 from .._core.symbolic import SymNumber
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, TensorLike
 from .._ops import basic, views
 from .nodes import Backward, TapeNode
 from .tape import Tape
 
 
-def as_tensor(name: str, role: str, leaf: Any) -> Tensor:
+def as_tensor(name: str, role: str, leaf: object) -> Tensor:
     if isinstance(leaf, Tensor):
         return leaf
     if not isinstance(leaf, (np.ndarray, np.generic, int, float, complex, SymNumber)):
@@ -34,7 +34,7 @@ def check_inexact(name: str, tensor: Tensor) -> None:
         )
 
 
-def fitted(name: str, like: TapeNode, given: Any) -> Tensor:
+def fitted(name: str, like: TapeNode, given: TensorLike | None) -> Tensor:
     """A cotangent or tangent that the user supplied for a value like this. None stands for zeros."""
     if given is None:
         return like.zeros()
@@ -44,7 +44,7 @@ def fitted(name: str, like: TapeNode, given: Any) -> Tensor:
     return basic.cast(tensor, like.dtype)
 
 
-def chosen_places(name: str, argnums: Any, count: int) -> list[int]:
+def chosen_places(name: str, argnums: int | Sequence[int], count: int) -> list[int]:
     wanted = shapes.integers(argnums)
     if not all(-count <= place < count for place in wanted):
         raise TypeError(f"{name}: argnums is {argnums}, but the function got {count} positional arguments")
@@ -54,12 +54,12 @@ def chosen_places(name: str, argnums: Any, count: int) -> list[int]:
     return places
 
 
-def with_tensors(argument: Any) -> Any:
+def with_tensors(argument: Tree) -> Tree:
     # A container with nothing to convert is passed as it is, so the function may still append to it.
     if isinstance(argument, Tensor) or not any(isinstance(leaf, np.ndarray) for leaf in containers.leaves(argument)):
         return argument
 
-    def convert(leaf: Any) -> Any:
+    def convert(leaf: object) -> Tree:
         return asarray(leaf) if isinstance(leaf, np.ndarray) and dtypes.KIND[leaf.dtype] in "biufc" else leaf
 
     return containers.map_leaves(convert, argument)
@@ -69,7 +69,13 @@ class Recording:
     """One call of a function on a tape."""
 
     def __init__(
-        self, name: str, f: Callable[..., Any], args: Sequence[Any], kwargs: Any, places: Sequence[int], has_aux: bool
+        self,
+        name: str,
+        f: Callable[..., Tree],
+        args: Sequence[Tree],
+        kwargs: Mapping[str, Tree],
+        places: Sequence[int],
+        has_aux: bool,
     ) -> None:
         self._name = name
         self._chosen = containers.map_leaves(lambda _: 0, tuple(args[place] for place in places))
@@ -84,14 +90,14 @@ class Recording:
                 value = f(*arguments, **keywords)
                 if has_aux and not (isinstance(value, (tuple, list)) and len(value) == 2):
                     raise TypeError(f"{name}: with has_aux=True the function must return a pair, (value, aux)")
-                self.aux: Any = value[1] if has_aux else None
+                self.aux: Tree = value[1] if has_aux else None
                 as_result = functools.partial(as_tensor, name, "the function's results")
                 self.value = containers.map_leaves(as_result, value[0] if has_aux else value)
                 self._results = [tape.follow(leaf) for leaf in containers.leaves(self.value)]
         finally:
             tape.forget()
 
-    def _watch(self, tape: Tape, leaf: Any) -> Tensor:
+    def _watch(self, tape: Tape, leaf: object) -> Tensor:
         tensor = as_tensor(self._name, "the arguments to differentiate", leaf)
         check_inexact(self._name, tensor)
         # A tensor of its own over the same memory, so that other references to the argument stay constants.
@@ -100,7 +106,7 @@ class Recording:
         self._sources.append(tape.watch(alias))
         return alias
 
-    def pull(self, cotangents: Sequence[Tensor | None], *, last_use: bool) -> tuple[Any, ...]:
+    def pull(self, cotangents: Sequence[Tensor | None], *, last_use: bool) -> tuple[Tree, ...]:
         backward = Backward()
         for node, cotangent in zip(self._results, cotangents):
             if node is not None and cotangent is not None:
@@ -108,7 +114,7 @@ class Recording:
         return containers.refilled(self._chosen, backward.run(self._sources, release=last_use))  # type: ignore[no-any-return]
 
 
-def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+def vjp(f: Callable[..., Tree], *args: Tree) -> tuple[Tree, Callable[[Tree], tuple[Tree, ...]]]:
     """The value of `f(*args)`, and its pullback.
 
     The pullback takes cotangents in a container like the value, and returns a tuple with the
@@ -118,33 +124,40 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
 
 
 def linearised(
-    name: str, f: Callable[..., Any], args: Sequence[Any], kwargs: Any, places: Sequence[int], has_aux: bool
-) -> tuple[Any, Callable[[Any], tuple[Any, ...]], Any]:
+    name: str,
+    f: Callable[..., Tree],
+    args: Sequence[Tree],
+    kwargs: Mapping[str, Tree],
+    places: Sequence[int],
+    has_aux: bool,
+) -> tuple[Tree, Callable[[Tree], tuple[Tree, ...]], Tree]:
     """The value, its pullback to the chosen arguments, and the function's other results."""
     recording = Recording(name, f, args, kwargs, places, has_aux)
     # The pullback keeps no result alive, and is safe from what the caller does to the container.
     value, aux, recording.value, recording.aux = recording.value, recording.aux, None, None
     outline = containers.map_leaves(TapeNode, value)
 
-    def pullback(cotangents: Any) -> tuple[Any, ...]:
+    def pullback(cotangents: Tree) -> tuple[Tree, ...]:
         given = containers.map_leaves(functools.partial(fitted, name), outline, cotangents)
         return recording.pull(containers.leaves(given), last_use=False)
 
     return value, pullback, aux
 
 
-def _differentiated(name: str, f: Callable[..., Any], argnums: Any, has_aux: bool) -> Callable[..., tuple[Any, Any]]:
+def _differentiated(
+    name: str, f: Callable[..., Tree], argnums: int | Sequence[int], has_aux: bool
+) -> Callable[..., tuple[Tree, Tree]]:
     if not callable(f):
         raise TypeError(f"{name}: expected a function, got {type(f).__name__}")
 
-    def real(*args: Any, **kwargs: Any) -> Any:
+    def real(*args: Tree, **kwargs: Tree) -> Tree:
         """Python's `max(x, 0)` and `sum([])` give an int where a float is meant."""
         value = f(*args, **kwargs)
         if has_aux and isinstance(value, (tuple, list)) and value and type(value[0]) is int:
             return float(value[0]), *value[1:]
         return float(value) if type(value) is int else value
 
-    def call(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def call(*args: Tree, **kwargs: Tree) -> tuple[Tree, Tree]:
         recording = Recording(name, real, args, kwargs, chosen_places(name, argnums, len(args)), has_aux)
         value = recording.value
         if not isinstance(value, Tensor) or value.shape or dtypes.KIND[value.dtype] != "f":
@@ -161,13 +174,13 @@ def _differentiated(name: str, f: Callable[..., Any], argnums: Any, has_aux: boo
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> Callable[..., tuple[Any, Any]]:
+    f: Callable[P, Tree], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[P, tuple[Tree, Tree]]:
     """Like `grad`, but the new function returns `(value, gradient)`, or `((value, aux), gradient)`."""
     return functools.wraps(f)(_differentiated("value_and_grad", f, argnums, has_aux))
 
 
-def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(f: Callable[P, Tree], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[P, Tree]:
     """The function that returns the gradient of `f`, whose value must be one real number.
 
     Args:
@@ -178,7 +191,7 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool 
     call = _differentiated("grad", f, argnums, has_aux)
 
     @functools.wraps(f)
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: Tree, **kwargs: Tree) -> Tree:
         value, slope = call(*args, **kwargs)
         return (slope, value[1]) if has_aux else slope
 

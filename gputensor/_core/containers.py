@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, TypeAlias
 
 Tree: TypeAlias = Any  # a leaf or a container of trees, which no static type can say of dataclasses
+P = ParamSpec("P")  # the parameters of a user's function, which its transforms keep
 _Kinds: TypeAlias = type | tuple[type, ...]
 
 

@@ -30,6 +30,7 @@ from types import MappingProxyType
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from . import dtypes, scalar, schema, shapes
+from .backend import Array
 from .device import Device
 from .dispatch import OPS as OPS
 from .dispatch import Transform, innermost
@@ -39,8 +40,11 @@ from .layout import Strides
 from .scalar import Scalar
 from .shapes import Shaped, Spec
 from .storage import SNAPSHOTS
+from .symbolic import same
 from .tensor import INHERITED, READ_ONLY, SCALAR, Link, Tensor, wrap
 
+NumPyFunction: TypeAlias = Callable[..., Any]  # of arrays and attributes
+ShapeRule: TypeAlias = Callable[..., Any]  # gives a Spec, a tuple of them, or None for a write
 Attributes: TypeAlias = Mapping[str, Any]
 Rule: TypeAlias = Callable[..., Any]
 # A rule for each input (None where the slope is zero), one rule that returns every input's cotangent, or the
@@ -82,9 +86,9 @@ class Primitive(Generic[Result]):
         inputs: str,
         doc: str,
         *,
-        infer: Callable[..., Any],
+        infer: ShapeRule,
         gradient: Gradient,
-        numpy: Callable[..., Any] | None,
+        numpy: NumPyFunction | None,
         domain: Domain = dtypes.ANY,
         scalars: bool = True,
         attributes: Mapping[str, schema.Kind] | None = None,
@@ -134,7 +138,7 @@ class Primitive(Generic[Result]):
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
-    def __call__(self, *operands: Tensor, **attributes: Any) -> Result:
+    def __call__(self, *operands: Tensor, **attributes: object) -> Result:
         return self.dispatch(operands, attributes)
 
     def dispatch(self, operands: tuple[Tensor, ...], attributes: Attributes = NO_ATTRIBUTES) -> Result:
@@ -147,7 +151,7 @@ class Primitive(Generic[Result]):
                 return self.dispatch(operands, attributes)
         return self.visit(transform, operands, attributes)  # type: ignore[no-any-return]
 
-    def dispatch_pair(self, a: Tensor, b: Tensor) -> Any:
+    def dispatch_pair(self: Primitive[Tensor], a: Tensor, b: Tensor) -> Tensor:
         """`dispatch((a, b))` for an op with one result. It is spelled out, since calls are most of a tiny op's time."""
         device = a._device
         if innermost.get() is not None or b._device is not device:
@@ -201,7 +205,7 @@ def check_devices(op: Op, operands: Sequence[Tensor]) -> None:
             raise device_mismatch(op.name, operands[0]._device, operand._device)
 
 
-def _arrays(name: str, device: Device, operands: tuple[Tensor, ...]) -> list[Any]:
+def _arrays(name: str, device: Device, operands: tuple[Tensor, ...]) -> list[Array]:
     arrays = []
     for operand in operands:
         if operand._device is not device:
@@ -251,11 +255,11 @@ class Elementwise(Primitive[Tensor]):
         *,
         form: Callable[..., Scalar],
         gradient: Gradient,
-        numpy: Callable[..., Any] | None,
+        numpy: NumPyFunction | None,
         domain: Domain = dtypes.ANY,
         result: Callable[[DType], DType] = lambda dtype: dtype,
         exact: bool = False,
-        numpy_overrides: Mapping[str, Callable[..., Any]] = NO_ATTRIBUTES,
+        numpy_overrides: Mapping[str, NumPyFunction] = NO_ATTRIBUTES,
         scalars: bool = True,
         attributes: Mapping[str, schema.Kind] | None = None,
     ) -> None:
@@ -273,7 +277,7 @@ class Elementwise(Primitive[Tensor]):
         self.form, self.result, self.exact = form, result, exact
         self._numpy_overrides = numpy_overrides
 
-    def numpy_for(self, dtype: DType) -> Callable[..., Any] | None:
+    def numpy_for(self, dtype: DType) -> NumPyFunction | None:
         return self._numpy_overrides.get(dtypes.KIND[dtype], self.numpy)
 
     def _infer(self, *inputs: Shaped, **attributes: Any) -> Spec:
@@ -320,7 +324,7 @@ class Fold(Primitive[Tensor]):
         *,
         combine: Callable[[tuple[Scalar, ...], tuple[Scalar, ...]], tuple[Scalar, ...]],
         gradient: Gradient,
-        numpy: Callable[..., Any],
+        numpy: NumPyFunction,
         start: Callable[[Scalar, DType], tuple[Scalar, ...]] | None = None,
         finish: Callable[[tuple[Scalar, ...]], Scalar] = lambda state: state[0],
         identity: int | None = None,
@@ -346,7 +350,7 @@ class Reduction(Fold):
         return {"axes": axes, "dtype": schema.dtype}
 
     def _infer(self, x: Shaped, **attributes: Any) -> Spec:
-        if self.identity is None and any(x.shape[axis] == 0 for axis in attributes["axes"]):
+        if self.identity is None and any(same(x.shape[axis], 0) for axis in attributes["axes"]):
             raise ValueError(f"{self.name}: no elements to reduce along axes {attributes['axes']} of shape {x.shape}")
         return Spec(shapes.without(x.shape, attributes["axes"]), attributes["dtype"])
 
@@ -377,7 +381,7 @@ class View(Primitive[Tensor]):
         infer: Callable[..., Spec],
         layout: Callable[..., tuple[Strides, int]],
         gradient: Gradient,
-        numpy: Callable[..., Any],
+        numpy: NumPyFunction,
         fits: Callable[..., bool] | None = None,
         domain: Domain = dtypes.ANY,
         read_only: bool = False,
@@ -390,7 +394,7 @@ class View(Primitive[Tensor]):
         self.read_only = read_only
         self.flags = READ_ONLY if read_only else 0
 
-    def __call__(self, *operands: Tensor, **attributes: Any) -> Tensor:
+    def __call__(self, *operands: Tensor, **attributes: object) -> Tensor:
         (x,) = operands
         if x._flags & SCALAR and not x._array.ndim:
             x = OPS["copy"](x)  # nothing may change a scalar through a view
@@ -400,7 +404,7 @@ class View(Primitive[Tensor]):
         (base,) = operands
         return self.linked(base._device._runners[self](base._array, **attributes), base, attributes)
 
-    def linked(self, data: Any, base: Tensor, attributes: Attributes) -> Tensor:
+    def linked(self, data: Array, base: Tensor, attributes: Attributes) -> Tensor:
         view = wrap(data, base._device, base._flags & INHERITED | self.flags)
         view._storage = base._storage or base._share()
         depth = base._link.depth + 1 if base._link else 1

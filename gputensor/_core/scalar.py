@@ -22,10 +22,12 @@ from .dtypes import KIND, DType
 Operand: TypeAlias = "Value | bool | int | float"
 
 
-def _operator(instruction: str, *, reflected: bool = False, compares: bool = False) -> Callable[[Value, Any], Value]:
-    def method(self: Value, other: Any) -> Value:
+def _operator(
+    instruction: str, *, reflected: bool = False, compares: bool = False
+) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
         if isinstance(other, Complex):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         arguments = (self, lift(other, self.dtype))[:: -1 if reflected else 1]
         if self.dtype == dtypes.bool_ and compares:
             arguments = tuple(argument.cast(dtypes.uint8) for argument in arguments)
@@ -98,32 +100,32 @@ class Complex:
     def dtype(self) -> DType:
         return dtypes.complex_of(self.real.dtype)
 
-    def _lift(self, other: Any) -> Complex:
+    def _lift(self, other: Scalar) -> Complex:
         if isinstance(other, Complex):
             return other
         if isinstance(other, complex):
             return Complex(lift(other.real, self.real.dtype), other.imag)
         return Complex(lift(other, self.real.dtype), 0)
 
-    def __add__(self, other: Any) -> Complex:
+    def __add__(self, other: Scalar) -> Complex:
         other = self._lift(other)
         return Complex(self.real + other.real, self.imag + other.imag)
 
-    def __sub__(self, other: Any) -> Complex:
+    def __sub__(self, other: Scalar) -> Complex:
         other = self._lift(other)
         return Complex(self.real - other.real, self.imag - other.imag)
 
-    def __mul__(self, other: Any) -> Complex:
+    def __mul__(self, other: Scalar) -> Complex:
         other = self._lift(other)
         real = self.real * other.real - self.imag * other.imag
         return Complex(real, self.real * other.imag + self.imag * other.real)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __rsub__(self, other: Any) -> Complex:
+    def __rsub__(self, other: Scalar) -> Complex:
         return self._lift(other) - self
 
-    def __truediv__(self, other: Any) -> Complex:
+    def __truediv__(self, other: Scalar) -> Complex:
         """Smith's method, which does not overflow on the way."""
         other = self._lift(other)
         wide = abs(other.real) >= abs(other.imag)
@@ -135,7 +137,7 @@ class Complex:
         quotient = Complex((first + second * ratio) / scale, imag / scale)
         return select(other == 0, Complex(self.real / 0.0, self.imag / 0.0), quotient)  # type: ignore[no-any-return]
 
-    def __rtruediv__(self, other: Any) -> Complex:
+    def __rtruediv__(self, other: Scalar) -> Complex:
         return self._lift(other) / self
 
     def __neg__(self) -> Complex:
@@ -144,20 +146,20 @@ class Complex:
     def __abs__(self) -> Value:
         return call("hypot", self.real, self.imag)
 
-    def __eq__(self, other: Any) -> Any:
+    def __eq__(self, other: Scalar) -> Scalar:
         other = self._lift(other)
         return (self.real == other.real) & (self.imag == other.imag)
 
-    def __ne__(self, other: Any) -> Any:
+    def __ne__(self, other: Scalar) -> Scalar:
         return ~(self == other)
 
     # NumPy orders complex numbers by the real part, then by the imaginary part.
-    def __lt__(self, other: Any) -> Any:
+    def __lt__(self, other: Scalar) -> Scalar:
         other = self._lift(other)
         ordered = (self.imag == self.imag) & (other.imag == other.imag)
         return ((self.real < other.real) & ordered) | ((self.real == other.real) & (self.imag < other.imag))
 
-    def __le__(self, other: Any) -> Any:
+    def __le__(self, other: Scalar) -> Scalar:
         return (self < other) | (self == other)
 
     __hash__ = object.__hash__

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, SupportsIndex, TypeAlias
 
 from numpy.exceptions import AxisError
 
 from .dtypes import DType
-from .symbolic import Symbol
+from .symbolic import Symbol, same, structure
 
 Shape: TypeAlias = tuple[int, ...]
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -74,20 +74,26 @@ def as_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
 def broadcast(name: str, *shapes: Shape) -> Shape:
     result: Shape = shapes[0] if shapes else ()
     for shape in shapes:
-        if shape and shape != result:
+        if shape and not same(shape, result):
             extra = len(shape) - len(result)
             pairs = list(zip((1,) * extra + result, (1,) * -extra + shape))
-            if any(a != b and a != 1 and b != 1 for a, b in pairs):
+            # The caller may catch the error, so what leads to it is compared with `!=`, which a trace notes.
+            if any(not (same(a, b) or same(a, 1) or same(b, 1)) and 1 != a != b != 1 for a, b in pairs):
                 raise ValueError(f"{name}: shapes {' and '.join(map(str, shapes))} cannot be broadcast together")
-            result = tuple(b if a == 1 else a for a, b in pairs)
+            result = tuple(b if same(a, 1) else a for a, b in pairs)
     return result
 
 
 def check_broadcast(name: str, shape: Shape, target: Shape) -> None:
-    if shape != target and (
-        len(shape) > len(target) or any(a != b and a != 1 for a, b in zip(shape[::-1], target[::-1]))
+    if not same(shape, target) and (
+        len(shape) > len(target) or not all(same(a, b) or same(a, 1) for a, b in zip(shape[::-1], target[::-1]))
     ):
         raise ValueError(f"{name}: shape {shape} cannot be broadcast to {target}")
+
+
+def distinct(arrays: Iterable[Shaped]) -> list[Shape]:
+    """The shapes among them, each once."""
+    return list({structure(each.shape): each.shape for each in arrays}.values())
 
 
 def kept(shape: Shape, axes: Sequence[int]) -> Shape:

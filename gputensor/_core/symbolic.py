@@ -11,11 +11,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeAlias
 
+import numpy as np
+
 from .errors import TracingError
 
 # What each `Parameter`, and the name of each size, stands for in one call.
 Bindings: TypeAlias = Mapping[Any, Any]
 
+FreeSymbol: TypeAlias = "str | SymNumber"  # the name of a size, or a number that is supplied whole
 COMPONENT = object()  # in bindings, the place of a parallel device's component
 
 # While a function is traced: the conditions that it has branched on, each with the answer that it was given.
@@ -43,11 +46,14 @@ def shape_depends_on_values(name: str) -> TracingError:
     )
 
 
-def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-    def forward(self: SymNumber, other: Any) -> Any:
+_Operation: TypeAlias = Callable[[Any, Any], Any]  # on Python numbers of any kind, or symbolic ones
+
+
+def _arithmetic(function: _Operation) -> tuple[_Operation, _Operation]:
+    def forward(self: SymNumber, other: object) -> SymNumber:
         return Derived(function, self, other) if _is_number(other) else NotImplemented
 
-    def reflected(self: SymNumber, other: Any) -> Any:
+    def reflected(self: SymNumber, other: object) -> SymNumber:
         return Derived(function, other, self) if _is_number(other) else NotImplemented
 
     return forward, reflected
@@ -56,7 +62,7 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge)
 
 
-def _is_number(x: Any) -> bool:
+def _is_number(x: object) -> bool:
     return isinstance(x, SymNumber) or type(x) in (bool, int, float, complex)
 
 
@@ -68,7 +74,7 @@ class SymNumber:
     def evaluate(self, bindings: Bindings) -> Any:
         raise NotImplementedError
 
-    def free_symbols(self) -> Iterable[Any]:
+    def free_symbols(self) -> Iterable[FreeSymbol]:
         """The keys that it needs in the bindings."""
         raise NotImplementedError
 
@@ -92,10 +98,10 @@ class SymNumber:
     def __neg__(self) -> Any:
         return self * -1
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> SymNumber:
         return self
 
-    def __abs__(self) -> Any:
+    def __abs__(self) -> SymNumber:
         return Derived(abs, self)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
@@ -127,7 +133,7 @@ class Parameter(SymNumber):
             raise tracing_error(f"{self!r} is used after its function was traced", "Return it from the function")
         return bindings[self]
 
-    def free_symbols(self) -> Iterable[Any]:
+    def free_symbols(self) -> Iterable[FreeSymbol]:
         return (self,)
 
     def __repr__(self) -> str:
@@ -147,7 +153,7 @@ class Setting(SymNumber):
             return bindings[self]
         return float(getattr(self.owner, self.name)) if assumptions.get() is None else self
 
-    def free_symbols(self) -> Iterable[Any]:
+    def free_symbols(self) -> Iterable[FreeSymbol]:
         return ()
 
     def __repr__(self) -> str:
@@ -155,7 +161,7 @@ class Setting(SymNumber):
 
 
 class Derived(SymNumber):
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+    def __init__(self, function: Callable[..., Any], *arguments: object) -> None:
         self.function, self.arguments = function, arguments
         kinds = {x.kind if isinstance(x, SymNumber) else type(x) for x in arguments}
         self.kind = complex if complex in kinds else float if float in kinds or function is operator.truediv else int
@@ -165,7 +171,7 @@ class Derived(SymNumber):
     def evaluate(self, bindings: Bindings) -> Any:
         return self.function(*resolve(self.arguments, bindings))
 
-    def free_symbols(self) -> Iterable[Any]:
+    def free_symbols(self) -> Iterable[FreeSymbol]:
         return free_symbols(self.arguments)
 
     def __repr__(self) -> str:
@@ -176,7 +182,7 @@ _MOST_TERMS = 64
 _Terms: TypeAlias = dict[tuple[str, ...], int]
 
 
-def _terms(size: Any) -> _Terms | None:
+def _terms(size: object) -> _Terms | None:
     return size.terms if isinstance(size, Symbol) else {(): size} if isinstance(size, int) else None
 
 
@@ -207,7 +213,7 @@ def varying(sizes: Sequence[int]) -> Any:
     return sizes[0] if len(set(sizes)) == 1 else Symbol("|".join(map(str, sizes)))
 
 
-def _by_component(function: Callable[[Any, Any], Any], first: Any, second: Any) -> list[Any] | None:
+def _by_component(function: _Operation, first: object, second: object) -> list[Any] | None:
     """The function of two numbers in each component, if one of them varies between components."""
     count = max(len(x.sizes) if type(x) is Symbol else 0 for x in (first, second))
     if not count or free_symbols((first, second)):
@@ -215,11 +221,11 @@ def _by_component(function: Callable[[Any, Any], Any], first: Any, second: Any) 
     return [function(*resolve((first, second), {COMPONENT: place})) for place in range(count)]
 
 
-def exact_quotient(dividend: Any, divisor: Any) -> Any:
+def exact_quotient(dividend: object, divisor: object) -> Any:
     """The quotient of two sizes if it is whole whatever they stand for, and None if not."""
     if type(dividend) is int and type(divisor) is int:
         return None if dividend % divisor else dividend // divisor
-    if dividend == divisor:
+    if same(dividend, divisor):
         return 1
     if found := _by_component(lambda a, b: exact_quotient(a, b) if b else None, dividend, divisor):
         return None if None in found else varying(found)
@@ -232,14 +238,14 @@ def exact_quotient(dividend: Any, divisor: Any) -> Any:
     return _polynomial(((Counter(own) - Counter(names)).elements(), each // factor) for own, each in above.items())
 
 
-def _ordering(compare: Callable[[Any, Any], bool]) -> Any:
-    def method(self: Symbol, other: Any) -> bool:
+def _ordering(compare: _Operation) -> Callable[[Symbol, object], bool]:
+    def method(self: Symbol, other: object) -> bool:
         """Answers as for large sizes, and has each call check that its own sizes agree."""
         if answers := _by_component(compare, self, other):
             return _agreed(self, answers)
         gap = self - other if _terms(other) else None
         if isinstance(gap, int):
-            return compare(gap, 0)
+            return bool(compare(gap, 0))
         signs = {factor > 0 for names, factor in (self if gap is None else gap).terms.items() if names}
         if len(signs) > 1 or (gap is None and not issubclass(type(other), float)):
             self._refuse()
@@ -260,13 +266,12 @@ def _assumed(condition: SymNumber, answer: bool) -> bool:
     return answer
 
 
-def _asked_by_user() -> bool:
-    """Our shape rules hold whatever a size turns out to equal. The user's own branches need not."""
-    return not sys._getframe(2).f_code.co_filename.startswith(_PACKAGE)
-
-
 class Symbol(SymNumber):
-    """A polynomial in named sizes, such as `2*n + 1`. It equals only itself, so it never broadcasts as 1."""
+    """A polynomial in named sizes, such as `2*n + 1`.
+
+    A comparison answers as for large sizes that differ, and each call must then agree with it. Code that is right
+    whatever the answer, as a shape rule or a shortcut is, asks `same` instead.
+    """
 
     kind = int
 
@@ -286,14 +291,14 @@ class Symbol(SymNumber):
             return sizes[bindings[COMPONENT]] if COMPONENT in bindings else self
         return sum(math.prod((bindings[name] for name in names), start=n) for names, n in self.terms.items())
 
-    def free_symbols(self) -> Iterable[Any]:
+    def free_symbols(self) -> Iterable[FreeSymbol]:
         return () if self.sizes else [name for names in self.terms for name in names]
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Any:
         theirs = _terms(other)
         return super().__add__(other) if theirs is None else _polynomial([*self.terms.items(), *theirs.items()])
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: object) -> Any:
         if (theirs := _terms(other)) is None:
             return super().__mul__(other)
         return _polynomial((a + b, p * q) for a, p in self.terms.items() for b, q in theirs.items())
@@ -303,38 +308,56 @@ class Symbol(SymNumber):
     def __sub__(self, other: Any) -> Any:
         return self + -other if _is_number(other) else NotImplemented
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: object) -> Any:
         return -self + other
 
-    def __floordiv__(self, other: Any) -> Any:
+    def __floordiv__(self, other: object) -> Any:
         quotient = exact_quotient(self, other) if _terms(other) else None
         return super().__floordiv__(other) if quotient is None else quotient
 
-    def __mod__(self, other: Any) -> Any:
+    def __mod__(self, other: object) -> Any:
         return 0 if _terms(other) and exact_quotient(self, other) is not None else super().__mod__(other)
 
     __lt__, __le__, __gt__, __ge__ = map(_ordering, _COMPARISONS)
 
     def __bool__(self) -> bool:  # type: ignore[override]
-        if not _asked_by_user():
-            return True
         return _agreed(self, [size != 0 for size in self.sizes]) if self.sizes else _assumed(Derived(bool, self), True)
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Symbol) and self.terms == other.terms:
-            return True
-        if not (_terms(other) and _asked_by_user()):
-            return False
-        answers = _by_component(operator.eq, self, other)
-        return _agreed(self, answers) if answers else _assumed(Derived(operator.eq, self, other), False)
+        other = other.item() if isinstance(other, np.number) else other
+        if not _is_number(other):
+            return NotImplemented
+        if isinstance(gap := self - other, int):
+            return not gap
+        if answers := _by_component(operator.eq, self, other):
+            return _agreed(self, answers)
+        if isinstance(other, SymNumber) and type(other) is not Symbol:
+            self._refuse()
+        return _assumed(Derived(operator.eq, self, other), False)
 
-    def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+    def __hash__(self) -> NoReturn:
+        self._refuse()  # a dict would not find the entry for the size that this stands for
 
     def __repr__(self) -> str:
         ordered = sorted(self.terms.items(), key=lambda term: (-len(term[0]), term[0]))
         terms = ("*".join(names if factor == 1 and names else (str(factor), *names)) for names, factor in ordered)
         return " + ".join(terms).replace("+ -", "- ")
+
+
+def structure(value: object) -> object:
+    """A key for a size, or for nested tuples with sizes in them, that equals another only if they are the `same`."""
+    if isinstance(value, tuple):
+        return tuple(map(structure, value))
+    return frozenset(value.terms.items()) if type(value) is Symbol else value
+
+
+def same(first: object, second: object) -> bool:
+    """Whether two sizes or shapes are equal whatever their symbols stand for. Unlike `==`, it assumes nothing."""
+    try:
+        hash((first, second))  # the quickest way to learn that there is no symbol
+    except TracingError:
+        return structure(first) == structure(second)
+    return first == second
 
 
 def resolve(value: Any, bindings: Bindings) -> Any:
@@ -363,7 +386,7 @@ def is_symbolic(value: Any) -> bool:
     return isinstance(value, SymNumber) or any(map(is_symbolic, parts))
 
 
-def free_symbols(value: Any) -> list[Any]:
+def free_symbols(value: Any) -> list[FreeSymbol]:
     """The keys that `resolve` needs for this."""
     if isinstance(value, SymNumber):
         return list(value.free_symbols())

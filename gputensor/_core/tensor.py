@@ -60,7 +60,7 @@ class Tensor(Methods):
     @property
     def shape(self) -> Shape:
         """The size of each dimension."""
-        return self._array.shape  # type: ignore[no-any-return]
+        return self._array.shape
 
     @shape.setter
     def shape(self, shape: object) -> NoReturn:
@@ -69,17 +69,17 @@ class Tensor(Methods):
     @property
     def dtype(self) -> DType:
         """The type of the elements, as a NumPy dtype."""
-        return self._array.dtype  # type: ignore[no-any-return]
+        return self._array.dtype
 
     @property
     def ndim(self) -> int:
         """The number of dimensions."""
-        return self._array.ndim  # type: ignore[no-any-return]
+        return self._array.ndim
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return self._array.size  # type: ignore[no-any-return]
+        return self._array.size
 
     @property
     def device(self) -> Device:

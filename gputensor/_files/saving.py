@@ -181,8 +181,8 @@ class _Loader:
             extension.assumptions = self._assumptions(each)
             graph._extensions.append(({pick(nodes, place, "node") for place in each["nodes"]}, extension))
         graph.attributes = expect(value(data["attributes"]), dict, "a graph's attributes")
-        sizes = {size for node in leaves for size in node.shape}
-        if unknown := [symbol for symbol in traced.free_symbols() if Symbol(symbol) not in sizes]:
+        sizes = {repr(size) for node in leaves for size in node.shape if type(size) is Symbol}
+        if unknown := [symbol for symbol in traced.free_symbols() if symbol not in sizes]:
             raise FormatError(f"no argument gives the size {unknown[0]!r:.60}")
         if not all(isinstance(node.spec, Spec) for node in names.values()):
             raise FormatError("a name stands for no one tensor")

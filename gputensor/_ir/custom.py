@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from .._core.tensor import Tensor
 from .._ops import basic
 from . import ir, replay
-from .subcomputations import Body, Subcomputation, crosses
+from .subcomputations import Body, Numbers, Subcomputation, crosses
 
 
 class Custom(Subcomputation):
@@ -25,12 +24,14 @@ class Custom(Subcomputation):
         self.crosses = not isinstance(body, Exception) and any(map(crosses, body.traced.program.nodes))
         self.count, self.body = count, body
 
-    def cotangents(self, g: Sequence[Tensor | None], operands: Sequence[Tensor], *rest: Any) -> list[Tensor | None]:
+    def cotangents(
+        self, g: Sequence[Tensor | None], operands: Sequence[Tensor], wanted: Sequence[bool], numbers: Numbers
+    ) -> list[Tensor | None]:
         if isinstance(self.body, Exception):
             raise self.body
         given = [basic.filled(0, x.shape, x.dtype, x.device) if each is None else each for each, x in zip(g, operands)]
         closure = operands[len(g) + self.count :]
-        found = replay.run(self.body.traced, [*given, *closure], dict(zip(self.free_symbols, rest[1])))
+        found = replay.run(self.body.traced, [*given, *closure], dict(zip(self.free_symbols, numbers)))
         return [*[None] * len(g), *found, *[None] * len(closure)]
 
     def called(self, *operands: Tensor) -> tuple[Tensor, ...]:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import containers, schema, symbolic
+from .._core.containers import Tree
 from .._core.device import Device
+from .._core.dtypes import DType, HostArray
 from .._core.primitive import NO_ATTRIBUTES, Attributes, Op, Write
 from .._core.shapes import Spec
-from .._core.symbolic import Derived, Setting, Symbol, SymNumber
+from .._core.symbolic import Derived, FreeSymbol, Setting, Symbol, SymNumber, structure
 from .._ops.views import Path
 
 
@@ -62,7 +64,7 @@ class Node:
             return self
         return Node(self.op, inputs, self.attributes, self.spec, self.device, self.line, self.path)
 
-    def derive(self, op: Op, *inputs: Node, path: Path = (), **attributes: Any) -> Node:
+    def derive(self, op: Op, *inputs: Node, path: Path = (), **attributes: object) -> Node:
         """A node that helps to compute this one."""
         return Node(op, inputs, attributes, infer(op, inputs, attributes, path), self.device, self.line, path)
 
@@ -102,7 +104,7 @@ def checked_spec(op: Any, inputs: Sequence[Node], attributes: Attributes, path: 
     return spec
 
 
-def frozen(value: Any) -> Any:
+def frozen(value: Any) -> object:
     """An attribute as a key that is equal only to those of attributes that mean the same."""
     kind = type(value)
     if kind is tuple:
@@ -110,7 +112,7 @@ def frozen(value: Any) -> Any:
     if kind is dict:
         return tuple([(name, frozen(each)) for name, each in value.items()])
     if kind is slice:
-        return slice, value.start, value.stop, value.step
+        return slice, structure((value.start, value.stop, value.step))
     if kind is np.ndarray:
         return value.dtype, value.tobytes()
     if kind is Setting:
@@ -119,7 +121,7 @@ def frozen(value: Any) -> Any:
         return value.function, frozen(value.arguments)
     if isinstance(value, SymNumber) and kind is not Symbol:
         return SymNumber, id(value)
-    return kind, value.hex() if kind is float else value
+    return kind, value.hex() if kind is float else structure(value)
 
 
 class Program:
@@ -138,7 +140,7 @@ class Program:
             new[node] = rule(node.reading([new[each] for each in node.inputs]))
         return Program(self.inputs, [new[node] for node in self.outputs], new.values())
 
-    def free_symbols(self) -> list[Any]:
+    def free_symbols(self) -> list[FreeSymbol]:
         """The run-time numbers and sizes that it depends on."""
         parts = ((dict(node.attributes), tuple(dict(step[1]) for step in node.path)) for node in self.nodes)
         return list(dict.fromkeys(symbolic.free_symbols((tuple(parts), tuple(node.shape for node in self.inputs)))))
@@ -158,11 +160,11 @@ def ancestry(wanted: Sequence[Node], known: set[Node]) -> list[Node]:
     return order
 
 
-def number(value: Any, dtype: Any, device: Device) -> Node:
+def number(value: HostArray | SymNumber, dtype: DType, device: Device) -> Node:
     return Node(NUMBER, (), {"value": value}, Spec((), dtype), device)
 
 
-def table(value: np.ndarray[Any, Any], device: Device) -> Node:
+def table(value: HostArray, device: Device) -> Node:
     return Node(TABLE, (), {"value": value}, Spec(value.shape, value.dtype), device)
 
 
@@ -170,7 +172,7 @@ def placeholder(spec: Spec, device: Device) -> Node:
     return Node(INPUT, (), NO_ATTRIBUTES, spec, device)
 
 
-def placeholders(tree: object, drop: int = 0) -> Any:
+def placeholders(tree: object, drop: int = 0) -> Tree:
     """A node for each tensor or node in a container, without its first `drop` axes."""
     return containers.map_leaves(lambda x: placeholder(Spec(x.shape[drop:], x.dtype), x.device), tree)
 

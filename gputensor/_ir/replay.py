@@ -8,6 +8,7 @@ from itertools import repeat
 from typing import Any
 
 from .._core import containers
+from .._core.containers import Tree
 from .._core.primitive import View, Write
 from .._core.symbolic import Bindings, resolve
 from .._core.tensor import READ_ONLY, Tensor, constant
@@ -74,11 +75,11 @@ def write_back(traced: Traced, inputs: Sequence[Tensor], outputs: Sequence[Tenso
         basic.assign(inputs[place], value)
 
 
-def rebuilder(traced: Traced) -> Callable[[Sequence[Tensor], Sequence[Tensor], Bindings], Any]:
+def rebuilder(traced: Traced) -> Callable[[Sequence[Tensor], Sequence[Tensor], Bindings], Tree]:
     """The function that makes what the traced one returned, from its program's inputs and outputs."""
     flags: dict[int, int] = {}  # of the outputs that are returned as they are, where they matter
 
-    def builder(part: Any) -> Callable[[Sequence[Any]], Any]:
+    def builder(part: Tree) -> Callable[[Sequence[Any]], Tree]:
         """Its argument is the outputs, followed by the inputs and the bindings."""
         if type(part) is Result:
             from_input, place, path, own = part
@@ -100,7 +101,7 @@ def rebuilder(traced: Traced) -> Callable[[Sequence[Tensor], Sequence[Tensor], B
         make = dict if kind is dict else lambda items: containers.rebuilt(part, dict(items))
         return lambda given: make(zip(keys, map(operator.call, builders, repeat(given))))
 
-    def rebuild(inputs: Sequence[Tensor], outputs: Sequence[Tensor], bindings: Bindings) -> Any:
+    def rebuild(inputs: Sequence[Tensor], outputs: Sequence[Tensor], bindings: Bindings) -> Tree:
         for place in flags:
             outputs[place]._with_traits(flags[place])
         return build([*outputs, inputs, bindings])
@@ -109,7 +110,7 @@ def rebuilder(traced: Traced) -> Callable[[Sequence[Tensor], Sequence[Tensor], B
     return rebuild
 
 
-def run(traced: Traced, inputs: Sequence[Tensor], bindings: Bindings) -> Any:
+def run(traced: Traced, inputs: Sequence[Tensor], bindings: Bindings) -> Tree:
     """Does what the function did: its writes, and its results."""
     outputs = interpret(traced.program, inputs, bindings)
     write_back(traced, inputs, outputs)

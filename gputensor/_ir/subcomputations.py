@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from .._autodiff.transforms import Recording
 from .._core import dtypes, schema
+from .._core.containers import Tree
 from .._core.device import Device
 from .._core.dispatch import innermost
 from .._core.primitive import Attributes, Primitive
 from .._core.shapes import Shaped, Spec
-from .._core.symbolic import Bindings, Symbol, resolve
+from .._core.symbolic import Bindings, FreeSymbol, Symbol, SymNumber, resolve, structure
 from .._core.tensor import Tensor, wrap
 from .._ops import basic
 from . import replay
 from .ir import INPUT, NUMBER, RESULT, Node
 from .traced import Traced
 
+Numbers: TypeAlias = tuple[float | SymNumber, ...]
 # From tensors, and the values of the routine's free_symbols, to tensors.
-Function: TypeAlias = Callable[[Sequence[Tensor], tuple[Any, ...]], Sequence[Tensor]]
+Function: TypeAlias = Callable[[Sequence[Tensor], Numbers], Sequence[Tensor]]
 
 
 class Body:
@@ -30,11 +32,11 @@ class Body:
         results: Like what it returns, with nodes in place of tensors.
     """
 
-    def __init__(self, traced: Traced, engine: str = "fused", results: Any = None) -> None:
+    def __init__(self, traced: Traced, engine: str = "fused", results: Tree = None) -> None:
         self.traced, self.free_symbols, self.engine, self.results = traced, traced.free_symbols(), engine, results
         self.count = len(traced.program.inputs) - len(traced.captured)
 
-    def replay(self, tensors: Sequence[Tensor], numbers: Sequence[object]) -> Any:
+    def replay(self, tensors: Sequence[Tensor], numbers: Sequence[object]) -> Tree:
         return replay.run(self.traced, tensors, dict(zip(self.free_symbols, numbers)))
 
 
@@ -55,15 +57,15 @@ class Subcomputation:
         self,
         name: str,
         function: Function,
-        results: Sequence[Any],
-        free_symbols: Sequence[Any] = (),
+        results: Sequence[Tensor | Node],
+        free_symbols: Sequence[FreeSymbol] = (),
         compiler: Callable[[Function], Function] | None = None,
     ) -> None:
         self.name, self.free_symbols, self._compiler = name, tuple(free_symbols), compiler
         self._plain, self.function = function, compiler(function) if compiler else function
         self.specs = tuple(Spec(each.shape, each.dtype) for each in results)
         self.devices: list[Device] = [each.device for each in results]
-        self._pullbacks: dict[Any, Subcomputation] = {}
+        self._pullbacks: dict[object, Subcomputation] = {}
 
     def __repr__(self) -> str:
         return self.name
@@ -77,7 +79,7 @@ class Subcomputation:
         return tuple(Spec(resolve(shape, bindings), dtype) for shape, dtype in self.specs)
 
     def cotangents(
-        self, g: Sequence[Tensor | None], operands: Sequence[Tensor], wanted: Sequence[bool], numbers: tuple[Any, ...]
+        self, g: Sequence[Tensor | None], operands: Sequence[Tensor], wanted: Sequence[bool], numbers: Numbers
     ) -> list[Tensor | None]:
         wanted = tuple(is_wanted and dtypes.is_inexact(x.dtype) for is_wanted, x in zip(wanted, operands))
         pullback = self._pullback(operands, wanted, tuple(each is not None for each in g))
@@ -88,7 +90,7 @@ class Subcomputation:
         self, operands: Sequence[Tensor], wanted: tuple[bool, ...], given: tuple[bool, ...]
     ) -> Subcomputation:
         results = [x for x, is_wanted in zip(operands, wanted) if is_wanted]
-        key = (wanted, given, tuple(x.shape for x in results))
+        key = (wanted, given, structure(tuple(x.shape for x in results)))
         if key not in self._pullbacks:
             self._pullbacks[key] = Transposed(self, wanted, given, results)
         return self._pullbacks[key]
@@ -101,7 +103,7 @@ class Transposed(Subcomputation):
     """
 
     def __init__(
-        self, parent: Subcomputation, wanted: Sequence[bool], given: Sequence[bool], results: Sequence[Any]
+        self, parent: Subcomputation, wanted: Sequence[bool], given: Sequence[bool], results: Sequence[Tensor | Node]
     ) -> None:
         self.crosses, self.bodies = parent.crosses, parent.bodies
         self.parent, self.wanted, self.given = parent, tuple(wanted), tuple(given)
@@ -111,7 +113,7 @@ class Transposed(Subcomputation):
         """Its `specs` have the sizes of the caller that first needed it, which its parent's symbols do not name."""
         return tuple(Spec(x.shape, x.dtype) for x, is_wanted in zip(operands, self.wanted) if is_wanted)
 
-    def _pull(self, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Sequence[Tensor]:
+    def _pull(self, tensors: Sequence[Tensor], numbers: Numbers) -> Sequence[Tensor]:
         operands, cotangents = tensors[: len(self.wanted)], iter(tensors[len(self.wanted) :])
         places = [place for place, is_wanted in enumerate(self.wanted) if is_wanted]
         recording = Recording(
@@ -120,7 +122,7 @@ class Transposed(Subcomputation):
         return recording.pull([next(cotangents) if is_given else None for is_given in self.given], last_use=True)
 
 
-def _infer(*operands: Shaped, routine: Subcomputation, numbers: tuple[Any, ...]) -> tuple[Spec, ...]:
+def _infer(*operands: Shaped, routine: Subcomputation, numbers: Numbers) -> tuple[Spec, ...]:
     return routine.infer(operands, dict(zip(routine.free_symbols, numbers, strict=True)))
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._core import containers
+from .._core.containers import Tree
 from .._core.layout import Strides
-from .._core.symbolic import SymNumber, free_symbols
+from .._core.symbolic import FreeSymbol, SymNumber, free_symbols
 from .._core.tensor import Tensor
 from .._ops.views import Path
 from .ir import Node, Program
@@ -34,14 +35,14 @@ class Traced:
     program: Program
     count: int
     written: list[int]
-    outline: Any  # what the function returned, with a `Result` in place of each tensor
+    outline: Tree  # what the function returned, with a `Result` in place of each tensor
     captured: list[Tensor] = field(default_factory=list)
     strides: Sequence[Strides] = ()  # of the inputs
     nodes: Sequence[Node] = ()  # all that were traced, needed or not
     names: list[tuple[str, Node]] = field(default_factory=list)
     assumptions: Sequence[tuple[SymNumber, bool]] = ()
 
-    def free_symbols(self) -> list[Any]:
+    def free_symbols(self) -> list[FreeSymbol]:
         leaves = containers.leaves(self.outline, stop=Result)
         loose = tuple(
             tuple(dict(step[1]) for step in each.path) if isinstance(each, Result) else each for each in leaves

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 
 from .._core import containers, layout
+from .._core.containers import Tree
 from .._core.device import Device
 from .._core.dispatch import Pullback, Results, Transform, Value, active_transforms
 from .._core.dtypes import DType, HostArray
@@ -141,7 +142,7 @@ class Trace(Transform):
         if type(data) is TracedArray and not data.trace.active:
             data.refuse()
         if tensor._is_constant and type(data) is not TracedArray:
-            node = self._add(ir.number(data, data.dtype, tensor._device))
+            node = self._add(ir.number(cast(HostArray, data), data.dtype, tensor._device))
         else:
             node = ir.placeholder(Spec(data.shape, data.dtype), tensor._device)
             self.inputs.append((tensor, node))
@@ -284,7 +285,7 @@ def trace_function(
         trace.forget()
 
 
-def trace_body(f: Callable[[Any], object], like: object, engine: str) -> Body:
+def trace_body(f: Callable[[Tree], Tree], like: object, engine: str) -> Body:
     """A function of one container, of tensors like these tensors or nodes."""
     results = []
 

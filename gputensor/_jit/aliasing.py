@@ -7,7 +7,6 @@ import operator
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, count, repeat
-from typing import Any
 
 from .._core import layout
 from .._core.dispatch import innermost, is_concrete
@@ -79,7 +78,7 @@ def roots_of(tensors: Sequence[Tensor]) -> list[Tensor]:
     return roots
 
 
-def bases_of(tensors: list[Tensor], captured_roots: list[Tensor], key: list[Any]) -> list[Tensor]:
+def bases_of(tensors: list[Tensor], captured_roots: list[Tensor], key: list[object]) -> list[Tensor]:
     """The distinct bases that are not captured. How each tensor comes from its base goes into the key.
 
     A view that shares its root with nothing, such as a batch of a data set, is its own base wherever it lies.

@@ -12,7 +12,7 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Generic, Self, TypeVar, overload
 
 from .._api.generator import locks_for
 from .._autodiff.transforms import with_tensors
@@ -20,13 +20,14 @@ from .._backends.local import local_backend
 from .._codegen.schedule import Launch
 from .._compiler.stages import settings_of
 from .._core import containers
+from .._core.containers import P, Tree
 from .._core.device import process_default
 from .._core.dispatch import active_transforms, innermost, untransformed
-from .._core.errors import NotReady
+from .._core.errors import NotReady, TracingError
 from .._core.placeholder import Placeholder
 from .._core.settings import settings
 from .._core.shapes import Spec
-from .._core.symbolic import Bindings, Parameter, tracing_error
+from .._core.symbolic import Bindings, Parameter, resolve, structure, tracing_error
 from .._core.tensor import Tensor
 from .._ir import printing, replay
 from .._ir.subcomputations import Function, Subcomputation, call
@@ -36,6 +37,8 @@ from . import signature
 from .aliasing import bases_of, overlaps_among, rebased, roots_of
 from .engines import ENGINES, Evaluator, scheduled
 from .signature import Static, Variables
+
+R = TypeVar("R")
 
 _MOST_SIGNATURES = 64
 _WARN_AT = 8
@@ -50,7 +53,7 @@ class Compiled:
         traced: Traced,
         inputs: Sequence[Tensor],
         parameters: Sequence[Parameter],
-        f: Callable[..., Any],
+        f: Callable[..., Tree],
         engine: str,
     ) -> None:
         self.overlaps = overlaps_among([*inputs, *traced.captured], traced.written) if traced.written else None
@@ -66,7 +69,7 @@ class Compiled:
     def _in_turn(self, run: Evaluator) -> Evaluator:
         """Threads that share a generator must not take the same draw."""
 
-        def locked(inputs: Sequence[Tensor], bindings: Bindings) -> Any:
+        def locked(inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
             with contextlib.ExitStack() as stack:
                 for lock in self._locks:
                     stack.enter_context(lock)
@@ -107,9 +110,7 @@ class Compiled:
 
     def _recorded(self, inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
         routine = self.routine
-        numbers = tuple(
-            bindings[symbol] if symbol in bindings else symbol.evaluate(bindings) for symbol in routine.free_symbols
-        )
+        numbers = tuple(bindings[x] if type(x) is str else resolve(x, bindings) for x in routine.free_symbols)
         outputs = call(*inputs, routine=routine, numbers=numbers)
         if self._reads_settings_late and outputs and isinstance(array := outputs[0]._array, Placeholder):
             array.wait(raising=False)
@@ -117,30 +118,35 @@ class Compiled:
         return outputs
 
 
-class Jitted:
+class Jitted(Generic[P, R]):
     """A compiled function. `explain` and `kernels` show what a call with some arguments would run."""
 
     def __init__(
         self,
-        f: Callable[..., Any],
+        f: Callable[P, R],
         static_argnames: Sequence[str] = (),
         engine: str = "fused",
         *,
         internal: bool = False,
     ) -> None:
         functools.update_wrapper(self, f, updated=())
-        self._f, self._engine, self._internal = f, engine, internal
+        self._f: Callable[..., R] = f
+        self._engine, self._internal = engine, internal
         self._names, self._static = signature.parameter_names(f), frozenset(static_argnames)
-        self._cache: dict[Any, Compiled] = {}
-        self._last_key: Any = None
+        self._cache: dict[object, Compiled] = {}
+        self._last_key: dict[str, list[object]] = {}
         self._traces = 0
         self._lock = threading.RLock()
         _all.add(self)
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         transformed = innermost.get() is not None
         if transformed and any(each.inlines_calls for each in active_transforms()):
             return self._inline(args, kwargs)
@@ -160,14 +166,14 @@ class Jitted:
         else:
             with untransformed():
                 outputs = compiled.runner(inputs, bindings)
-        return compiled.results(inputs, outputs, bindings)
+        return compiled.results(inputs, outputs, bindings)  # type: ignore[no-any-return]
 
-    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _inline(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> R:
         args, kwargs = self._marked(args, kwargs)
-        opened: Callable[..., Any] = lambda each: each.value if type(each) is Static else with_tensors(each)
+        opened: Callable[..., Tree] = lambda each: each.value if type(each) is Static else with_tensors(each)
         return self._f(*map(opened, args), **{name: opened(each) for name, each in kwargs.items()})
 
-    def _marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _marked(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> tuple[tuple[Tree, ...], dict[str, Tree]]:
         args = tuple(Static(each) if self._name(place) in self._static else each for place, each in enumerate(args))
         return args, {name: Static(each) if name in self._static else each for name, each in kwargs.items()}
 
@@ -175,20 +181,22 @@ class Jitted:
         return self._names[place] if place < len(self._names) else f"argument {place}"
 
     def _prepare(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], captured_roots: list[Tensor] | None = None
+        self, args: tuple[Tree, ...], kwargs: dict[str, Tree], captured_roots: list[Tensor] | None = None
     ) -> tuple[Compiled, list[Tensor], Bindings]:
         """Given the roots of the captured tensors, the inputs are the bases of the arguments, which may share one."""
         if self._static:
             args, kwargs = self._marked(args, kwargs)
         context = settings.get()
-        parts: list[Any] = [len(args), (context.device or process_default())._key, context.tf32]
+        parts: list[object] = [len(args), (context.device or process_default())._key, context.tf32]
         tensors: list[Tensor] = []
         floats: list[float] = []
         signature.flatten((*args, kwargs) if kwargs else args, parts, tensors, floats)
         inputs = tensors if captured_roots is None else bases_of(tensors, captured_roots, parts)
-        key = tuple(parts)
+        key: object = tuple(parts)
         try:
             compiled = self._cache.get(key)
+        except TracingError:  # a size that differs between components has no hash
+            compiled = self._cache.get(key := structure(key))
         except TypeError as error:
             raise TypeError(
                 f"jit: an argument that is no tensor or float is static, and must be hashable ({error})"
@@ -199,9 +207,9 @@ class Jitted:
 
     def _compile(
         self,
-        key: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        key: object,
+        args: tuple[Tree, ...],
+        kwargs: dict[str, Tree],
         tensors: list[Tensor],
         inputs: list[Tensor],
         rooted: bool,
@@ -226,25 +234,25 @@ class Jitted:
     def _caller(
         self,
         trace: Trace,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        args: tuple[Tree, ...],
+        kwargs: dict[str, Tree],
         tensors: list[Tensor],
         inputs: list[Tensor],
         parameters: list[Parameter],
-    ) -> Callable[[], Any]:
+    ) -> Callable[[], Tree]:
         made = [trace.argument(Spec(x.shape, x.dtype), x.device, x._traits, x._array.strides) for x in inputs]
         if inputs is not tensors:
             bases = {id(real): traced for real, traced in zip(inputs, made)}
             made = [rebased(tensor, bases) for tensor in tensors]
         remaining = iter(made)
 
-        def traced(name: str, leaf: Any) -> Any:
+        def traced(name: str, leaf: object) -> object:
             if type(leaf) is float:
                 parameters.append(Parameter(name))
                 return parameters[-1]
             return next(remaining) if type(leaf) is Tensor or signature.is_array(leaf) else leaf
 
-        def argument(name: str, value: Any) -> Any:
+        def argument(name: str, value: Tree) -> Tree:
             return (
                 value.value if type(value) is Static else containers.map_leaves(functools.partial(traced, name), value)
             )
@@ -252,7 +260,7 @@ class Jitted:
         given = [argument(self._name(place), each) for place, each in enumerate(args)]
         keywords = {name: argument(name, each) for name, each in kwargs.items()}
 
-        def run() -> Any:
+        def run() -> Tree:
             before = containers.leaves((given, keywords))
             result = self._f(*given, **keywords)
             if list(map(id, before)) != list(map(id, containers.leaves((given, keywords)))):
@@ -264,14 +272,17 @@ class Jitted:
 
         return run
 
-    def _count_trace(self, named: dict[str, Any], rebound: str | None) -> None:
-        keys: dict[str, list[Any]] = {}
+    def _count_trace(self, named: dict[str, Tree], rebound: str | None) -> None:
+        keys: dict[str, list[object]] = {}
         for name, value in named.items():
             signature.flatten([value], keys.setdefault(name, []), [], [])
         previous, self._last_key = self._last_key, keys
         self._traces += 1
         if self._traces == _WARN_AT and not self._internal:
-            changed = rebound or next((name for name in keys if keys[name] != previous.get(name)), "the arguments")
+            changed = rebound or next(
+                (name for name in keys if structure(tuple(keys[name])) != structure(tuple(previous.get(name, ())))),
+                "the arguments",
+            )
             warnings.warn(
                 f"jit: {getattr(self._f, '__name__', 'a function')} has been traced {_WARN_AT} times, the last because "
                 f"{changed!r} changed. Pass a changing integer as a 0-d tensor and a changing variable as an "
@@ -279,17 +290,17 @@ class Jitted:
                 stacklevel=5,
             )
 
-    def explain(self, *args: Any, **kwargs: Any) -> str:
+    def explain(self, *args: P.args, **kwargs: P.kwargs) -> str:
         """The fused graph for these arguments: each launch, and the ops in it. None is run."""
         return printing.launches(scheduled(self._prepare(args, kwargs)[0].traced).schedule)
 
-    def kernels(self, *args: Any, **kwargs: Any) -> list[str]:
+    def kernels(self, *args: P.args, **kwargs: P.kwargs) -> list[str]:
         """The source of each fused kernel for these arguments: LLVM IR on the CPU, and CUDA C++ on a GPU."""
         steps = scheduled(self._prepare(args, kwargs)[0].traced).schedule.steps
         return [local_backend(step.device).source(step) for step in steps if isinstance(step, Launch)]
 
 
-_all: weakref.WeakSet[Jitted] = weakref.WeakSet()
+_all: weakref.WeakSet[Jitted[..., Tree]] = weakref.WeakSet()
 
 
 def _forget_locks() -> None:
@@ -301,7 +312,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_locks)
 
 
-def jit(f: Callable[..., Any], *, static_argnames: str | Sequence[str] = (), engine: str = "fused") -> Jitted:
+def jit(f: Callable[P, R], *, static_argnames: str | Sequence[str] = (), engine: str = "fused") -> Jitted[P, R]:
     """Compiles a function of tensors. It means what it means eagerly, writes included.
 
     Tensors, NumPy arrays and Python floats, in any nested containers, are inputs at run time. Other arguments

@@ -7,7 +7,6 @@ calls their compiled forms. So the two mean the same, and a tape can differentia
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,23 +14,25 @@ from .._api.conversion import asarray
 from .._api.operands import device_of
 from .._core import containers
 from .._core.cancellation import check_cancelled
+from .._core.containers import Tree
+from .._core.device import Device
 from .._core.dispatch import control_flow
 from .._core.shapes import Spec
-from .._core.symbolic import SymNumber, resolve, tracing_error
-from .._core.tensor import Tensor
+from .._core.symbolic import FreeSymbol, SymNumber, resolve, tracing_error
+from .._core.tensor import Tensor, TensorLike
 from .._ir import ir
-from .._ir.ir import placeholders
-from .._ir.subcomputations import Body, Subcomputation, crosses
+from .._ir.ir import Node, placeholders
+from .._ir.subcomputations import Body, Numbers, Subcomputation, crosses
 from .._ir.tracing import trace_body
 from .._ops import basic
 from .aliasing import writes_to_shared
 from .compiling import Jitted
 
 
-def _tensors(name: str, tree: Any, device: Any) -> Any:
+def _tensors(name: str, tree: Tree, device: Device) -> Tree:
     """Numbers and NumPy arrays as tensors."""
 
-    def convert(leaf: Any) -> Tensor:
+    def convert(leaf: object) -> Tensor:
         if isinstance(leaf, Tensor):
             return leaf
         if not isinstance(leaf, (int, float, complex, np.ndarray, np.generic, SymNumber)):
@@ -41,7 +42,7 @@ def _tensors(name: str, tree: Any, device: Any) -> Any:
     return containers.map_leaves(convert, tree)
 
 
-def _own(tree: Any, reusable: Sequence[Tensor] = ()) -> Any:
+def _own(tree: Tree, reusable: Sequence[Tensor] = ()) -> Tree:
     """Each leaf in memory of its own, as a scalar if it is 0-d. Only the `reusable` ones need no copy for that."""
     free = set(map(id, reusable))
 
@@ -54,14 +55,14 @@ def _own(tree: Any, reusable: Sequence[Tensor] = ()) -> Any:
     return containers.map_leaves(own, tree)
 
 
-def _describe(x: Any) -> str:
+def _describe(x: Tensor | Node) -> str:
     return f"{x.dtype} of shape {x.shape} on {x.device}"
 
 
-def _matched(problem: str, like: Any, given: Any) -> Any:
+def _matched(problem: str, like: Tree, given: Tree) -> Tree:
     """What was given, in the order of a container that it must match."""
 
-    def check(first: Any, second: Any) -> Any:
+    def check(first: Tensor | Node, second: Tensor | Node) -> Tensor | Node:
         if not hasattr(second, "device") or (first.shape, first.dtype, first.device) != (
             second.shape,
             second.dtype,
@@ -74,7 +75,7 @@ def _matched(problem: str, like: Any, given: Any) -> Any:
     return containers.map_leaves(check, like, given)
 
 
-def _truth(name: str, value: Any) -> Any:
+def _truth(name: str, value: TensorLike) -> TensorLike:
     if isinstance(value, (Tensor, np.ndarray)) and value.ndim:
         raise ValueError(f"{name}: a condition must be 0-d, not of shape {value.shape}")
     return value
@@ -92,11 +93,11 @@ class Control(Subcomputation):
         self,
         kind: str,
         bodies: Sequence[Body],
-        operands: Any,
+        operands: Tree,
         captures: Sequence[Sequence[int]],
         changed: Sequence[int],
-        results: Sequence[Any],
-        free_symbols: Sequence[Any],
+        results: Sequence[Tensor | Node],
+        free_symbols: Sequence[FreeSymbol],
     ) -> None:
         if {"cond": 2, "while_loop": 2, "scan": 1}[kind] != len(bodies):
             raise ValueError(f"{kind} cannot have {len(bodies)} functions")
@@ -105,14 +106,14 @@ class Control(Subcomputation):
         self._compiled = [Jitted(body.replay, engine=body.engine, internal=True) for body in bodies]
         self.bodies, self.operands, self.captures, self.changed = bodies, operands, captures, changed
 
-    def _run(self, values: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
+    def _run(self, values: Sequence[Tensor], numbers: Numbers) -> list[Tensor]:
         values = [basic.copy(x) if place in self.changed else x for place, x in enumerate(values)]
         bindings, given = (
             dict(zip(self.free_symbols, numbers)),
             containers.map_leaves(values.__getitem__, self.operands),
         )
 
-        def bound(place: int) -> Callable[[object], Any]:
+        def bound(place: int) -> Callable[[object], Tree]:
             captured = [values[n] for n in self.captures[place]]
             own = [bindings[symbol] for symbol in self.bodies[place].free_symbols]
             return lambda tree: self._compiled[place]([*containers.leaves(tree), *captured], own)
@@ -129,13 +130,13 @@ class Control(Subcomputation):
         return [*containers.leaves(found), *(values[place] for place in self.changed)]
 
 
-def _as_op(name: str, bodies: Sequence[Body], operands: Any, results: Any, exposed: Sequence[Tensor] = ()) -> Any:
+def _as_op(name: str, bodies: Sequence[Body], operands: Tree, results: Tree, exposed: Sequence[Tensor] = ()) -> Tree:
     """Records a branch or a loop as one op. The bodies' first arguments are the `exposed` tensors, if any."""
     given = containers.leaves(operands)
     captured = list({id(x): x for body in bodies for x in body.traced.captured}.values())
     written: dict[int, Tensor] = {}
     for body in bodies:
-        inputs: list[Any] = [*exposed] or [None] * body.count
+        inputs: list[Tensor | None] = [*exposed] or [None] * body.count
         inputs += body.traced.captured
         written |= {id(x): x for place in body.traced.written if (x := inputs[place]) is not None}
     tensors = list({id(x): x for x in (*given, *captured)}.values())
@@ -165,7 +166,7 @@ def _as_op(name: str, bodies: Sequence[Body], operands: Any, results: Any, expos
     return containers.refilled(results, list(outputs))
 
 
-def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
+def cond(pred: TensorLike, if_true: Callable[..., Tree], if_false: Callable[..., Tree], *operands: Tree) -> Tree:
     """`if_true(*operands)` if `pred` holds, else `if_false(*operands)`. Only that branch runs.
 
     The results are new tensors. In a trace, both branches must return the same shapes and dtypes.
@@ -174,7 +175,7 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
     device = device_of(pred, containers.leaves(operands))
     pred = asarray(pred, device=device) if isinstance(pred, SymNumber) else pred
 
-    def in_python() -> Any:
+    def in_python() -> Tree:
         return _own(_tensors("cond", (if_true if pred else if_false)(*operands), device))
 
     if not isinstance(_truth("cond", pred), Tensor):
@@ -182,8 +183,8 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
     leaves = containers.leaves(operands)
     exposed = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
-    def branch(f: Callable[..., Any], like: Any = None) -> Callable[[Any], Any]:
-        def run(tensors: Any) -> Any:
+    def branch(f: Callable[..., Tree], like: Tree = None) -> Callable[[Tree], Tree]:
+        def run(tensors: Tree) -> Tree:
             given = iter(tensors)
             found = f(*containers.refilled(operands, [next(given) if isinstance(x, Tensor) else x for x in leaves]))
             found = _tensors("cond", found, device)
@@ -191,7 +192,7 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
 
         return run
 
-    def as_op(engine: str) -> Any:
+    def as_op(engine: str) -> Tree:
         first = trace_body(branch(if_true), exposed, engine)
         second = trace_body(branch(if_false, first.results), exposed, engine)
         return _as_op("cond", [first, second], (pred, exposed), first.results, exposed)
@@ -199,13 +200,13 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
     return control_flow(in_python, as_op)
 
 
-def _advanced(name: str, state: Any, new: Any) -> Any:
+def _advanced(name: str, state: Tree, new: Tree) -> Tree:
     """The next state, checked against the last."""
     new = _tensors(name, new, device_of(containers.leaves(state)))
     return _own(_matched(f"{name}: the state must keep its shapes and dtypes", state, new), containers.leaves(state))
 
 
-def _loop(state: Any, test: Callable[[Any], Any], advance: Callable[[Any], Any]) -> Any:
+def _loop(state: Tree, test: Callable[[Tree], TensorLike], advance: Callable[[Tree], Tree]) -> Tree:
     state = _own(state)
     while test(state):
         check_cancelled()
@@ -213,7 +214,7 @@ def _loop(state: Any, test: Callable[[Any], Any], advance: Callable[[Any], Any])
     return state
 
 
-def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+def while_loop(test: Callable[[Tree], TensorLike], body: Callable[[Tree], Tree], state: Tree) -> Tree:
     """Repeats `state = body(state)` while `test(state)` holds, and returns the last state.
 
     The state is any container of tensors and numbers, which keep their shapes and dtypes. The loop works on a
@@ -224,14 +225,14 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], state: An
     check = lambda state: _tensors("while_loop", _truth("while_loop", test(state)), device)
     advance = lambda state: _advanced("while_loop", state, body(state))
 
-    def as_op(engine: str) -> Any:
+    def as_op(engine: str) -> Tree:
         like = placeholders(state)
         return _as_op("while_loop", [trace_body(f, like, engine) for f in (check, advance)], state, like)
 
     return control_flow(lambda: _loop(state, check, advance), as_op)
 
 
-def _scan(operands: tuple[Any, Any], step: Callable[[Any], Any], outline: Callable[[], Any]) -> tuple[Any, Any]:
+def _scan(operands: tuple[Tree, Tree], step: Callable[[Tree], Tree], outline: Callable[[], Tree]) -> tuple[Tree, Tree]:
     state, xs = _own(operands[0]), operands[1]
     length, ys = containers.leaves(xs)[0].shape[0], None
     blank = lambda y: basic.blank((length, *y.shape), y.dtype, y.device)
@@ -245,7 +246,7 @@ def _scan(operands: tuple[Any, Any], step: Callable[[Any], Any], outline: Callab
     return state, ys if length else containers.map_leaves(blank, outline())
 
 
-def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any) -> tuple[Any, Any]:
+def scan(step: Callable[[Tree, Tree], tuple[Tree, Tree]], state: Tree, xs: Tree) -> tuple[Tree, Tree]:
     """Runs `state, y = step(state, x)` for each `x` along the first axis of `xs`.
 
     It returns the last state and the `y`s stacked along a new first axis. Each of `state`, `xs` and `y` may be
@@ -259,7 +260,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any) -> tu
             f"scan: xs must be tensors with first axes of one length, not {[x.shape for x in containers.leaves(xs)]}"
         )
 
-    def advance(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+    def advance(pair: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
         for x in containers.leaves(pair[1]):
             x._freeze()
         returned = step(*pair)
@@ -270,7 +271,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any) -> tu
     def traced(engine: str) -> Body:
         return trace_body(advance, (placeholders(state), placeholders(xs, 1)), engine)
 
-    def as_op(engine: str) -> Any:
+    def as_op(engine: str) -> Tree:
         body = traced(engine)
         stack = lambda y: ir.placeholder(Spec((*lengths[0], *y.shape), y.dtype), y.device)
         return _as_op("scan", [body], (state, xs), (body.results[0], containers.map_leaves(stack, body.results[1])))

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec
 
+from .._core.containers import P
 from .._core.tensor import Tensor
 from .compiling import Jitted
-
-Parameters = ParamSpec("Parameters")
 
 _WORTH_TRACING = 512  # each new shape is traced, which takes as long as a hundred small ops
 _PLAIN = (Tensor, int, float, bool, type(None))  # host data would go to the default device, and not beside x
 
 
-def fused(f: Callable[Parameters, Tensor]) -> Callable[Parameters, Tensor]:
+def fused(f: Callable[P, Tensor]) -> Callable[P, Tensor]:
     compiled = Jitted(f, internal=True)
 
     @functools.wraps(f)
-    def function(*args: Any, **kwargs: Any) -> Tensor:
+    def function(*args: P.args, **kwargs: P.kwargs) -> Tensor:
         given = (*args, *kwargs.values())
         large = given and type(given[0]) is Tensor and type(size := given[0].size) is int and size >= _WORTH_TRACING
         return (compiled if large and all(type(each) in _PLAIN for each in given) else f)(*args, **kwargs)

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._api.operands import beside, tensor
 from .._core import containers, dtypes
+from .._core.containers import Tree
 from .._core.device import DeviceLike
 from .._core.dtypes import DType, DTypeLike
 from .._core.settings import default_device
 from .._core.shapes import Shaped, Spec, as_size
-from .._core.symbolic import Symbol, resolve
-from .._core.tensor import Tensor
+from .._core.symbolic import FreeSymbol, Symbol, resolve, same
+from .._core.tensor import Tensor, TensorLike
 from .._ir import ir, printing, replay
 from .._ir.ir import Node, Program
 from .._ir.traced import Result, Traced
@@ -74,7 +75,7 @@ class Operation(NamedTuple):
     line: tuple[str, int] | None
 
 
-def named(x: Any, name: str) -> Tensor:
+def named(x: TensorLike, name: str) -> Tensor:
     """`x` itself. In a graph, the value gets a name by which `run` can fetch or feed it."""
     if not isinstance(name, str) or not name:
         raise TypeError(f"named: a name is a string that is not empty, not {name!r}")
@@ -82,10 +83,10 @@ def named(x: Any, name: str) -> Tensor:
     return views.named.dispatch((x,), {"name": name})._mark_scalar(x._is_scalar)
 
 
-def _record(f: Callable[..., Any], specs: Any, rooted: bool = False) -> Traced:
+def _record(f: Callable[..., Tree], specs: Tree, rooted: bool = False) -> Traced:
     """`specs` holds the arguments, with a node in place of each tensor."""
 
-    def prepare(trace: Trace) -> Callable[[], Any]:
+    def prepare(trace: Trace) -> Callable[[], Tree]:
         arguments = containers.map_leaves(lambda node: trace.argument(node.spec, node.device), specs)
         return lambda: f(*arguments)
 
@@ -95,14 +96,14 @@ def _record(f: Callable[..., Any], specs: Any, rooted: bool = False) -> Traced:
     return traced
 
 
-def _result_nodes(traced: Traced) -> Any:
+def _result_nodes(traced: Traced) -> Tree:
     """The function's results, with a node in place of each tensor."""
     program = traced.program
     finals = dict(enumerate(program.inputs)) | dict(zip(traced.written, program.outputs[traced.count :]))
 
     names = dict(traced.names)
 
-    def node_of(leaf: Any) -> Any:
+    def node_of(leaf: object) -> object:
         if type(leaf) is not Result:
             return leaf
         node = finals[leaf.place] if leaf.from_input else program.outputs[leaf.place]
@@ -131,7 +132,9 @@ class Graph:
     def _made(cls, *parts: Any) -> Graph:
         return object.__new__(cls)._start(*parts)
 
-    def _start(self, name: str, traced: Traced, arguments: dict[str, Any], numbers: Sequence[Any] = ()) -> Graph:
+    def _start(
+        self, name: str, traced: Traced, arguments: dict[str, Tree], numbers: Sequence[FreeSymbol] = ()
+    ) -> Graph:
         self.name, self._traced, self._arguments, self._numbers = name, traced, arguments, numbers
         self.attributes: dict[str, Any] = {}
         self._inputs = dict(zip(containers.leaves(leaf_names(arguments)), traced.program.inputs))
@@ -139,7 +142,7 @@ class Graph:
         self._order = list(traced.nodes or traced.program.nodes)
         self._extensions: list[tuple[set[Node], Traced]] = []  # each with the nodes that it added
         self._values: dict[str, Node] = {}
-        self._plans: dict[Any, Jitted] = {}
+        self._plans: dict[object, Jitted[[list[Tensor]], list[Tensor]]] = {}
         self._lock = threading.Lock()
         self._name_all([*self._inputs.items(), *_named_values(traced)])
         self._compiled = Jitted(self._replay, internal=True)
@@ -158,7 +161,7 @@ class Graph:
         return {name: public_spec(node) for name, node in self._inputs.items()}
 
     @property
-    def outputs(self) -> Any:
+    def outputs(self) -> Tree:
         """The function's results, with a `TensorSpec` in place of each tensor."""
         return containers.map_leaves(
             lambda x: public_spec(x) if isinstance(x, Node) else x, _result_nodes(self._traced)
@@ -181,7 +184,9 @@ class Graph:
         """The ops, in an order in which they can run."""
         program = self._whole()
         places = {node: place for place, node in enumerate([*program.inputs, *program.nodes])}
-        results: Callable[..., Any] = lambda node: [node.spec] if isinstance(node.spec, Spec) else node.spec
+        results: Callable[[Node], Sequence[Spec]] = lambda node: (
+            [node.spec] if isinstance(node.spec, Spec) else node.spec
+        )
         return [
             Operation(
                 node.op.name,
@@ -207,21 +212,21 @@ class Graph:
         @staticmethod
         def from_bytes(data: bytes, device: DeviceLike | None = None) -> Graph: ...
 
-    def _bind(self, given: Mapping[str, Tensor], extensions: Sequence[Traced] = ()) -> dict[Any, Any]:
+    def _bind(self, given: Mapping[str, Tensor], extensions: Sequence[Traced] = ()) -> dict[FreeSymbol, float]:
         """The sizes that these tensors give the open dimensions, once everything is known to agree with them."""
-        bindings: dict[Any, Any] = {}
+        bindings: dict[FreeSymbol, float] = {}
         for name, x in given.items():
             for size, actual in zip(self._values[name].shape, x.shape):
-                if isinstance(size, Symbol) and size == Symbol(repr(size)):
+                if isinstance(size, Symbol) and same(size, Symbol(repr(size))):
                     bindings.setdefault(repr(size), actual)
-        known: Callable[..., Any] = lambda size: (
+        known: Callable[[int], bool] = lambda size: (
             not isinstance(size, Symbol) or all(symbol in bindings for symbol in size.free_symbols())
         )
         for name, x in given.items():
             node = self._values[name]
             wanted = [resolve(size, bindings) if known(size) else actual for size, actual in zip(node.shape, x.shape)]
             if x.ndim != len(node.shape) or tuple(wanted) != x.shape:
-                sizes = "".join(f", and {key} is {value}" for key, value in bindings.items() if "?" not in key)
+                sizes = "".join(f", and {key} is {value}" for key, value in bindings.items() if "?" not in str(key))
                 raise ValueError(f"{self.name}: {name} must have shape {public_spec(node).shape}{sizes}; got {x.shape}")
             if x.dtype != node.dtype:
                 raise TypeError(f"{self.name}: {name} must be {node.dtype}, not {x.dtype}; convert it with astype")
@@ -235,11 +240,11 @@ class Graph:
                 )
         return bindings
 
-    def _tensor(self, name: str, value: Any) -> Tensor:
+    def _tensor(self, name: str, value: TensorLike) -> Tensor:
         node = self._values[name]
         return beside(self.name, value, node.device, None if hasattr(value, "dtype") else node.dtype)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Tree, **kwargs: Tree) -> Tree:
         names = list(self._arguments)
         args, numbers = (args[: len(names)], args[len(names) :]) if self._numbers else (args, ())
         given = dict(zip(names, args)) | kwargs
@@ -251,11 +256,11 @@ class Graph:
             raise ValueError(f"{self.name}: it writes to a tensor that shares memory with another of its inputs")
         return self._compiled(tensors, list(numbers))
 
-    def _replay(self, tensors: list[Tensor], numbers: list[float]) -> Any:
+    def _replay(self, tensors: list[Tensor], numbers: list[float]) -> Tree:
         bindings = self._bind(dict(zip(self._inputs, tensors))) | dict(zip(self._numbers, numbers, strict=True))
         return replay.run(self._traced, [*tensors, *self._traced.captured], bindings)
 
-    def run(self, feeds: Mapping[str, Any], fetches: str | Sequence[str]) -> Any:
+    def run(self, feeds: Mapping[str, TensorLike], fetches: str | Sequence[str]) -> Any:
         """The values with the names in `fetches`, as a list or a single tensor, given those in `feeds`.
 
         It runs only what the fetches need, and changes no tensor. Feeding a `named` value replaces its computation.
@@ -273,7 +278,7 @@ class Graph:
         results = plan([self._tensor(name, value) for name, value in feeds.items()])
         return results[0] if isinstance(fetches, str) else results
 
-    def _plan(self, fed: tuple[str, ...], wanted: tuple[str, ...]) -> Jitted:
+    def _plan(self, fed: tuple[str, ...], wanted: tuple[str, ...]) -> Jitted[[list[Tensor]], list[Tensor]]:
         captured = dict(self._captured)
         program = Program(
             [*(self._values[name] for name in fed), *captured], [self._values[n] for n in wanted], self._order
@@ -293,7 +298,7 @@ class Graph:
 
         return Jitted(compute, internal=True)
 
-    def extend(self, f: Callable[..., Any], **specs: Any) -> None:
+    def extend(self, f: Callable[..., Tree], **specs: TensorSpec | Shaped) -> None:
         """Adds what `f` computes. What has been compiled stays so, and calling the graph returns what it did.
 
         The parameters of `f` are the names of values in the graph, or of new inputs with these `specs`. It
@@ -323,7 +328,7 @@ class Graph:
             self._extensions.append(({joined[node] for node in own}, traced))
 
 
-def leaf_names(tree: Any, prefix: str = "") -> Any:
+def leaf_names(tree: Tree, prefix: str = "") -> Tree:
     """The container, with each leaf's name in its place."""
     children = containers.children(tree)
     if children is None:
@@ -339,7 +344,7 @@ def _named_values(traced: Traced) -> list[tuple[str, Node]]:
     return traced.names + [(k, x) for k, x in entries if isinstance(k, str) and isinstance(x, Node) and k not in taken]
 
 
-def trace(f: Callable[..., Any], *specs: Any) -> Graph:
+def trace(f: Callable[..., Tree], *specs: Tree) -> Graph:
     """The graph of `f` on arguments like these: `TensorSpec`s or example tensors, in any nested containers.
 
     Nothing is run, and shapes that cannot fit are an error here. The inputs are on the default device, or on an

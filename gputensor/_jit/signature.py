@@ -17,6 +17,7 @@ from .._api.conversion import asarray
 from .._compiler import straight
 from .._core import containers
 from .._core.backend import HostArray
+from .._core.containers import Tree
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 
 _MISSING = object()
@@ -31,15 +32,15 @@ _LAYOUT = (
 class Static:
     """Hides an argument that is named in `static_argnames` from the search for tensors and floats."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
 
-def is_array(leaf: Any) -> bool:
+def is_array(leaf: object) -> bool:
     return isinstance(leaf, (np.ndarray, np.inexact, Tensor))
 
 
-def _static_key(value: Any) -> Any:
+def _static_key(value: object) -> object:
     if isinstance(value, (list, tuple)):
         return type(value), *map(_static_key, value)
     if isinstance(value, dict):
@@ -49,7 +50,7 @@ def _static_key(value: Any) -> Any:
     return type(value), value
 
 
-def _opener(kind: type) -> Callable[[Any], Collection[Any]] | None:
+def _opener(kind: type) -> Callable[[Tree], Collection[Tree]] | None:
     """What gives the children of a container of this type, as `containers.children` does. None for a leaf."""
     if issubclass(kind, (list, tuple)):
         return tuple
@@ -100,7 +101,7 @@ def _as_tensor(value: HostArray | np.generic) -> Tensor:
     return asarray(value)._mark_scalar(isinstance(value, np.generic))
 
 
-def flatten(values: Sequence[Any], key: list[Any], tensors: list[Tensor], floats: list[float]) -> None:
+def flatten(values: Sequence[Tree], key: list[object], tensors: list[Tensor], floats: list[float]) -> None:
     """Adds the arguments' run-time inputs to the lists, and all else about them to the key.
 
     It opens a whole level of containers at once, so a model's many weights cost no loop in Python.
@@ -122,7 +123,7 @@ def flatten(values: Sequence[Any], key: list[Any], tensors: list[Tensor], floats
     key += level.kinds, rest
 
 
-def parameter_names(f: Callable[..., Any]) -> list[str]:
+def parameter_names(f: Callable[..., Tree]) -> list[str]:
     """The names of the parameters that can be given by position."""
     try:
         parameters = inspect.signature(f).parameters.values()
@@ -151,7 +152,7 @@ def _global_names(code: types.CodeType) -> set[str]:
     return names.union(*(_global_names(each) for each in code.co_consts if isinstance(each, types.CodeType)))
 
 
-def _contents(cell: types.CellType) -> Any:
+def _contents(cell: types.CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:
@@ -162,11 +163,11 @@ def _contents(cell: types.CellType) -> Any:
 class Variables:
     """The globals and cells that a function names, with what they were bound to when it had been traced."""
 
-    globals: list[tuple[dict[str, Any], str, Any]]
-    cells: list[tuple[types.CellType, str, Any]]
+    globals: list[tuple[dict[str, object], str, object]]
+    cells: list[tuple[types.CellType, str, object]]
 
     @classmethod
-    def of(cls, f: Callable[..., Any]) -> Variables:
+    def of(cls, f: Callable[..., Tree]) -> Variables:
         found = cls([], [])
         for function in _functions(f):
             if not function.__globals__.get("__name__", "").startswith("gputensor."):
@@ -187,5 +188,5 @@ class Variables:
         return None
 
 
-def _same_number(first: Any, second: Any) -> bool:
+def _same_number(first: object, second: object) -> bool:
     return type(first) in (int, float, str) and _static_key(first) == _static_key(second)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.primitive import Elementwise
+from .._core.primitive import Elementwise, NumPyFunction
 from .._core.scalar import Complex, Scalar, Value, call, select
 from .._core.tensor import Tensor
 from . import complex_forms
@@ -45,10 +44,12 @@ def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
 
 def _numpy_floor_divide(a: HostArray, b: HostArray, out: HostArray | None = None) -> Any:
     infinite = np.isinf(a) | np.isinf(b)
-    return mended_where(infinite, np.divide, np.floor_divide, a, b, out)
+    return overridden_where(infinite, np.divide, np.floor_divide, a, b, out)
 
 
-def mended_where(wrong: Any, right: Callable[..., Any], ufunc: np.ufunc, a: HostArray, b: HostArray, out: Any) -> Any:
+def overridden_where(
+    wrong: HostArray, right: NumPyFunction, ufunc: np.ufunc, a: HostArray, b: HostArray, out: HostArray | None
+) -> Any:
     """A ufunc's result, with another function's in the rare places where it is wrong. `out` may be an operand."""
     if not wrong.any():
         return ufunc(a, b, out=out)
@@ -101,7 +102,7 @@ def _next_after(a: Value, b: Value) -> Scalar:
     return select(is_nan(a.cast(wide)), a, select(is_nan(b.cast(wide)), b, result))
 
 
-def _rounding(name: str, doc: str, instruction: str, function: Callable[..., Any], kinds: str = "biuf") -> Elementwise:
+def _rounding(name: str, doc: str, instruction: str, function: NumPyFunction, kinds: str = "biuf") -> Elementwise:
     def form(x: Scalar) -> Scalar:
         if isinstance(x, Complex):
             return Complex(form(x.real), form(x.imag))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from .._core import dtypes, scalar, schema, shapes
@@ -189,7 +187,7 @@ def _require(ok: Scalar, x: Scalar, fault: scalar.Fault) -> Scalar:
     return Complex(first, *rest) if rest else first
 
 
-def _numpy_require(ok: HostArray, x: HostArray, fault: scalar.Fault) -> Any:
+def _numpy_require(ok: HostArray, x: HostArray, fault: scalar.Fault) -> HostArray:
     if not ok.all():
         raise fault.error(fault.message)
     return np.broadcast_arrays(ok, x)[1].copy()

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from itertools import permutations
-from typing import Any
 
 import numpy as np
 
@@ -251,7 +250,7 @@ def sign(z: Complex) -> Scalar:
     return select(z == 0, 0, Complex(real / size, imag / size))
 
 
-def numpy_sign(z: HostArray) -> Any:
+def numpy_sign(z: HostArray) -> HostArray:
     larger = np.maximum(abs(z.real), abs(z.imag))
     real, imag = (np.where(abs(a) > abs(b), np.copysign(1, a), a / larger) for a, b in permutations((z.real, z.imag)))
     result, size = np.empty(z.shape, z.dtype), np.sqrt(real * real + imag * imag)
@@ -259,26 +258,26 @@ def numpy_sign(z: HostArray) -> Any:
     return np.where(z == 0, 0, result)
 
 
-def numpy_tanh(z: HostArray) -> Any:
+def numpy_tanh(z: HostArray) -> HostArray:
     result = np.asarray(np.tanh(z))
     np.copysign(0, z.imag, out=result.imag, where=np.isinf(z.real))  # C takes the sign of sin(2y)
     return result
 
 
-def numpy_tan(z: HostArray) -> Any:
+def numpy_tan(z: HostArray) -> HostArray:
     result = np.asarray(np.tan(z))
     np.copysign(0, z.real, out=result.real, where=np.isinf(z.imag))
     return result
 
 
-def numpy_expm1(z: HostArray) -> Any:
+def numpy_expm1(z: HostArray) -> HostArray:
     result, half = np.asarray(np.exp(z)), np.sin(z.imag * 0.5)
     near_zero = np.expm1(z.real) * np.cos(z.imag) + (0 - 2 * half * half)
     result.real = np.where(np.abs(z.real) < 1, near_zero, result.real - 1)
     return result
 
 
-def numpy_log1p(z: HostArray) -> Any:
+def numpy_log1p(z: HostArray) -> HostArray:
     x, y, moved = z.real, z.imag, z.real + 1
     result = z.copy()
     result.real = moved  # adding the complex number 1 would turn an imaginary part of -0 into 0

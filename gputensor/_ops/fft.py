@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -39,7 +39,9 @@ def _irfft_gradient(g: Tensor, size: int, axis: int, norm: str) -> Tensor:
     return half * _multiplicities(half, size, axis)
 
 
-def _numpy_fft(x: HostArray, axes: tuple[int, ...], inverse: bool, norm: Any) -> Any:
+def _numpy_fft(
+    x: HostArray, axes: tuple[int, ...], inverse: bool, norm: Literal["backward", "ortho", "forward"]
+) -> HostArray:
     return (np.fft.ifftn if inverse else np.fft.fftn)(x, axes=axes, norm=norm)
 
 

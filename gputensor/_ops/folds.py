@@ -11,9 +11,10 @@ import numpy as np
 from .._core import dtypes, scalar, shapes
 from .._core.backend import HostArray
 from .._core.dtypes import DType
-from .._core.primitive import Reduction, Scan
+from .._core.primitive import NumPyFunction, Reduction, Scan
 from .._core.scalar import Scalar, position, select
 from .._core.shapes import Shape, Spec
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from . import basic, views
 from .arithmetic import larger, smaller
@@ -26,7 +27,7 @@ _BLOCK = 512
 def summed_to(x: Tensor, shape: Shape) -> Tensor:
     """Undoes broadcasting."""
     extra = x.ndim - len(shape)
-    axes = tuple(axis for axis, size in enumerate(x.shape) if axis < extra or size != shape[axis - extra])
+    axes = tuple(axis for axis, size in enumerate(x.shape) if axis < extra or not same(size, shape[axis - extra]))
     return views.reshaped(total(x, axes=axes, dtype=x.dtype), shape)
 
 
@@ -48,12 +49,12 @@ def _numpy_sum(x: HostArray, axes: tuple[int, ...], dtype: DType) -> Any:
     return np.add.reduce(x, axes, wide)
 
 
-def _numpy_extreme(ufunc: np.ufunc) -> Callable[..., Any]:
+def _numpy_extreme(ufunc: np.ufunc) -> NumPyFunction:
     return lambda x, axes, dtype: ufunc.reduce(x, axes, dtypes.widened(dtype))
 
 
-def _numpy_running(ufunc: np.ufunc) -> Callable[..., Any]:
-    def run(x: HostArray, axis: int, dtype: DType, out: Any = None) -> Any:
+def _numpy_running(ufunc: np.ufunc) -> NumPyFunction:
+    def run(x: HostArray, axis: int, dtype: DType, out: HostArray | None = None) -> HostArray:
         if dtypes.is_half(dtype):
             return ufunc.accumulate(x, axis, dtypes.widened(dtype))
         if out is None or x.dtype != dtype or math.prod(x.shape[axis + 1 :]) < _BLOCK or not x.size:
@@ -129,7 +130,7 @@ def _widen(x: Scalar) -> Scalar:
 
 
 def _locator(
-    name: str, doc: str, beats: Callable[[Scalar, Scalar], Scalar], numpy: Callable[..., Any], worst: int
+    name: str, doc: str, beats: Callable[[Scalar, Scalar], Scalar], numpy: NumPyFunction, worst: int
 ) -> Reduction:
     def combine(a: State, b: State) -> State:
         nan_a, nan_b = is_nan(a[0]), is_nan(b[0])

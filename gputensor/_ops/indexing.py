@@ -64,14 +64,14 @@ def _infer_scatter(
     shapes.check_broadcast("assign", value.shape, _infer_gather(target, *indices, axis=axis).shape)
 
 
-def _numpy_key(x: HostArray, indices: Sequence[HostArray], axis: int) -> tuple[Any, ...]:
+def _numpy_key(x: HostArray, indices: Sequence[HostArray], axis: int) -> tuple[slice | HostArray, ...]:
     if not x.size and 0 not in index_shape(indices):  # where NumPy may not look
         for place, index in enumerate(indices, axis):
             check_bounds(index, place, x.shape[place])
     return (*[slice(None)] * axis, *indices)
 
 
-def _numpy_gather(x: HostArray, *indices: HostArray, axis: int, out: HostArray | None = None) -> Any:
+def _numpy_gather(x: HostArray, *indices: HostArray, axis: int, out: HostArray | None = None) -> HostArray:
     if len(indices) > 1 or not x.size or not x.flags.c_contiguous:
         return x[_numpy_key(x, indices, axis)]
     if out is None or out.size < 4096:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,9 +10,10 @@ from numpy.linalg import LinAlgError
 
 from .._core import dtypes, schema
 from .._core.backend import HostArray
-from .._core.primitive import Elementwise, Primitive
+from .._core.primitive import Elementwise, NumPyFunction, Primitive, ShapeRule
 from .._core.scalar import Fault, Scalar
 from .._core.shapes import Shape, Shaped, Spec
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from . import basic, indexing, views
 from .basic import masked, number, where
@@ -86,13 +86,13 @@ vanishing: Elementwise = Elementwise(
 
 def leading_columns(g: Tensor, count: int) -> Tensor:
     """The part of a basis's cotangent that the matrix determines."""
-    if g.shape[-1] == count:
+    if same(g.shape[-1], count):
         return g
     return vanishing(basic.counting(g.shape[-1], g.device) >= count, g, fault=_COMPLETED)[..., :count]
 
 
 def factorisation(
-    name: str, inputs: str, doc: str, *, infer: Callable[..., Any], square: bool = True, **options: Any
+    name: str, inputs: str, doc: str, *, infer: ShapeRule, square: bool = True, **options: Any
 ) -> Primitive[Any]:
     """An op on stacks of matrices, in the dtypes that LAPACK has."""
 
@@ -112,7 +112,7 @@ def _infer_solve(a: Shaped, b: Shaped) -> Spec:
     return Spec(b.shape, b.dtype)
 
 
-def eliminated(function: Callable[..., Any], a: HostArray, *others: HostArray) -> Any:
+def eliminated(function: NumPyFunction, a: HostArray, *others: HostArray) -> Any:
     """An LU routine's results, with NaN throughout for a matrix that holds one. The search for pivots may miss it."""
     if not np.isnan(a).any():
         return function(a, *others)

@@ -9,6 +9,7 @@ import numpy as np
 from .._core import dtypes
 from .._core.primitive import Primitive
 from .._core.shapes import Spec
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from . import basic, folds, transcendental, views
 from .basic import conjugated, masked
@@ -50,7 +51,7 @@ def _cofactors_gradient(g: Tensor, a: Tensor) -> Tensor:
 
 
 def _det_gradient(g: Tensor, a: Tensor) -> Tensor | None:
-    return g[..., None, None] * conjugated(_cofactors(a)) if a.size else None
+    return g[..., None, None] * conjugated(_cofactors(a)) if not same(a.size, 0) else None
 
 
 def _slogdet_gradient(g: Cotangents, a: Tensor, out: Results) -> Cotangents:

@@ -9,9 +9,10 @@ from numpy.linalg import LinAlgError
 
 from .._core import dtypes, schema
 from .._core.backend import HostArray
-from .._core.primitive import Primitive
+from .._core.primitive import Primitive, Rule
 from .._core.scalar import Fault
 from .._core.shapes import Shaped, Spec
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from . import basic, folds, views
 from .basic import masked, require
@@ -84,7 +85,7 @@ def _tied(g_values: Tensor, values: Tensor) -> Tensor:
 
 
 def _eigh_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool) -> Cotangents:
-    if not a.size:
+    if same(a.size, 0):
         return (None,)
     (values, basis), (g_values, g_basis) = (out, g) if vectors else (eigh(a, vectors=True), (*g, None))
     if g_basis is None:
@@ -98,7 +99,7 @@ def _eigh_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool) -> Cot
 def _eig_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool) -> Cotangents:
     if not vectors:
         raise TypeError("linalg.eig has no gradient with vectors=False: the values may come in another order")
-    if not a.size:
+    if same(a.size, 0):
         return (None,)
     (values, basis), (g_values, g_basis) = out, g
     try:
@@ -117,7 +118,7 @@ def _eig_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool) -> Cota
 
 
 def _svd_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool, full: bool) -> Cotangents:
-    if not a.size:
+    if same(a.size, 0):
         return (None,)
     (u, s, vh), (g_u, g_s, g_vh) = (out, g) if vectors else (svd(a, vectors=True, full=False), (None, *g, None))
     count = s.shape[-1]
@@ -139,7 +140,7 @@ def _svd_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool, full: b
     together, opposed = _per_gap(left + right, s, g_s, orthogonal=True), left - right
     row = s[..., None, :]
     inner = (together + adjoint(together) + divided(opposed - adjoint(opposed), row + s[..., :, None])) * 0.5
-    if g_s is not None and (a.shape[-2] != a.shape[-1] or a.dtype.kind == "c"):
+    if g_s is not None and (not same(*a.shape[-2:]) or a.dtype.kind == "c"):
         g_s = vanishing(_negligible(row, s)[..., 0, :], g_s, fault=_ZERO)
     slope = u @ _with_diagonal(inner, g_s)
     if a.shape[-2] > count:
@@ -166,7 +167,7 @@ def _infer_eig(a: Shaped, vectors: bool) -> tuple[Spec, ...]:
 
 def _infer_svd(a: Shaped, vectors: bool, full: bool) -> tuple[Spec, ...]:
     *stack, rows, columns = a.shape
-    count = rows if rows == columns else min(rows, columns)
+    count = rows if same(rows, columns) else min(rows, columns)
     s = Spec((*stack, count), dtypes.real_of(a.dtype))
     u, vh = (*stack, rows, rows if full else count), (*stack, columns if full else count, columns)
     return (Spec(u, a.dtype), s, Spec(vh, a.dtype)) if vectors else (s,)
@@ -176,7 +177,7 @@ def _numpy_svd(a: HostArray, vectors: bool, full: bool) -> Any:
     return np.linalg.svd(a, full) if vectors else (np.linalg.svdvals(a),)
 
 
-def known(name: str, doc: str, rule: Any) -> Primitive[Tensor]:
+def known(name: str, doc: str, rule: Rule) -> Primitive[Tensor]:
     """An op that gives a `value`, already computed from `a`, a rule that holds where those of its steps do not."""
     return Primitive(
         name,

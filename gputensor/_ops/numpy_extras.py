@@ -105,8 +105,8 @@ def _infer_reinterpret(x: Shaped, dtype: DType) -> Spec:
 
 def reinterpreted_strides(x: Array, dtype: DType) -> Strides:
     if dtype.itemsize == x.dtype.itemsize:
-        return x.strides  # type: ignore[no-any-return]
-    if x.size and not layout.is_contiguous(x.shape[-1:], x.strides[-1:], x.dtype.itemsize):
+        return x.strides
+    if not layout.is_contiguous(x.shape[-1:], x.strides[-1:], x.dtype.itemsize) and x.size:
         raise ValueError("view: to change the size of the elements, the last axis must be contiguous")
     return (*x.strides[:-1], dtype.itemsize)
 

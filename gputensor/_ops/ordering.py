@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from .._core import dtypes, schema
@@ -29,11 +27,11 @@ def _sort_gradient(g: Tensor, x: Tensor) -> views.Patch:
     return views.Patch((), lambda total: indexing.scatter(total, g, *indices, axis=0, combine="add", unique=True))
 
 
-def _wide(x: HostArray) -> Any:
+def _wide(x: HostArray) -> HostArray:
     return x.astype(dtypes.widened(x.dtype), copy=False)
 
 
-def _numpy_sort(x: HostArray, out: HostArray | None = None) -> Any:
+def _numpy_sort(x: HostArray, out: HostArray | None = None) -> HostArray:
     result = _wide(x).copy() if out is None or dtypes.is_half(x.dtype) else out
     result[...] = x
     result.sort()
@@ -42,7 +40,7 @@ def _numpy_sort(x: HostArray, out: HostArray | None = None) -> Any:
     return result
 
 
-def _numpy_argsort(x: HostArray) -> Any:
+def _numpy_argsort(x: HostArray) -> HostArray:
     """NumPy's unstable sort is vectorised, and beats its stable one even after the ties are put right."""
     x, length = _wide(x), x.shape[-1]
     if x.itemsize <= 2 or x.dtype.kind == "c" or not 1024 <= length < 1 << 31:

@@ -61,7 +61,7 @@ def _numpy_affine(a: HostArray, b: HostArray, bias: HostArray, relu: bool, tf32:
 def product(a: Tensor, b: Tensor) -> Tensor:
     """The op for the Context's precision. So a gradient, a graph or a worker uses the precision that was asked for."""
     rounds = settings.get().tf32 and a.dtype in (dtypes.float32, dtypes.complex64)
-    return (matmul_tf32 if rounds else matmul).dispatch_pair(a, b)  # type: ignore[no-any-return]
+    return (matmul_tf32 if rounds else matmul).dispatch_pair(a, b)
 
 
 matmul = _product("matmul", "The product of matrices, or of stacks of them, which broadcast.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -116,7 +115,7 @@ def _xlogy(x: Scalar, y: Scalar) -> Scalar:
     return select((x == 0) & ~is_nan(y), 0, x * transcendental.log.form(y))
 
 
-def _numpy_xlogy(x: HostArray, y: HostArray) -> Any:
+def _numpy_xlogy(x: HostArray, y: HostArray) -> HostArray:
     return np.where((x == 0) & (y == y), 0, x * np.log(y))
 
 

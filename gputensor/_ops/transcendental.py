@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.primitive import Elementwise, Rule
+from .._core.primitive import Elementwise, NumPyFunction, Rule
 from .._core.scalar import Fault, Scalar, Value, call, checked, select
 from .._core.tensor import Tensor
 from . import complex_forms
-from .arithmetic import larger, mended_where
+from .arithmetic import larger, overridden_where
 from .basic import conjugated, number, where
 
 NEGATIVE_POWER = Fault(ValueError, "pow: integers to negative integer powers are not allowed")
 _REAL_FLOATS = dtypes.domain("f")
 
 
-def _function(
-    name: str, doc: str, numpy: Callable[..., Any], rule: Rule, **numpy_overrides: Callable[..., Any]
-) -> Elementwise:
+def _function(name: str, doc: str, numpy: NumPyFunction, rule: Rule, **numpy_overrides: NumPyFunction) -> Elementwise:
     """A function that C's math library and `complex_forms` both know by this name."""
 
     def form(x: Scalar) -> Scalar:
@@ -41,7 +38,7 @@ def _function(
     )
 
 
-def _numpy_exp(x: HostArray) -> Any:
+def _numpy_exp(x: HostArray) -> HostArray:
     # NumPy's own float32 exp is off by up to 2.5 ulp.
     return np.exp(x, dtype=np.float64).astype(x.dtype, copy=False)
 
@@ -56,7 +53,7 @@ def _numpy_power(a: HostArray, b: HostArray, out: HostArray | None = None) -> An
     # For a repeated exponent of 0.5 NumPy takes the square root, which differs at -0 and -inf.
     wrong = b == 0.5
     if wrong.any() and not (a.size and a.min() > 0):
-        return mended_where(wrong & np.signbit(a) & ((a == 0) | np.isinf(a)), lambda a, b: -a, np.power, a, b, out)
+        return overridden_where(wrong & np.signbit(a) & ((a == 0) | np.isinf(a)), lambda a, b: -a, np.power, a, b, out)
     return np.power(a, b, out=out)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .._core.backend import Array, HostArray
 from .._core.layout import Strides
 from .._core.primitive import Attributes, View
 from .._core.shapes import Shape, Shaped, Spec
-from .._core.symbolic import Symbol
+from .._core.symbolic import Symbol, same
 from .._core.tensor import Tensor
 from . import basic
 
@@ -37,7 +37,7 @@ def placed(g: Tensor) -> Patch:
     return Patch((), add_to)
 
 
-def _span(part: slice, size: Any) -> tuple[Any, Any, int]:
+def _span(part: slice, size: int) -> tuple[int, int, int]:
     """The start, length and step of a slice."""
     if Symbol not in (type(size), type(part.start), type(part.stop)):
         span = range(*part.indices(size))
@@ -46,13 +46,13 @@ def _span(part: slice, size: Any) -> tuple[Any, Any, int]:
         return size - 1, size, -1
     if part.step not in (None, 1):
         raise ValueError(f"index: a dimension of symbolic size {size} cannot be sliced with step {part.step}")
-    start, stop = (size + end if end < 0 else end for end in (part.start or 0, part.stop or 0))
+    start, stop = (0 if end is None else size + end if end < 0 else end for end in (part.start, part.stop))
     stop = size if part.stop is None else stop
     start, stop = (min(max(end, 0), size) for end in (start, stop))  # each call checks what these comparisons assume
     return start, stop - start if stop >= start else 0, 1
 
 
-def walk(shape: Shape, key: Key) -> Iterator[tuple[int | None, Any, Any, int]]:
+def walk(shape: Shape, key: Key) -> Iterator[tuple[int | None, int, int | None, int]]:
     """For each entry of a key: the axis it takes (None for a new one), its start, length (None to drop) and step."""
     missing = len(shape) - sum(entry is not None for entry in key)
     if missing < 0:
@@ -64,7 +64,7 @@ def walk(shape: Shape, key: Key) -> Iterator[tuple[int | None, Any, Any, int]]:
         if entry is None:
             yield None, 0, 1, 0
             continue
-        size: Any = shape[axis]
+        size = shape[axis]
         if isinstance(entry, slice):
             yield axis, *_span(entry, size)
         elif isinstance(size, Symbol) or -size <= entry < size:
@@ -86,10 +86,10 @@ def _infer_index(x: Shaped, key: Key) -> Spec:
 def _index_layout(x: Array, key: Key) -> tuple[Strides, int]:
     strides, offset = [], 0
     for axis, start, length, step in walk(x.shape, key):
-        stride = 0 if axis is None or length == 0 else x.strides[axis]
+        stride = 0 if axis is None or same(length, 0) else x.strides[axis]
         offset += start * stride
         if length is not None:
-            strides.append(stride * step if length != 1 else stride)
+            strides.append(stride * step if not same(length, 1) else stride)
     return tuple(strides), offset
 
 
@@ -106,7 +106,7 @@ def _infer_broadcast(x: Shaped, shape: Shape) -> Spec:
 
 def _infer_diagonal(x: Shaped) -> Spec:
     rows, columns = x.shape[-2:]
-    return Spec((*x.shape[:-2], rows if rows == columns else min(rows, columns)), x.dtype)
+    return Spec((*x.shape[:-2], rows if same(rows, columns) else min(rows, columns)), x.dtype)
 
 
 def _numpy_diagonal(x: HostArray) -> HostArray:
@@ -129,14 +129,14 @@ def can_reshape(x: Tensor, shape: Shape) -> bool:
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
     """`x` itself if it has the shape, else a view if its strides allow one, else a view of a copy."""
-    if x._array.shape == shape:
+    if same(x._array.shape, shape):
         return x
     return reshape(x if can_reshape(x, shape) else basic.copy(x), shape=shape)
 
 
 def spread(x: Tensor, shape: Shape) -> Tensor:
     """`x` itself if it has the shape, else a broadcast view."""
-    return x if x._array.shape == shape else broadcast_to(x, shape=shape)
+    return x if same(x._array.shape, shape) else broadcast_to(x, shape=shape)
 
 
 def along(x: Tensor, axis: int, part: int | slice) -> Tensor:
@@ -160,7 +160,7 @@ def through(x: Tensor, path: Path) -> Tensor:
     return x
 
 
-def edit(x: Tensor, path: Sequence[tuple[View, Attributes]], action: Callable[[Tensor], Any]) -> None:
+def edit(x: Tensor, path: Sequence[tuple[View, Attributes]], action: Callable[[Tensor], object]) -> None:
     """Writes to the part at the end of a path that was made for other strides."""
     for place, (op, attributes) in enumerate(path):
         if op.fits and not op.fits(x._array, **attributes):

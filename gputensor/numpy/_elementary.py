@@ -166,7 +166,8 @@ def array_equal(a1: TensorLike | None, a2: TensorLike | None, equal_nan: bool = 
     if a1 is None or a2 is None:
         return a1 is a2
     x, y = tensors("array_equal", a1, a2)
-    return x.shape == y.shape and bool(((x == y) | ((x != x) & (y != y)) if equal_nan else x == y).all())
+    alike = x.ndim == y.ndim and x.shape == y.shape
+    return alike and bool(((x == y) | ((x != x) & (y != y)) if equal_nan else x == y).all())
 
 
 def array_equiv(a1: TensorLike, a2: TensorLike) -> bool:

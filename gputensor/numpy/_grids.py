@@ -15,6 +15,7 @@ from .._core.dtypes import DTypeLike
 from .._core.scalar import Fault
 from .._core.settings import using
 from .._core.shapes import ShapeLike
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, views
 from ._common import Arrays, as_order, as_scalar, tensors, true_places
@@ -122,7 +123,7 @@ def ix_(*args: TensorLike) -> tuple[Tensor, ...]:
     if any(x.ndim != 1 for x in vectors):
         raise ValueError(f"ix_: expected vectors, got shapes {[x.shape for x in vectors]}")
     vectors = [true_places("ix_", given, x) if x.dtype == dtypes.bool_ else x for given, x in zip(args, vectors)]
-    return _open([x if x.size else basic.cast(x, dtypes.int64) for x in vectors])
+    return _open([basic.cast(x, dtypes.int64) if same(x.size, 0) else x for x in vectors])
 
 
 def _triangle(n: int, k: int, m: int | None, *, lower: bool) -> tuple[Tensor, ...]:
@@ -174,13 +175,13 @@ def diag_indices(n: int, ndim: int = 2) -> tuple[Tensor, ...]:
 def diag_indices_from(arr: TensorLike) -> tuple[Tensor, ...]:
     """`diag_indices` for a tensor whose axes all have one length."""
     x = tensor(arr)
-    if x.ndim < 2 or len(set(x.shape)) > 1:
+    if x.ndim < 2 or any(size != x.shape[0] for size in x.shape):
         raise ValueError(f"diag_indices_from: expected two or more axes of one length, got shape {x.shape}")
     return (basic.counting(x.shape[0], x.device),) * x.ndim
 
 
 def as_places(name: str, index: Tensor) -> Tensor:
-    if index.size and index.dtype.kind not in "biu":
+    if index.dtype.kind not in "biu" and index.size:
         raise TypeError(f"{name}: indices must be integers, not {index.dtype}")
     return basic.cast(index, dtypes.int64)
 

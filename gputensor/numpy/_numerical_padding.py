@@ -114,7 +114,7 @@ def pad(array: TensorLike, pad_width: Widths, mode: str = "constant", **kwargs: 
     middle = tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, widths))
     result[middle] = x
     for axis, (pair, settings) in enumerate(zip(widths, options)):
-        if any(pair) and not x.shape[axis] and mode not in ("constant", "empty"):
+        if any(pair) and mode not in ("constant", "empty") and not x.shape[axis]:
             raise ValueError(f"pad: mode {mode!r} cannot extend axis {axis} of shape {x.shape}, which is empty")
         # The padding of earlier axes is itself padded, which fills the corners.
         lines = xp.moveaxis(result[(slice(None),) * (axis + 1) + middle[axis + 1 :]], axis, 0)

@@ -12,6 +12,7 @@ from .._api.operands import TensorLike, beside, device_of, tensor, together, wea
 from .._core import dtypes, shapes
 from .._core.scalar import Fault
 from .._core.settings import using
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, ordering, views
 from ._common import Arrays, Out, check_casting, deliver, tensors, true_places, writing
@@ -197,8 +198,8 @@ def flat_key(x: Tensor, places: Tensor) -> tuple[Tensor, ...]:
 def write_flat(name: str, x: Tensor, places: Tensor, values: TensorLike) -> None:
     """Writes values, repeated as often as it takes, at places of the flattened tensor."""
     x, values = x if x.ndim else x[None], _values(name, values, x)
-    if values.size:
-        x[flat_key(x, ravel(places))] = values if values.size == 1 else resize(values, places.size)
+    if not same(values.size, 0):
+        x[flat_key(x, ravel(places))] = values if same(values.size, 1) else resize(values, places.size)
 
 
 def put(a: Tensor, ind: TensorLike, v: TensorLike, mode: str = "raise") -> None:
@@ -261,7 +262,7 @@ def copyto(dst: Tensor, src: TensorLike, casting: str = "same_kind", where: Tens
 def fill_diagonal(a: Tensor, val: TensorLike, wrap: bool = False) -> None:
     """Writes values, repeated as often as it takes, on the main diagonal. `wrap` starts again below a tall matrix's."""
     with writing("fill_diagonal", a, val) as x:
-        if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
+        if x.ndim < 2 or (x.ndim > 2 and any(size != x.shape[0] for size in x.shape)):
             raise ValueError(f"fill_diagonal: expected a matrix, or axes of one length, got shape {x.shape}")
         values = _values("fill_diagonal", val, x)
         if wrap and x.ndim == 2:
@@ -270,4 +271,4 @@ def fill_diagonal(a: Tensor, val: TensorLike, wrap: bool = False) -> None:
             line = x
             while line.ndim > 1:
                 line = views.diagonal(line)
-            line[...] = values if values.size == 1 else resize(values, line.shape)
+            line[...] = values if same(values.size, 1) else resize(values, line.shape)

@@ -20,8 +20,8 @@ def lexsort(keys: TensorLike, axis: int = -1) -> Tensor:
     given = tensors("lexsort", *keys) if isinstance(keys, (list, tuple)) else list(tensor(keys))
     if not given:
         raise TypeError("lexsort: at least one key is required")
-    if len(found := {key.shape for key in given}) > 1:
-        raise ValueError(f"lexsort: the keys have different shapes, {sorted(found)}")
+    if len(found := shapes.distinct(given)) > 1:
+        raise ValueError(f"lexsort: the keys have different shapes, {found}")
     if not given[0].ndim:
         return xp.zeros((), dtype=xp.int64, device=given[0].device)[()]
     axis = shapes.as_axis("lexsort", axis, given[0].ndim)

@@ -218,7 +218,7 @@ def view(x: Tensor, dtype: DTypeLike) -> Tensor:
             numpy_extras.reinterpreted_strides(x._array, dtype),
         )
         offsets = [x.device._backend.address(x._array), *[step for step, size in zip(strides, shape) if size > 1]]
-        if x.size and any(offset % dtype.itemsize for offset in offsets):
+        if any(offset % dtype.itemsize for offset in offsets) and x.size:
             raise ValueError(f"view: this memory is not aligned for {dtype}; view a copy")
         result = numpy_extras.reinterpret(views.stop_gradient(x), dtype=dtype)
     return result._mark_scalar(x._is_scalar)

@@ -36,7 +36,7 @@ def required(ok: Tensor, x: Tensor, error: type[Exception], message: str) -> Ten
 
 def aligned_weights(name: str, weights: Tensor, a: Tensor, axis: Axes) -> Tensor:
     """Weights for every element of `a`, or for its axes in the order given, in a shape that broadcasts with it."""
-    if weights.shape == a.shape:
+    if weights.ndim == a.ndim and weights.shape == a.shape:
         return weights
     if axis is None:
         raise TypeError(f"{name}: weights of shape {weights.shape} for data of shape {a.shape} need an axis")

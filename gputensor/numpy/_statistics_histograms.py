@@ -14,10 +14,10 @@ from .._api.conversion import is_on_host
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, beside, device_of
 from .._api.subscripts import accumulate
-from .._core import dtypes
+from .._core import dtypes, shapes
 from .._core.dispatch import is_concrete
 from .._core.dtypes import DType
-from .._core.symbolic import shape_depends_on_values
+from .._core.symbolic import same, shape_depends_on_values
 from .._core.tensor import Tensor
 from ._common import as_scalar
 from ._statistics import cast, inexact, required, tensors
@@ -90,7 +90,7 @@ def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
 
 def _limits(name: str, x: Tensor, given: Any) -> Limits:
     """The outer edges: numbers as they were given, or else tensors."""
-    if given is None and not x.size:
+    if given is None and same(x.size, 0):
         return 0, 1
     low, high = (xp.min(x), xp.max(x)) if given is None else given
     message = f"{name}: the range must be finite, and its end not below its start"
@@ -241,9 +241,9 @@ def _histogram_of_columns(
     name: str, given: Sequence[TensorLike], bins: Any, limits: Any, density: bool | None, w: TensorLike | None
 ) -> tuple[Tensor, list[Tensor]]:
     *columns, weights = tensors(name, *given, w)
-    found = {x.shape for x in (*columns, weights) if x is not None}
+    found = shapes.distinct(x for x in (*columns, weights) if x is not None)
     if not columns or len(found) > 1 or columns[0].ndim != 1:
-        raise ValueError(f"{name}: coordinates and weights must be vectors of one length, got shapes {sorted(found)}")
+        raise ValueError(f"{name}: coordinates and weights must be vectors of one length, got shapes {found}")
     dtype = xp.result_type(*columns)
     columns = [_real(name, cast(column, dtype)) for column in columns]
     bins = [bins] * len(columns) if _is_count(bins) else bins

@@ -9,6 +9,7 @@ from .._api.operands import TensorLike, beside
 from .._core import dtypes, shapes
 from .._core.dtypes import DType, DTypeLike
 from .._core.shapes import Axes
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic
 from ._common import Out, as_scalar, deliver
@@ -103,7 +104,7 @@ def _extreme(
     if initial is None and where is not True:
         raise ValueError(f"{name}: with where, an initial value is needed")
     found = xp.any(counts, axis=axis, keepdims=keepdims)
-    if initial is not None and not x.size:
+    if initial is not None and same(x.size, 0):
         return as_scalar(xp.full(found.shape, _start(name, initial, x)))
     best = fold(_filled(x, counts, _loser(x.dtype, largest)), axis=axis, keepdims=keepdims)
     if initial is None:

@@ -12,6 +12,7 @@ from .._api.conversion import is_on_host
 from .._api.operands import TensorLike, tensor, weak_type
 from .._core import dtypes, shapes
 from .._core.shapes import Axes
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from ._common import Out, as_scalar, deliver
 from ._statistics import aligned_weights, cast, inexact, required, tensors
@@ -52,7 +53,7 @@ def _lines(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     """A matrix with one row for each result. Empty rows get a NaN, which is then their result."""
     rest = shapes.without(tuple(range(x.ndim)), axes)
     rows, length = (math.prod(x.shape[each] for each in group) for group in (rest, axes))
-    if not length:
+    if same(length, 0):
         return xp.full((rows, 1), xp.nan, dtype=inexact(x).dtype, device=x.device)
     return xp.reshape(xp.permute_dims(x, rest + axes), (rows, length))
 
@@ -151,7 +152,7 @@ def _quantile(
     if method not in _PICKING and method not in _INTERPOLATING:
         raise ValueError(f"{name}: unknown method {method!r}; use one of {[*_INTERPOLATING, *_PICKING]}")
     axes, skip_nan = shapes.as_axes(name, axis, x.ndim), name.startswith("nan")
-    if not skip_nan and any(not x.shape[each] for each in axes):
+    if not skip_nan and any(same(x.shape[each], 0) for each in axes):
         raise IndexError(f"{name}: there are no elements along axes {axes} of shape {x.shape}")
     fractions = _fractions(name, q, fractions)
     lines, flat = _lines(x, axes), xp.reshape(fractions, (fractions.size,))

@@ -19,6 +19,7 @@ from .._core.dtypes import DType, DTypeLike
 from .._core.primitive import Elementwise
 from .._core.scalar import Fault
 from .._core.shapes import Axes
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, views
 from ._common import Out, as_order, as_scalar, check_casting, deliver, laid_out, tensors, writing
@@ -196,7 +197,7 @@ class ufunc:
             x = converted(x, dtypes.as_dtype(dtype))
         if where is not True:
             x = self._without(name, x, as_mask(name, where, x), initial)
-        if self._fold is not None and (initial is None or all(x.shape[each] for each in axes)):
+        if self._fold is not None and (initial is None or not any(same(x.shape[each], 0) for each in axes)):
             result = self._fold(x, axes, dtype)
             if initial is not None:
                 result = self._function(self._start(name, initial, result), result)
@@ -320,7 +321,7 @@ class ufunc:
         """`at` for any function. Round n takes the nth occurrence of every index, and waits."""
         places = views.reshaped(basic.counting(x.size, x.device), x.shape)[key]
         others = [y if weak_type(y) else manipulation.broadcast_to(y, places.shape).ravel() for y in others]
-        if not (places := places.ravel()).size:
+        if same((places := places.ravel()).size, 0):
             return
         order = sorting.argsort(places, stable=True)
         places, others = places[order], [y if weak_type(y) else y[order] for y in others]
