@@ -16,7 +16,7 @@ from ._core.symbolic import SymNumber
 from ._core.tensor import Tensor, TensorLike, extension
 
 
-class _Loader:
+class _LazyNumPy:
     def __getattr__(self, name: str) -> object:
         globals()["numpy"] = module = importlib.import_module(".numpy", __package__)
         return getattr(module, name)
@@ -25,7 +25,7 @@ class _Loader:
 if TYPE_CHECKING:
     from . import numpy
 else:
-    numpy = _Loader()
+    numpy = _LazyNumPy()
 
 
 class _Function:
@@ -48,7 +48,7 @@ for _name in (
 
 
 @extension
-class _Methods(Tensor):
+class _NumPyMethods(Tensor):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: object, **kwargs: object) -> object:
         return numpy._protocols.call_ufunc(ufunc, method, inputs, kwargs)
 

@@ -25,7 +25,7 @@ from .operands import TensorLike, device_of, tensor
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"]
 Sizes: TypeAlias = Sequence[int] | None
-_Step: TypeAlias = tuple[int, int | None]  # an axis, and the number of points along it if that is given
+_AxisTransform: TypeAlias = tuple[int, int | None]  # an axis, and the number of points along it if that is given
 
 
 def _norm(name: str, norm: str | None) -> str:
@@ -34,11 +34,11 @@ def _norm(name: str, norm: str | None) -> str:
     return norm or "backward"
 
 
-def _step(name: str, x: Tensor, n: int | None, axis: int) -> list[_Step]:
+def _step(name: str, x: Tensor, n: int | None, axis: int) -> list[_AxisTransform]:
     return [(shapes.as_axis(name, axis, x.ndim), None if n is None else operator.index(n))]
 
 
-def _steps(name: str, x: Tensor, s: Sizes, axes: Sizes) -> list[_Step]:
+def _steps(name: str, x: Tensor, s: Sizes, axes: Sizes) -> list[_AxisTransform]:
     sizes = None if s is None else shapes.integers(s)
     chosen = range(-(x.ndim if sizes is None else len(sizes)), 0) if axes is None else shapes.integers(axes)
     places = [shapes.as_axis(name, axis, x.ndim) for axis in chosen]
@@ -68,7 +68,7 @@ def _as_complex(x: Tensor) -> Tensor:
     return basic.cast(x, dtypes.complex_of(x.dtype))
 
 
-def _complex(name: str, x: Tensor, steps: Sequence[_Step], norm: str | None, *, inverse: bool) -> Tensor:
+def _complex(name: str, x: Tensor, steps: Sequence[_AxisTransform], norm: str | None, *, inverse: bool) -> Tensor:
     """Takes the steps in order. Those along distinct axes are one op."""
     norm, pending = _norm(name, norm), set[int]()
     x = _as_complex(x)
@@ -80,13 +80,13 @@ def _complex(name: str, x: Tensor, steps: Sequence[_Step], norm: str | None, *, 
     return ops.fft(x, axes=tuple(sorted(pending)), inverse=inverse, norm=norm) if pending else basic.copy(x)
 
 
-def _halved(name: str, steps: Sequence[_Step]) -> _Step:
+def _halved(name: str, steps: Sequence[_AxisTransform]) -> _AxisTransform:
     if not steps:
         raise IndexError(f"{name}: a real transform needs at least one axis")
     return steps[-1]
 
 
-def _from_real(name: str, x: Tensor, steps: Sequence[_Step], norm: str | None) -> Tensor:
+def _from_real(name: str, x: Tensor, steps: Sequence[_AxisTransform], norm: str | None) -> Tensor:
     if x.dtype.kind == "c":
         raise TypeError(f"{name} is not defined for {x.dtype}: it takes real values")
     axis, size = _halved(name, steps)
@@ -95,7 +95,7 @@ def _from_real(name: str, x: Tensor, steps: Sequence[_Step], norm: str | None) -
     return _complex(name, half, rest, norm, inverse=False) if rest else half
 
 
-def _to_real(name: str, x: Tensor, steps: Sequence[_Step], norm: str | None) -> Tensor:
+def _to_real(name: str, x: Tensor, steps: Sequence[_AxisTransform], norm: str | None) -> Tensor:
     axis, size = _halved(name, steps)
     size = _points(name, 2 * (x.shape[axis] - 1) if size is None else size)
     if len(steps) > 1:

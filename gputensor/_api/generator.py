@@ -26,12 +26,12 @@ from .data_types import finfo
 from .operands import TensorLike, beside
 
 # A number stays on the host, where it is checked at once. A tensor is checked on its device.
-Parameter: TypeAlias = Any
+_Argument: TypeAlias = Any
 
 _WEIGHT_OF_ONE = 2.0**62
 
 
-def _checked(ok: bool | Tensor, x: Parameter, error: type[Exception], message: str) -> Parameter:
+def _checked(ok: bool | Tensor, x: _Argument, error: type[Exception], message: str) -> _Argument:
     if isinstance(ok, Tensor):
         return basic.require(ok, x, fault=Fault(error, message))
     if not ok:
@@ -39,14 +39,14 @@ def _checked(ok: bool | Tensor, x: Parameter, error: type[Exception], message: s
     return x
 
 
-def _shape(name: str, size: ShapeLike | None, *parameters: Parameter) -> Shape:
+def _shape(name: str, size: ShapeLike | None, *parameters: _Argument) -> Shape:
     common = shapes.broadcast(name, *[getattr(each, "shape", ()) for each in parameters])
     shape = common if size is None else shapes.as_shape(name, size)
     shapes.check_broadcast(name, common, shape)
     return shape
 
 
-def _as_int64(bound: Parameter, device: Device) -> Tensor:
+def _as_int64(bound: _Argument, device: Device) -> Tensor:
     """Modulo 2**64."""
     if isinstance(bound, Tensor):
         return basic.cast(bound, dtypes.int64)
@@ -103,14 +103,14 @@ class Generator:
         basic.assign(beside(name, out, self.device), self._sample(op, shape=out.shape, dtype=dtype))
         return out
 
-    def _between(self, low: Parameter, high: Parameter, shape: Shape, dtype: DType, endpoint: bool = False) -> Tensor:
+    def _between(self, low: _Argument, high: _Argument, shape: Shape, dtype: DType, endpoint: bool = False) -> Tensor:
         bounds = (_as_int64(bound, self.device) for bound in (low, high))
         return self._sample(random.integers, *bounds, shape=shape, dtype=dtype, endpoint=endpoint)
 
     def _bits(self, shape: Shape) -> Tensor:
         return self._between(-(2**63), 2**63, shape, dtypes.int64)
 
-    def _real(self, name: str, x: Parameter) -> Parameter:
+    def _real(self, name: str, x: _Argument) -> _Argument:
         if _is_number(x):
             return float(x)
         x = beside(name, x, self.device)
@@ -118,11 +118,11 @@ class Generator:
             raise TypeError(f"{name}: parameters must be real, not {x.dtype}")
         return basic.cast(x, dtypes.float64)
 
-    def _scale(self, name: str, scale: TensorLike) -> Parameter:
+    def _scale(self, name: str, scale: TensorLike) -> _Argument:
         value = self._real(name, scale)
         return _checked((value >= 0) | (value != value), value, ValueError, f"{name}: scale cannot be negative")
 
-    def _bound(self, x: Parameter) -> Parameter:
+    def _bound(self, x: _Argument) -> _Argument:
         if _is_number(x):
             return int(x)
         x = beside("integers", x, self.device)
@@ -130,7 +130,7 @@ class Generator:
             raise TypeError(f"integers: bounds must be integers, not {x.dtype}")
         return x
 
-    def _population(self, name: str, x: Parameter, axis: int) -> tuple[Tensor | None, int, int]:
+    def _population(self, name: str, x: _Argument, axis: int) -> tuple[Tensor | None, int, int]:
         """The tensor to take from (None if `x` is a count), its axis, and the number of candidates."""
         if not _is_number(x):
             x = beside(name, x, self.device)

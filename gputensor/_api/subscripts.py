@@ -23,7 +23,7 @@ from .operands import beside
 from .updates import compute_into
 
 _IndexArray: TypeAlias = Tensor | HostArray
-_Entry: TypeAlias = int | slice | EllipsisType | _IndexArray | None
+_KeyEntry: TypeAlias = int | slice | EllipsisType | _IndexArray | None
 
 _HostArray, _as_array = np.ndarray, np.asarray
 _ALL = slice(None)
@@ -38,7 +38,7 @@ def _slice(part: slice) -> slice:
     return slice(*bounds)
 
 
-def _entry(x: Tensor, entry: Any) -> _Entry:
+def _entry(x: Tensor, entry: Any) -> _KeyEntry:
     """An int, a slice, None, the ellipsis, or an array of integers or booleans: a tensor, or NumPy's on the host."""
     if type(entry) is int or entry is None or entry is ...:
         return entry
@@ -61,11 +61,11 @@ def _entry(x: Tensor, entry: Any) -> _Entry:
     return array
 
 
-def _is_array(entry: _Entry) -> TypeGuard[_IndexArray]:
+def _is_array(entry: _KeyEntry) -> TypeGuard[_IndexArray]:
     return isinstance(entry, (Tensor, np.ndarray))
 
 
-def _axes_taken(entry: _Entry) -> int:
+def _axes_taken(entry: _KeyEntry) -> int:
     if entry is None or entry is ...:
         return 0
     return entry.ndim if _is_array(entry) and entry.dtype == dtypes.bool_ else 1
@@ -80,7 +80,7 @@ class _Selection(NamedTuple):
     unique: bool
 
 
-def _parse(x: Tensor, key: object) -> tuple[list[_Entry], int]:
+def _parse(x: Tensor, key: object) -> tuple[list[_KeyEntry], int]:
     """The key's entries, and the number of axes that they leave to the ellipsis."""
     entries = [_entry(x, entry) for entry in (key if isinstance(key, tuple) else (key,))]
     if sum([entry is ... for entry in entries]) > 1:
@@ -115,12 +115,12 @@ def unravel(places: Tensor, shape: shapes.Shape) -> list[Tensor]:
     return [places, *reversed(indices)]
 
 
-def _select(x: Tensor, entries: list[_Entry], spare: int) -> _Selection:
-    key: list[_Entry] = []
+def _select(x: Tensor, entries: list[_KeyEntry], spare: int) -> _Selection:
+    key: list[_KeyEntry] = []
     arrays: list[tuple[_IndexArray, int, int]] = []  # each with its first axis in the view, and in x
     made = taken = 0
     for entry in entries:
-        parts: list[_Entry] = [_ALL] * spare if entry is ... else [entry]
+        parts: list[_KeyEntry] = [_ALL] * spare if entry is ... else [entry]
         if _is_array(entry):
             arrays.append((entry, made, taken))
             parts = [_ALL] * count if (count := _axes_taken(entry)) else [None]
@@ -155,7 +155,7 @@ def _select(x: Tensor, entries: list[_Entry], spare: int) -> _Selection:
     return _Selection(views.permute_dims(view, axes=order), indices, 0, unique)
 
 
-def _is_scalar_index(entry: _Entry) -> bool:
+def _is_scalar_index(entry: _KeyEntry) -> bool:
     return isinstance(entry, Tensor) and entry._is_scalar and entry.dtype.kind in "iu"
 
 
@@ -174,7 +174,7 @@ def _plain(key: object) -> tuple[Any, bool]:
     return key, integers
 
 
-def _at_scalars(x: Tensor, entries: list[_Entry], spare: int) -> Tensor:
+def _at_scalars(x: Tensor, entries: list[_KeyEntry], spare: int) -> Tensor:
     """A copy of what the view would show. Its axes are in the same order, since scalars bring none."""
     view, indices, axis, _ = _select(x, entries, spare)
     result = indexing.gather(view, *indices, axis=axis)
@@ -238,7 +238,7 @@ def write(x: Tensor, key: object, value: Any) -> None:
     return basic.assign.dispatch((target, _value_for(x, value, target._array.ndim)))
 
 
-def _write_at_arrays(x: Tensor, entries: list[_Entry], spare: int, value: TensorLike) -> None:
+def _write_at_arrays(x: Tensor, entries: list[_KeyEntry], spare: int, value: TensorLike) -> None:
     mask = entries[0]
     if len(entries) == 1 and _is_array(mask) and mask.dtype == dtypes.bool_ and mask.shape == x.shape[: mask.ndim]:
         value = _value_for(x, value, spare + 1)
@@ -252,9 +252,9 @@ def _write_at_arrays(x: Tensor, entries: list[_Entry], spare: int, value: Tensor
     return _scatter(x, _select(x, entries, spare), value, None)
 
 
-def _write_uncounted(x: Tensor, entries: list[_Entry], spare: int, mask: Tensor, value: TensorLike) -> None:
+def _write_uncounted(x: Tensor, entries: list[_KeyEntry], spare: int, mask: Tensor, value: TensorLike) -> None:
     """Assignment through a mask that cannot be read. The value's shape says how many places it must select."""
-    stand_ins: list[_Entry] = [basic.counting(0, x._device)] * mask.ndim or [np.array(True)]
+    stand_ins: list[_KeyEntry] = [basic.counting(0, x._device)] * mask.ndim or [np.array(True)]
     spelled = [part for entry in entries for part in (stand_ins if entry is mask else [entry])]
     view, _, axis, _ = _select(x, spelled, spare)
     mask = mask if mask.ndim else mask[None]

@@ -20,7 +20,7 @@ from .ir import INPUT, NUMBER, RESULT, Node
 from .traced import Traced
 
 Numbers: TypeAlias = tuple[float | SymNumber, ...]
-# From tensors, and the values of the routine's free_symbols, to tensors.
+# From tensors, and the values of its free symbols, to tensors.
 Function: TypeAlias = Callable[[Sequence[Tensor], Numbers], Sequence[Tensor]]
 
 
@@ -141,7 +141,7 @@ class _Call(Primitive[tuple[Tensor, ...]]):
                 raise ValueError(
                     f"{attributes['routine']}: its results are not of the shapes and dtypes that it declares"
                 )
-            # New tensors, since the routine's own may be snapshots or carry its scalars' flags.
+            # New tensors, since the function's own may be snapshots or carry its scalars' flags.
             return tuple(wrap(x._array if x._storage is None else basic.copy(x)._array, x._device) for x in results)
         finally:
             innermost.reset(token)

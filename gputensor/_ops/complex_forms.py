@@ -1,7 +1,7 @@
 """Scalar forms of the transcendental functions of a complex number, with the special cases of C99's annex G.
 
 The inverse functions and tanh follow Kahan's "Branch cuts for complex elementary functions". The CPU runs NumPy's
-functions instead; those that lose digits or special cases are numpy_overrides at the end.
+functions instead; those that lose digits or special cases are overridden at the end.
 """
 
 from __future__ import annotations

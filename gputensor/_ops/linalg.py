@@ -18,7 +18,7 @@ from .._core.tensor import Tensor
 from . import basic, indexing, views
 from .basic import masked, number, where
 
-Results: TypeAlias = tuple[Tensor, ...]
+Tensors: TypeAlias = tuple[Tensor, ...]
 Cotangents: TypeAlias = tuple[Tensor | None, ...]
 
 SINGULAR = "Singular matrix: it has no inverse, so a system with it has no unique solution"
@@ -162,7 +162,7 @@ def _numpy_qr(a: HostArray, mode: Any) -> Any:
     return (results,) if mode == "r" else results
 
 
-def _qr_gradient(g: Cotangents, a: Tensor, out: Results, mode: str) -> Cotangents:
+def _qr_gradient(g: Cotangents, a: Tensor, out: Tensors, mode: str) -> Cotangents:
     if mode == "raw":
         raise TypeError("qr has no gradient with mode='raw'; use mode='reduced'")
     if mode == "r":
@@ -207,7 +207,7 @@ cholesky: Primitive[Tensor] = factorisation(
     gradient=(_cholesky_gradient,),
     numpy=_numpy_cholesky,
 )
-qr: Primitive[Results] = factorisation(
+qr: Primitive[Tensors] = factorisation(
     "linalg.qr",
     "a",
     'The QR factorisation, in the `mode` "reduced", "complete", "r" or "raw".',

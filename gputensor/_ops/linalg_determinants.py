@@ -13,7 +13,7 @@ from .._core.symbolic import same
 from .._core.tensor import Tensor
 from . import basic, folds, transcendental, views
 from .basic import conjugated, masked
-from .linalg import Cotangents, Results, adjoint, eliminated, factorisation, inverse, nonzero_divisor, offsets
+from .linalg import Cotangents, Tensors, adjoint, eliminated, factorisation, inverse, nonzero_divisor, offsets
 from .linalg_spectra import known, svd
 
 
@@ -54,7 +54,7 @@ def _det_gradient(g: Tensor, a: Tensor) -> Tensor | None:
     return g[..., None, None] * conjugated(_cofactors(a)) if not same(a.size, 0) else None
 
 
-def _slogdet_gradient(g: Cotangents, a: Tensor, out: Results) -> Cotangents:
+def _slogdet_gradient(g: Cotangents, a: Tensor, out: Tensors) -> Cotangents:
     g_sign, factor = g
     if g_sign is not None and a.dtype.kind == "c":
         turn = views.part(g_sign * basic.conj(out[0]), imaginary=True) * 1j
@@ -70,7 +70,7 @@ det: Primitive[Tensor] = factorisation(
     gradient=(_det_gradient,),
     numpy=lambda a: eliminated(np.linalg.det, a),
 )
-slogdet: Primitive[Results] = factorisation(
+slogdet: Primitive[Tensors] = factorisation(
     "linalg.slogdet",
     "a",
     "The sign of the determinant, and the logarithm of its magnitude.",

@@ -18,7 +18,7 @@ from . import basic, folds, views
 from .basic import masked, require
 from .linalg import (
     Cotangents,
-    Results,
+    Tensors,
     adjoint,
     epsilon,
     factorisation,
@@ -84,7 +84,7 @@ def _tied(g_values: Tensor, values: Tensor) -> Tensor:
     return g_values + 0 * values
 
 
-def _eigh_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool) -> Cotangents:
+def _eigh_gradient(g: Cotangents, a: Tensor, out: Tensors, vectors: bool) -> Cotangents:
     if same(a.size, 0):
         return (None,)
     (values, basis), (g_values, g_basis) = (out, g) if vectors else (eigh(a, vectors=True), (*g, None))
@@ -96,7 +96,7 @@ def _eigh_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool) -> Cot
     return (onto_lower_triangle(left @ adjoint(basis)),)
 
 
-def _eig_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool) -> Cotangents:
+def _eig_gradient(g: Cotangents, a: Tensor, out: Tensors, vectors: bool) -> Cotangents:
     if not vectors:
         raise TypeError("linalg.eig has no gradient with vectors=False: the values may come in another order")
     if same(a.size, 0):
@@ -117,7 +117,7 @@ def _eig_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool) -> Cota
     return (dual @ _with_diagonal(inner, g_values) @ adjoint(basis),)
 
 
-def _svd_gradient(g: Cotangents, a: Tensor, out: Results, vectors: bool, full: bool) -> Cotangents:
+def _svd_gradient(g: Cotangents, a: Tensor, out: Tensors, vectors: bool, full: bool) -> Cotangents:
     if same(a.size, 0):
         return (None,)
     (u, s, vh), (g_u, g_s, g_vh) = (out, g) if vectors else (svd(a, vectors=True, full=False), (None, *g, None))
@@ -189,7 +189,7 @@ def known(name: str, doc: str, rule: Rule) -> Primitive[Tensor]:
     )
 
 
-eigh: Primitive[Results] = factorisation(
+eigh: Primitive[Tensors] = factorisation(
     "linalg.eigh",
     "a",
     "The ascending eigenvalues, and the eigenvectors, of the Hermitian matrix that has this lower triangle.",
@@ -198,7 +198,7 @@ eigh: Primitive[Results] = factorisation(
     numpy=lambda a, vectors: np.linalg.eigh(a) if vectors else (np.linalg.eigvalsh(a),),
     attributes={"vectors": schema.flag},
 )
-eig: Primitive[Results] = factorisation(
+eig: Primitive[Tensors] = factorisation(
     "linalg.eig",
     "a",
     "The eigenvalues and the unit eigenvectors of any square matrix, as complex numbers.",
@@ -207,7 +207,7 @@ eig: Primitive[Results] = factorisation(
     numpy=lambda a, vectors: np.linalg.eig(a) if vectors else (np.linalg.eigvals(a),),
     attributes={"vectors": schema.flag},
 )
-svd: Primitive[Results] = factorisation(
+svd: Primitive[Tensors] = factorisation(
     "linalg.svd",
     "a",
     "U, the descending singular values, and V^H. If `full`, U and V^H are square.",
