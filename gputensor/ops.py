@@ -1,5 +1,6 @@
 """The catalogue of ops, and users' own. An op that has been defined is also a function here, under its name."""
 
+from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
 from ._extending import libraries as _libraries
@@ -10,7 +11,7 @@ from ._extending.libraries import load_library
 __all__ = ["names", "describe", "infer", "elementwise", "define", "load_library"]
 
 
-def __getattr__(name: str) -> _Any:
+def __getattr__(name: str) -> _Callable[..., _Any]:
     if name not in _libraries.FUNCTIONS:
         raise AttributeError(f"gputensor.ops has no attribute {name!r}, and no library has defined such an op")
     return _libraries.FUNCTIONS[name]

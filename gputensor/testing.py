@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable as _Callable
 from collections.abc import Sequence as _Sequence
-from typing import Any as _Any
 
 from ._autodiff.checking import check as _check
+from ._core.containers import Tree as _Tree
 
 __all__ = ["check_grads"]
 
 
-def check_grads(f: _Callable[..., _Any], args: _Sequence[_Any], order: int = 2) -> None:
+def check_grads(f: _Callable[..., _Tree], args: _Sequence[_Tree], order: int = 2) -> None:
     """Raises `AssertionError` unless the derivatives of `f` at `args`, up to `order`, match finite differences.
 
     Floating-point arguments, in any nested containers, are converted to double precision and moved

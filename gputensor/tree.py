@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import collections.abc as _abc
 import itertools as _itertools
-import typing as _typing
 
 from ._api import manipulation as _manipulation
 from ._api import operands as _operands
 from ._core import containers as _containers
 from ._core import dtypes as _dtypes
+from ._core.containers import Tree as _Tree
 from ._core.tensor import Tensor as _Tensor
+from ._core.tensor import TensorLike as _TensorLike
 from ._ops import basic as _basic
 
 __all__ = ["leaves", "map", "ravel"]
 
 
-def map(function: _abc.Callable[..., _typing.Any], tree: _typing.Any, *others: _typing.Any) -> _typing.Any:
+def map(function: _abc.Callable[..., object], tree: _Tree, *others: _Tree) -> _Tree:
     """A container like `tree`, of the function's results on the leaves that the trees have in each place."""
     return _containers.map_leaves(function, tree, *others)
 
 
-def leaves(tree: _typing.Any) -> list[_typing.Any]:
+def leaves(tree: _Tree) -> list[_Tree]:
     """The leaves, depth first. A dict's come in the order of its keys' insertion."""
     return _containers.leaves(tree)
 
 
-def ravel(tree: _typing.Any) -> tuple[_Tensor, _abc.Callable[[_typing.Any], _typing.Any]]:
+def ravel(tree: _Tree) -> tuple[_Tensor, _abc.Callable[[_TensorLike], _Tree]]:
     """Every leaf in one new vector, and the function that turns such a vector back into a container like `tree`."""
     device = _operands.device_of(*leaves(tree))
     tensors = [_operands.beside("ravel", leaf, device) for leaf in leaves(tree)]
@@ -34,7 +35,7 @@ def ravel(tree: _typing.Any) -> tuple[_Tensor, _abc.Callable[[_typing.Any], _typ
     outline, specs = map(lambda _: 0, tree), [(x.shape, x.dtype) for x in tensors]
     ends = list(_itertools.accumulate((x.size for x in tensors), initial=0))
 
-    def unravel(vector: _typing.Any) -> _typing.Any:
+    def unravel(vector: _TensorLike) -> _Tree:
         vector = vector if isinstance(vector, _Tensor) else _operands.beside("ravel", vector, device)
         if vector.shape != (ends[-1],):
             raise ValueError(f"ravel: expected a vector of {ends[-1]} elements, got shape {vector.shape}")

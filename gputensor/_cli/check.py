@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import os
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ class _Unavailable(Exception):
     """A check that this machine cannot run."""
 
 
-def _expect(what: str, result: gt.Tensor, expected: Any, tolerance: float = 0.0) -> None:
+def _expect(what: str, result: gt.Tensor, expected: HostArray | np.generic, tolerance: float = 0.0) -> None:
     actual = result.numpy()
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         raise AssertionError(f"{what} is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}")
@@ -84,14 +85,14 @@ def _libraries() -> None:
 
 
 def _gradients() -> None:
-    def loss(x: gt.Tensor, weights: gt.Tensor) -> Any:
+    def loss(x: gt.Tensor, weights: gt.Tensor) -> gt.Tensor:
         return gt.sum(gt.log(gt.sum(gt.exp(gt.relu(x @ weights)), axis=1)))
 
     rng = np.random.default_rng(0)
     gt.testing.check_grads(loss, [gt.asarray(rng.normal(size=shape)) for shape in [(5, 4), (4, 3)]], order=2)
 
 
-def _peer(name: str) -> Any:
+def _peer(name: str) -> ModuleType:
     if importlib.util.find_spec(name) is None:
         raise _Unavailable(f"{name} is not installed")
     return importlib.import_module(name)

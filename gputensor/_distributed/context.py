@@ -18,14 +18,14 @@ from .queueing import BACKLOGS, Queue
 from .worker import on_own_thread
 
 
-class _Entry(NamedTuple):
+class _Entered(NamedTuple):
     """How to leave a context. It is not kept in the Context, so threads may share one and it may nest in itself."""
 
     outer: Settings
     opened: Queue | None
 
 
-_entries: ContextVar[tuple[_Entry, ...]] = ContextVar("gputensor.contexts", default=())
+_entries: ContextVar[tuple[_Entered, ...]] = ContextVar("gputensor.contexts", default=())
 
 
 def _count(name: str, value: int | None, least: int) -> int | None:
@@ -94,11 +94,11 @@ class Context:
         device, threads = self._device or outer.device, self._threads or outer.threads
         tf32 = outer.tf32 if self._tf32 is None else bool(self._tf32)
         settings.set(Settings(device, streams, threads, budgets, tf32))
-        _entries.set((*_entries.get(), _Entry(outer, queue)))
+        _entries.set((*_entries.get(), _Entered(outer, queue)))
         return self
 
     def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
-        *earlier, (outer, queue) = _entries.get() or [_Entry(settings.get(), None)]  # it may be left in another task
+        *earlier, (outer, queue) = _entries.get() or [_Entered(settings.get(), None)]  # it may be left in another task
         _entries.set(tuple(earlier))
         settings.set(outer)
         if queue is not None:

@@ -9,7 +9,9 @@ from typing import Any
 from .._api.conversion import asarray
 from .._api.operands import TensorLike, tensor
 from .._core import containers, dtypes, shapes
+from .._core.containers import Tree
 from .._core.device import Device, DeviceLike, cpu, forget, remember
+from .._core.dtypes import DType
 from .._core.errors import DeviceError
 from .._core.tensor import Tensor
 from .._ops import basic, collectives, indexing, views
@@ -47,7 +49,7 @@ class ParallelDevice(Device):
     def __repr__(self) -> str:
         return f"ParallelDevice({[str(each) for each in self.devices]})"
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
         return ParallelDevice, (self.devices,)
 
     @property
@@ -87,20 +89,14 @@ def _reduced(x: Tensor, op: str) -> Tensor:
     if op == "max":
         return collectives.all_reduce(x, combine="maximum")  # type: ignore[no-any-return]
     # As the functions `sum` and `mean` have it.
-    dtype = (
-        x.dtype
-        if dtypes.is_inexact(x.dtype)
-        else dtypes.float64
-        if op == "mean"
-        else dtypes.uint64
-        if x.dtype.kind == "u"
-        else dtypes.int64
-    )
+    dtype = x.dtype
+    if not dtypes.is_inexact(dtype):
+        dtype = dtypes.float64 if op == "mean" else dtypes.uint64 if dtype.kind == "u" else dtypes.int64
     total = collectives.all_reduce(basic.cast(x, dtypes.widened(dtype)), combine="add")
     return basic.cast(total / (len(x.device._backend.components) or 1) if op == "mean" else total, dtype)
 
 
-def all_reduce(x: Any, op: str = "sum") -> Any:
+def all_reduce(x: Tree, op: str = "sum") -> Tree:
     """In every component, the "sum", "mean" or "max" of all of them. On a plain device, a copy.
 
     `x` may be a nested container, whose tensors then travel together. The data goes from device to device.
@@ -108,7 +104,7 @@ def all_reduce(x: Any, op: str = "sum") -> Any:
     if op not in ("sum", "mean", "max"):
         raise ValueError(f'all_reduce: op is "sum", "mean" or "max", not {op!r}')
     leaves = [tensor(leaf) for leaf in containers.leaves(x)]
-    groups: dict[Any, list[int]] = {}
+    groups: dict[tuple[int, DType], list[int]] = {}
     for place, leaf in enumerate(leaves):
         collectives.all_reduce.infer(leaf, combine="add")
         groups.setdefault((id(leaf.device), leaf.dtype), []).append(place)

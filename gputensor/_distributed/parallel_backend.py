@@ -7,22 +7,23 @@ import math
 import queue
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, cast
 
 import numpy as np
 
-from .._compiler.proxy import ProxyBackend
+from .._compiler.proxy import ArrayFunction, ProxyBackend
 from .._core import dtypes
 from .._core.backend import Array, Backend, HostArray, Runner
 from .._core.cancellation import check_cancelled
 from .._core.device import Device
 from .._core.errors import DeviceError
 from .._core.primitive import NO_ATTRIBUTES, OPS, Op, View, Write
-from .._core.symbolic import COMPONENT, resolve, varying
+from .._core.symbolic import COMPONENT, SymNumber, resolve, varying
 from .._core.tensor import CONSTANT, Tensor, constant, wrap
 from .._files.programs import Portable
+from .._ir.traced import Traced
 from .._ops import basic
-from .worker import Task, Worker
+from .worker import T, Task, Worker
 
 
 class Bundle:
@@ -52,10 +53,10 @@ class ParallelBackend(ProxyBackend):
     def death(self) -> str | None:  # type: ignore[override]
         return next(filter(None, (device._backend.death for device in self.components)), None)
 
-    def _on_each(self, function: Callable[[int], Any], places: Sequence[int] | None = None) -> list[Any]:
+    def _on_each(self, function: Callable[[int], T], places: Sequence[int] | None = None) -> list[T]:
         """The first failure cancels the others. Whatever is still running then stays ahead of later work."""
         places = range(len(self.components)) if places is None else places
-        finished: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        finished: queue.SimpleQueue[Task[T]] = queue.SimpleQueue()
         tasks = [Task(functools.partial(function, place), finished.put) for place in places]
         try:
             for place, task in zip(places, tasks):
@@ -77,7 +78,7 @@ class ParallelBackend(ProxyBackend):
             raise
         return [task.value for task in tasks]
 
-    def _part(self, array: Array, place: int) -> Tensor:
+    def _part(self, array: Any, place: int) -> Tensor:
         if type(array) is Bundle:
             return array.parts[place]
         if type(array) is np.ndarray:
@@ -85,7 +86,7 @@ class ParallelBackend(ProxyBackend):
         return constant(array.number.evaluate({COMPONENT: place}), array.dtype, self.components[place])
 
     def lower(self, op: Op) -> Runner:
-        def run(*arrays: Array, **attributes: Any) -> Any:
+        def run(*arrays: Array, **attributes: object) -> Bundle | tuple[Bundle, ...] | None:
             def on(place: int) -> Any:
                 own = resolve(attributes, {COMPONENT: place})
                 return op.execute(tuple([self._part(array, place) for array in arrays]), own)
@@ -97,10 +98,10 @@ class ParallelBackend(ProxyBackend):
 
         return run
 
-    def compile_program(self, traced: Any, parameters: Sequence[Any]) -> Any:
+    def compile_program(self, traced: Traced, parameters: Sequence[SymNumber]) -> ArrayFunction:
         functions = [Portable.of(traced, parameters, place).on(device) for place, device in enumerate(self.components)]
 
-        def run(arrays: Sequence[Array], numbers: Sequence[Any]) -> list[Bundle]:
+        def run(arrays: Sequence[Array], numbers: Sequence[float]) -> list[Bundle]:
             found = self._on_each(lambda place: functions[place]([self._part(x, place) for x in arrays], numbers))
             return list(map(Bundle, zip(*found)))
 
@@ -110,33 +111,33 @@ class ParallelBackend(ProxyBackend):
         return Bundle(self._on_each(lambda place: _moved(pieces[place], self.components[place])))
 
     def unpack(self, x: Tensor) -> list[Tensor]:
-        return self._on_each(lambda place: basic.copy.execute((x._array.parts[place],), NO_ATTRIBUTES))
+        return self._on_each(lambda place: basic.copy.execute((cast(Bundle, x._array).parts[place],), NO_ATTRIBUTES))
 
     def all_reduce(self, x: Tensor, combine: str) -> Bundle:
         """Up a binary tree and down again, from device to device. Every component ends with the same bits."""
-        op, count, parts = OPS[combine], len(self.components), list(x._array.parts)
+        op, count, parts = OPS[combine], len(self.components), list(cast(Bundle, x._array).parts)
         if count == 1:
             return Bundle(self.unpack(x))
         self._on_each(lambda place: None)  # a component is about to be read by another's thread
         gaps = [1 << level for level in range((count - 1).bit_length())]
 
-        def step(places: range, function: Callable[[int], Tensor]) -> None:
-            for place, part in zip(places, self._on_each(function, places)):
+        def step(places: range, function: Callable[[int, int], Tensor], gap: int) -> None:
+            for place, part in zip(places, self._on_each(lambda place: function(place, gap), places)):
                 parts[place] = part
 
-        def fetched(place: int, source: int) -> Tensor:
-            return _moved(parts[source], self.components[place])
+        def fetched(place: int, gap: int) -> Tensor:
+            return _moved(parts[place ^ gap], self.components[place])
 
         def merged(place: int, gap: int) -> Tensor:
-            pair = parts[place], fetched(place, place ^ gap)
+            pair = parts[place], fetched(place, gap)
             return op.execute(pair[::-1] if place & gap else pair, NO_ATTRIBUTES)  # type: ignore[no-any-return]
 
         *lower, top = gaps
         for gap in lower:
-            step(range(0, count - gap, 2 * gap), functools.partial(merged, gap=gap))
-        step(range(0, count, top), functools.partial(merged, gap=top))  # the halves swap, which saves a level down
+            step(range(0, count - gap, 2 * gap), merged, gap)
+        step(range(0, count, top), merged, top)  # the halves swap, which saves a level down
         for gap in reversed(lower):
-            step(range(gap, count, 2 * gap), lambda place, gap=gap: fetched(place, place - gap))  # type: ignore[misc]
+            step(range(gap, count, 2 * gap), fetched, gap)
         return Bundle(parts)
 
     def from_host(self, host: HostArray) -> Bundle:
@@ -151,10 +152,7 @@ class ParallelBackend(ProxyBackend):
 
     def to_host(self, array: Array) -> HostArray:
         if type(array) is not Bundle:
-            return array  # type: ignore[no-any-return]
-        return self._many_values()
-
-    def _many_values(self) -> NoReturn:
+            return cast(HostArray, array)
         raise DeviceError(f"a tensor on {self.device} has a value for each component; get them with x.device.unpack(x)")
 
     def address(self, array: Array) -> int:

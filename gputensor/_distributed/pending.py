@@ -28,7 +28,7 @@ class Pending(Placeholder):
 
     __slots__ = ("array", "task")
     concrete = True
-    task: Task
+    task: Task[None]
     array: Array  # the real one, for any other tensor that was made over this
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from .._core import layout
 from .._core.backend import Array, Backend
@@ -53,7 +54,7 @@ def _backlog(device: Device) -> Backlog:
 
 
 def _fulfil(tensor: Tensor, array: Array) -> None:
-    tensor._array.array = array
+    cast(Pending, tensor._array).array = array
     tensor._array = array
 
 
@@ -71,9 +72,9 @@ class Queue(Transform):
 
     def __init__(self) -> None:
         super().__init__()
-        self._tasks: dict[Task, None] = {}
+        self._tasks: dict[Task[None], None] = {}
         # By the identity of a base, which each entry keeps alive: the last task that uses its memory.
-        self._last: dict[int, Task] = {}
+        self._last: dict[int, Task[None]] = {}
         self._spoiled: dict[int, tuple[Tensor, BaseException]] = {}  # bases that have missed a write
         self._written: dict[int, Tensor] = {}  # bases that a queued write may have yet to reach
         self._borrowed: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
@@ -118,7 +119,7 @@ class Queue(Transform):
         """The tensor shares another library's array, which may be refilled as soon as an op has returned."""
         self._borrowed[id(tensor._root)] = tensor._root
 
-    def _writers(self, tensor: Tensor) -> list[Task]:
+    def _writers(self, tensor: Tensor) -> list[Task[None]]:
         """The tasks to wait for before its memory is up to date. They may write to it through another base."""
         backend, array = tensor._device._backend, tensor._array
         if not backend.is_local or isinstance(array, Placeholder):
@@ -172,7 +173,7 @@ class Queue(Transform):
                 backlog.note(error)
                 raise
 
-        def when_done(task: Task) -> None:
+        def when_done(task: Task[None]) -> None:
             with self._lock:
                 self._tasks.pop(task, None)
                 if writes and task.error is not None:
@@ -187,7 +188,7 @@ class Queue(Transform):
 
         task = Task(run, when_done)
         for result in results:
-            result._array.task = task
+            cast(Pending, result._array).task = task
         with self._lock:
             self._tasks[task] = None
             self._last |= dict.fromkeys(map(id, roots), task)
@@ -198,11 +199,6 @@ class Queue(Transform):
         except BaseException:
             task.cancel()
             raise
-
-    def _promise(self, spec: Spec, device: Device, flags: int) -> Tensor:
-        return wrap(
-            Pending(spec.shape, layout.contiguous_strides(spec.shape, spec.dtype.itemsize), spec.dtype), device, flags
-        )
 
     def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
         if not self.active:
@@ -218,7 +214,8 @@ class Queue(Transform):
                 operand._settle()
             return self.hand_on(op, operands, attributes)
         devices = op.result_devices(operands, attributes, len(specs))
-        results = [self._promise(spec, device, op.result_flags(operands)) for spec, device in zip(specs, devices)]
+        promised = [Pending(shape, layout.contiguous_strides(shape, dtype.itemsize), dtype) for shape, dtype in specs]
+        results = [wrap(array, device, op.result_flags(operands)) for array, device in zip(promised, devices)]
         operands = tuple(map(self._as_it_is, operands))
 
         def work() -> None:

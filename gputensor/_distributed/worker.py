@@ -8,12 +8,13 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from .._core.cancellation import check_cancelled, running
 from .._core.dispatch import innermost
 from .._core.errors import CancelledError
 
+T = TypeVar("T")
 MOST_WAITING = 256
 _IDLE_SECONDS = 1.0
 
@@ -25,14 +26,13 @@ def on_own_thread() -> bool:
     return getattr(_thread, "serves", False)
 
 
-class Task:
+class Task(Generic[T]):
     """It runs with the settings of the code that made it, but under no transform."""
 
-    def __init__(self, function: Callable[[], Any], when_done: Callable[[Task], None] | None = None) -> None:
-        self._work: Any = (contextvars.copy_context(), function, when_done)
+    def __init__(self, function: Callable[[], T], when_done: Callable[[Task[T]], None] | None = None) -> None:
+        self._work = (contextvars.copy_context(), function, when_done)
         self._finished, self._claim = threading.Event(), threading.Lock()
         self._process = os.getpid()
-        self.value: Any = None
         self.error: BaseException | None = None
         self.cancelled = False
 
@@ -40,13 +40,14 @@ class Task:
     def done(self) -> bool:
         return self._finished.is_set()
 
-    def _call(self) -> Any:
+    def _call(self) -> T:
         innermost.set(None)
         running.set(self)
         return self._work[1]()
 
     def _finish(self, error: BaseException | None) -> None:
-        (_, _, when_done), self._work = self._work, None
+        _, _, when_done = self._work
+        del self._work
         self.error, self._traceback = error, error.__traceback__ if error else None
         if when_done:
             when_done(self)
@@ -73,7 +74,7 @@ class Task:
             if self._process != os.getpid():
                 raise CancelledError("this work was queued before a fork, and runs only in the parent process")
 
-    def result(self) -> Any:
+    def result(self) -> T:
         self.wait()
         if self.error is not None:
             raise self.error.with_traceback(self._traceback)
@@ -89,10 +90,10 @@ class Worker:
         _all.add(self)
 
     def reset(self) -> None:
-        self._waiting: collections.deque[Task] = collections.deque()
+        self._waiting: collections.deque[Task[Any]] = collections.deque()
         self._changed, self._started = threading.Condition(), False
 
-    def submit(self, task: Task) -> Task:
+    def submit(self, task: Task[T]) -> Task[T]:
         with self._changed:
             while len(self._waiting) >= MOST_WAITING:
                 self._changed.wait(0.1)

@@ -1,4 +1,4 @@
-"""What the op records say of themselves."""
+"""What the primitives say of themselves."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from .._core import dtypes
 from .._core.dtypes import DType
 from .._core.primitive import Composite, Op
+from .._core.shapes import Shaped
 from .._jit.graph import TensorSpec, open_spec, public_spec
 from .._ops import everything
 
@@ -40,18 +41,14 @@ def names() -> list[str]:
 def describe(name: str) -> Description:
     """An op's `doc`, `inputs`, `attributes`, `dtypes`, `devices` and `library`, and whether it has a `gradient`."""
     op = _find("describe", name)
-    taken = tuple(
-        dtype
-        for dtype in (*dtypes.STANDARD[:-4], dtypes.float16, dtypes.bfloat16(), *dtypes.STANDARD[-4:])
-        if op.domain[dtype] is dtype
-    )
-    gradient = isinstance(op, Composite) or (
-        any(op.gradient) if isinstance(op.gradient, tuple) else callable(op.gradient)
-    )
+    ordered = (*dtypes.STANDARD[:-4], dtypes.float16, dtypes.bfloat16(), *dtypes.STANDARD[-4:])
+    taken = tuple(dtype for dtype in ordered if op.domain[dtype] is dtype)
+    has_rule = any(op.gradient) if isinstance(op.gradient, tuple) else callable(op.gradient)
+    gradient = has_rule or isinstance(op, Composite)
     return Description(op.name, op.doc, op.inputs, tuple(op.attributes), taken, gradient, op.devices, op.library)
 
 
-def infer(name: str, /, *specs: Any, **attributes: Any) -> Any:
+def infer(name: str, /, *specs: TensorSpec | Shaped, **attributes: Any) -> TensorSpec | tuple[TensorSpec, ...] | None:
     """The `TensorSpec` of an op's result, a tuple of them if it has several, or None if it writes in place.
 
     The specs are `TensorSpec`s or example tensors. What the op would refuse is an error here too.
@@ -69,8 +66,6 @@ def infer(name: str, /, *specs: Any, **attributes: Any) -> Any:
     except ValueError:  # sizes that are not known may well be equal
         same = [TensorSpec(["?" if size is None else size for size in spec.shape], spec.dtype) for spec in specs]
         found = op.infer(*map(open_spec, same), **attributes)
-    result: TensorSpec | tuple[TensorSpec, ...] | None
-    result = (
-        None if found is None else public_spec(found) if hasattr(found, "dtype") else tuple(map(public_spec, found))
-    )
-    return result
+    if found is None:
+        return None
+    return public_spec(found) if hasattr(found, "dtype") else tuple(map(public_spec, found))

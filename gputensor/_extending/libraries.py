@@ -28,15 +28,13 @@ _loaded: dict[Path | str, list[str]] = {}
 _origins: dict[str, list[dict[str, Any]]] = {}
 
 
-def check_name(function: str, name: Any) -> None:
+def check_name(function: str, name: object) -> None:
     if not isinstance(name, str) or not (name.isidentifier() and name.isascii()) or name.startswith("_"):
         raise ValueError(f"{function}: an op's name is an ASCII identifier with no leading underscore, not {name!r}")
     if name in _RESERVED or name in everything():
         owner = OPS[name].library if name in OPS else None
-        raise ValueError(
-            f"{function}: there is already an op named {name!r}, "
-            + (f"from {owner!r}" if owner else "which is built in")
-        )
+        origin = f"from {owner!r}" if owner else "which is built in"
+        raise ValueError(f"{function}: there is already an op named {name!r}, {origin}")
 
 
 def register(op: Op, function: Callable[..., Any]) -> None:
@@ -100,10 +98,8 @@ def load_library(path_or_module: str | os.PathLike[str] | ModuleType) -> list[st
     if isinstance(path_or_module, ModuleType):
         return _ops_of(path_or_module)
     text = os.fspath(path_or_module)
-    is_name = (
-        isinstance(path_or_module, str) and not text.endswith(".py") and all(map(str.isidentifier, text.split(".")))
-    )
-    key = text if is_name else Path(text).resolve()
+    is_name = not text.endswith(".py") and all(map(str.isidentifier, text.split(".")))
+    key = text if is_name and isinstance(path_or_module, str) else Path(text).resolve()
     with lock:
         if key not in _loaded:
             ops, libraries, modules = set(FUNCTIONS), set(_loaded), set(sys.modules)

@@ -42,28 +42,29 @@ _HEADERS = {
 }
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/|__launch_bounds__\s*\([^)]*\)", re.DOTALL)
 _KERNEL = re.compile(r"(?:__global__\s+void|void\s+__global__)\s+(\w+)\s*\(([^)]*)\)")
+_QUALIFIER = re.compile(r"\b(const|volatile|__restrict__|__restrict)\b")
 _PARAMETER = re.compile(r"(?P<type>.*?[^\s*])(?:\s*(?P<pointer>\*)\s*|\s+)(?P<name>\w+)")
 
 
-class _Parameter(NamedTuple):
+class _KernelParameter(NamedTuple):
     name: str
     type: str
     is_pointer: bool
 
 
-class Launch(NamedTuple):
+class RawLaunch(NamedTuple):
     grid: tuple[int, ...]
     block: tuple[int, ...]
     shared: int
-    arguments: list[Any]  # a NumPy scalar, or the place of a tensor
+    arguments: list[np.generic | int]  # a NumPy scalar, or the place of a tensor
 
 
-def _sizes(given: Any) -> tuple[int, ...]:
+def _sizes(given: int | tuple[int, ...] | list[int]) -> tuple[int, ...]:
     return tuple(map(operator.index, given if isinstance(given, (tuple, list)) else (given,)))
 
 
 class RawSource:
-    def __init__(self, name: str, source: str, launch: Callable[..., dict[str, Any]] | None) -> None:
+    def __init__(self, name: str, source: str, launch: Callable[..., Attributes] | None) -> None:
         self._name, self._source, self._launch = name, source, launch
         found = _KERNEL.findall(_COMMENT.sub(" ", source))
         if len(found) != 1:
@@ -71,20 +72,18 @@ class RawSource:
         self.entry: str = found[0][0]
         self._parameters = []
         for text in found[0][1].split(","):
-            parts = _PARAMETER.fullmatch(
-                " ".join(re.sub(r"\b(const|volatile|__restrict__|__restrict)\b", " ", text).split())
-            )
+            parts = _PARAMETER.fullmatch(" ".join(_QUALIFIER.sub(" ", text).split()))
             if parts is None or parts["type"] not in (*_DTYPE_NAMES, "T", *["void"] * bool(parts["pointer"])):
                 raise ValueError(
                     f"{name}: the kernel's parameter {text.strip()!r} is no number of a known type, or pointer to one"
                 )
-            self._parameters.append(_Parameter(parts["name"], parts["type"], bool(parts["pointer"])))
+            self._parameters.append(_KernelParameter(parts["name"], parts["type"], bool(parts["pointer"])))
 
     def text(self, first: DType) -> str:
         header = f"#include <{_HEADERS[first.name]}>\n" if first.name in _HEADERS else ""
         return f'{header}using T = {_SPELLINGS[first.name][0]};\n#line 1 "{self._name}.cu"\n{self._source}'
 
-    def _scalar(self, parameter: _Parameter, dtype: DType, value: Any) -> Any:
+    def _scalar(self, parameter: _KernelParameter, dtype: DType, value: object) -> Any:
         exact = dtypes.is_inexact(dtype) or (
             isinstance(value, (int, np.integer, np.bool_))
             and (dtype == dtypes.bool_ or np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
@@ -93,7 +92,7 @@ class RawSource:
             raise TypeError(f"{self._name}: the kernel's {parameter.type} {parameter.name} cannot hold {value!r}")
         return np.array(value, dtype)[()]
 
-    def prepare(self, inputs: Sequence[Spec], results: Sequence[Spec], attributes: Attributes) -> Launch:
+    def prepare(self, inputs: Sequence[Spec], results: Sequence[Spec], attributes: Attributes) -> RawLaunch:
         name, specs = self._name, [*inputs, *results]
         size, launch = math.prod(results[0].shape), self._launch(*inputs, **attributes) if self._launch else {}
         known = {"size": size, **attributes, **launch}
@@ -101,7 +100,8 @@ class RawSource:
             raise TypeError(
                 f"{name}: its kernel has {pointers} pointers, for {len(inputs)} inputs and {len(results)} results"
             )
-        arguments, places = [], iter(range(len(specs)))
+        arguments: list[np.generic | int] = []
+        places = iter(range(len(specs)))
         for each in self._parameters:
             dtype = dtypes.as_dtype(_DTYPE_NAMES.get(each.type, inputs[0].dtype))
             if each.is_pointer:
@@ -117,4 +117,4 @@ class RawSource:
         # Not from the attributes, where a name such as `grid` or `size` means something of the op's own.
         block, threads = _sizes(launch.get("block", _BLOCK)), launch.get("threads", launch.get("size", size))
         grid = _sizes(launch["grid"] if "grid" in launch else -(-threads // math.prod(block)))
-        return Launch(grid, block, launch.get("shared", 0), arguments)
+        return RawLaunch(grid, block, launch.get("shared", 0), arguments)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from .._core import containers, schema
-from .._core.shapes import Spec
+from .._core.containers import Tree
+from .._core.shapes import Shaped, Spec
 from .._core.symbolic import resolve
 from .._ir import ir
 from .._ir.custom import Custom
@@ -26,27 +26,26 @@ def returned(traced: Traced) -> list[Spec]:
     ]
 
 
-def check(routine: Subcomputation, operands: Sequence[Spec], numbers: Any) -> None:
-    """Raises `ValueError` or `TypeError` unless the routine can be called on these."""
+def check(routine: Subcomputation, operands: Sequence[Spec], numbers: object) -> None:
+    """Raises `ValueError` or `TypeError` unless the subcomputation can be called on these."""
     bindings = dict(zip(routine.free_symbols, expect(numbers, tuple, "a call's numbers"), strict=True))
     if not all(schema.shape((number,)) for symbol, number in bindings.items() if type(symbol) is str):
         raise ValueError(f"call: numbers cannot be {numbers!r:.100}")
     mismatch = ValueError(f"{routine}: its tensors are not of the shapes and dtypes that its functions need")
 
-    def match(own: Sequence[Any], given: Sequence[Spec]) -> None:
+    def match(own: Sequence[Shaped], given: Sequence[Spec]) -> None:
         if [Spec(resolve(each.shape, bindings), each.dtype) for each in own] != list(given):
             raise mismatch
 
-    def picked(places: Any) -> list[Spec]:
+    def picked(places: Tree) -> list[Spec]:
         return [pick(operands, place, "operand") for place in containers.leaves(places)]
 
     if isinstance(routine, Transposed):
         count = len(routine.wanted)
         check(routine.parent, operands[:count], numbers)
         results = zip(routine.parent.infer(operands[:count], bindings), routine.given, strict=True)
-        if [spec for spec, given in results if given] != [*operands[count:]] or len(routine.specs) != sum(
-            routine.wanted
-        ):
+        cotangents = [spec for spec, given in results if given]
+        if cotangents != [*operands[count:]] or len(routine.specs) != sum(routine.wanted):
             raise mismatch
     elif isinstance(routine, Custom):
         count = len(routine.specs)

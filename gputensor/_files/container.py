@@ -10,7 +10,7 @@ import json
 import math
 import struct
 from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from .._core.errors import FormatError
 from .._core.shapes import Shape
 from .._core.tensor import Tensor
 from .._ops import basic, views
+from .values import Encoded, Json
 
 METADATA, MANIFEST, CHECKSUM = "__metadata__", "gputensor.manifest", "gputensor.sha256"
 LONGEST_HEADER = 100_000_000  # as in the safetensors package
@@ -33,7 +34,7 @@ _NAMES |= {f"F{bits}": f"float{bits}" for bits in (16, 32, 64)}
 _CODES = {name: code for code, name in _NAMES.items()}
 
 
-class Entry(NamedTuple):
+class TensorEntry(NamedTuple):
     dtype: DType
     shape: Shape
     start: int
@@ -50,7 +51,7 @@ def _pieces(x: Tensor) -> Iterator[Tensor]:
         yield from (piece for row in x for piece in _pieces(row))
 
 
-def _bytes(host: HostArray) -> Any:
+def _bytes(host: HostArray) -> memoryview:
     return host.reshape(-1).view(np.uint8).data
 
 
@@ -64,10 +65,10 @@ def stand_in(shape: Shape, dtype: DType) -> Tensor:
     return views.spread(basic.blank((2,) if shape[-1:] == (2,) else (), dtype, cpu()), shape)
 
 
-def write(file: BinaryIO, tensors: Mapping[str, Tensor], manifest: Any) -> None:
+def write(file: BinaryIO, tensors: Mapping[str, Tensor], manifest: Encoded) -> None:
     order = sorted(tensors, key=lambda name: -tensors[name].itemsize)  # so that every tensor is aligned
     # The checksum comes first, at a fixed place. Hugging Face's loaders insist on the format.
-    header: dict[str, Any] = {METADATA: {CHECKSUM: _BLANK, "format": "pt", MANIFEST: _compact(manifest)}}
+    header: dict[str, Encoded] = {METADATA: {CHECKSUM: _BLANK, "format": "pt", MANIFEST: _compact(manifest)}}
     end = 0
     for name in order:
         (shape, dtype), size = stored(tensors[name]), tensors[name].nbytes
@@ -85,17 +86,17 @@ def write(file: BinaryIO, tensors: Mapping[str, Tensor], manifest: Any) -> None:
     file.write(digest.hexdigest().encode())
 
 
-def _compact(value: Any) -> str:
+def _compact(value: Encoded) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
-def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _no_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError("a key is repeated")
     return found
 
 
-def parse(text: str | bytes, what: str) -> dict[str, Any]:
+def parse(text: str | bytes, what: str) -> dict[str, Json]:
     try:
         value = json.loads(text if isinstance(text, str) else text.decode(), object_pairs_hook=_no_repeats)
     except RecursionError:
@@ -107,19 +108,16 @@ def parse(text: str | bytes, what: str) -> dict[str, Any]:
     return value
 
 
-def _entry(name: str, given: Any) -> Entry:
+def _entry(name: str, given: Json) -> TensorEntry:
     match given:
         case {"dtype": str(code), "shape": list(shape), "data_offsets": [int(start), int(stop)]}:
             if code not in _NAMES:
                 raise FormatError(f"the tensor {name!r:.100} has the dtype {code!r:.20}, which is not supported")
             dtype = dtypes.as_dtype(_NAMES[code])
             sizes_fit = len(shape) <= shapes.MAX_DIMENSIONS and all(type(n) is int and 0 <= n < 1 << 62 for n in shape)
-            if (
-                sizes_fit
-                and math.prod(n or 1 for n in shape) < 1 << 58
-                and stop - start == math.prod(shape) * dtype.itemsize
-            ):
-                return Entry(dtype, tuple(shape), start, stop)
+            is_addressable = sizes_fit and math.prod(n or 1 for n in shape) < 1 << 58
+            if is_addressable and stop - start == math.prod(shape) * dtype.itemsize:
+                return TensorEntry(dtype, tuple(shape), start, stop)
             raise FormatError(f"the shape of the tensor {name!r:.100} does not match its bytes")
     raise FormatError(f"the entry of the tensor {name!r:.100} is malformed")
 

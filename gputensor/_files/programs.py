@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import dtypes, schema
+from .._core.containers import Tree
 from .._core.device import Device
 from .._core.errors import FormatError
-from .._core.primitive import OPS, Composite, Op, View, Write
+from .._core.primitive import OPS, Attributes, Composite, Op, View, Write
 from .._core.shapes import Spec
 from .._core.symbolic import Parameter, Setting, Symbol, SymNumber
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
@@ -26,7 +27,7 @@ from .._jit.graph import TensorSpec, open_spec
 from .._ops import basic, collectives, everything, indexing
 from .._ops.views import Path
 from . import calls, values
-from .values import expect, pick
+from .values import Encoded, Json, T, expect, pick
 
 MOST_NODES, DEEPEST_CALL = 1_000_000, 16
 _TRAITS = {"read_only": READ_ONLY, "scalar": SCALAR}
@@ -47,24 +48,24 @@ class Encoder:
         parameters: The run-time floats that were met.
     """
 
-    def __init__(self, other: Callable[[Any], Any] = lambda value: None) -> None:
-        self.routines: list[Any] = []
+    def __init__(self, other: Callable[[object], Encoded] = lambda value: None) -> None:
+        self.routines: list[Encoded] = []
         self.libraries: dict[str, str] = {}
-        self.parameters: dict[Any, int] = {}
+        self.parameters: dict[SymNumber, int] = {}
         self._numbers: dict[Subcomputation, int] = {}
         self._anonymous: dict[str, str] = {}
         self._other = other
 
-    def _symbol(self, symbol: Any) -> Any:
+    def _symbol(self, symbol: T) -> T | str:
         """Sizes with no name are numbered afresh, so that a file does not depend on what else has been traced."""
-        if type(symbol) is str and symbol.startswith("?"):
+        if isinstance(symbol, str) and symbol.startswith("?"):
             return self._anonymous.setdefault(symbol, f"?{len(self._anonymous)}")
         return symbol
 
-    def value(self, value: Any) -> Any:
+    def value(self, value: Tree) -> Encoded:
         return values.encode(value, self._special)
 
-    def _special(self, value: Any) -> Any:
+    def _special(self, value: object) -> Encoded:
         if type(value) is Result:
             traits = [trait for trait, flag in _TRAITS.items() if value.flags & flag]
             return {"result": [value.from_input, value.place, self._path(value.path), *traits]}
@@ -81,10 +82,10 @@ class Encoder:
             return {"routine": self._numbers[value]}
         return self._other(value)
 
-    def _routine(self, routine: Subcomputation) -> Any:
+    def _routine(self, routine: Subcomputation) -> Encoded:
         results = [ir.placeholder(spec, device) for spec, device in zip(routine.specs, routine.devices)]
         if isinstance(routine, Control):
-            parts: dict[str, Any] = {
+            parts: dict[str, Tree] = {
                 "kind": routine.name,
                 "operands": routine.operands,
                 "captures": routine.captures,
@@ -92,10 +93,8 @@ class Encoder:
             }
             bodies = routine.bodies
         elif isinstance(routine, Transposed):
-            parts, bodies = (
-                {"kind": "pullback", "of": routine.parent, "wanted": routine.wanted, "given": routine.given},
-                (),
-            )
+            parts = {"kind": "pullback", "of": routine.parent, "wanted": routine.wanted, "given": routine.given}
+            bodies = ()
         else:
             assert isinstance(routine, Custom)
             parts = {"kind": "custom_gradient", "operands": routine.count}
@@ -104,13 +103,13 @@ class Encoder:
         described = {key: self.value(each) for key, each in parts.items()}
         return described | {"bodies": [self.traced(body.traced)[0] for body in bodies]}
 
-    def _attributes(self, attributes: Any) -> dict[str, Any]:
+    def _attributes(self, attributes: Attributes) -> Encoded:
         return {name: self.value(each) for name, each in attributes.items()}
 
-    def _path(self, path: Path) -> list[Any]:
+    def _path(self, path: Path) -> Encoded:
         return [[op.name, self._attributes(attributes)] for op, attributes in path]
 
-    def _node(self, node: Node, places: dict[Node, int]) -> dict[str, Any]:
+    def _node(self, node: Node, places: dict[Node, int]) -> Encoded:
         op, attributes = (basic.copy, {}) if node.op is basic.transfer else (node.op, node.attributes)
         if op is NUMBER:
             number = attributes["value"]
@@ -119,7 +118,7 @@ class Encoder:
             )
         elif op is not RESULT and op.library is not None:
             self.libraries[op.name] = op.library
-        parts = {
+        parts: dict[str, Encoded] = {
             "op": op.name,
             "inputs": [places[each] for each in node.inputs],
             "attributes": self._attributes(attributes),
@@ -128,7 +127,7 @@ class Encoder:
         }
         return {key: part for key, part in parts.items() if part}
 
-    def traced(self, traced: Traced, program: Program | None = None) -> tuple[dict[str, Any], dict[Node, int]]:
+    def traced(self, traced: Traced, program: Program | None = None) -> tuple[dict[str, Encoded], dict[Node, int]]:
         """The JSON, and each node's number in it. `program` may have more inputs and nodes than the function needs."""
         program = program or traced.program
         places = {node: place for place, node in enumerate([*program.inputs, *program.nodes])}
@@ -146,17 +145,14 @@ class Decoder:
     """Malformed data raises `FormatError` or one of Python's usual errors."""
 
     def __init__(
-        self, document: dict[str, Any], device: Device, other: Callable[[str, Any], Any], parameters: int = 0
+        self, document: dict[str, Json], device: Device, other: Callable[[str, Json], object], parameters: int = 0
     ) -> None:
-        self._device, self._other, self._libraries = (
-            device,
-            other,
-            expect(document.get("libraries", {}), dict, "libraries"),
-        )
+        self._device, self._other = device, other
+        self._libraries = expect(document.get("libraries", {}), dict, "libraries")
         self.parameters = [Parameter(f"number{place}") for place in range(parameters)]
         self._anonymous: dict[str, str] = {}
         self._room = MOST_NODES
-        self._depth = 0  # of the deepest routine that has been referred to
+        self._depth = 0  # of the deepest subcomputation that has been referred to
         self._routines: list[tuple[Subcomputation, int]] = []
         for data in expect(document.get("routines", []), list, "routines"):
             self._depth = 0
@@ -164,18 +160,18 @@ class Decoder:
             if self._depth >= DEEPEST_CALL:
                 raise FormatError(f"branches, loops and their gradients are nested more than {DEEPEST_CALL} deep")
 
-    def value(self, data: Any) -> Any:
+    def value(self, data: Json) -> Tree:
         return values.decode(data, self._special)
 
-    def _symbol(self, symbol: Any) -> Any:
+    def _symbol(self, symbol: T) -> T | str:
         """Sizes with no name get ones that nothing in this process has."""
-        if type(symbol) is not str or not symbol.startswith("?"):
+        if not isinstance(symbol, str) or not symbol.startswith("?"):
             return symbol
         if symbol not in self._anonymous:
             self._anonymous[symbol] = repr(open_spec(TensorSpec([None], dtypes.bool_)).shape[0])
         return self._anonymous[symbol]
 
-    def _special(self, kind: str, content: Any) -> Any:
+    def _special(self, kind: str, content: Json) -> object:
         match kind, content:
             case "size", list():
                 size = Symbol.of(
@@ -196,9 +192,9 @@ class Decoder:
                 return routine
         return self._other(kind, content)
 
-    def _routine(self, data: Any) -> Subcomputation:
+    def _routine(self, data: Json) -> Subcomputation:
         parts = {key: self.value(each) for key, each in data.items() if key != "bodies"}
-        results = [expect(each, Node, "a result") for each in parts["results"]]
+        results: list[Any] = [expect(each, Node, "a result") for each in parts["results"]]
         free_symbols = list(map(self._symbol, parts["atoms"]))
         bodies = [Body(self.traced(each)[0]) for each in data["bodies"]]
         if parts["kind"] == "pullback" and isinstance(parts["of"], Subcomputation):
@@ -210,7 +206,7 @@ class Decoder:
             parts["kind"], bodies, parts["operands"], parts["captures"], parts["changed"], results, free_symbols
         )
 
-    def _op(self, name: Any) -> Op:
+    def _op(self, name: Json) -> Op:
         op = OPS.get(expect(name, str, "an op's name")) or everything().get(name)
         # A user's op and a built-in one of another release may share a name, and neither stands for the other.
         if name in self._libraries and (op is None or op.library is None):
@@ -222,36 +218,36 @@ class Decoder:
             raise FormatError(f"it has an unknown op, {name!r:.60}; a newer gputensor may have it")
         return op
 
-    def _attributes(self, data: Any) -> dict[str, Any]:
+    def _attributes(self, data: Json) -> Attributes:
         return {name: self.value(each) for name, each in expect(data, dict, "attributes").items()}
 
-    def _path(self, data: Any) -> Path:
+    def _path(self, data: Json) -> Path:
         return tuple((expect(self._op(name), View, "a step of a path"), self._attributes(each)) for name, each in data)
 
-    def _node(self, data: Any, earlier: Sequence[Node]) -> Node:
+    def _node(self, data: Json, earlier: Sequence[Node]) -> Node:
         inputs = [pick(earlier, place, "node") for place in data.get("inputs", ())]
         attributes, path = self._attributes(data.get("attributes", {})), self._path(data.get("through", ()))
         if data["op"] == NUMBER.name:
             dtype, number = dtypes.CANONICAL[attributes["dtype"]], attributes.get("value")
-            if not isinstance(number, SymNumber):
-                number = (
-                    np.frombuffer(bytes.fromhex(attributes["bytes"]), dtype)
-                    if number is None
-                    else np.array([number], dtype)
-                )
-                number = (number.view(np.uint8) != 0 if dtype == dtypes.bool_ else number.copy()).reshape(())
+            if isinstance(number, SymNumber):
+                return ir.number(number, dtype, self._device)
+            if number is None:
+                number = np.frombuffer(bytes.fromhex(attributes["bytes"]), dtype)
+            else:
+                number = np.array([number], dtype)
+            number = (number.view(np.uint8) != 0 if dtype == dtypes.bool_ else number.copy()).reshape(())
             return ir.number(number, dtype, self._device)
         op = RESULT if data["op"] == RESULT.name else self._op(data["op"])
         if path and not isinstance(op, Write):
             raise FormatError("only a write goes through views")
         if op is call:
             calls.check(attributes["routine"], [each.spec for each in inputs], attributes["numbers"])
-        line = (
-            (expect(data["line"][0], str, "a file"), expect(data["line"][1], int, "a line")) if "line" in data else None
-        )
+        line = None
+        if "line" in data:
+            line = expect(data["line"][0], str, "a file"), expect(data["line"][1], int, "a line")
         return Node(op, inputs, attributes, ir.checked_spec(op, inputs, attributes, path), self._device, line, path)
 
-    def traced(self, data: Any, used: Callable[[list[Node]], list[Node]] = list) -> tuple[Traced, list[Node]]:
+    def traced(self, data: Json, used: Callable[[list[Node]], list[Node]] = list) -> tuple[Traced, list[Node]]:
         """The function, and every node by its number. `used` picks the function's own inputs."""
         nodes = [expect(each, Node, "an input") for each in self.value(data["inputs"])]
         inputs = used(nodes)
@@ -281,29 +277,29 @@ class Decoder:
 class Portable(NamedTuple):
     """A function that has captured nothing, as data that any device can compile."""
 
-    document: dict[str, Any]
+    document: dict[str, Encoded]
     parameters: int
 
     @classmethod
-    def of(cls, traced: Traced, parameters: Sequence[Parameter], component: int | None = None) -> Portable:
+    def of(cls, traced: Traced, parameters: Sequence[SymNumber], component: int | None = None) -> Portable:
         """Given a component of a parallel device, sizes that vary are those of that one."""
 
-        def own_size(value: Any) -> Any:
-            return (
-                {"int": str(value.sizes[component])}
-                if type(value) is Symbol and component is not None and value.sizes
-                else None
-            )
+        def own_size(value: object) -> Encoded:
+            if type(value) is Symbol and component is not None and value.sizes:
+                return {"int": str(value.sizes[component])}
+            return None
 
         encoder = Encoder(own_size)
         encoder.parameters = {parameter: place for place, parameter in enumerate(parameters)}
         function = encoder.traced(traced)[0]
-        return cls(
-            {"function": function, "routines": encoder.routines, "libraries": encoder.libraries},
-            len(encoder.parameters),
-        )
+        document: dict[str, Encoded] = {
+            "function": function,
+            "routines": encoder.routines,
+            "libraries": encoder.libraries,
+        }
+        return cls(document, len(encoder.parameters))
 
-    def on(self, device: Device) -> Callable[[Sequence[Tensor], Sequence[Any]], list[Tensor]]:
+    def on(self, device: Device) -> Callable[[Sequence[Tensor], Sequence[float]], list[Tensor]]:
         decoder = Decoder(self.document, device, lambda kind, content: None, self.parameters)
         traced = decoder.traced(self.document["function"])[0]
         compiled = Jitted(

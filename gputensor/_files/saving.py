@@ -14,6 +14,7 @@ import numpy as np
 
 from .._api.conversion import asarray
 from .._core import containers, dtypes
+from .._core.containers import Tree
 from .._core.device import Device, DeviceLike, cpu
 from .._core.dispatch import refuse_tracked, untransformed
 from .._core.errors import FormatError
@@ -28,7 +29,7 @@ from .._jit.graph import Graph, leaf_names
 from .._ops import numpy_extras
 from . import container
 from .programs import Decoder, Encoder
-from .values import expect, pick
+from .values import Encoded, Json, expect, pick
 
 VERSION = 1
 
@@ -36,16 +37,16 @@ VERSION = 1
 class _Contents:
     """The tensors of an object by name, and its manifest."""
 
-    def __init__(self, obj: Any) -> None:
+    def __init__(self, obj: Tree) -> None:
         self.tensors: dict[str, Tensor] = {}
-        self._graphs: list[Any] = []
+        self._graphs: list[Encoded] = []
         self._encoder = Encoder(self._leaf)
         self._names: dict[int, str] = {}
         self._hints: dict[int, str] = {}
         self._written: list[Tensor] = []
         # Other programs look for every key of a flat dict, so there a tensor is written as often as it occurs.
         if isinstance(obj, dict) and all(isinstance(key, str) and _is_array(x) for key, x in obj.items()):
-            root: Any = {"dict": [[key, self._add(key, x)] for key, x in obj.items()]}
+            root: Encoded = {"dict": [[key, self._add(key, x)] for key, x in obj.items()]}
         else:
             Encoder(lambda leaf: isinstance(leaf, Graph) or _is_array(leaf) or None).value(obj)  # finds cycles first
             self._hints = dict(zip(map(id, containers.leaves(obj)), containers.leaves(leaf_names(obj))))
@@ -55,10 +56,18 @@ class _Contents:
             raise ValueError(
                 "save: a graph writes to a tensor that is saved under two views, which a file cannot share"
             )
-        parts = {"graphs": self._graphs, "routines": self._encoder.routines, "libraries": self._encoder.libraries}
+        parts: dict[str, Encoded] = {
+            "graphs": self._graphs,
+            "routines": self._encoder.routines,
+            "libraries": self._encoder.libraries,
+        }
         self.manifest = {"version": VERSION, "root": root} | {key: part for key, part in parts.items() if part}
         if self._graphs:
             self._rehearse()
+
+    def write(self, file: BinaryIO) -> None:
+        with untransformed():
+            container.write(file, self.tensors, self.manifest)
 
     def _rehearse(self) -> None:
         """A graph that is past a limit is refused now, while its owner can still do something about it."""
@@ -69,7 +78,7 @@ class _Contents:
         except FormatError as error:
             raise ValueError(f"save: the file could not be loaded again: {error}") from None
 
-    def _add(self, name: str, given: Any) -> Any:
+    def _add(self, name: str, given: Any) -> Encoded:
         if isinstance(given, (np.ndarray, np.generic)):
             x = asarray(given, device="cpu")
         else:
@@ -80,14 +89,12 @@ class _Contents:
         self.tensors[name] = x
         return self._reference(name, given)
 
-    def _reference(self, name: str, given: Any) -> Any:
+    def _reference(self, name: str, given: object) -> Encoded:
         self._names[id(given)], x = name, self.tensors[name]
-        traits = ["scalar"] * (x._is_scalar or isinstance(given, np.generic)) + ["pairs"] * (
-            x.dtype == dtypes.complex128
-        )
-        return {"tensor": [name, *traits]}
+        traits = {"scalar": x._is_scalar or isinstance(given, np.generic), "pairs": x.dtype == dtypes.complex128}
+        return {"tensor": [name, *(trait for trait, holds in traits.items() if holds)]}
 
-    def _leaf(self, value: Any) -> Any:
+    def _leaf(self, value: object) -> Encoded:
         if isinstance(value, Graph):
             self._graphs.append(self._graph(value))
             return {"graph": len(self._graphs) - 1}
@@ -97,12 +104,11 @@ class _Contents:
             return self._reference(self._names[id(value)], value)
         return self._add(self._hints.get(id(value)) or f"tensor{len(self.tensors)}", value)
 
-    def _graph(self, graph: Graph) -> Any:
+    def _graph(self, graph: Graph) -> Encoded:
         traced, value = graph._traced, self._encoder.value
         described, places = self._encoder.traced(traced, graph._whole())
-        self._written += [
-            graph._captured[x] for n in traced.written if (x := traced.program.inputs[n]) in graph._captured
-        ]
+        written = [traced.program.inputs[place] for place in traced.written]
+        self._written += [graph._captured[node] for node in written if node in graph._captured]
         return described | {
             "name": expect(graph.name, str, "a graph's name"),
             "attributes": value(graph.attributes),
@@ -122,12 +128,12 @@ class _Contents:
         }
 
 
-def _is_array(leaf: Any) -> bool:
+def _is_array(leaf: object) -> bool:
     return hasattr(type(leaf), "__dlpack__") or (isinstance(leaf, np.generic) and not isinstance(leaf, str))
 
 
-class _Loader:
-    def __init__(self, manifest: dict[str, Any], tensors: dict[str, Tensor], device: Device) -> None:
+class _Assembler:
+    def __init__(self, manifest: dict[str, Json], tensors: dict[str, Tensor], device: Device) -> None:
         self._tensors, self._paired = tensors, set[str]()
         self._graphs: list[Graph] = []
         self._decoder = Decoder(manifest, device, self._leaf)
@@ -135,7 +141,7 @@ class _Loader:
             self._graphs.append(self._graph(data))
         self.root = self._decoder.value(manifest["root"])
 
-    def _leaf(self, kind: str, content: Any) -> Any:
+    def _leaf(self, kind: str, content: Json) -> Graph | Tensor:
         match kind, content:
             case "graph", _:
                 return pick(self._graphs, content, "graph")
@@ -151,11 +157,11 @@ class _Loader:
                 return self._tensors[name]
         raise FormatError(f"it has an unknown or malformed value, { ({kind: content})!r:.100}")
 
-    def _assumptions(self, data: Any) -> list[tuple[SymNumber, bool]]:
+    def _assumptions(self, data: Json) -> list[tuple[SymNumber, bool]]:
         pairs = self._decoder.value(data["assumptions"])
         return [(condition, answer) for condition, answer in pairs if isinstance(condition, SymNumber)]
 
-    def _graph(self, data: Any) -> Graph:
+    def _graph(self, data: Json) -> Graph:
         value = self._decoder.value
         traced, nodes = self._decoder.traced(
             data, lambda inputs: [pick(inputs, place, "input") for place in data["own"]]
@@ -164,9 +170,8 @@ class _Loader:
         captured = {pick(given, place, "input"): expect(value(x), Tensor, "a weight") for place, x in data["captured"]}
         if any(node.spec != (x.shape, x.dtype) for node, x in captured.items()):
             raise FormatError("a weight's shape or dtype is not the one that its graph needs")
-        arguments = containers.map_leaves(
-            lambda place: pick(given, place, "input"), expect(value(data["arguments"]), dict, "arguments")
-        )
+        places = expect(value(data["arguments"]), dict, "arguments")
+        arguments = containers.map_leaves(lambda place: pick(given, place, "input"), places)
         count = len(leaves := containers.leaves(arguments))
         names = {expect(name, str, "a name"): pick(nodes, place, "node") for name, place in data["names"]}
         inputs = {name: node for name, node in names.items() if node.op is INPUT and node not in captured}
@@ -189,21 +194,16 @@ class _Loader:
         return graph
 
 
-def _write(file: BinaryIO, contents: _Contents) -> None:
-    with untransformed():
-        container.write(file, contents.tensors, contents.manifest)
-
-
-def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], device: Device) -> Any:
+def _assemble(manifest: dict[str, Json], tensors: dict[str, Tensor], device: Device) -> Tree:
     try:
-        return _Loader(manifest, tensors, device).root
+        return _Assembler(manifest, tensors, device).root
     except (FormatError, MemoryError):
         raise
     except Exception as error:  # the shape rule of a user's op may raise anything
         raise FormatError(f"its manifest is malformed ({type(error).__name__}: {error!s:.200})") from error
 
 
-def read(reader: container.Reader, device: Device, *, skim: bool = False) -> Any:
+def read(reader: container.Reader, device: Device, *, skim: bool = False) -> Tree:
     with untransformed():
         if reader.manifest is None:
             return reader.tensors(device, skim=skim)
@@ -217,7 +217,7 @@ def read(reader: container.Reader, device: Device, *, skim: bool = False) -> Any
 
 
 def to_bytes(obj: object) -> bytes:
-    _write(file := io.BytesIO(), _Contents(obj))
+    _Contents(obj).write(file := io.BytesIO())
     return file.getvalue()
 
 
@@ -242,7 +242,7 @@ class _Bytes(Graph):
         return graph
 
 
-def save(path: str | os.PathLike[str], obj: Any) -> None:
+def save(path: str | os.PathLike[str], obj: Tree) -> None:
     """Writes tensors, graphs, numbers and strings, in any nested containers, to one safetensors file.
 
     The file appears whole or not at all: after a failure, or a kill, the old one is as it was.
@@ -251,14 +251,13 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
     folder, name = os.path.split(target)
     temporary = os.path.join(folder, f".{name[:100]}.{secrets.token_hex(4)}.tmp")
     if os.path.exists(target) and not os.path.isfile(target):
-        raise (IsADirectoryError if os.path.isdir(target) else OSError)(
-            f"save: {os.fspath(path)!r} is not a regular file"
-        )
+        kind = IsADirectoryError if os.path.isdir(target) else OSError
+        raise kind(f"save: {os.fspath(path)!r} is not a regular file")
     try:
         with open(temporary, "xb") as file:
             with contextlib.suppress(FileNotFoundError):
                 os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
-            _write(file, contents)
+            contents.write(file)
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, target)
@@ -270,7 +269,7 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
         raise
 
 
-def load(path: str | os.PathLike[str], device: DeviceLike | None = None) -> Any:
+def load(path: str | os.PathLike[str], device: DeviceLike | None = None) -> Tree:
     """What `save` wrote, or any other safetensors file as a dict of tensors, on a device: by default the default one.
 
     It runs no code from the file. One that is damaged, malformed or too new is a `FormatError`.

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from .._core import containers, dtypes
+from .._core.containers import Tree
 from .._core.errors import FormatError
 from .._core.scalar import Fault
 from .._core.symbolic import Derived, Setting, SymNumber
+
+Json: TypeAlias = Any  # as it was parsed, and not yet validated
+Encoded: TypeAlias = "bool | int | str | Sequence[Encoded] | Mapping[str, Encoded] | None"
+T = TypeVar("T")
 
 DEEPEST = 64
 _FUNCTIONS: dict[str, Any] = {"abs": abs, "bool": bool} | {
@@ -23,23 +28,23 @@ _ERRORS = {error.__name__: error for error in (ValueError, IndexError, RuntimeEr
 _DTYPES = {*(dtype.name for dtype in dtypes.STANDARD), "float16", "bfloat16"}
 
 
-def expect(value: Any, kind: type, what: str) -> Any:
+def expect(value: object, kind: type[T], what: str) -> T:
     if type(value) is not kind:
         raise FormatError(f"{what} must be of type {kind.__name__}, not {value!r:.60}")
     return value
 
 
-def pick(items: Any, place: Any, what: str) -> Any:
+def pick(items: Sequence[T], place: object, what: str) -> T:
     """An item of a list. Only earlier ones are there yet, so this also rules out cycles."""
     if type(place) is not int or not 0 <= place < len(items):
         raise FormatError(f"it refers to {what} {place!r:.20}, which is missing or comes later, as in a cycle")
     return items[place]
 
 
-def encode(value: Any, other: Callable[[Any], Any], depth: int = 0) -> Any:
+def encode(value: Tree, other: Callable[[object], Encoded], depth: int = 0) -> Encoded:
     """`other` has the first turn with all but plain values, and returns None for what it does not know."""
     kind = type(value)
-    if value is None or kind is bool or (kind is int and abs(value) < 1 << 53):
+    if value is None or type(value) is bool or (type(value) is int and abs(value) < 1 << 53):
         return value
     if isinstance(value, str):
         return str.__str__(value)  # the text of a NumPy string or an enum's member too
@@ -48,7 +53,7 @@ def encode(value: Any, other: Callable[[Any], Any], depth: int = 0) -> Any:
     if (known := other(value)) is not None:
         return known
 
-    def each(items: Any) -> list[Any]:
+    def each(items: Iterable[Tree]) -> list[Encoded]:
         return [encode(item, other, depth + 1) for item in items]
 
     if kind in (int, float):
@@ -73,14 +78,14 @@ def encode(value: Any, other: Callable[[Any], Any], depth: int = 0) -> Any:
     raise TypeError(f"save: cannot save a {kind.__name__}: {cure}")
 
 
-def decode(data: Any, other: Callable[[str, Any], Any], depth: int = 0) -> Any:
+def decode(data: Json, other: Callable[[str, Json], object], depth: int = 0) -> Tree:
     """`other` is given the kinds that are not known here. Malformed data may raise any of Python's usual errors."""
     if data is None or type(data) in (bool, int, str):
         return data
     if depth >= DEEPEST:
         raise FormatError(f"a value is nested more than {DEEPEST} deep")
 
-    def each(items: Any) -> list[Any]:
+    def each(items: Json) -> list[Tree]:
         return [decode(item, other, depth + 1) for item in expect(items, list, "a container's items")]
 
     if type(data) is list:

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .._core import layout
 from .._core.device import cpu
@@ -9,6 +9,10 @@ from .._core.errors import CopyRequiredError, DeviceError
 from .._core.tensor import FROM_LEGACY_CAPSULE, Tensor
 from .._dlpack.producer import obstacle_to_sharing
 from .._ops import basic
+
+if TYPE_CHECKING:
+    import jax
+    import torch
 
 _JAX_ALIGNMENT = {True: 64, False: 16}  # on the CPU, and on a GPU
 
@@ -32,7 +36,7 @@ def _cannot_see(name: str, library: str, x: Tensor) -> DeviceError:
     )
 
 
-def to_torch(x: Tensor, copy: bool | None = None) -> Any:
+def to_torch(x: Tensor, copy: bool | None = None) -> torch.Tensor:
     """A PyTorch tensor that shares this one's memory.
 
     A read-only tensor is copied, because PyTorch would write to it. `copy=True` always copies, and
@@ -63,7 +67,7 @@ def _obstacle_for_jax(x: Tensor) -> str | None:
     return None
 
 
-def to_jax(x: Tensor, copy: bool | None = None) -> Any:
+def to_jax(x: Tensor, copy: bool | None = None) -> jax.Array:
     """A JAX array that shares this tensor's memory, if JAX can take its layout, and a copy if not.
 
     JAX assumes that its arrays never change, so pass `copy=True` if the tensor will be written to.

@@ -4,54 +4,48 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from .._api.conversion import asarray
 from .._autodiff.transforms import Recording, as_tensor
 from .._core import containers
+from .._core.containers import Tree
 from .._core.dispatch import check_host_effect, refuse_tracked
 from .._core.tensor import INHERITED, READ_ONLY, Tensor, wrap
 from .._ops import basic
 
-Flat: TypeAlias = Callable[..., list[Any]]  # from arrays, one to an argument, to a list of arrays
+T = TypeVar("T")
+FlatFunction: TypeAlias = Callable[..., list[T]]  # from arrays, one to an argument, to a list of arrays
+Crossing: TypeAlias = Callable[[FlatFunction[Any], list[Any]], Sequence[object]]  # runs it on the other side
 
 _ARRAY = object()
 
 
-class Call:
+class FlatCall:
     """One call of the user's function, as a function of just the arrays among its arguments."""
 
-    def __init__(self, f: Callable[..., Any], arguments: Any, kind: type, result: Callable[[Any], Any]) -> None:
+    def __init__(self, f: Callable[..., Tree], arguments: Tree, kind: type, result: Callable[[object], object]) -> None:
         self._f, self._result = f, result
         self._arguments = containers.map_leaves(lambda leaf: _ARRAY if isinstance(leaf, kind) else leaf, arguments)
-        self._outline: Any = ...
+        self.outline: Tree = ...
 
-    def __call__(self, *arrays: Any) -> list[Any]:
+    def __call__(self, *arrays: object) -> list[Any]:
         remaining = iter(arrays)
 
-        def filled(leaf: Any) -> Any:
+        def filled(leaf: Tree) -> object:
             return next(remaining) if leaf is _ARRAY else read_only(asarray(leaf)) if is_host_array(leaf) else leaf
 
         args, kwargs = containers.map_leaves(filled, self._arguments)
         value = self._f(*args, **kwargs)
-        if self._outline is ...:
-            self._outline = containers.map_leaves(lambda _: _ARRAY, value)
+        if self.outline is ...:
+            self.outline = containers.map_leaves(lambda _: _ARRAY, value)
         # Any later run must give the same containers, and its results are put in the same order.
-        return containers.leaves(containers.map_leaves(lambda _, leaf: self._result(leaf), self._outline, value))
-
-    def value(self, results: Sequence[Any]) -> Any:
-        """The results in the containers that the function returned."""
-        return containers.refilled(self._outline, list(results))
+        return containers.leaves(containers.map_leaves(lambda _, leaf: self._result(leaf), self.outline, value))
 
 
-def check_callable(name: str, f: Any) -> None:
-    if not callable(f):
-        raise TypeError(f"{name}: expected a function, got {type(f).__name__}")
-
-
-def is_host_array(leaf: Any) -> bool:
+def is_host_array(leaf: object) -> bool:
     return isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "OUS"
 
 
@@ -71,32 +65,34 @@ def _refuse_tracing(name: str) -> None:
     )
 
 
-def our_call(name: str, f: Callable[..., Any], arguments: Any, kind: type) -> tuple[Call, list[Any]]:
-    """A gputensor function, and the arrays of another library that it is called on."""
+def call_ours(name: str, f: Callable[..., Tree], arguments: Tree, kind: type, run: Crossing) -> Tree:
+    """Calls a gputensor function on the arrays of another library."""
     _refuse_tracing(name)
-    call = Call(f, arguments, kind, lambda leaf: as_tensor(name, "the function's results", leaf))
-    return call, [leaf for leaf in containers.leaves(arguments) if isinstance(leaf, kind)]
+    call = FlatCall(f, arguments, kind, lambda leaf: as_tensor(name, "the function's results", leaf))
+    results = run(call, [leaf for leaf in containers.leaves(arguments) if isinstance(leaf, kind)])
+    return containers.refilled(call.outline, results)
 
 
-def their_call(name: str, f: Callable[..., Any], arguments: Any, kind: type) -> tuple[Call, list[Tensor]]:
-    """Another library's function, and the tensors that it is called on."""
+def call_theirs(name: str, f: Callable[..., Tree], arguments: Tree, kind: type, run: Crossing) -> Tree:
+    """Calls another library's function on tensors."""
 
-    def checked(leaf: Any) -> Any:
+    def checked(leaf: Tree) -> object:
         if not isinstance(leaf, kind):
             raise TypeError(f"{name}: the function's results must be that library's arrays, not {type(leaf).__name__}")
         return leaf
 
     arguments = containers.map_leaves(lambda leaf: asarray(leaf) if is_host_array(leaf) else leaf, arguments)
-    tensors = [leaf for leaf in containers.leaves(arguments) if isinstance(leaf, Tensor)]
     _refuse_tracing(name)
-    return Call(f, arguments, Tensor, checked), tensors
+    call = FlatCall(f, arguments, Tensor, checked)
+    results = run(call, [leaf for leaf in containers.leaves(arguments) if isinstance(leaf, Tensor)])
+    return containers.refilled(call.outline, results)
 
 
-def places_of(values: Sequence[Any]) -> list[int]:
+def places_of(values: Sequence[object]) -> list[int]:
     return [place for place, value in enumerate(values) if value is not None]
 
 
-def spread(values: Sequence[Any], places: Sequence[int], count: int) -> list[Any]:
+def spread(values: Sequence[T], places: Sequence[int], count: int) -> list[T | None]:
     """A list with the values in these places, and None in the others."""
     found = dict(zip(places, values))
     return [found.get(place) for place in range(count)]
@@ -108,17 +104,18 @@ def _is_saved(x: Tensor) -> bool:
 
 
 def evaluate(
-    name: str, f: Flat, inputs: Sequence[Tensor], wanted: Sequence[int]
-) -> tuple[list[Tensor], list[int], Any]:
-    """Results that another library may keep, the places of those that the pullback reads, and the pullback.
+    name: str, f: FlatFunction[Tensor], inputs: Sequence[Tensor], wanted: Sequence[int]
+) -> tuple[list[Tensor], list[int], Recording | None]:
+    """Results that another library may keep, the places of those that the pullback reads, and the recording.
 
-    The pullback takes a cotangent or None for each result, and returns one for each wanted input.
+    There is one if any input is wanted. Its `pull` takes a cotangent or None for each result, and returns
+    one for each wanted input.
     """
     if wanted:
         recording = Recording(name, f, inputs, {}, wanted, False)
-        values, pullback, recording.value = recording.value, recording.pull, None
+        values, recording.value = recording.value, None
     else:
-        values, pullback = f(*inputs), None
+        values, recording = f(*inputs), None
     for place in range(len(values)):
         refuse_tracked(values[place], name)
     found = [(untracked(value), weakref.ref(value._root), id(value._root), _is_saved(value)) for value in values]
@@ -132,10 +129,12 @@ def evaluate(
             saved.append(place)
         seen.add(identity)
         results.append(result)
-    return results, saved, pullback
+    return results, saved, recording
 
 
-def transposed(name: str, f: Flat, count: int, wanted: Sequence[int], used: Sequence[int]) -> Flat:
+def transposed(
+    name: str, f: FlatFunction[Tensor], count: int, wanted: Sequence[int], used: Sequence[int]
+) -> FlatFunction[Tensor]:
     """From the `count` inputs of `f` and the cotangents of its used results, to those of its wanted inputs."""
 
     def gradients(*tensors: Tensor) -> list[Tensor]:

@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+import jax
 import numpy as np
 
 from .._api.conversion import asarray
+from .._autodiff.transforms import Recording
 from .._core import dtypes
 from .._core.backend import HostArray
 from .._core.device import cpu
 from .._core.dispatch import attach, differentiating
 from .._core.settings import using
-from .._core.shapes import Spec
+from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor
 from .._dlpack.consumer import from_dlpack
 from .._ops import basic
 from . import _calls
 from ._arrays import to_jax
-from ._calls import Flat, places_of, spread
+from ._calls import FlatFunction, places_of, spread
 from ._specs import result_specs
 
-_AS, _FROM = "as_jax_function", "from_jax_function"
+AS, FROM = "as_jax_function", "from_jax_function"
 
 
-def _refuse_narrowing(name: str, role: str, values: Sequence[Tensor | Spec]) -> None:
-    import jax
-
+def _refuse_narrowing(name: str, role: str, values: Sequence[Shaped]) -> None:
     for value in values:
         if (narrowed := jax.dtypes.canonicalize_dtype(value.dtype)) != value.dtype:
             raise TypeError(
@@ -38,26 +36,24 @@ def _refuse_narrowing(name: str, role: str, values: Sequence[Tensor | Spec]) -> 
             )
 
 
-def _are_concrete(arrays: Sequence[Any]) -> bool:
-    import jax
-
+def _are_concrete(arrays: Sequence[jax.Array]) -> bool:
     return not any(isinstance(array, jax.core.Tracer) for array in arrays)
 
 
-def _borrowed(array: Any) -> Tensor:
-    import jax
-
+def _borrowed(array: jax.typing.ArrayLike) -> Tensor:
     with jax.ensure_compile_time_eval():  # JAX's rules may be handed NumPy arrays and numbers
         return _calls.read_only(from_dlpack(jax.numpy.asarray(array)))
 
 
-def _directly(f: Flat, arrays: Sequence[Any], wanted: Sequence[int]) -> tuple[list[Any], Any]:
+def _directly(
+    f: FlatFunction[Tensor], arrays: Sequence[jax.Array], wanted: Sequence[int]
+) -> tuple[list[jax.Array], Recording | None]:
     inputs = [_borrowed(array) for array in arrays]
     devices = [x.device for x in inputs if x.device is not cpu()] or [cpu()]
     with using(devices[0]) if inputs else contextlib.nullcontext():
-        results, _, pullback = _calls.evaluate(_AS, f, inputs, wanted)
-    _refuse_narrowing(_AS, "a result", results)
-    return [to_jax(result) for result in results], pullback
+        results, _, recording = _calls.evaluate(AS, f, inputs, wanted)
+    _refuse_narrowing(AS, "a result", results)
+    return [to_jax(result) for result in results], recording
 
 
 # A callback may run on a thread where `jax.enable_x64` is not in force, and JAX would narrow its arguments
@@ -69,17 +65,13 @@ def _words(spec: Spec) -> Spec:
     return Spec(spec.shape + (2,) * pairs, dtypes.uint32) if pairs else spec
 
 
-def _packed(array: Any, spec: Spec) -> Any:
-    import jax
-
+def _packed(array: jax.Array, spec: Spec) -> jax.Array:
     if spec.dtype == dtypes.complex128:
         array = jax.numpy.stack([array.real, array.imag], axis=-1)
     return array if _words(spec) is spec else jax.lax.bitcast_convert_type(array, dtypes.uint32)
 
 
-def _unpacked(array: Any, spec: Spec) -> Any:
-    import jax
-
+def _unpacked(array: jax.Array, spec: Spec) -> jax.Array:
     if spec.dtype == dtypes.complex128:
         parts = jax.lax.bitcast_convert_type(array, dtypes.float64)
         return jax.lax.complex(parts[..., 0], parts[..., 1])
@@ -90,24 +82,22 @@ def _viewed(host: HostArray, spec: Spec) -> HostArray:
     return host.ravel().view(spec.dtype).reshape(spec.shape)
 
 
-def _by_callback(f: Flat, arrays: Sequence[Any]) -> list[Any]:
-    import jax
-
+def _by_callback(f: FlatFunction[Tensor], arrays: Sequence[jax.Array]) -> list[jax.Array]:
     arrays = [jax.numpy.asarray(array) for array in arrays]
     specs = [Spec(array.shape, array.dtype) for array in arrays]
     device = _borrowed(np.zeros(1, np.float32)).device  # JAX's default: a traced value does not say where it is
     with using(device):
         expected = result_specs(f, specs, device)
-    _refuse_narrowing(_AS, "a result", expected)
+    _refuse_narrowing(AS, "a result", expected)
 
-    def callback(*given: Any) -> list[HostArray]:
+    def callback(*given: jax.Array) -> list[HostArray]:
         with using(device):
             inputs = [_calls.read_only(asarray(_viewed(np.asarray(each), spec))) for each, spec in zip(given, specs)]
-            results = _calls.evaluate(_AS, f, inputs, ())[0]
+            results = _calls.evaluate(AS, f, inputs, ())[0]
             for result, spec in zip(results, expected):
                 if (result.shape, result.dtype) != spec:
                     raise ValueError(
-                        f"{_AS}: a result is {result.dtype} of shape {result.shape}, but was {spec.dtype} of shape "
+                        f"{AS}: a result is {result.dtype} of shape {result.shape}, but was {spec.dtype} of shape "
                         f"{spec.shape} when JAX traced the function. Neither may depend on the arguments' values"
                     )
             return [_viewed(result.numpy(), _words(spec)) for result, spec in zip(results, expected)]
@@ -117,65 +107,45 @@ def _by_callback(f: Flat, arrays: Sequence[Any]) -> list[Any]:
     return list(map(_unpacked, returned, expected))
 
 
-def _conjugates(arrays: Sequence[Any]) -> list[Any]:
+def _conjugates(arrays: Sequence[jax.Array]) -> list[jax.Array]:
     return [array.conj() if array.dtype.kind == "c" else array for array in arrays]
 
 
-def _apply(f: Flat, arrays: Sequence[Any]) -> list[Any]:
-    import jax
-
+def through_ours(f: FlatFunction[Tensor], arrays: Sequence[jax.Array]) -> list[jax.Array]:
     @jax.custom_vjp  # type: ignore[untyped-decorator]
-    def primal(*arrays: Any) -> list[Any]:
+    def primal(*arrays: jax.Array) -> list[jax.Array]:
         return _directly(f, arrays, ())[0] if _are_concrete(arrays) else _by_callback(f, arrays)
 
-    def forward(*primals: Any) -> tuple[list[Any], Any]:
+    def forward(*primals: jax.custom_derivatives.CustomVJPPrimal) -> tuple[list[jax.Array], jax.tree_util.Partial]:
         values = [each.value for each in primals]
-        wanted = [
-            n for n, each in enumerate(primals) if each.perturbed and dtypes.is_inexact(jax.typeof(each.value).dtype)
-        ]
-        outputs, pullback = _directly(f, values, wanted) if _are_concrete(values) else (primal(*values), None)
+        wanted = [place for place in _inexact(list(map(jax.typeof, values))) if primals[place].perturbed]
+        outputs, recording = _directly(f, values, wanted) if _are_concrete(values) else (primal(*values), None)
         # Residuals must be a tree of arrays, which a Partial is, whatever its function holds.
-        return outputs, jax.tree_util.Partial(lambda values, given: pull(wanted, pullback, values, given), values)
+        return outputs, jax.tree_util.Partial(lambda values, given: pull(wanted, recording, values, given), values)
 
-    def pull(wanted: list[int], pullback: Any, values: list[Any], given: list[Any]) -> tuple[Any, ...]:
+    def pull(
+        wanted: list[int], recording: Recording | None, values: list[jax.Array], given: list[jax.Array]
+    ) -> tuple[jax.Array | None, ...]:
         zero = jax.custom_derivatives.SymbolicZero
         used = [n for n, g in enumerate(given) if not isinstance(g, zero) and jax.numpy.issubdtype(g.dtype, np.inexact)]
         seeds = _conjugates([given[place] for place in used])
-        if pullback is not None and _are_concrete([*values, *seeds]):
-            slopes = pullback(spread([_borrowed(seed) for seed in seeds], used, len(given)), last_use=False)
+        if recording is not None and _are_concrete([*values, *seeds]):
+            slopes = recording.pull(spread([_borrowed(seed) for seed in seeds], used, len(given)), last_use=False)
             gradients = [to_jax(slope) for slope in slopes]
         else:  # a tape cannot pass from one callback to another, so this runs `f` again
-            gradients = _apply(_calls.transposed(_AS, f, len(values), wanted, used), [*values, *seeds])
+            gradients = through_ours(_calls.transposed(AS, f, len(values), wanted, used), [*values, *seeds])
         return tuple(spread(_conjugates(gradients), wanted, len(values)))
 
     primal.defvjp(forward, lambda residuals, given: residuals(given), symbolic_zeros=True)
     return list(primal(*arrays))
 
 
-def as_jax_function(f: Callable[..., Any]) -> Callable[..., Any]:
-    """A gputensor function as a function of JAX arrays, which `jax.grad` can differentiate.
-
-    Called eagerly, it shares memory wherever `to_jax` can. Under `jax.jit` or `jax.vmap` it is a callback,
-    whose arguments and results pass through host memory, and whose backward pass runs `f` again. So `f`
-    must be pure. Its tensors are read-only. Arguments and results may be nested containers.
-    """
-    import jax
-
-    _calls.check_callable(_AS, f)
-
-    @functools.wraps(f, updated=())
-    def function(*args: Any, **kwargs: Any) -> Any:
-        call, arrays = _calls.our_call(_AS, f, (args, kwargs), jax.Array)
-        return call.value(_apply(call, arrays))
-
-    return function
-
-
-def _linearised(f: Flat, arrays: Sequence[Any], wanted: Sequence[int], used: Sequence[int] | None) -> Any:
+def _linearised(
+    f: FlatFunction[jax.Array], arrays: Sequence[jax.Array], wanted: Sequence[int], used: Sequence[int] | None
+) -> tuple[list[jax.Array], jax.tree_util.Partial]:
     """The results, and JAX's pullback from the used ones (by default, all that are inexact) to the wanted arrays."""
-    import jax
 
-    def chosen(*variables: Any) -> tuple[list[Any], list[Any]]:
+    def chosen(*variables: jax.Array) -> tuple[list[jax.Array], list[jax.Array]]:
         given = dict(zip(wanted, variables))
         outputs = f(*[given.get(place, array) for place, array in enumerate(arrays)])
         return [outputs[place] for place in (_inexact(outputs) if used is None else used)], outputs
@@ -184,15 +154,13 @@ def _linearised(f: Flat, arrays: Sequence[Any], wanted: Sequence[int], used: Seq
     return outputs, pullback
 
 
-def _inexact(arrays: Sequence[Any]) -> list[int]:
+def _inexact(arrays: Sequence[Shaped]) -> list[int]:
     return [place for place, array in enumerate(arrays) if dtypes.is_inexact(array.dtype)]
 
 
-def _through_jax(f: Flat, operands: Sequence[Tensor]) -> list[Tensor]:
+def through_jax(f: FlatFunction[jax.Array], operands: Sequence[Tensor]) -> list[Tensor]:
     """Runs JAX code as one op."""
-    import jax
-
-    _refuse_narrowing(_FROM, "an argument", operands)
+    _refuse_narrowing(FROM, "an argument", operands)
     tape = differentiating(operands)
     wanted = [place for place in _inexact(operands) if differentiating([operands[place]])]
     arrays = [to_jax(_calls.untracked(x)) for x in operands]
@@ -205,37 +173,19 @@ def _through_jax(f: Flat, operands: Sequence[Tensor]) -> list[Tensor]:
         return results
     snapshots, memory, inexact = [tape.save(x) for x in operands], [x._array for x in operands], _inexact(results)
 
-    def pullback(*cotangents: Any) -> list[Any]:
+    def pullback(*cotangents: Tensor | None) -> list[Tensor | None]:
         used, count = places_of(cotangents), len(snapshots)
-        seeds = [cotangents[place] for place in used]
+        seeds = [g for g in cotangents if g is not None]
 
-        def again(*arrays: Any) -> list[Any]:
+        def again(*arrays: jax.Array) -> list[jax.Array]:
             return _conjugates(_linearised(f, arrays[:count], wanted, used)[1](_conjugates(arrays[count:])))
 
         # What JAX recorded may lie in the arguments' memory, and needs a cotangent for every result.
         overwritten = any(snapshot._array is not data for snapshot, data in zip(snapshots, memory))
         if overwritten or used != inexact or differentiating([*snapshots, *seeds]):
-            return spread(_through_jax(again, [*snapshots, *seeds]), wanted, count)
+            return spread(through_jax(again, [*snapshots, *seeds]), wanted, count)
         gradients = _conjugates(recorded(_conjugates([to_jax(seed) for seed in seeds])))
         return spread([from_dlpack(each) for each in jax.block_until_ready(gradients)], wanted, count)
 
     attach(results, operands, pullback)
     return results
-
-
-def from_jax_function(f: Callable[..., Any]) -> Callable[..., Any]:
-    """A pure JAX function as a function of tensors, which `gt.grad` can differentiate, to any order.
-
-    Arguments share memory wherever `to_jax` can. Results are copies, so that they can be written to.
-    Both may be nested containers. It waits for JAX to finish.
-    """
-    import jax
-
-    _calls.check_callable(_FROM, f)
-
-    @functools.wraps(f, updated=())
-    def function(*args: Any, **kwargs: Any) -> Any:
-        call, operands = _calls.their_call(_FROM, f, (args, kwargs), jax.Array)
-        return call.value(_through_jax(call, operands))
-
-    return function

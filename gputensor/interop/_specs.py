@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from .._core import dtypes, layout
 from .._core.device import Device
-from .._core.dispatch import Transform
+from .._core.dispatch import Results, Transform
 from .._core.primitive import Attributes, Op, Transfer, View, Write
 from .._core.shapes import Spec
 from .._core.storage import Storage
 from .._core.symbolic import Symbol
 from .._core.tensor import READ_ONLY, Tensor, wrap
 from .._ops import basic
-from ._calls import Flat, read_only
+from ._calls import FlatFunction, read_only
 
 
 class _NeedsValues(BaseException):
@@ -45,7 +45,7 @@ class _Inference(Transform):
     def _are_known(self, operands: Sequence[Tensor]) -> bool:
         return not any(type(x._array) is _Unknown or x._storage in self._written for x in operands)
 
-    def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
+    def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
         if self._are_known(operands):
             return self.hand_on(op, operands, attributes)
         device = attributes["device"] if isinstance(op, Transfer) else operands[0].device
@@ -62,7 +62,7 @@ class _Inference(Transform):
             self._written.add(operands[0]._storage or operands[0]._share())
 
 
-def result_specs(f: Flat, specs: Sequence[Spec], device: Device) -> list[Spec]:
+def result_specs(f: FlatFunction[Tensor], specs: Sequence[Spec], device: Device) -> list[Spec]:
     """By the ops' shape rules. If `f` reads a value, they are those of a trial run, and the caller must check them."""
     try:
         with _Inference():

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch.autograd.function import FunctionCtx
 
 from .._api import standard as xp
 from .._core import dtypes, scalar
 from .._core.backend import Array
+from .._core.device import Device
 from .._core.dispatch import attach, differentiating
 from .._core.tensor import Tensor, wrap
 from .._distributed.context import Context
@@ -18,21 +20,19 @@ from .._dlpack.consumer import from_dlpack
 from .._ops import basic
 from . import _calls
 from ._arrays import to_torch
-from ._calls import Flat, places_of, spread
+from ._calls import FlatFunction, places_of, spread
 
-_AS, _FROM = "as_torch_function", "from_torch_function"
+AS, FROM = "as_torch_function", "from_torch_function"
 _NOT_REPEATABLE = scalar.Fault(
     RuntimeError,
-    f"{_AS}: create_graph=True runs the function again, and it gave another gradient. "
+    f"{AS}: create_graph=True runs the function again, and it gave another gradient. "
     "Pass random numbers and changing state to it as arguments",
 )
 
 
 @contextlib.contextmanager
-def _beside(devices: Sequence[Any]) -> Iterator[None]:
+def _beside(devices: Sequence[Device | torch.device]) -> Iterator[None]:
     """Our ops go on PyTorch's current streams of these devices, and new tensors on the first GPU among them."""
-    import torch
-
     with contextlib.ExitStack() as stack:
         if devices:
             stack.enter_context(Context("cpu"))
@@ -42,7 +42,7 @@ def _beside(devices: Sequence[Any]) -> Iterator[None]:
         yield
 
 
-def _borrowed(tensor: Any) -> Tensor:
+def _borrowed(tensor: torch.Tensor) -> Tensor:
     # Read-only, since PyTorch would not learn of a write.
     return _calls.read_only(from_dlpack(tensor.detach()))
 
@@ -53,71 +53,43 @@ def _require_same(first: Tensor, again: Tensor) -> None:
     basic.require(~differs, differs, fault=_NOT_REPEATABLE)
 
 
-@functools.cache
-def _function_class() -> Any:
-    import torch
+class Gputensor(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(
+        ctx: FunctionCtx, f: FlatFunction[Tensor], wanted: list[int], *inputs: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        ctx.f, ctx.wanted, ctx.devices = f, wanted, [each.device for each in inputs]
+        with _beside(ctx.devices):
+            results, saved, ctx.recording = _calls.evaluate(AS, f, [_borrowed(each) for each in inputs], wanted)
+            outputs = tuple(map(to_torch, results))
+        ctx.set_materialize_grads(False)
+        if wanted:
+            ctx.save_for_backward(*inputs, *[outputs[place] for place in saved])
+        return outputs
 
-    class Gputensor(torch.autograd.Function):  # type: ignore[misc]
-        @staticmethod
-        def forward(ctx: Any, f: Flat, wanted: list[int], *inputs: Any) -> tuple[Any, ...]:
-            ctx.f, ctx.wanted, ctx.devices = f, wanted, [each.device for each in inputs]
-            with _beside(ctx.devices):
-                results, saved, ctx.pullback = _calls.evaluate(_AS, f, [_borrowed(each) for each in inputs], wanted)
-                outputs = tuple(map(to_torch, results))
-            ctx.set_materialize_grads(False)
-            if wanted:
-                ctx.save_for_backward(*inputs, *[outputs[place] for place in saved])
-            return outputs
-
-        @staticmethod
-        def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
-            count, used = len(ctx.devices), places_of(given)
-            inputs = ctx.saved_tensors[:count]  # raises if any was overwritten, or the graph was freed
-            # PyTorch frees only its own saved tensors, and has no public way to say when.
-            pullback, last_use = ctx.pullback, not torch._C._autograd._get_current_graph_task_keep_graph()
-            if last_use:
-                ctx.pullback = None
-            with _beside(ctx.devices):
-                slopes = pullback([None if g is None else _borrowed(g) for g in given], last_use=last_use)
-                if torch.is_grad_enabled():  # create_graph=True
-                    derivative = _calls.transposed(_AS, ctx.f, count, ctx.wanted, used)
-                    gradients = _apply(derivative, [*inputs, *[given[place] for place in used]])
-                    for slope, gradient in zip(slopes, gradients):
-                        _require_same(slope, _borrowed(gradient))
-                else:
-                    gradients = [to_torch(slope) for slope in slopes]
-            return None, None, *spread(gradients, ctx.wanted, count)
-
-    return Gputensor
+    @staticmethod
+    def backward(ctx: FunctionCtx, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        count, used = len(ctx.devices), places_of(given)
+        inputs = ctx.saved_tensors[:count]  # raises if any was overwritten, or the graph was freed
+        # PyTorch frees only its own saved tensors, and has no public way to say when.
+        recording, last_use = ctx.recording, not torch._C._autograd._get_current_graph_task_keep_graph()
+        if last_use:
+            ctx.recording = None
+        with _beside(ctx.devices):
+            slopes = recording.pull([None if g is None else _borrowed(g) for g in given], last_use=last_use)
+            if torch.is_grad_enabled():  # create_graph=True
+                derivative = _calls.transposed(AS, ctx.f, count, ctx.wanted, used)
+                gradients = through_ours(derivative, [*inputs, *[given[place] for place in used]])
+                for slope, gradient in zip(slopes, gradients):
+                    _require_same(slope, _borrowed(gradient))
+            else:
+                gradients = [to_torch(slope) for slope in slopes]
+        return None, None, *spread(gradients, ctx.wanted, count)
 
 
-def _apply(f: Flat, inputs: Sequence[Any]) -> list[Any]:
-    import torch
-
+def through_ours(f: FlatFunction[Tensor], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     wanted = [place for place, each in enumerate(inputs) if each.requires_grad and torch.is_grad_enabled()]
-    return list(_function_class().apply(f, wanted, *inputs))
-
-
-def as_torch_function(f: Callable[..., Any]) -> Callable[..., Any]:
-    """A gputensor function as a function of PyTorch tensors, which `torch.autograd` can differentiate.
-
-    Memory is shared both ways, and the work goes on PyTorch's current stream. Arguments and results may be
-    nested containers. The tensors that `f` gets are read-only, and other arguments reach it as they are.
-    """
-    import torch
-
-    _calls.check_callable(_AS, f)
-
-    def run(arguments: Any) -> Any:
-        call, inputs = _calls.our_call(_AS, f, arguments, torch.Tensor)
-        return call.value(_apply(call, inputs))
-
-    @functools.wraps(f, updated=())
-    def function(*args: Any, **kwargs: Any) -> Any:
-        # torch.compile fails if it traces our code. Its module takes seconds to import, so is not imported for this.
-        return (torch.compiler.disable(run) if "torch._dynamo" in sys.modules else run)((args, kwargs))
-
-    return function
+    return list(Gputensor.apply(f, wanted, *inputs))
 
 
 class _Shared(NamedTuple):
@@ -125,7 +97,7 @@ class _Shared(NamedTuple):
 
     snapshot: Tensor
     memory: Array
-    theirs: Any
+    theirs: torch.Tensor
 
     @property
     def overwritten(self) -> bool:
@@ -147,7 +119,7 @@ def _rewound(shared: Sequence[_Shared]) -> Iterator[None]:
             basic.assign.execute((target, values), {})
 
 
-def _received(outputs: Sequence[Any], others: Sequence[Any]) -> list[Tensor]:
+def _received(outputs: Sequence[torch.Tensor], others: Sequence[torch.Tensor]) -> list[Tensor]:
     """Writable tensors that share memory with no argument, no parameter, and none of each other."""
     results, seen = [], {each.untyped_storage().data_ptr() for each in others}
     for output in outputs:
@@ -161,19 +133,18 @@ def _received(outputs: Sequence[Any], others: Sequence[Any]) -> list[Tensor]:
     return results
 
 
-def _through_torch(
-    f: Flat, operands: Sequence[Tensor], earlier_inputs: Sequence[_Shared] = (), earlier_results: Sequence[_Shared] = ()
+def through_torch(
+    f: FlatFunction[torch.Tensor],
+    operands: Sequence[Tensor],
+    earlier_inputs: Sequence[_Shared] = (),
+    earlier_results: Sequence[_Shared] = (),
 ) -> list[Tensor]:
     """Runs PyTorch code as one op. If it is a backward pass, it also depends on the calls that it goes back over."""
-    import torch
-
     sources = [*[each.snapshot for each in earlier_inputs], *operands]
     tape = differentiating(sources)
     recording = bool(tape) or torch.is_grad_enabled()
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_beside([x.device for x in sources]))
-        stack.enter_context(torch.inference_mode(False))  # in which no graph is made, and no write is counted
-        stack.enter_context(torch.set_grad_enabled(recording))
+    # In inference mode no graph is made, and no write is counted.
+    with _beside([x.device for x in sources]), torch.inference_mode(False), torch.set_grad_enabled(recording):
         given = []
         for x in operands:
             x._settle()
@@ -185,43 +156,25 @@ def _through_torch(
             outputs = f(*[each.theirs for each in given])
             results = _received(outputs, [each.theirs for each in (*inputs, *earlier_results)])
     if any(each.theirs._version for each in given):
-        raise ValueError(f"{_FROM}: the function wrote to an argument, which cannot be tracked; clone() it first")
+        raise ValueError(f"{FROM}: the function wrote to an argument, which cannot be tracked; clone() it first")
     held = [*earlier_results, *[_Shared(y._snapshot(), y._array, output) for y, output in zip(results, outputs)]]
     wanted = [place for place, each in enumerate(inputs) if each.theirs.requires_grad]
 
-    def pullback(*cotangents: Any) -> list[Any]:
-        used = [place for place in places_of(cotangents) if outputs[place].requires_grad]
+    def pullback(*cotangents: Tensor | None) -> list[Tensor | None]:
+        used = {place: g for place, g in enumerate(cotangents) if g is not None and outputs[place].requires_grad}
         if not used:
             return []
-        seeds = [cotangents[place] for place in used]
+        seeds = list(used.values())
         higher = bool(differentiating([*[each.snapshot for each in inputs], *seeds]))
         if higher or any(each.overwritten for each in (*inputs, *held)):
             seeds = [basic.copy(seed) for seed in seeds]  # they may lie in memory that gets rewound
 
-        def backward(*seeds: Any) -> list[Any]:
+        def backward(*seeds: torch.Tensor) -> list[torch.Tensor]:
             ends, starts = [outputs[place] for place in used], [inputs[place].theirs for place in wanted]
             options = {"retain_graph": True, "create_graph": higher, "materialize_grads": True}
             return list(torch.autograd.grad(ends, starts, seeds, **options))
 
-        return spread(_through_torch(backward, seeds, inputs, held), wanted, len(inputs))
+        return spread(through_torch(backward, seeds, inputs, held), wanted, len(inputs))
 
     attach(results, sources, pullback)
     return results
-
-
-def from_torch_function(f: Callable[..., Any]) -> Callable[..., Any]:
-    """A PyTorch function or module as a function of tensors, which `gt.grad` can differentiate, to any order.
-
-    Memory is shared both ways. Arguments and results may be nested containers, and `f` must not write to
-    its arguments. PyTorch tensors that it captures, such as a module's parameters, are constants.
-    """
-    import torch
-
-    _calls.check_callable(_FROM, f)
-
-    @functools.wraps(f, updated=())
-    def function(*args: Any, **kwargs: Any) -> Any:
-        call, operands = _calls.their_call(_FROM, f, (args, kwargs), torch.Tensor)
-        return call.value(_through_torch(call, operands))
-
-    return function

@@ -12,12 +12,12 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, ParamSpec, TypeVar, cast
 
 import distributed
 import numpy as np
 
-from ..._compiler.proxy import ProxyBackend
+from ..._compiler.proxy import ArrayFunction, ProxyBackend
 from ..._core import dtypes, layout
 from ..._core.backend import Array, Backend, HostArray, Runner
 from ..._core.cancellation import check_cancelled
@@ -25,16 +25,20 @@ from ..._core.dtypes import DType
 from ..._core.errors import CancelledError, DeviceError
 from ..._core.primitive import Op, View
 from ..._core.shapes import Shape, Spec
-from ..._core.symbolic import Symbol
+from ..._core.symbolic import Symbol, SymNumber
 from ..._files.programs import Portable
+from ..._ir.traced import Traced
+from ..worker import T
 from .service import Payload, Reference, Request, Session, abandon
 
+P = ParamSpec("P")
+F = TypeVar("F", bound="distributed.Future | concurrent.futures.Future[Any]")
 SILENCE = 15.0  # seconds without a heartbeat, after which a worker counts as dead
 _POLL = 0.25
 _INLINE = 1 << 16  # larger arrays go to the worker without passing through the scheduler
 
 
-class Handle:
+class RemoteHandle:
     """The worker frees what it stands for soon after this dies."""
 
     __slots__ = ("_freed", "number")
@@ -50,28 +54,29 @@ class RemoteArray:
     __slots__ = ("dtype", "handle", "ndim", "offset", "shape", "size", "strides")
 
     def __init__(
-        self, handle: Handle, shape: Shape, dtype: DType, strides: layout.Strides | None = None, offset: int = 0
+        self, handle: RemoteHandle, shape: Shape, dtype: DType, strides: layout.Strides | None = None, offset: int = 0
     ) -> None:
         self.handle, self.shape, self.dtype, self.offset = handle, shape, dtype, offset
         self.strides = layout.contiguous_strides(shape, dtype.itemsize) if strides is None else strides
         self.ndim, self.size = len(shape), math.prod(shape)
 
 
-def reference(array: Array) -> Any:
+def reference(array: Array) -> Reference | Payload:
     if type(array) is np.ndarray:
         return Payload.of(array)
     strides = array.strides  # first, since a tensor that has no value says so here
+    array = cast(RemoteArray, array)
     return Reference(array.handle.number, array.offset, array.shape, strides, array.dtype.name)
 
 
-def _view(op: View, x: RemoteArray, **attributes: Any) -> RemoteArray:
+def _view(op: View, x: RemoteArray, **attributes: object) -> RemoteArray:
     (shape, dtype), (strides, offset) = op.infer(x, **attributes), op.layout(x, **attributes)
     return RemoteArray(x.handle, shape, dtype, strides, x.offset + offset if math.prod(shape) else 0)
 
 
-def aside(function: Callable[..., Any], *arguments: Any, **options: Any) -> concurrent.futures.Future[Any]:
+def aside(function: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> concurrent.futures.Future[T]:
     """Starts a call of Dask's that would wait for a frozen worker for as long as its socket stays open."""
-    outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
 
     def run() -> None:
         try:
@@ -85,7 +90,12 @@ def aside(function: Callable[..., Any], *arguments: Any, **options: Any) -> conc
 
 class RemoteBackend(ProxyBackend):
     def __init__(
-        self, client: Any, worker: str, heartbeats: Callable[[], dict[str, float]], device: str | None, turn: int
+        self,
+        client: distributed.Client,
+        worker: str,
+        heartbeats: Callable[[], dict[str, float]],
+        device: str | None,
+        turn: int,
     ) -> None:
         super().__init__()
         self.client, self.worker, self._heartbeats = client, worker, heartbeats
@@ -97,16 +107,18 @@ class RemoteBackend(ProxyBackend):
         self._session = self._wait(self._submit(Session, "session", self._name, device, turn, actor=True))
         self.inner, self.description = self.ask("describe")
 
-    def _submit(self, function: Any, label: str, *arguments: Any, **options: Any) -> Any:
+    def _submit(
+        self, function: Callable[..., object], label: str, *arguments: object, **options: object
+    ) -> distributed.Future:
         if self.death is None and self.client.status != "running":
             self.death = "the connection to its cluster is closed"
-        if self.death is not None:
-            self._fail()
+        self._refuse_if_dead()
         key = f"gputensor_{label}-{uuid.uuid4().hex}"
         return self.client.submit(function, *arguments, key=key, workers=[self.worker], retries=0, **options)
 
-    def _fail(self) -> NoReturn:
-        raise DeviceError(f"the worker {self.worker} is gone, and its tensors with it: {self.death}")
+    def _refuse_if_dead(self) -> None:
+        if self.death is not None:
+            raise DeviceError(f"the worker {self.worker} is gone, and its tensors with it: {self.death}")
 
     def look(self) -> bool:
         """Whether the worker is alive, as far as its scheduler can tell."""
@@ -124,7 +136,12 @@ class RemoteBackend(ProxyBackend):
                 self.death = f"it has sent no heartbeat for {SILENCE:.0f} s"
         return self.death is None
 
-    def _wait(self, future: Any, *others: RemoteBackend) -> Any:
+    def _check_alive(self, others: Sequence[RemoteBackend]) -> None:
+        for backend in (self, *others):
+            backend.look()
+            backend._refuse_if_dead()
+
+    def _wait(self, future: F, *others: RemoteBackend) -> F:
         """Until a task, or a call that was put aside, is done. It depends on these other workers too."""
         try:
             while not future.done():
@@ -132,25 +149,23 @@ class RemoteBackend(ProxyBackend):
                     future.exception(_POLL)
                     break
                 check_cancelled()
-                for backend in (self, *others):
-                    if not backend.look():
-                        backend._fail()
+                self._check_alive(others)
             if getattr(future, "status", None) != "finished":
                 future.result(SILENCE)
         except BaseException as error:
             if isinstance(future, distributed.Future):
                 future.release()
-            lost = isinstance(error, (distributed.KilledWorker, distributed.CancelledError, OSError))
-            for backend in (self, *others) if lost else ():
-                if not backend.look():
-                    backend._fail()
+            if isinstance(error, (distributed.KilledWorker, distributed.CancelledError, OSError)):
+                self._check_alive(others)
             if isinstance(error, (distributed.KilledWorker, distributed.CancelledError)):
                 raise DeviceError(f"the worker {self.worker} could not finish a task: {error!r}") from error
             raise
         return future
 
     @contextlib.contextmanager
-    def _request(self, method: str, *arguments: Any, needs: Sequence[Any] = ()) -> Iterator[Any]:
+    def _request(
+        self, method: str, *arguments: object, needs: Sequence[distributed.Future] = ()
+    ) -> Iterator[distributed.Future]:
         """Its future, which is to be waited for inside."""
         ticket, freed = next(self.numbers), []
         with contextlib.suppress(IndexError):
@@ -164,11 +179,11 @@ class RemoteBackend(ProxyBackend):
                 aside(self.client.run, abandon, self._name, ticket, workers=[self.worker])
             raise
 
-    def do(self, method: str, *arguments: Any, needs: Sequence[Any] = ()) -> Any:
+    def do(self, method: str, *arguments: object, needs: Sequence[distributed.Future] = ()) -> distributed.Future:
         with self._request(method, *arguments, needs=needs) as future:
             return self._wait(future)
 
-    def ask(self, method: str, *arguments: Any) -> Any:
+    def ask(self, method: str, *arguments: object) -> Any:
         """Fetching the result is a second round trip."""
         future = self.do(method, *arguments)
         try:
@@ -183,29 +198,27 @@ class RemoteBackend(ProxyBackend):
         if isinstance(op, View):
             return functools.partial(_view, op)
 
-        def run(*arrays: Array, **attributes: Any) -> Any:
+        def run(*arrays: Array, **attributes: object) -> RemoteArray | tuple[RemoteArray, ...]:
             found = op.infer(*arrays, **attributes)
             specs = [] if found is None else [found] if isinstance(found, Spec) else found
-            handles = [Handle(self) for _ in specs]
+            handles = [RemoteHandle(self) for _ in specs]
             request = "apply", op.name, list(map(reference, arrays)), attributes, [each.number for each in handles]
             shapes = [spec.shape for spec in specs]
             if any(type(size) is Symbol for shape in shapes for size in shape):  # it depends on the values
                 shapes = self.ask(*request)
             else:
                 self.do(*request)
-            results = tuple(
-                RemoteArray(handle, shape, spec.dtype) for handle, shape, spec in zip(handles, shapes, specs)
-            )
+            results = tuple(map(RemoteArray, handles, shapes, [spec.dtype for spec in specs]))
             return results[0] if isinstance(found, Spec) else results
 
         return run
 
-    def compile_program(self, traced: Any, parameters: Sequence[Any]) -> Any:
-        function, unsent = Handle(self), [Portable.of(traced, parameters)]
+    def compile_program(self, traced: Traced, parameters: Sequence[SymNumber]) -> ArrayFunction:
+        function, unsent = RemoteHandle(self), [Portable.of(traced, parameters)]
         specs = [node.spec for node in traced.program.outputs[: traced.count]]
 
-        def run(arrays: Sequence[Array], floats: Sequence[Any]) -> list[RemoteArray]:
-            handles = [Handle(self) for _ in specs]
+        def run(arrays: Sequence[Array], floats: Sequence[float]) -> list[RemoteArray]:
+            handles = [RemoteHandle(self) for _ in specs]
             operands, numbers = list(map(reference, arrays)), [each.number for each in handles]
             self.do("call", function.number, next(iter(unsent), None), operands, list(floats), numbers)
             unsent.clear()
@@ -214,13 +227,12 @@ class RemoteBackend(ProxyBackend):
         return run
 
     def from_host(self, host: HostArray) -> RemoteArray:
-        handle, payload = Handle(self), tuple(Payload.of(host))
+        handle, payload = RemoteHandle(self), tuple(Payload.of(host))
         if host.nbytes <= _INLINE:
             self.do("put", handle.number, payload)
         else:
             try:
-                if self.death is not None:
-                    self._fail()
+                self._refuse_if_dead()
                 sent = self._wait(aside(self.client.scatter, [payload], [self.worker], hash=False, timeout=2))
             except (OSError, TimeoutError) as error:
                 raise DeviceError(f"the worker {self.worker} did not take a tensor: {error!r}") from error
@@ -239,7 +251,7 @@ class RemoteBackend(ProxyBackend):
         if not isinstance(source, RemoteBackend) or source.client is not self.client:
             return super().receive(array, source)
         # Dask takes the result of one task straight to the worker that needs it.
-        handle = Handle(self)
+        handle = RemoteHandle(self)
         with (
             source._request("get", reference(array)) as offered,
             self._request("put", handle.number, needs=[offered]) as taken,

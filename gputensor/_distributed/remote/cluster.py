@@ -23,7 +23,7 @@ from ..._core.errors import DeviceError
 from ..._core.settings import default_device
 from ..._core.tensor import Tensor
 from . import service
-from .backend import SILENCE, Handle, RemoteArray, RemoteBackend, aside, reference
+from .backend import SILENCE, RemoteArray, RemoteBackend, RemoteHandle, aside, reference
 from .variables import Variable
 
 _SWEEP_SECONDS = 0.5
@@ -53,7 +53,9 @@ class Cluster:
         namespace: Clients with the same one find the same variables.
     """
 
-    def __init__(self, client: Any, owned: contextlib.ExitStack, namespace: str, device: str | None) -> None:
+    def __init__(
+        self, client: distributed.Client, owned: contextlib.ExitStack, namespace: str, device: str | None
+    ) -> None:
         self.client, self.namespace, self._owned = client, namespace, owned
         self._devices: dict[str, Device] = {}
         self._silent: dict[str, float | None] = {}  # the last heartbeat of each worker that was given up
@@ -98,9 +100,8 @@ class Cluster:
             if not isinstance(theirs, dict):
                 raise DeviceError(f"the worker {worker} cannot run gputensor: {theirs!r}")
             for package in (package for package in ours if ours[package] != theirs.get(package)):
-                message = (
-                    f"the worker {worker} has {package} {theirs.get(package)}, and this process has {ours[package]}"
-                )
+                version = theirs.get(package)
+                message = f"the worker {worker} has {package} {version}, and this process has {ours[package]}"
                 if package == "gputensor":
                     raise DeviceError(f"{message}; install one version on both")
                 warnings.warn(message, stacklevel=5)
@@ -124,17 +125,15 @@ class Cluster:
             if new := sorted(x for x in present.keys() - self._devices.keys() if present[x] != self._silent.get(x)):
                 self._check_versions(new)
             for worker in new:
-                backend = RemoteBackend(
-                    self.client, worker, self._heartbeats, self._device, sorted(present).index(worker)
-                )
+                turn = sorted(present).index(worker)
+                backend = RemoteBackend(self.client, worker, self._heartbeats, self._device, turn)
                 self._devices[worker] = remember(Device._made(f"{worker}/{backend.inner}", backend))
             return list(self._devices.values())
 
     def is_alive(self, device: DeviceLike) -> bool:
         """Whether the device's worker is still in the cluster, with its tensors."""
         if isinstance(device, str):
-            device = next((each for each in self._devices.values() if each == device), None)  # type: ignore[assignment]
-            return device is not None and self.is_alive(device)
+            return any(_remote(each).look() for each in list(self._devices.values()) if each == device)
         if not isinstance(backend := device._backend, RemoteBackend) or backend.client is not self.client:
             raise ValueError(f"is_alive: {device} is not one of this cluster's devices")
         return backend.look()
@@ -187,7 +186,7 @@ class Cluster:
 
     def _open(self, device: Device, key: tuple[str, str], initial: Tensor | None) -> Variable | None:
         backend = _remote(device)
-        handle = Handle(backend)
+        handle = RemoteHandle(backend)
         found = backend.ask("variable", key, handle.number, None if initial is None else reference(initial._array))
         return found and Variable(RemoteArray(handle, found[0], dtypes.as_dtype(found[1])), device)
 
@@ -237,12 +236,12 @@ def local(workers: int, *, namespace: str = "default", device: str | None = None
 
 
 def connect(
-    address_or_client: Any,
+    address_or_client: str | distributed.Client,
     *,
     namespace: str = "default",
     device: str | None = None,
     timeout: float = 10,
-    security: Any = None,
+    security: distributed.Security | None = None,
 ) -> Cluster:
     """Uses the workers of a Dask cluster, each of which needs this version of gputensor.
 

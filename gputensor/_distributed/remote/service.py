@@ -9,8 +9,8 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from ..._core import dtypes
 from ..._core.backend import HostArray
 from ..._core.device import Device, devices
 from ..._core.errors import DeviceError
+from ..._core.primitive import Attributes
 from ..._core.settings import default_device, using
+from ..._core.shapes import Shape
 from ..._core.tensor import CONSTANT, Tensor, wrap
 from ..._files.programs import Portable
 from ..._ops import basic, everything
@@ -57,6 +59,9 @@ class Payload(NamedTuple):
         return np.asarray(self.data).view(dtypes.as_dtype(self.dtype)).reshape(self.shape)
 
 
+Sent: TypeAlias = Reference | Payload  # an operand, as it reaches a worker
+
+
 def versions() -> dict[str, str]:
     return {"gputensor": __version__, "numpy": np.__version__}
 
@@ -69,11 +74,11 @@ class Session:
             gpus = devices()[1:]
             device = str(gpus[turn % len(gpus)]) if gpus else device
         self.device = default_device() if device is None else Device(device)
-        self.held: dict[int, Any] = {}
-        self.tasks: dict[int, Task] = {}  # requests that have begun, or were abandoned before they could
+        self.held: dict[int, Any] = {}  # tensors and compiled functions
+        self.tasks: dict[int, Task[object]] = {}  # requests that have begun, or were abandoned before they could
         _sessions[name] = self
 
-    def _tensor(self, given: Reference | Payload) -> Tensor:
+    def _tensor(self, given: Sent) -> Tensor:
         if isinstance(given, Payload):
             return wrap(given.array(), self.device, CONSTANT)
         if given.number not in self.held:
@@ -84,44 +89,42 @@ class Session:
             return wrap(array, self.device)
         return wrap(self.device._backend.strided(array, *given[1:4], dtype), self.device)
 
-    def _keep(self, numbers: Sequence[int], results: Sequence[Tensor]) -> None:
-        self.held.update(zip(numbers, results, strict=True))
-
     def describe(self) -> tuple[str, str]:
         return str(self.device), self.device._backend.description
 
-    def apply(self, name: str, operands: Sequence[Any], attributes: Any, numbers: Sequence[int]) -> list[Any]:
+    def apply(self, name: str, operands: Sequence[Sent], attributes: Attributes, numbers: Sequence[int]) -> list[Shape]:
         if (op := everything().get(name)) is None:
             raise DeviceError(f"this worker has no op {name!r}; use cluster.client.run(gt.ops.load_library, library)")
         found = op.execute(tuple(map(self._tensor, operands)), attributes)
-        self._keep(numbers, results := () if found is None else found if type(found) is tuple else (found,))
+        results = () if found is None else found if type(found) is tuple else (found,)
+        self.held.update(zip(numbers, results, strict=True))
         return [result.shape for result in results]
 
     def call(
         self,
         function: int,
         program: Portable | None,
-        operands: Sequence[Any],
-        floats: Sequence[Any],
+        operands: Sequence[Sent],
+        floats: list[float],
         numbers: Sequence[int],
     ) -> None:
         if program is not None:
             self.held[function] = program.on(self.device)
-        self._keep(numbers, self.held[function](list(map(self._tensor, operands)), floats))
+        self.held.update(zip(numbers, self.held[function](list(map(self._tensor, operands)), floats), strict=True))
 
-    def put(self, number: int, payload: Sequence[Any]) -> None:
+    def put(self, number: int, payload: tuple[HostArray, Shape, str]) -> None:
         host, backend = Payload(*payload).array(), self.device._backend
         array = backend.from_host(host)
         self.held[number] = wrap(backend.copy(array) if array is host else array, self.device)
 
-    def get(self, reference: Reference) -> tuple[Any, ...]:
+    def get(self, reference: Reference) -> tuple[object, ...]:
         # A copy, since Dask sends it later, when the tensor may have been written.
         return tuple(Payload.of(basic.copy(self._tensor(reference)).numpy()))
 
-    def ask(self, method: str) -> Any:
+    def ask(self, method: str) -> object:
         return getattr(self.device._backend, method)()
 
-    def variable(self, key: tuple[str, str], number: int, initial: Reference | None) -> tuple[Any, str] | None:
+    def variable(self, key: tuple[str, str], number: int, initial: Reference | None) -> tuple[Shape, str] | None:
         if initial is not None and key not in _variables:
             _variables[key] = basic.copy(self._tensor(initial))
         if (found := _variables.get(key)) is None:
@@ -133,7 +136,7 @@ class Session:
         self.held[number] = found
         return found.shape, found.dtype.name
 
-    def update(self, target: Reference, value: Any, adds: bool) -> None:
+    def update(self, target: Reference, value: Sent, adds: bool) -> None:
         x, given = self._tensor(target), self._tensor(value)
         updates.update("add", x, given) if adds else basic.assign(x, given)
 
@@ -141,17 +144,17 @@ class Session:
 class Request:
     """A call of a session's method. Dask takes it for a function, and so does not search through its arguments."""
 
-    def __init__(self, session: str, ticket: int, freed: list[int], method: str, arguments: tuple[Any, ...]) -> None:
+    def __init__(self, session: str, ticket: int, freed: list[int], method: str, arguments: tuple[object, ...]) -> None:
         self._parts, self._ticket = (session, freed, method, arguments), ticket
 
-    def __call__(self, *from_dask: Any) -> Any:
+    def __call__(self, *from_dask: object) -> object:
         name, freed, method, arguments = self._parts
         with _one_at_a_time:
             if (session := _sessions.get(name)) is None:
                 raise DeviceError("this worker has restarted, and lost its tensors")
             for number in freed:
                 session.held.pop(number, None)
-            function: Callable[..., Any] = functools.partial(getattr(session, method), *arguments, *from_dask)
+            function = functools.partial(getattr(session, method), *arguments, *from_dask)
             with using(session.device):
                 task = session.tasks.setdefault(self._ticket, Task(function))
             task.run()

@@ -9,7 +9,7 @@ from ..._api.operands import weak_type
 from ..._core import dtypes, shapes
 from ..._core.device import Device
 from ..._core.dispatch import refuse_tracked, untransformed
-from ..._core.tensor import READ_ONLY, Tensor, constant, wrap
+from ..._core.tensor import READ_ONLY, Tensor, TensorLike, constant, wrap
 from .backend import RemoteArray, reference
 
 
@@ -38,19 +38,18 @@ class Variable(Tensor):
                 shapes.check_broadcast(name, value.shape, self.shape)
             if not dtypes.can_assign(source, self.dtype):
                 raise TypeError(f"{name}: cannot store {source} in a variable of {self.dtype}")
-            given = (
-                constant(value, self.dtype, self._device)
-                if kind
-                else asarray(value, dtype=self.dtype, device=self._device)
-            )
+            if kind:
+                given = constant(value, self.dtype, self._device)
+            else:
+                given = asarray(value, dtype=self.dtype, device=self._device)
             if self._storage is not None:
                 self._storage.prepare_write(self)
             self._device._backend.do("update", reference(self._array), reference(given._array), name == "assign_add")  # type: ignore[attr-defined]
 
-    def assign(self, value: Any) -> None:
+    def assign(self, value: TensorLike) -> None:
         """Replaces the contents, atomically."""
         self._update("assign", value)
 
-    def assign_add(self, value: Any) -> None:
+    def assign_add(self, value: TensorLike) -> None:
         """Adds to the contents, atomically."""
         self._update("assign_add", value)
