@@ -164,7 +164,7 @@ def _as_patch(node: Node, mask: Callable[..., Node]) -> Node | None:
     spans = list(views.walk(base.shape, path[0][1]["key"]))
     if any(length is None or step != 1 for _, _, length, step in spans):
         return None
-    if not 0.75 * math.prod(base.shape) <= math.prod(span[2] for span in spans) < math.prod(base.shape):
+    if not 0.75 * math.prod(base.shape) <= math.prod(span[2] or 0 for span in spans) < math.prod(base.shape):
         return None
     masks = [
         mask(node.device, (size,) + (1,) * (len(spans) - 1 - axis), start, length)

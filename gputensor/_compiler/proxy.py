@@ -8,7 +8,7 @@ from typing import NoReturn, TypeAlias
 
 from .._core.backend import Array, Backend
 from .._core.primitive import Attributes, Elementwise
-from .._core.symbolic import SymNumber
+from .._core.symbolic import FreeSymbol
 from .._ir.traced import Traced
 from .._ops import basic
 
@@ -21,7 +21,7 @@ class ProxyBackend(Backend):
     is_local = False
 
     @abc.abstractmethod
-    def compile_program(self, traced: Traced, parameters: Sequence[SymNumber]) -> ArrayFunction:
+    def compile_program(self, traced: Traced, parameters: Sequence[FreeSymbol]) -> ArrayFunction:
         """A function from the inputs' arrays and the run-time floats to the arrays of the new outputs."""
 
     def map_into(self, op: Elementwise, target: Array, arrays: Sequence[Array], attributes: Attributes) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from .._core import layout
 from .._core.device import Device
-from .._core.symbolic import Bindings, Setting, settings_in
+from .._core.symbolic import Bindings, Setting, resolve, settings_in
 from .._core.tensor import Tensor, wrap
 from .._ir import replay
 from .._ir.ir import INPUT, NUMBER, RESULT, Node, Program
@@ -48,7 +48,7 @@ def _segment(
         run = device._backend.compile_program(Traced(program, len(wanted), written, outline), parameters)
 
         def compute(tensors: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
-            numbers = [each.evaluate(bindings) for each in parameters]
+            numbers = [resolve(each, bindings) for each in parameters]
             return [wrap(x, device) for x in run([x._array for x in tensors], numbers)]
 
     def step(values: dict[Node, Tensor], bindings: Bindings) -> None:

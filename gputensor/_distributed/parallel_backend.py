@@ -18,7 +18,7 @@ from .._core.cancellation import check_cancelled
 from .._core.device import Device
 from .._core.errors import DeviceError
 from .._core.primitive import NO_ATTRIBUTES, OPS, Op, View, Write
-from .._core.symbolic import COMPONENT, SymNumber, resolve, varying
+from .._core.symbolic import COMPONENT, FreeSymbol, resolve, varying
 from .._core.tensor import CONSTANT, Tensor, constant, wrap
 from .._files.programs import Portable
 from .._ir.traced import Traced
@@ -98,7 +98,7 @@ class ParallelBackend(ProxyBackend):
 
         return run
 
-    def compile_program(self, traced: Traced, parameters: Sequence[SymNumber]) -> ArrayFunction:
+    def compile_program(self, traced: Traced, parameters: Sequence[FreeSymbol]) -> ArrayFunction:
         functions = [Portable.of(traced, parameters, place).on(device) for place, device in enumerate(self.components)]
 
         def run(arrays: Sequence[Array], numbers: Sequence[float]) -> list[Bundle]:

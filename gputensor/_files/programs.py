@@ -14,7 +14,7 @@ from .._core.device import Device
 from .._core.errors import FormatError
 from .._core.primitive import OPS, Attributes, Composite, Op, View, Write
 from .._core.shapes import Spec
-from .._core.symbolic import Parameter, Setting, Symbol, SymNumber
+from .._core.symbolic import FreeSymbol, Parameter, Setting, Symbol, SymNumber
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from .._ir import ir, replay
 from .._ir.custom import Custom
@@ -51,7 +51,7 @@ class Encoder:
     def __init__(self, other: Callable[[object], Encoded] = lambda value: None) -> None:
         self.routines: list[Encoded] = []
         self.libraries: dict[str, str] = {}
-        self.parameters: dict[SymNumber, int] = {}
+        self.parameters: dict[FreeSymbol, int] = {}
         self._numbers: dict[Subcomputation, int] = {}
         self._anonymous: dict[str, str] = {}
         self._other = other
@@ -281,7 +281,7 @@ class Portable(NamedTuple):
     parameters: int
 
     @classmethod
-    def of(cls, traced: Traced, parameters: Sequence[SymNumber], component: int | None = None) -> Portable:
+    def of(cls, traced: Traced, parameters: Sequence[FreeSymbol], component: int | None = None) -> Portable:
         """Given a component of a parallel device, sizes that vary are those of that one."""
 
         def own_size(value: object) -> Encoded:

@@ -15,7 +15,7 @@ class Custom(Subcomputation):
 
     forwards = True
 
-    def __init__(self, results: Sequence[Tensor], count: int, body: Body | Exception) -> None:
+    def __init__(self, results: Sequence[Tensor | ir.Node], count: int, body: Body | Exception) -> None:
         free_symbols = () if isinstance(body, Exception) else body.free_symbols
         sizes = ir.Program(list(ir.placeholders(list(results))), []).free_symbols()
         super().__init__(

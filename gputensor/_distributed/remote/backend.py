@@ -25,7 +25,7 @@ from ..._core.dtypes import DType
 from ..._core.errors import CancelledError, DeviceError
 from ..._core.primitive import Op, View
 from ..._core.shapes import Shape, Spec
-from ..._core.symbolic import Symbol, SymNumber
+from ..._core.symbolic import FreeSymbol, Symbol
 from ..._files.programs import Portable
 from ..._ir.traced import Traced
 from ..worker import T
@@ -213,7 +213,7 @@ class RemoteBackend(ProxyBackend):
 
         return run
 
-    def compile_program(self, traced: Traced, parameters: Sequence[SymNumber]) -> ArrayFunction:
+    def compile_program(self, traced: Traced, parameters: Sequence[FreeSymbol]) -> ArrayFunction:
         function, unsent = RemoteHandle(self), [Portable.of(traced, parameters)]
         specs = [node.spec for node in traced.program.outputs[: traced.count]]
 
