@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import weakref
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from .._core.budget import Budget
 from .._core.device import Device, DeviceLike, opened
 from .._core.settings import Settings, default_device, settings
 from . import pending
-from .queueing import BACKLOGS, Queue
 from .worker import on_own_thread
+
+if TYPE_CHECKING:
+    from .queueing import Queue
 
 
 class _Entered(NamedTuple):
@@ -88,6 +90,8 @@ class Context:
                 raise ValueError(f"Context: memory_limit cannot reach another process, where {self.device} is")
             budgets = budgets | {str(x): (*{*budgets.get(str(x), ()), self._budget},) for x in places}
         if self._asynchronous:
+            from .queueing import Queue  # which most programs never load
+
             if not isinstance(current := pending.queue.get(), Queue) or not current.active:
                 (current := (queue := Queue())).open()
             self._queues.add(current)
@@ -116,7 +120,7 @@ def synchronize(device: DeviceLike | None = None) -> None:
         if on_own_thread():  # a user's op must not wait for itself
             if not each._backend.is_local:
                 continue
-        elif backlog := BACKLOGS.get(each._backend):
+        elif backlog := pending.BACKLOGS.get(each._backend):
             backlog.drain()
         if device is not None or each._backend.death is None:  # a dead worker has no work left
             each._backend.synchronize()

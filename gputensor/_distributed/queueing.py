@@ -8,10 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from .._core import layout
-from .._core.backend import Array, Backend
-from .._core.device import Device
+from .._core.backend import Array
 from .._core.dispatch import Results, Transform, active_transforms, innermost
-from .._core.errors import CancelledError
 from .._core.placeholder import Placeholder
 from .._core.primitive import NO_ATTRIBUTES, OPS, Attributes, Op, View, Write, check_devices
 from .._core.shapes import Spec
@@ -19,38 +17,7 @@ from .._core.symbolic import Symbol, users_line
 from .._core.tensor import READ_ONLY, Tensor, wrap
 from . import pending
 from .pending import Pending, reported, unseen
-from .worker import Task, Worker
-
-_MOST_UNSEEN = 64  # each keeps its operands alive
-
-
-class Backlog:
-    """What has been queued for one device."""
-
-    def __init__(self, name: str) -> None:
-        self.worker = Worker(f"gputensor {name}")
-
-    def _failures(self) -> list[BaseException]:
-        return [error for backlog, error in list(unseen.values()) if backlog is self]
-
-    def note(self, error: Exception) -> None:
-        if not isinstance(error, CancelledError):
-            unseen[id(error)] = self, error
-            for dropped in self._failures()[_MOST_UNSEEN:-1]:  # the first are the likeliest causes
-                reported(dropped)
-
-    def drain(self) -> None:
-        """Waits for all of it, and raises the first failure that nobody has seen."""
-        self.worker.submit(Task(lambda: None)).wait()
-        for error in self._failures():
-            raise reported(error)
-
-
-BACKLOGS: weakref.WeakKeyDictionary[Backend, Backlog] = weakref.WeakKeyDictionary()
-
-
-def _backlog(device: Device) -> Backlog:
-    return BACKLOGS.get(device._backend) or BACKLOGS.setdefault(device._backend, Backlog(str(device)))
+from .worker import Task
 
 
 def _fulfil(tensor: Tensor, array: Array) -> None:
@@ -156,7 +123,7 @@ class Queue(Transform):
         results: Sequence[Tensor],
         writes: bool = False,
     ) -> None:
-        backlog, line = _backlog((results or operands)[0]._device), users_line()
+        backlog, line = pending.backlog_of((results or operands)[0]._device), users_line()
         roots = [x._root for x in operands if not x._is_constant]
         earlier = {id(root): task for root in roots if (task := self._last.get(id(root)))}  # perhaps on other devices
 
