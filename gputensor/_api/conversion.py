@@ -17,7 +17,7 @@ from .._core.dispatch import borrowed, intercepted
 from .._core.dtypes import DType, DTypeLike
 from .._core.errors import CopyRequiredError
 from .._core.fp_errors import ignore_fp_errors
-from .._core.primitive import device_mismatch
+from .._core.op import device_mismatch
 from .._core.settings import default_device, device_or_default
 from .._core.symbolic import SymNumber
 from .._core.tensor import READ_ONLY, Tensor, wrap

@@ -10,7 +10,7 @@ import numpy as np
 from .._core import containers, dtypes
 from .._core.containers import Tree
 from .._core.dtypes import KIND, DType
-from .._core.primitive import Elementwise
+from .._core.op import Elementwise
 from .._core.tensor import Tensor
 from .._ops import arithmetic, basic, comparison, transcendental, views
 from .._ops import relu as relu_ops

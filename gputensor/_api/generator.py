@@ -14,7 +14,7 @@ import numpy as np
 from .._core import dtypes, shapes
 from .._core.device import Device, DeviceLike
 from .._core.dtypes import KIND, DType, DTypeLike
-from .._core.primitive import Elementwise
+from .._core.op import Elementwise
 from .._core.scalar import Fault
 from .._core.settings import device_or_default
 from .._core.shapes import Shape, ShapeLike

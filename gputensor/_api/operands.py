@@ -11,7 +11,7 @@ from .._core import dtypes
 from .._core.device import Device, cpu
 from .._core.dispatch import innermost
 from .._core.dtypes import ANY, KIND, Domain, DType, Table
-from .._core.primitive import Elementwise, device_mismatch
+from .._core.op import Elementwise, device_mismatch
 from .._core.settings import default_device
 from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, constant

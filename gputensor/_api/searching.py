@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, overload
 
 from .._core import dtypes, shapes
-from .._core.primitive import Reduction
+from .._core.op import Reduction
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, folds, indexing, ordering

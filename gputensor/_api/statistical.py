@@ -9,7 +9,7 @@ from typing import Any
 
 from .._core import dtypes, shapes
 from .._core.dtypes import DType, DTypeLike
-from .._core.primitive import Reduction, Scan
+from .._core.op import Reduction, Scan
 from .._core.shapes import Axes
 from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor

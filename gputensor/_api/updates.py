@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._core import dtypes, shapes
 from .._core.dispatch import innermost
-from .._core.primitive import NO_ATTRIBUTES, OPS, Elementwise
+from .._core.op import NO_ATTRIBUTES, OPS, Elementwise
 from .._core.tensor import Tensor, TensorLike
 from .._ops import basic
 from .linear_algebra import matmul

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from .._core import dtypes
 from .._core.dispatch import Pullback, innermost
-from .._core.primitive import Attributes, Rule, View
+from .._core.op import Attributes, Rule, View
 from .._core.symbolic import same
 from .._core.tensor import CONSTANT, Tensor
 from .._ops import arithmetic, basic, folds, views

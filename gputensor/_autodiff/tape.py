@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from .._core.dispatch import Pullback, Results, Transform
 from .._core.dtypes import KIND
-from .._core.primitive import Attributes, Op, Rule, View, Write
+from .._core.op import Attributes, Op, Rule, View, Write
 from .._core.shapes import Spec
 from .._core.storage import Storage
 from .._core.symbolic import same

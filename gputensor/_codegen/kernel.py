@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from .._core import layout, scalar
 from .._core.dtypes import DType
 from .._core.layout import Strides
-from .._core.primitive import Attributes, Elementwise, Fold
+from .._core.op import Attributes, Elementwise, Fold
 from .._core.scalar import Scalar
 from .._core.shapes import Shape, Shaped
 

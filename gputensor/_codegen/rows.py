@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .._core import scalar
 from .._core.dtypes import DType
 from .._core.layout import Strides
-from .._core.primitive import Fold
+from .._core.op import Fold
 from .._core.scalar import Complex, Scalar, Value
 from .kernel import Kernel, Loops, Space, sources, space
 

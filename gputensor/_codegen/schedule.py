@@ -16,7 +16,7 @@ from .._core.backend import Array
 from .._core.device import Device
 from .._core.dtypes import DType
 from .._core.layout import Strides
-from .._core.primitive import Attributes, Op, View, Write
+from .._core.op import Attributes, Op, View, Write
 from .._core.shapes import Shape
 from .kernel import Kernel, Loops, Placement
 

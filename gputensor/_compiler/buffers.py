@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from .._core import layout
-from .._core.primitive import Write
+from .._core.op import Write
 from .._ir.ir import NUMBER, RESULT, Node, Program
 from .._ops import basic
 from .fusion import Fusion, Group, overlap, target

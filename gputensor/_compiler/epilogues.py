@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from .._backends.local import local_backend
 from .._core import dtypes
-from .._core.primitive import View
+from .._core.op import View
 from .._ir.ir import NUMBER, Node, Program
 from .._ops import arithmetic, products, views
 from .._ops.relu import relu

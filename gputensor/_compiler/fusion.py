@@ -16,7 +16,7 @@ from typing import TypeAlias, TypeVar
 from .._codegen import kernel as kernels
 from .._core import shapes
 from .._core.layout import Strides
-from .._core.primitive import Reduction, View, Write
+from .._core.op import Reduction, View, Write
 from .._core.shapes import Shape
 from .._ir.ir import INPUT, NUMBER, RESULT, Node, Program
 from .._ops import arithmetic, basic, folds, views

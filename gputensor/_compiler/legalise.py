@@ -18,7 +18,7 @@ from .._core import dtypes, layout, shapes
 from .._core.device import Device
 from .._core.dtypes import DType
 from .._core.layout import Strides
-from .._core.primitive import Attributes, Elementwise, Reduction, View, Write
+from .._core.op import Attributes, Elementwise, Reduction, View, Write
 from .._core.shapes import Shape, Spec
 from .._ir.ir import INPUT, NUMBER, RESULT, TABLE, Marker, Node, Program, number, table
 from .._ops import arithmetic, basic, folds, transcendental, views

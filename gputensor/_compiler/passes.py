@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.backend import HostArray
 from .._core.device import cpu
-from .._core.primitive import Elementwise, View, Write
+from .._core.op import Elementwise, View, Write
 from .._core.shapes import Shape
 from .._ir import ir
 from .._ir.ir import NUMBER, RESULT, TABLE, Node, Program

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeAlias
 
 from .._core.backend import Array, Backend
-from .._core.primitive import Attributes, Elementwise
+from .._core.op import Attributes, Elementwise
 from .._core.symbolic import FreeSymbol
 from .._ir.traced import Traced
 from .._ops import basic

@@ -14,7 +14,7 @@ from .._codegen.schedule import Access, Call, Launch, Schedule, Slot, Step, veri
 from .._core import scalar
 from .._core.backend import HostArray
 from .._core.layout import Strides, contiguous_strides
-from .._core.primitive import NO_ATTRIBUTES, View, Write
+from .._core.op import NO_ATTRIBUTES, View, Write
 from .._core.scalar import Scalar, Value
 from .._core.shapes import Spec
 from .._core.symbolic import SymNumber

@@ -14,7 +14,7 @@ from .shapes import Shape, Shaped
 
 if TYPE_CHECKING:
     from .device import Device
-    from .primitive import Attributes, Elementwise, Op
+    from .op import Attributes, Elementwise, Op
 
 
 class Array(Shaped, Protocol):

@@ -15,7 +15,7 @@ from .backend import Backend, Runner
 from .errors import DeviceError
 
 if TYPE_CHECKING:
-    from .primitive import Op
+    from .op import Op
 
 _known: dict[str, Device] = {}
 _remembered: list[Device] = []

@@ -18,7 +18,7 @@ from .symbolic import SymNumber
 
 if TYPE_CHECKING:
     from .device import Device
-    from .primitive import Attributes, Op, Write
+    from .op import Attributes, Op, Write
     from .tensor import Tensor
 
 # From a cotangent for each result (None if nothing used it), to one or None for each operand.

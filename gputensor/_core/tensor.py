@@ -21,7 +21,7 @@ from .symbolic import SymNumber, free_symbols
 
 if TYPE_CHECKING:
     from .methods import Methods
-    from .primitive import Attributes, View
+    from .op import Attributes, View
 else:
     Methods = object
 

@@ -17,7 +17,7 @@ from .._core.backend import Array, Backend, HostArray, Runner
 from .._core.cancellation import check_cancelled
 from .._core.device import Device
 from .._core.errors import DeviceError
-from .._core.primitive import NO_ATTRIBUTES, OPS, Op, View, Write
+from .._core.op import NO_ATTRIBUTES, OPS, Op, View, Write
 from .._core.symbolic import COMPONENT, FreeSymbol, resolve, varying
 from .._core.tensor import CONSTANT, Tensor, constant, wrap
 from .._files.programs import Portable

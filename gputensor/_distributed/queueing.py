@@ -10,8 +10,8 @@ from typing import cast
 from .._core import layout
 from .._core.backend import Array
 from .._core.dispatch import Results, Transform, active_transforms, innermost
+from .._core.op import NO_ATTRIBUTES, OPS, Attributes, Op, View, Write, check_devices
 from .._core.placeholder import Placeholder
-from .._core.primitive import NO_ATTRIBUTES, OPS, Attributes, Op, View, Write, check_devices
 from .._core.shapes import Spec
 from .._core.symbolic import Symbol, users_line
 from .._core.tensor import READ_ONLY, Tensor, wrap

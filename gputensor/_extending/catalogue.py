@@ -8,7 +8,7 @@ from typing import Any
 
 from .._core import dtypes
 from .._core.dtypes import DType
-from .._core.primitive import Composite, Op
+from .._core.op import Composite, Op
 from .._core.shapes import Shaped
 from .._jit.graph import TensorSpec, open_spec, public_spec
 from .._ops import everything

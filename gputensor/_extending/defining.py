@@ -19,7 +19,7 @@ from .._core.containers import Tree, map_leaves
 from .._core.device import cpu
 from .._core.dispatch import Results
 from .._core.dtypes import KIND, DType, DTypeLike, Table, as_dtype, float32, is_half, only, result_type, widened
-from .._core.primitive import Attributes, Elementwise, Op, Primitive, Rule
+from .._core.op import Attributes, Elementwise, Op, Primitive, Rule
 from .._core.scalar import Scalar
 from .._core.settings import using
 from .._core.shapes import Shaped, Spec

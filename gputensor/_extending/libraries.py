@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._core.primitive import OPS, Op
+from .._core.op import OPS, Op
 from .._ir import ir
 from .._ops import everything
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.dtypes import DType
-from .._core.primitive import Attributes
+from .._core.op import Attributes
 from .._core.shapes import Spec
 
 _BLOCK = 256

@@ -12,7 +12,7 @@ from .._core import dtypes, schema
 from .._core.containers import Tree
 from .._core.device import Device
 from .._core.errors import FormatError
-from .._core.primitive import OPS, Attributes, Composite, Op, View, Write
+from .._core.op import OPS, Attributes, Composite, Op, View, Write
 from .._core.shapes import Spec
 from .._core.symbolic import FreeSymbol, Parameter, Setting, Symbol, SymNumber
 from .._core.tensor import READ_ONLY, SCALAR, Tensor

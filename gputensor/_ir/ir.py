@@ -14,7 +14,7 @@ from .._core import containers, schema, symbolic
 from .._core.containers import Tree
 from .._core.device import Device
 from .._core.dtypes import DType, HostArray
-from .._core.primitive import NO_ATTRIBUTES, Attributes, Op, Write
+from .._core.op import NO_ATTRIBUTES, Attributes, Op, Write
 from .._core.shapes import Spec
 from .._core.symbolic import Derived, FreeSymbol, Setting, Symbol, SymNumber, structure
 from .._ops.views import Path

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._core import containers
 from .._core.containers import Tree
-from .._core.primitive import View, Write
+from .._core.op import View, Write
 from .._core.symbolic import Bindings, resolve
 from .._core.tensor import READ_ONLY, Tensor, constant
 from .._ops import basic, views

@@ -10,7 +10,7 @@ from .._core import dtypes, schema
 from .._core.containers import Tree
 from .._core.device import Device
 from .._core.dispatch import innermost
-from .._core.primitive import Attributes, Primitive
+from .._core.op import Attributes, Primitive
 from .._core.shapes import Shaped, Spec
 from .._core.symbolic import Bindings, FreeSymbol, Symbol, SymNumber, resolve, structure
 from .._core.tensor import Tensor, wrap

@@ -12,8 +12,8 @@ from .._core.containers import Tree
 from .._core.device import Device
 from .._core.dispatch import Pullback, Results, Transform, Value, active_transforms
 from .._core.dtypes import DType, HostArray
+from .._core.op import Attributes, Op, View, Write, check_devices
 from .._core.placeholder import Placeholder
-from .._core.primitive import Attributes, Op, View, Write, check_devices
 from .._core.shapes import Shape, Spec
 from .._core.symbolic import (
     Setting,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._compiler import scheduling, stages
 from .._compiler.executable import Executable
-from .._core.primitive import prepare_writes
+from .._core.op import prepare_writes
 from .._core.symbolic import Bindings
 from .._core.tensor import Tensor
 from .._ir import replay

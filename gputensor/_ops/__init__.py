@@ -1,4 +1,4 @@
-"""The primitives, by family. `_core/primitive.py` says what each holds."""
+"""The primitives, by family. `_core/op.py` says what each holds."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import importlib
 import pkgutil
 
-from .._core.primitive import OPS, Op
+from .._core.op import OPS, Op
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.primitive import Elementwise, NumPyFunction
+from .._core.op import Elementwise, NumPyFunction
 from .._core.scalar import Complex, Scalar, Value, call, select
 from .._core.tensor import Tensor
 from . import complex_forms

@@ -8,7 +8,7 @@ from .._core import dtypes, scalar, schema, shapes
 from .._core.backend import HostArray
 from .._core.device import Device
 from .._core.dtypes import KIND, DType, Number
-from .._core.primitive import Elementwise, Primitive, Transfer, Write
+from .._core.op import Elementwise, Primitive, Transfer, Write
 from .._core.scalar import Complex, Scalar, select
 from .._core.shapes import Shape, Shaped, Spec
 from .._core.symbolic import SymNumber

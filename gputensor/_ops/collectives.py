@@ -9,7 +9,7 @@ from typing import Any
 
 from .._core import schema
 from .._core.device import Device
-from .._core.primitive import Attributes, Primitive
+from .._core.op import Attributes, Primitive
 from .._core.shapes import Shaped, Spec
 from .._core.symbolic import COMPONENT, resolve, varying
 from .._core.tensor import Tensor, wrap

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._core import dtypes
-from .._core.primitive import Elementwise
+from .._core.op import Elementwise
 from .._core.scalar import Scalar, Value, parts, select
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core import dtypes, schema
 from .._core.backend import HostArray
-from .._core.primitive import Primitive
+from .._core.op import Primitive
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor
 from . import basic, views

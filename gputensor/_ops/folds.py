@@ -11,7 +11,7 @@ import numpy as np
 from .._core import dtypes, scalar, shapes
 from .._core.backend import HostArray
 from .._core.dtypes import DType
-from .._core.primitive import NumPyFunction, Reduction, Scan
+from .._core.op import NumPyFunction, Reduction, Scan
 from .._core.scalar import Scalar, position, select
 from .._core.shapes import Shape, Spec
 from .._core.symbolic import same

@@ -14,7 +14,7 @@ import numpy as np
 from .._core import dtypes, schema, shapes
 from .._core.backend import HostArray
 from .._core.fp_errors import ignore_fp_errors
-from .._core.primitive import OPS, Elementwise, Primitive, Write
+from .._core.op import OPS, Elementwise, Primitive, Write
 from .._core.scalar import Fault
 from .._core.shapes import Shape, Shaped, Spec
 from .._core.symbolic import Symbol

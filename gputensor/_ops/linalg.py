@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 
 from .._core import dtypes, schema
 from .._core.backend import HostArray
-from .._core.primitive import Elementwise, NumPyFunction, Primitive, ShapeRule
+from .._core.op import Elementwise, NumPyFunction, Primitive, ShapeRule
 from .._core.scalar import Fault, Scalar
 from .._core.shapes import Shape, Shaped, Spec
 from .._core.symbolic import same

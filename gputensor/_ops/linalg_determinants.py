@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from .._core import dtypes
-from .._core.primitive import Primitive
+from .._core.op import Primitive
 from .._core.shapes import Spec
 from .._core.symbolic import same
 from .._core.tensor import Tensor

@@ -9,7 +9,7 @@ from numpy.linalg import LinAlgError
 
 from .._core import dtypes, schema
 from .._core.backend import HostArray
-from .._core.primitive import Primitive, Rule
+from .._core.op import Primitive, Rule
 from .._core.scalar import Fault
 from .._core.shapes import Shaped, Spec
 from .._core.symbolic import same

@@ -10,7 +10,7 @@ from .._core import dtypes, layout, schema
 from .._core.backend import Array, HostArray
 from .._core.dtypes import DType
 from .._core.layout import Strides
-from .._core.primitive import Elementwise, View
+from .._core.op import Elementwise, View
 from .._core.scalar import Scalar, Value, call, select
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor

@@ -7,7 +7,7 @@ import numpy as np
 from .._core import dtypes, schema
 from .._core.backend import HostArray
 from .._core.dispatch import is_concrete
-from .._core.primitive import Composite, Primitive
+from .._core.op import Composite, Primitive
 from .._core.shapes import Shaped, Spec
 from .._core.symbolic import Symbol, shape_depends_on_values
 from .._core.tensor import Tensor

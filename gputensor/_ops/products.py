@@ -9,7 +9,7 @@ import numpy as np
 from .._core import dtypes, schema, shapes
 from .._core.backend import HostArray
 from .._core.layout import Strides
-from .._core.primitive import Primitive
+from .._core.op import Primitive
 from .._core.settings import settings
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor

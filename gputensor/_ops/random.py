@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from .._core import dtypes, schema
 from .._core.dtypes import DType
-from .._core.primitive import Elementwise
+from .._core.op import Elementwise
 from .._core.scalar import Scalar, Value, call, position, select
 from .._core.shapes import Shape
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.primitive import NO_ATTRIBUTES, Elementwise, Primitive, Rule
+from .._core.op import NO_ATTRIBUTES, Elementwise, Primitive, Rule
 from .._core.scalar import call
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor

@@ -11,7 +11,7 @@ import numpy as np
 from .._core import dtypes, schema
 from .._core.backend import HostArray
 from .._core.dtypes import DType
-from .._core.primitive import Elementwise, Rule
+from .._core.op import Elementwise, Rule
 from .._core.scalar import Scalar, Value, call, lift, select
 from .._core.tensor import Tensor
 from . import transcendental

@@ -9,7 +9,7 @@ from typing import NoReturn
 from .._core import dtypes, layout
 from .._core.device import Device
 from .._core.dispatch import Results, Transform
-from .._core.primitive import Attributes, Op, Transfer, View, Write
+from .._core.op import Attributes, Op, Transfer, View, Write
 from .._core.shapes import Spec
 from .._core.storage import Storage
 from .._core.symbolic import Symbol

@@ -14,7 +14,7 @@ from .._api.searching import nonzero
 from .._core import dtypes, layout
 from .._core.dispatch import refuse_tracked
 from .._core.dtypes import DType, HostArray
-from .._core.primitive import device_mismatch
+from .._core.op import device_mismatch
 from .._core.tensor import Tensor
 from .._ops import basic
 

@@ -16,7 +16,7 @@ from .._api.operands import TensorLike, beside, device_of, promoted, tensor, wea
 from .._core import dtypes, shapes
 from .._core.dispatch import innermost, is_concrete
 from .._core.dtypes import DType, DTypeLike
-from .._core.primitive import Elementwise
+from .._core.op import Elementwise
 from .._core.scalar import Fault
 from .._core.shapes import Axes
 from .._core.symbolic import same

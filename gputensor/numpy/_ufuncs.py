@@ -11,7 +11,7 @@ from .._api import statistical
 from .._api.operands import TensorLike, matched, promoted, together, unary
 from .._core import dtypes
 from .._core.dtypes import DTypeLike
-from .._core.primitive import OPS, Elementwise
+from .._core.op import OPS, Elementwise
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, numpy_extras

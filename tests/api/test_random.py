@@ -12,7 +12,7 @@ import pytest
 import scipy.stats
 
 import gputensor as gt
-from gputensor._core.primitive import OPS, Elementwise
+from gputensor._core.op import OPS, Elementwise
 from gputensor._ops import random
 from gputensor.random import default_rng
 from gputensor.testing import check_grads

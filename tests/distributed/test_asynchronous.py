@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gputensor as gt
-from gputensor._core.primitive import OPS
+from gputensor._core.op import OPS
 from gputensor._distributed import pending, worker
 from gputensor._extending import libraries
 

@@ -8,7 +8,7 @@ import pytest
 
 import gputensor as gt
 from gputensor._cli import main
-from gputensor._core.primitive import OPS
+from gputensor._core.op import OPS
 from gputensor._extending import libraries
 from gputensor.testing import check_grads
 

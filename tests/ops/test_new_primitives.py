@@ -5,7 +5,7 @@ import pytest
 
 import gputensor as gt
 from gputensor._core import dtypes, schema
-from gputensor._core.primitive import OPS, Elementwise, Primitive
+from gputensor._core.op import OPS, Elementwise, Primitive
 from gputensor._core.shapes import Spec
 
 X, MASK = np.array([1.0, -2.0, 3.0]), np.array([0.5, 2.0, -1.0])

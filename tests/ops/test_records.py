@@ -10,7 +10,7 @@ import pytest
 import gputensor as gt
 from gputensor import _ops
 from gputensor._core.dispatch import Transform
-from gputensor._core.primitive import OPS, Composite
+from gputensor._core.op import OPS, Composite
 from gputensor.testing import check_grads
 
 from .. import records

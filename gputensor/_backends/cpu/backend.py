@@ -19,7 +19,7 @@ from ..._core.backend import Array, Backend, HostArray, Runner
 from ..._core.budget import LIMITS
 from ..._core.dtypes import DType, Table
 from ..._core.fp_errors import ignore_fp_errors
-from ..._core.primitive import Attributes, Elementwise, Op, Reduction, View, Write
+from ..._core.op import Attributes, Elementwise, Op, Reduction, View, Write
 from ..._core.shapes import Shape, Spec
 from ..._ops import basic, indexing
 from ..._ops.products import matmul, matmul_tf32

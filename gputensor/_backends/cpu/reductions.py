@@ -11,7 +11,7 @@ from ..._codegen.kernel import Kernel, Loops, Placement
 from ..._core import dtypes, layout, scalar, shapes
 from ..._core.backend import HostArray, Runner
 from ..._core.dtypes import DType
-from ..._core.primitive import Reduction
+from ..._core.op import Reduction
 from ..._core.shapes import Shape
 from . import launch
 

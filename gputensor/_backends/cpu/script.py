@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ..._codegen.schedule import Access, Call, Launch, Schedule, Slot, Step
 from ..._core.backend import HostArray
-from ..._core.primitive import Write
+from ..._core.op import Write
 from .launch import Fused
 
 

@@ -19,7 +19,7 @@ from ..._core import layout
 from ..._core.backend import Array, Backend, HostArray, Runner
 from ..._core.dtypes import DType, Table
 from ..._core.errors import DeviceError
-from ..._core.primitive import NO_ATTRIBUTES, Attributes, Elementwise, Op, Reduction, Scan, View, Write
+from ..._core.op import NO_ATTRIBUTES, Attributes, Elementwise, Op, Reduction, Scan, View, Write
 from ..._core.settings import settings
 from ..._core.shapes import Shape
 from ..._ops import basic, views

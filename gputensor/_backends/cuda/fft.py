@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._codegen.kernel import elementwise
 from ..._core import dtypes
-from ..._core.primitive import NO_ATTRIBUTES
+from ..._core.op import NO_ATTRIBUTES
 from ..._core.shapes import Spec
 from ..._ops import arithmetic, basic, fft
 from . import maps

@@ -11,7 +11,7 @@ from ..._codegen import rows
 from ..._codegen.kernel import Kernel, Loops, Placement, sources, space
 from ..._core import scalar
 from ..._core.dtypes import DType
-from ..._core.primitive import Reduction
+from ..._core.op import Reduction
 from . import fused, maps
 from .launch import LaunchContext
 from .memory import CudaArray

@@ -12,7 +12,7 @@ from ..._core.backend import Array
 from ..._core.dtypes import DType
 from ..._core.errors import DeviceError
 from ..._core.layout import Strides
-from ..._core.primitive import OPS, Elementwise
+from ..._core.op import OPS, Elementwise
 from ..._core.shapes import Shape
 from ..._ops import arithmetic, indexing
 from . import launch, maps, render, sorting, teams

@@ -9,7 +9,7 @@ import cupy
 
 from ..._core import dtypes, layout
 from ..._core.dtypes import DType
-from ..._core.primitive import Op
+from ..._core.op import Op
 from ..._ops import indexing
 from . import maps
 from .launch import LaunchContext, Launcher

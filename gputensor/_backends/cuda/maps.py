@@ -14,7 +14,7 @@ from ..._core import layout
 from ..._core.backend import Array
 from ..._core.dtypes import DType
 from ..._core.layout import Strides
-from ..._core.primitive import NO_ATTRIBUTES, Attributes, Elementwise
+from ..._core.op import NO_ATTRIBUTES, Attributes, Elementwise
 from ..._core.shapes import Shape
 from ..._ops import basic
 from . import launch, render

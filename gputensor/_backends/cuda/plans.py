@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias, cast
 from ..._core.backend import Array, HostArray, out_of_memory
 from ..._core.budget import LimitError
 from ..._core.dtypes import DType
-from ..._core.primitive import Attributes
+from ..._core.op import Attributes
 from ..._core.shapes import Shape
 from .commands import Command, KernelArgument
 from .launch import CommandArrays, CudaResult, LaunchContext, Launcher, value_of

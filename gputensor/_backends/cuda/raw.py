@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from ..._core.errors import DeviceError
-from ..._core.primitive import Op
+from ..._core.op import Op
 from ..._core.shapes import Spec
 from . import maps
 from .commands import OPERAND_BYTES, Dim3, KernelLaunch

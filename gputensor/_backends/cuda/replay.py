@@ -16,7 +16,7 @@ import numpy as np
 
 from ..._codegen.schedule import Access, Call, Launch, Schedule, Slot
 from ..._core.backend import Array
-from ..._core.primitive import Op, Write
+from ..._core.op import Op, Write
 from ..._ops import basic
 from . import fused, maps
 from .graphs import CudaGraph, placement

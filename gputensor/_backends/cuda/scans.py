@@ -8,7 +8,7 @@ from ..._codegen import kernel as kernels
 from ..._codegen.kernel import space
 from ..._core import shapes
 from ..._core.dtypes import DType
-from ..._core.primitive import Scan
+from ..._core.op import Scan
 from . import launch, maps, render, teams
 from .launch import LaunchContext
 from .memory import CudaArray

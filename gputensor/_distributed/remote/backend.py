@@ -23,7 +23,7 @@ from ..._core.backend import Array, Backend, HostArray, Runner
 from ..._core.cancellation import check_cancelled
 from ..._core.dtypes import DType
 from ..._core.errors import CancelledError, DeviceError
-from ..._core.primitive import Op, View
+from ..._core.op import Op, View
 from ..._core.shapes import Shape, Spec
 from ..._core.symbolic import FreeSymbol, Symbol
 from ..._files.programs import Portable

@@ -19,7 +19,7 @@ from ..._core import dtypes
 from ..._core.backend import HostArray
 from ..._core.device import Device, devices
 from ..._core.errors import DeviceError
-from ..._core.primitive import Attributes
+from ..._core.op import Attributes
 from ..._core.settings import default_device, using
 from ..._core.shapes import Shape
 from ..._core.tensor import CONSTANT, Tensor, wrap
