@@ -19,7 +19,7 @@ from .._core.layout import Strides
 from .._core.shapes import MAX_DIMENSIONS, Shape
 from .._core.tensor import FROM_LEGACY_CAPSULE, READ_ONLY, Tensor
 from .._ops import basic, views
-from . import abi, foreign
+from . import abi, foreign, pytorch
 from .abi import Capsule
 from .foreign import malformed
 
@@ -125,20 +125,6 @@ def _consume(capsule: Capsule, *, bare: bool, ordered_on: Device | None = None) 
     return foreign.share(device, address, shape, strides, dtype, _take_ownership(capsule, managed), flags), copied
 
 
-def _resolve_torch(x: Any, copy: bool | None) -> tuple[Any, bool]:
-    if x.requires_grad:
-        raise BufferError(
-            "from_dlpack: this PyTorch tensor requires grad, which cannot cross by DLPack. "
-            "Pass x.detach() for its values, or see gputensor.interop"
-        )
-    if not (x.is_neg() or x.is_conj()):
-        return x, False
-    # The sign or conjugation is only a flag on the tensor, and PyTorch would export the memory without it.
-    if copy is False:
-        raise CopyRequiredError("from_dlpack: this PyTorch tensor is lazily negated or conjugated, so it needs a copy")
-    return x.resolve_neg().resolve_conj(), True
-
-
 def _ask(x: Any, copy: bool | None, **options: int) -> Capsule:
     """The producer's capsule. Not every producer can copy, so one is asked to only when it cannot share."""
     try:
@@ -173,7 +159,7 @@ def _request(x: Any, target: Device | None, copy: bool | None) -> tuple[Tensor, 
     torch = sys.modules.get("torch")
     if torch is not None and not isinstance(x, torch.Tensor):
         torch = None
-    x, resolved = _resolve_torch(x, copy) if torch else (x, False)
+    x, resolved = pytorch.resolved(x, copy) if torch else (x, False)
     try:
         device = _device(*x.__dlpack_device__())
     except (BufferError, DeviceError):

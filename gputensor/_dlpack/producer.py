@@ -77,7 +77,7 @@ def export(
     capsule = np.asarray(_Carrier(array)).__dlpack__(max_version=(1, 0) if versioned else None)
     managed = abi.contents(capsule)
     described = managed.tensor
-    described.data, described.byte_offset = backend.address(array), 0
+    described.data, described.byte_offset = backend.address(array) if x.size else 0, 0
     described.device_type, described.device_id = backend.dlpack_device()
     described.code, described.bits = abi.type_code(x.dtype), 8 * x.dtype.itemsize
     if described.strides and x.ndim:  # NumPy may leave them out where they mean nothing

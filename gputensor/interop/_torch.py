@@ -119,11 +119,15 @@ def _rewound(shared: Sequence[_Shared]) -> Iterator[None]:
             basic.assign.execute((target, values), {})
 
 
+def _address(tensor: torch.Tensor) -> int:
+    return 0 if tensor._is_zerotensor() else int(tensor.untyped_storage().data_ptr())
+
+
 def _received(outputs: Sequence[torch.Tensor], others: Sequence[torch.Tensor]) -> list[Tensor]:
     """Writable tensors that share memory with no argument, no parameter, and none of each other."""
-    results, seen = [], {each.untyped_storage().data_ptr() for each in others}
+    results, seen = [], set(map(_address, others))
     for output in outputs:
-        result, address = from_dlpack(output.detach()), output.untyped_storage().data_ptr()
+        result, address = from_dlpack(output.detach()), _address(output)
         base = output if output._base is None else output._base
         if address in seen or (base.is_leaf and base.requires_grad) or result._is_read_only:
             result = basic.copy(result)

@@ -117,6 +117,20 @@ def test_empty_tensors_cross(device, shape):
     assert (theirs.shape, theirs.dtype) == (shape, np.int16)
 
 
+@pytest.mark.parametrize("options", [{}, V1, {**V1, "copy": True}], ids=["legacy", "versioned", "copied"])
+def test_an_empty_tensor_is_exported_with_a_null_pointer(device, options):
+    for x in (gt.empty((0, 3)), gt.asarray(twelve())[1:, 2:2]):
+        managed = fields(x.__dlpack__(**options))
+        assert (managed.data, managed.byte_offset, numbers(managed.shape, 2)) == (0, 0, x.shape)
+        assert_same(gt.from_dlpack(managed.capsule), np.empty(x.shape))
+
+
+def test_numpy_can_write_to_what_it_imports():
+    x = gt.zeros(3, device="cpu")
+    np.from_dlpack(x)[1] = 4
+    assert x.tolist() == [0, 4, 0]
+
+
 def test_negative_strides_leave_as_a_compact_copy(device):
     x = gt.asarray(twelve())[::-1]
     managed = fields(x.__dlpack__(**V1))

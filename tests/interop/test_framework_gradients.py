@@ -201,6 +201,17 @@ def test_torch_gradient_penalty(torch):
     close(x.grad, 24 * X)
 
 
+def test_torch_lazy_zeros_cross_both_bridges(torch):
+    # The slope of sgn, and so the curvature of abs, is a ZeroTensor, which has no memory.
+    f = as_torch_function(lambda x: x**3)
+    close(torch.autograd.functional.hessian(lambda x: f(x).abs().sum(), torch.tensor(X)), np.diag(6 * abs(X)))
+    close(f(torch._efficientzerotensor(3, dtype=torch.float64)), np.zeros(3))
+    assert_same(gt.hessian(lambda x: from_torch_function(torch.abs)(x**3).sum())(X), np.diag(6 * abs(X)), 4)
+    slope = gt.grad(lambda x: from_torch_function(torch.sgn)(x).sum())(X)
+    slope += 1
+    assert_same(slope, np.ones(3))
+
+
 def test_torch_higher_orders_refuse_a_function_that_changes(torch):
     rng = gt.random.default_rng(0)
     x = torch.tensor(X, requires_grad=True)

@@ -124,6 +124,17 @@ def test_torch_lazy_signs_are_resolved(torch, device):
             gt.from_dlpack(view, copy=False)
 
 
+def test_torch_lazy_zeros_get_memory(torch, device):
+    x = torch.ones(2, 3, dtype=torch.float64, device=str(device), requires_grad=True)
+    [zeros] = torch.autograd.grad(x.sgn().sum(), x)
+    assert pointer(zeros) == 0
+    for view in (zeros, zeros[1:, 1:]):
+        assert_same(gt.from_dlpack(view), np.zeros(view.shape))
+        assert_same(gt.asarray(view), np.zeros(view.shape))
+        with pytest.raises(BufferError, match="needs a copy"):
+            gt.from_dlpack(view, copy=False)
+
+
 def test_torch_tensors_that_require_grad_are_refused(torch, device):
     t = torch.ones(2, requires_grad=True, device=str(device))
     for convert in (gt.from_dlpack, gt.asarray):
