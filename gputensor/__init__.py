@@ -7,6 +7,7 @@ import typing as _typing
 from . import _backends, _numpy_methods  # noqa: F401 (devices register themselves, and methods attach to Tensor)
 from ._api import methods as _methods  # noqa: F401
 from ._api import operators as _operators  # noqa: F401
+from ._api import shuffling as _shuffling  # noqa: F401
 from ._api.inspection import __array_namespace_info__ as __array_namespace_info__
 from ._api.inspection import empty_cache, memory_stats
 from ._api.standard import *

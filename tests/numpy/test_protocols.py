@@ -106,3 +106,20 @@ def test_matplotlib(device):
     figure.draw_without_rendering()
     assert line.get_xydata()[:, 1].tolist() == (x * x).tolist() and counts.tolist() == [2, 2]
     assert [float(bar.get_height()) for bar in bars] == x.tolist()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "make", [np.random.RandomState, np.random.default_rng, lambda n: np.random.seed(n) or np.random]
+)
+def test_numpys_shuffle_never_duplicates_rows(make, device):
+    matrix, vector, expected = gt.reshape(gt.arange(8), (4, 2)), gt.arange(6), list(range(6))
+    with pytest.raises(TypeError, match="gputensor.numpy.random.shuffle"):
+        make(0).shuffle(matrix)
+    assert matrix.ravel().tolist() == list(range(8))
+    make(0).shuffle(vector)
+    make(0).shuffle(expected)
+    assert vector.tolist() == expected != sorted(expected)
+    assert make(0).permutation(matrix).tolist() == make(0).permutation(matrix.numpy()).tolist()
+    with pytest.warns(UserWarning, match="not a subclass of 'Sequence'"):  # other types fare as they did
+        make(0).shuffle({0: 0, 1: 1})
