@@ -125,8 +125,12 @@ class _Methods(Tensor):
             return np.array(self.numpy(), dtype, copy=copy)
         if copy is False:
             raise ValueError(f"a tensor on {self._device} cannot become a NumPy array without a copy")
-        host = np.asarray(self.numpy(), dtype)
-        host.flags.writeable = bool(copy)  # a write that was meant for the tensor must not vanish
+        if copy or (dtype is not None and np.dtype(dtype) != self.dtype):
+            return np.asarray(self.numpy(), dtype)
+        if not self._is_read_only:
+            return self._device._backend.mirror(self._array)
+        host = self.numpy()
+        host.flags.writeable = False
         return host
 
     def tolist(self) -> Any:

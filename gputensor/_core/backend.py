@@ -73,6 +73,10 @@ class Backend(abc.ABC):
     def to_host(self, array: Array) -> HostArray:
         """These values on the host, once they are ready. Only the CPU shares the memory."""
 
+    def mirror(self, array: Array) -> HostArray:
+        """Like `to_host`, but what is written to the result reaches the array."""
+        return self.to_host(array)
+
     def receive(self, array: Array, source: Backend) -> Array:
         """A copy of another device's array."""
         return self.from_host(source.to_host(array))

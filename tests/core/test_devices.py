@@ -245,13 +245,11 @@ def test_numpy_shares_cpu_memory():
     assert_same(x, [1.0, 2, 0])
 
 
-def test_numpy_asarray_of_a_gpu_tensor_is_a_read_only_copy(cuda):
+def test_explicit_copies_of_a_gpu_tensor_are_separate(cuda):
     x = gt.zeros(3)
-    with pytest.raises(ValueError, match="read-only"):
-        np.asarray(x)[0] = 1
     with pytest.raises(ValueError, match="without a copy"):
         np.asarray(x, copy=False)
-    x.numpy()[0] = np.array(x)[1] = 1
+    x.numpy()[0] = np.array(x)[1] = np.asarray(x, np.float32)[2] = 1
     np.testing.assert_array_equal(np.asarray(x, np.float32), np.zeros(3, np.float32), strict=True)
 
 

@@ -95,6 +95,13 @@ def test_a_remote_device_is_a_device(cluster, remote):
         gt.to_dlpack(x)
 
 
+def test_a_write_to_numpys_copy_reaches_the_worker(remote):
+    x = gt.zeros((2, 2), device=remote)
+    column = np.asarray(x[:, 1])
+    column[0] = 3
+    assert (x + 1).tolist() == [[1, 4], [1, 1]] and not column.flags.writeable
+
+
 def test_every_dtype_and_large_tensors_travel(cluster):
     first, second = cluster.devices()
     for host in [*(np.arange(6).reshape(3, 2).astype(dtype).T for dtype in DTYPES), np.arange(1e5), np.zeros((0, 2))]:

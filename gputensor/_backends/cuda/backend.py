@@ -19,6 +19,7 @@ from ..._core import layout
 from ..._core.backend import Array, Backend, HostArray, Runner
 from ..._core.dtypes import DType, Table
 from ..._core.errors import DeviceError
+from ..._core.mirrors import mirrored
 from ..._core.op import NO_ATTRIBUTES, Attributes, Elementwise, Op, Reduction, Scan, View, Write
 from ..._core.settings import settings
 from ..._core.shapes import Shape
@@ -174,6 +175,10 @@ class CudaBackend(LocalBackend):
     def to_host(self, array: Array) -> HostArray:
         return self._do(transfers.download, array) if type(array) is CudaArray else np.asanyarray(array)
 
+    def mirror(self, array: Array) -> HostArray:
+        assert type(array) is CudaArray
+        return mirrored(self, array.block, functools.partial(CudaArray, address=array.address, layout=array.layout))
+
     def receive(self, array: Array, source: Backend) -> Array:
         if not isinstance(source, CudaBackend):
             return super().receive(array, source)
@@ -203,6 +208,9 @@ class CudaBackend(LocalBackend):
             raise ValueError(
                 f"__dlpack__: stream {stream} is not valid; 1 is CUDA's default stream and -1 is no ordering"
             )
+        assert type(array) is CudaArray
+        array.block.settle()
+        array.block.exported = True
         if stream != -1:
             self._do(_lend, array, stream or streams.LEGACY)
 

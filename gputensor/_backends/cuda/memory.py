@@ -20,6 +20,7 @@ from ..._core.backend import Array, out_of_memory
 from ..._core.budget import LIMITS, Charge
 from ..._core.dtypes import DType
 from ..._core.layout import Strides
+from ..._core.mirrors import Allocation
 from ..._core.settings import charge
 from ..._core.shapes import Shape
 from .streams import LEGACY, Stream, runtime, wait_for_device
@@ -57,7 +58,7 @@ def locate(address: int) -> tuple[int, bool] | None:
     return (found.device, found.type == _MANAGED) if found.type in (_DEVICE, _MANAGED) else None
 
 
-class Block:
+class Block(Allocation):
     """One allocation. A read waits for the last write, and a write for every use since then.
 
     Attributes:
@@ -65,19 +66,27 @@ class Block:
         home: The stream that asked for it, on which the pool will reuse it.
         borrowers: Consumers' streams, which may use it for as long as it lives.
         lent: Whether a stream that we cannot hold on to may use it.
+        exported: Whether it was ever handed to another library.
         share: Of a memory limit.
     """
 
-    __slots__ = ("borrowers", "heap", "home", "lent", "owner", "pooled", "share", "size", "users")
+    __slots__ = ("borrowers", "exported", "heap", "home", "lent", "owner", "pooled", "share", "size", "users")
     borrowers: tuple[Stream, ...]
 
     def __init__(
         self, heap: Heap, owner: object, size: int, stream: Stream, pooled: bool, share: Charge | None
     ) -> None:
         self.heap, self.owner, self.size, self.home, self.pooled, self.share = heap, owner, size, stream, pooled, share
-        self.users, self.borrowers, self.lent = [stream] if pooled else [], (), False
+        self.users, self.borrowers, self.lent, self.mirrors = [stream] if pooled else [], (), False, ()
+        self.exported = False
+
+    @property
+    def is_shared(self) -> bool:
+        return self.exported or not self.pooled
 
     def use(self, stream: Stream, *, writing: bool = False) -> None:
+        if self.mirrors:
+            self.settle()
         users = self.users
         if not users:
             users.append(self.home)

@@ -149,7 +149,7 @@ class Plan:
         cells = [(stream := ctx.stream).pointer, *self.constants]
         made: list[CudaArray | None] = []
         for x in arrays:
-            if type(x) is CudaArray and stream not in x.block.users:
+            if type(x) is CudaArray and (stream not in x.block.users or x.block.mirrors):
                 x.block.use(stream)
             cells.append(x.address if type(x) is CudaArray else x.tobytes())
         for place in self.written:

@@ -28,7 +28,7 @@ from .streams import LEGACY
 
 _MOST_ALIGNMENTS = 8
 
-_address, _layout, _users = map(operator.attrgetter, ("address", "layout", "block.users"))
+_address, _layout, _users, _mirrors = map(operator.attrgetter, ("address", "layout", "block.users", "block.mirrors"))
 _remainder = operator.attrgetter("layout.remainder")
 _tokens = itertools.count()
 
@@ -88,7 +88,7 @@ class _Replay:
         if not self.works or (stream.handle != LEGACY and _is_capturing(stream.pointer)):
             return self.plan.run(ctx, inputs)  # type: ignore[no-any-return]
         users = [*map(_users, arrays)]
-        if not all(map(operator.contains, users, itertools.repeat(stream))):
+        if any(map(_mirrors, arrays)) or not all(map(operator.contains, users, itertools.repeat(stream))):
             for array in arrays:
                 array.block.use(stream)
         if any(map([stream].__ne__, map(users.__getitem__, self.plan.written))):

@@ -23,6 +23,7 @@ from ..._core.backend import Array, Backend, HostArray, Runner
 from ..._core.cancellation import check_cancelled
 from ..._core.dtypes import DType
 from ..._core.errors import CancelledError, DeviceError
+from ..._core.mirrors import Allocation, mirrored
 from ..._core.op import Op, View
 from ..._core.shapes import Shape, Spec
 from ..._core.symbolic import FreeSymbol, Symbol
@@ -38,13 +39,13 @@ _POLL = 0.25
 _INLINE = 1 << 16  # larger arrays go to the worker without passing through the scheduler
 
 
-class RemoteHandle:
+class RemoteHandle(Allocation):
     """The worker frees what it stands for soon after this dies."""
 
     __slots__ = ("_freed", "number")
 
     def __init__(self, backend: RemoteBackend) -> None:
-        self.number, self._freed = next(backend.numbers), backend.freed
+        self.number, self._freed, self.mirrors = next(backend.numbers), backend.freed, ()
 
     def __del__(self) -> None:
         self._freed.append(self.number)
@@ -66,6 +67,8 @@ def reference(array: Array) -> Reference | Payload:
         return Payload.of(array)
     strides = array.strides  # first, since a tensor that has no value says so here
     array = cast(RemoteArray, array)
+    if array.handle.mirrors:
+        array.handle.settle()
     return Reference(array.handle.number, array.offset, array.shape, strides, array.dtype.name)
 
 
@@ -244,6 +247,11 @@ class RemoteBackend(ProxyBackend):
             return array
         host = Payload(*self.ask("get", reference(array))).array()
         return host if host.flags.writeable and host.flags.aligned else host.copy()
+
+    def mirror(self, array: Array) -> HostArray:
+        assert type(array) is RemoteArray
+        place = array.shape, array.dtype, array.strides, array.offset
+        return mirrored(self, array.handle, lambda handle: RemoteArray(handle, *place))
 
     def receive(self, array: Array, source: Backend) -> Array:
         if source is self:
