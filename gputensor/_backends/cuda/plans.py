@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias, cast
 
+import numpy as np
+
 from ..._core.backend import Array, HostArray, out_of_memory
 from ..._core.budget import LimitError
 from ..._core.dtypes import DType
@@ -201,7 +203,7 @@ class Planned:
         return plan
 
     def run(self, ctx: LaunchContext, arrays: Sequence[CudaArray | HostArray], attributes: Attributes) -> CudaResult:
-        signature = [x.layout if type(x) is CudaArray else x.dtype for x in arrays]
+        signature = [x.layout if type(x) is CudaArray else np.asarray(x).dtype for x in arrays]  # a placeholder refuses
         plan = self._plans.get((*signature, *attributes.items())) or self.plan(ctx, signature, attributes)
         return plan.run(ctx, arrays) if plan else self._in_library(ctx, arrays, attributes)
 
