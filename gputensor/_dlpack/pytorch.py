@@ -2,12 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from .._core.errors import CopyRequiredError
 
 if TYPE_CHECKING:
     import torch
+
+_inside_traced_op = ContextVar("gputensor.inside_traced_op", default=False)
+
+
+@contextlib.contextmanager
+def traced_op(traced: bool) -> Iterator[None]:
+    """PyTorch suspends a trace while an op runs, so an op that runs users' code says whether there is one."""
+    token = _inside_traced_op.set(traced)
+    try:
+        yield
+    finally:
+        _inside_traced_op.reset(token)
+
+
+def is_tracing() -> bool:
+    """Whether PyTorch is recording this thread's ops as a graph: for TorchScript, `make_fx` or `torch.export`."""
+    core = sys.modules["torch"]._C
+    return bool(
+        core._is_tracing()
+        or core._get_dispatch_mode(core._TorchDispatchModeKey.PROXY)
+        or core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch)
+    )
 
 
 def resolved(x: torch.Tensor, copy: bool | None) -> tuple[torch.Tensor, bool]:
@@ -16,6 +42,11 @@ def resolved(x: torch.Tensor, copy: bool | None) -> tuple[torch.Tensor, bool]:
         raise BufferError(
             "from_dlpack: this PyTorch tensor requires grad, which cannot cross by DLPack. "
             "Pass x.detach() for its values, or see gputensor.interop"
+        )
+    if _inside_traced_op.get() or is_tracing():
+        raise BufferError(
+            "from_dlpack: PyTorch is tracing, and its graph would keep this tensor's values as a constant. Pass it "
+            "as an argument to a function from gputensor.interop.as_torch_function, or import it before tracing"
         )
     # Each is only a flag on the tensor, and PyTorch would export the memory, or a null pointer, without it.
     if not (x.is_neg() or x.is_conj() or x._is_zerotensor()):

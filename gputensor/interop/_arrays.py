@@ -1,12 +1,13 @@
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 from .._core import layout
 from .._core.device import cpu
 from .._core.dispatch import refuse_tracked
 from .._core.errors import CopyRequiredError, DeviceError
-from .._core.tensor import FROM_LEGACY_CAPSULE, Tensor
+from .._core.tensor import Tensor
 from .._dlpack.producer import obstacle_to_sharing
 from .._ops import basic
 
@@ -62,9 +63,14 @@ def _obstacle_for_jax(x: Tensor) -> str | None:
         return "its elements are reversed, repeated or have gaps between them, which JAX cannot take"
     if x.device._backend.address(x._array) % alignment:
         return f"its memory is not aligned to the {alignment} bytes that JAX needs"
-    if x._is_read_only and not x._flags & FROM_LEGACY_CAPSULE:
-        return "it is read-only, which JAX cannot be told"
     return None
+
+
+class _Uncopied:
+    """Exports a tensor with `copy=False`, which JAX does not pass on."""
+
+    def __init__(self, x: Tensor) -> None:
+        self.__dlpack__, self.__dlpack_device__ = functools.partial(x.__dlpack__, copy=False), x.__dlpack_device__
 
 
 def to_jax(x: Tensor, copy: bool | None = None) -> jax.Array:
@@ -86,4 +92,7 @@ def to_jax(x: Tensor, copy: bool | None = None) -> jax.Array:
             f"to_jax: JAX would narrow {x.dtype} to {narrowed}. Convert with astype first, "
             'or call jax.config.update("jax_enable_x64", True)'
         )
-    return jax.dlpack.from_dlpack(basic.copy(x) if _must_copy("to_jax", _obstacle_for_jax(x), copy) else x)
+    if _must_copy("to_jax", _obstacle_for_jax(x), copy):
+        x = basic.copy(x)
+    # The export itself copies a read-only tensor, if this JAX asks for a capsule that cannot say so.
+    return jax.dlpack.from_dlpack(_Uncopied(x) if copy is False else x)

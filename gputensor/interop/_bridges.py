@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 
 from .._core.containers import Tree
@@ -27,16 +26,11 @@ def as_torch_function(f: Callable[..., Tree]) -> Callable[..., Tree]:
 
     Memory is shared both ways, and the work goes on PyTorch's current stream. Arguments and results may be
     nested containers. The tensors that `f` gets are read-only, and other arguments reach it as they are.
+    PyTorch's tracers record the call as the op `gputensor::as_torch_function`.
     """
-    import torch
+    from ._torch_op import AS, call
 
-    from ._torch import AS, through_ours
-
-    def run(arguments: Tree) -> Tree:
-        return call_ours(AS, f, arguments, torch.Tensor, through_ours)
-
-    # torch.compile fails if it traces our code. Its module takes seconds to import, so is not imported for this.
-    return _wrapper(AS, f, lambda pair: (torch.compiler.disable(run) if "torch._dynamo" in sys.modules else run)(pair))
+    return _wrapper(AS, f, lambda arguments: call(f, arguments))
 
 
 def from_torch_function(f: Callable[..., Tree]) -> Callable[..., Tree]:

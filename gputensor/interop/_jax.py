@@ -22,7 +22,7 @@ from .._ops import basic
 from . import _calls
 from ._arrays import to_jax
 from ._calls import FlatFunction, places_of, spread
-from ._specs import result_specs
+from ._specs import Placed, inferred_results
 
 AS, FROM = "as_jax_function", "from_jax_function"
 
@@ -87,7 +87,7 @@ def _by_callback(f: FlatFunction[Tensor], arrays: Sequence[jax.Array]) -> list[j
     specs = [Spec(array.shape, array.dtype) for array in arrays]
     device = _borrowed(np.zeros(1, np.float32)).device  # JAX's default: a traced value does not say where it is
     with using(device):
-        expected = result_specs(f, specs, device)
+        expected = [each.spec for each in inferred_results(f, [Placed(spec, device) for spec in specs])]
     _refuse_narrowing(AS, "a result", expected)
 
     def callback(*given: jax.Array) -> list[HostArray]:

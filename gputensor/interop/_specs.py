@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from .._core import dtypes, layout
 from .._core.device import Device
@@ -45,6 +45,10 @@ class _Inference(Transform):
     def _are_known(self, operands: Sequence[Tensor]) -> bool:
         return not any(type(x._array) is _Unknown or x._storage in self._written for x in operands)
 
+    def check_release(self, tensor: Tensor, action: str, *, reading: bool) -> None:
+        if not self._are_known([tensor]):
+            raise _NeedsValues
+
     def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
         if self._are_known(operands):
             return self.hand_on(op, operands, attributes)
@@ -62,12 +66,20 @@ class _Inference(Transform):
             self._written.add(operands[0]._storage or operands[0]._share())
 
 
-def result_specs(f: FlatFunction[Tensor], specs: Sequence[Spec], device: Device) -> list[Spec]:
+class Placed(NamedTuple):
+    spec: Spec
+    device: Device
+
+    def __repr__(self) -> str:
+        return f"{self.spec.dtype} of shape {self.spec.shape} on {self.device}"
+
+
+def inferred_results(f: FlatFunction[Tensor], inputs: Sequence[Placed]) -> list[Placed]:
     """By the ops' shape rules. If `f` reads a value, they are those of a trial run, and the caller must check them."""
     try:
         with _Inference():
-            results = f(*[wrap(_Unknown(spec), device, READ_ONLY) for spec in specs])
+            results = f(*[wrap(_Unknown(spec), device, READ_ONLY) for spec, device in inputs])
     except _NeedsValues:
         # Ones are safe to divide by, and zeros to index with.
-        results = f(*[read_only(basic.filled(dtypes.is_inexact(spec.dtype), *spec, device)) for spec in specs])
-    return [Spec(result.shape, result.dtype) for result in results]
+        results = f(*[read_only(basic.filled(dtypes.is_inexact(spec.dtype), *spec, device)) for spec, device in inputs])
+    return [Placed(Spec(result.shape, result.dtype), result.device) for result in results]

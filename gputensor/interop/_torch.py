@@ -1,4 +1,4 @@
-"""Gradients that cross to and from PyTorch, whose convention for complex values is ours."""
+"""PyTorch's functions as ops of ours. Its convention for complex gradients is ours."""
 
 from __future__ import annotations
 
@@ -7,31 +7,25 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
-from torch.autograd.function import FunctionCtx
 
-from .._api import standard as xp
-from .._core import dtypes, scalar
+from .._core import dtypes
 from .._core.backend import Array
 from .._core.device import Device
 from .._core.dispatch import attach, differentiating
 from .._core.tensor import Tensor, wrap
 from .._distributed.context import Context
 from .._dlpack.consumer import from_dlpack
+from .._dlpack.pytorch import traced_op
 from .._ops import basic
 from . import _calls
 from ._arrays import to_torch
-from ._calls import FlatFunction, places_of, spread
+from ._calls import FlatFunction, spread
 
-AS, FROM = "as_torch_function", "from_torch_function"
-_NOT_REPEATABLE = scalar.Fault(
-    RuntimeError,
-    f"{AS}: create_graph=True runs the function again, and it gave another gradient. "
-    "Pass random numbers and changing state to it as arguments",
-)
+FROM = "from_torch_function"
 
 
 @contextlib.contextmanager
-def _beside(devices: Sequence[Device | torch.device]) -> Iterator[None]:
+def beside_torch(devices: Sequence[Device | torch.device]) -> Iterator[None]:
     """Our ops go on PyTorch's current streams of these devices, and new tensors on the first GPU among them."""
     with contextlib.ExitStack() as stack:
         if devices:
@@ -42,54 +36,10 @@ def _beside(devices: Sequence[Device | torch.device]) -> Iterator[None]:
         yield
 
 
-def _borrowed(tensor: torch.Tensor) -> Tensor:
-    # Read-only, since PyTorch would not learn of a write.
-    return _calls.read_only(from_dlpack(tensor.detach()))
-
-
-def _require_same(first: Tensor, again: Tensor) -> None:
-    limit = float(xp.finfo(first.dtype).eps) ** 0.5 * xp.sum(xp.abs(first))
-    differs = xp.sum(xp.abs(first - again)) > limit
-    basic.require(~differs, differs, fault=_NOT_REPEATABLE)
-
-
-class Gputensor(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(
-        ctx: FunctionCtx, f: FlatFunction[Tensor], wanted: list[int], *inputs: torch.Tensor
-    ) -> tuple[torch.Tensor, ...]:
-        ctx.f, ctx.wanted, ctx.devices = f, wanted, [each.device for each in inputs]
-        with _beside(ctx.devices):
-            results, saved, ctx.recording = _calls.evaluate(AS, f, [_borrowed(each) for each in inputs], wanted)
-            outputs = tuple(map(to_torch, results))
-        ctx.set_materialize_grads(False)
-        if wanted:
-            ctx.save_for_backward(*inputs, *[outputs[place] for place in saved])
-        return outputs
-
-    @staticmethod
-    def backward(ctx: FunctionCtx, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        count, used = len(ctx.devices), places_of(given)
-        inputs = ctx.saved_tensors[:count]  # raises if any was overwritten, or the graph was freed
-        # PyTorch frees only its own saved tensors, and has no public way to say when.
-        recording, last_use = ctx.recording, not torch._C._autograd._get_current_graph_task_keep_graph()
-        if last_use:
-            ctx.recording = None
-        with _beside(ctx.devices):
-            slopes = recording.pull([None if g is None else _borrowed(g) for g in given], last_use=last_use)
-            if torch.is_grad_enabled():  # create_graph=True
-                derivative = _calls.transposed(AS, ctx.f, count, ctx.wanted, used)
-                gradients = through_ours(derivative, [*inputs, *[given[place] for place in used]])
-                for slope, gradient in zip(slopes, gradients):
-                    _require_same(slope, _borrowed(gradient))
-            else:
-                gradients = [to_torch(slope) for slope in slopes]
-        return None, None, *spread(gradients, ctx.wanted, count)
-
-
-def through_ours(f: FlatFunction[Tensor], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    wanted = [place for place, each in enumerate(inputs) if each.requires_grad and torch.is_grad_enabled()]
-    return list(Gputensor.apply(f, wanted, *inputs))
+def imported(tensor: torch.Tensor) -> Tensor:
+    """A value that is crossing a bridge, and so is no constant to a trace around that bridge."""
+    with traced_op(False):
+        return from_dlpack(tensor.detach())
 
 
 class _Shared(NamedTuple):
@@ -127,7 +77,7 @@ def _received(outputs: Sequence[torch.Tensor], others: Sequence[torch.Tensor]) -
     """Writable tensors that share memory with no argument, no parameter, and none of each other."""
     results, seen = [], set(map(_address, others))
     for output in outputs:
-        result, address = from_dlpack(output.detach()), _address(output)
+        result, address = imported(output), _address(output)
         base = output if output._base is None else output._base
         if address in seen or (base.is_leaf and base.requires_grad) or result._is_read_only:
             result = basic.copy(result)
@@ -148,7 +98,7 @@ def through_torch(
     tape = differentiating(sources)
     recording = bool(tape) or torch.is_grad_enabled()
     # In inference mode no graph is made, and no write is counted.
-    with _beside([x.device for x in sources]), torch.inference_mode(False), torch.set_grad_enabled(recording):
+    with beside_torch([x.device for x in sources]), torch.inference_mode(False), torch.set_grad_enabled(recording):
         given = []
         for x in operands:
             x._settle()

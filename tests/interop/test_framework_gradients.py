@@ -386,6 +386,11 @@ def test_tracing_computes_nothing_with_made_up_values(jax):
     assert count == 1
 
 
+def test_a_callback_may_export_its_arguments(jax, torch):
+    close(jax.jit(jax.grad(as_jax_function(from_torch_function(torch.sin))))(0.5), np.cos(0.5))
+    close(jax.jit(as_jax_function(lambda x: gt.from_dlpack(gt.to_dlpack(x * 2))))(X), X * 2)
+
+
 def test_a_callback_may_read_values(jax):
     def f(x):
         while gt.max(x) > 1:

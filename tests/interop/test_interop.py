@@ -239,10 +239,15 @@ def test_to_jax_shares_dense_views(jax, view):
 def test_jax_exchanges_empty_and_read_only_tensors(jax):
     assert_jax(to_jax(gt.zeros((4, 6))[:0, ::2], copy=False), np.empty((0, 3)))
     assert_same(gt.from_dlpack(jax.numpy.zeros((0, 3))), np.empty((0, 3)))
-    frozen = gt.broadcast_to(gt.ones(LARGE), LARGE)
-    assert pointer(to_jax(frozen)) != pointer(frozen)
-    with pytest.raises(BufferError, match="read-only"):
-        to_jax(frozen, copy=False)
+    frozen, asked = gt.broadcast_to(gt.ones(LARGE), LARGE), Wrapped(gt.ones(1))
+    jax.dlpack.from_dlpack(asked)
+    assert_jax(to_jax(frozen), np.ones(LARGE))
+    if "max_version" in asked.requests[0]:
+        assert pointer(to_jax(frozen)) == pointer(to_jax(frozen, copy=False)) == pointer(frozen)
+    else:
+        assert pointer(to_jax(frozen)) != pointer(frozen)
+        with pytest.raises(BufferError, match="read-only"):
+            to_jax(frozen, copy=False)
 
 
 @pytest.mark.parametrize("dtype", [gt.int64, gt.uint64, gt.float64, gt.complex128], ids=str)
