@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _dlpack
-from .._core import dtypes, layout, shapes
+from .._core import dtypes, layout, scalar, shapes
 from .._core.backend import HostArray
 from .._core.device import Device, DeviceLike, cpu
 from .._core.dispatch import borrowed, intercepted
@@ -27,12 +27,16 @@ _NUMBERS = frozenset((bool, int, float, complex))
 _HOST_TYPES = (np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
 
+def _warn_of_imaginary_parts(source: DType, target: DType) -> None:
+    if source.kind == "c" and dtypes.KIND[target] not in "bc":
+        warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 4)
+
+
 def converted(x: Tensor, dtype: DType) -> Tensor:
     """`x` in this dtype, with NumPy's warning if that drops imaginary parts."""
     if x._array.dtype == dtype:
         return x
-    if x.dtype.kind == "c" and dtypes.KIND[dtype] not in "bc":
-        warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 3)
+    _warn_of_imaginary_parts(x.dtype, dtype)
     return basic.astype(x, dtype=dtype)
 
 
@@ -85,7 +89,8 @@ def _from_host(obj: object, dtype: DType | None, device: Device, copy: bool | No
     if copy is False and (made_here or host.dtype != dtype or device is not cpu()):
         raise CopyRequiredError(f"asarray: making {dtype} on {device} from this {type(obj).__name__} needs a copy")
     if host.dtype != dtype:
-        host, made_here = ignore_fp_errors().run(host.astype, dtype, "C"), True
+        _warn_of_imaginary_parts(host.dtype, dtype)
+        host, made_here = ignore_fp_errors().run(scalar.convert_array, host, dtype), True
     host = host.view(dtype)  # a view, so that nobody can change the shape under us
     if copy is not False and (taken := intercepted(lambda transform: transform.from_host(host, device))) is not None:
         return taken

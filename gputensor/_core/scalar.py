@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from . import dtypes
-from .dtypes import KIND, DType
+from .dtypes import KIND, DType, HostArray
 
 Operand: TypeAlias = "Value | bool | int | float"
 
@@ -230,13 +230,35 @@ def convert(scalar: Scalar, dtype: DType) -> Scalar:
         return scalar != 0 if dtype == dtypes.bool_ else convert(scalar.real, dtype)
     if scalar.kind != "f" or KIND[dtype] not in "iu":
         return scalar.cast(dtype)
-    # Out of range the result is unspecified. This is what x86 gives, so negative values wrap as they do there.
-    value = scalar.cast(dtypes.widened(scalar.dtype))
-    signed = dtypes.int32 if dtypes.promote(dtype, dtypes.int32) == dtypes.int32 else dtypes.int64
-    limit = 1 << (8 * signed.itemsize - 1)
-    result = select(abs(value) < float(limit), value.cast(signed), -limit).cast(dtype)
+    value, (signed, limit) = scalar.cast(dtypes.widened(scalar.dtype)), _on_the_way_to(dtype)
+    result = select(abs(value) < limit, value.cast(signed), -int(limit)).cast(dtype)
     if dtype == dtypes.uint64:
-        return select((value >= float(limit)) & (value < 2.0 * limit), value.cast(dtype), result)
+        return select(value >= limit, select(value < 2 * limit, value.cast(dtype), 0), result)
+    return result
+
+
+def _on_the_way_to(dtype: DType) -> tuple[DType, float]:
+    """The signed dtype through which a float becomes this integer, and the size of its least value.
+
+    C leaves a float that is out of range undefined. Ours becomes that least value and then wraps, as in the scalar
+    instructions of x86, whose answers NumPy's users know.
+    """
+    signed = dtypes.int32 if dtypes.promote(dtype, dtypes.int32) == dtypes.int32 else dtypes.int64
+    return signed, 2.0 ** (8 * signed.itemsize - 1)
+
+
+def convert_array(x: HostArray, dtype: DType) -> HostArray:
+    """`convert` on the host. For a float out of range, NumPy's own answer depends on the processor and the length."""
+    if x.dtype.kind == "c" and KIND[dtype] not in "bc":
+        x = x.real
+    if KIND[x.dtype] != "f" or KIND[dtype] not in "iu" or not x.size:
+        return x.astype(dtype, order="C")
+    x, (signed, limit) = x.astype(np.promote_types(x.dtype, np.float32), copy=False), _on_the_way_to(dtype)
+    if -limit < x.min() and x.max() < limit:
+        return x.astype(signed, order="C").astype(dtype, copy=False)
+    result = np.where(abs(x) < limit, x, -limit).astype(signed, order="C").astype(dtype, copy=False)
+    if dtype == dtypes.uint64:
+        np.copyto(result, np.where(x < 2 * limit, x, 0), "unsafe", where=x >= limit)
     return result
 
 

@@ -52,12 +52,6 @@ def _numpy_full(value: HostArray, shape: Shape) -> HostArray:
     return result
 
 
-def _numpy_astype(x: HostArray, dtype: DType) -> HostArray:
-    if x.dtype.kind == "c" and KIND[dtype] not in "bc":
-        x = x.real
-    return x.astype(dtype, order="C")
-
-
 def _arange(start: Scalar, step: Scalar, shape: Shape) -> Scalar:
     return start + scalar.convert(scalar.position(), step.dtype) * step
 
@@ -128,7 +122,7 @@ astype = Elementwise(
     "The values converted to another dtype.",
     form=lambda x, dtype: x,
     gradient=(lambda g: g,),
-    numpy=_numpy_astype,
+    numpy=scalar.convert_array,
     exact=True,
     scalars=False,
     attributes={"dtype": schema.dtype},

@@ -386,3 +386,27 @@ def test_sorting_keeps_the_order_of_signed_zeros(device, dtype):
     host = np.random.default_rng(0).choice([0.0, -0.0, 1.0, -1.0], (3, 200))
     found = gt.sort(gt.asarray(host, dtype=dtype)).numpy().astype(np.float64)
     assert found.tobytes() == np.sort(host, kind="stable").tobytes()
+
+
+@pytest.mark.parametrize("source", [gt.float32, gt.float64], ids=str)
+@pytest.mark.parametrize("target", [gt.uint8, gt.int32, gt.uint32, gt.uint64], ids=str)
+def test_a_float_out_of_range_becomes_the_same_integer_everywhere(device, source, target):
+    values = [-1.5, -0.5, 300, -3e9, 3e9, 5e9, 2.0**63, 1.5 * 2**63, 2.0**64, -1e30, np.inf, -np.inf, np.nan]
+    top, wrapped = 2**63, 2**64 - 3_000_000_000
+    expected = {
+        gt.uint8: [255, 0, 44, *[0] * 10],
+        gt.int32: [-1, 0, 300, *[-(2**31)] * 10],
+        gt.uint32: [2**32 - 1, 0, 300, 2**32 - 3_000_000_000, 3_000_000_000, 5_000_000_000 - 2**32, *[0] * 7],
+        gt.uint64: [2**64 - 1, 0, 300, wrapped, 3_000_000_000, 5_000_000_000, top, top + 2**62, 0, top, 0, top, top],
+    }[target]
+    assert [gt.asarray(x, dtype=source).astype(target).item() for x in values] == expected
+    for count in (4, LARGE // len(values)):
+        host, wanted = np.tile(np.array(values, source), count), np.tile(np.array(expected, target), count)
+        x, stored = gt.asarray(host), gt.empty(host.size, dtype=target)
+        stored[...] = x
+        for result in (x.astype(target), gt.asarray(host, dtype=target), stored):
+            assert_same(result, wanted)
+    x, wanted = x[:52], wanted[:52]
+    assert_same(gt.jit(lambda x: x.astype(target))(x), wanted)
+    assert_same(gt.sum(x[:, None], axis=1, dtype=target), wanted)
+    assert_same(gt.cumulative_sum(x[:, None], axis=1, dtype=target)[:, 0], wanted)
