@@ -5,8 +5,8 @@ from __future__ import annotations
 import abc
 import functools
 import math
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, cast
 
 from .._api.elementwise import imag, real, sqrt
 from .._api.operands import beside
@@ -19,6 +19,9 @@ from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, TensorLike
 from .._ops import basic
 
+_Path: TypeAlias = tuple[object, ...]
+_Counter: TypeAlias = Device | tuple[Device, int]
+
 
 def _check(name: str, below: float = math.inf, **settings: float) -> None:
     for setting, value in settings.items():
@@ -26,29 +29,65 @@ def _check(name: str, below: float = math.inf, **settings: float) -> None:
             raise ValueError(f"{name}: {setting} must be at least 0 and below {below}, got {value}")
 
 
+def _kind(x: Tensor) -> str:
+    return f"{dtypes.widened(x.dtype)}{x.shape} on {x.device}"
+
+
 def _parts(x: Tensor) -> list[Tensor]:
     return [real(x), imag(x)] if x.dtype.kind == "c" else [x]
 
 
+def _located(tree: Tree, path: _Path = ()) -> list[tuple[Tensor, _Path]]:
+    own = containers.children(tree)
+    return [(tree, path)] if own is None else [each for key in own for each in _located(own[key], (*path, key))]
+
+
+def _check_parameters(name: str, found: Sequence[Tensor]) -> None:
+    for leaf in found:
+        if not isinstance(leaf, Tensor) or not dtypes.is_inexact(leaf.dtype):
+            what = leaf.dtype if isinstance(leaf, Tensor) else type(leaf).__name__
+            raise TypeError(f"{name}: parameters must be floating-point tensors, not {what}")
+        if leaf._is_read_only or (leaf._is_scalar and leaf.dtype.kind == "c"):
+            raise ValueError(f"{name}: a parameter cannot be written to; pass gputensor.asarray(x, copy=True)")
+    if len({id(leaf) for leaf in found}) < len(found):
+        raise ValueError(f"{name}: a tensor is among the parameters twice, and would be updated twice")
+
+
 class _Optimiser(abc.ABC):
+    # For each slot of state, the parameter that had it last and where that was. `params` may change between steps.
+    _owners: Sequence[tuple[Tensor, _Path]] = ()
+
     def __init__(self, params: Tree, lr: float) -> None:
-        name = type(self).__name__
-        _check(name, lr=lr)
+        _check(type(self).__name__, lr=lr)
         self.params, self.lr = params, lr
-        found = containers.leaves(params)
-        for leaf in found:
-            if not isinstance(leaf, Tensor) or not dtypes.is_inexact(leaf.dtype):
-                what = leaf.dtype if isinstance(leaf, Tensor) else type(leaf).__name__
-                raise TypeError(f"{name}: parameters must be floating-point tensors, not {what}")
-            if leaf._is_read_only or (leaf._is_scalar and leaf.dtype.kind == "c"):
-                raise ValueError(f"{name}: a parameter cannot be written to; pass gputensor.asarray(x, copy=True)")
-        if len({id(leaf) for leaf in found}) < len(found):
-            raise ValueError(f"{name}: a tensor is among the parameters twice, and would be updated twice")
-        self._state: dict[tuple[int, int], tuple[Tensor, ...]] = {}
+        self._state: dict[tuple[int, int], tuple[Tensor, ...]] = {}  # by slot, and real or imaginary part
+        self._slots()
+
+    def _slots(self) -> list[int]:
+        """Each parameter's. State follows its tensor, or passes to a new tensor that has taken that one's place."""
+        name, found, owners = type(self).__name__, _located(self.params), list(self._owners)
+        known, present = {id(x): slot for slot, (x, _) in enumerate(owners)}, {id(x) for x, _ in found}
+        if len(present) < len(found) or not present <= known.keys():
+            _check_parameters(name, [x for x, _ in found])
+        vacant = {path: slot for slot, (x, path) in enumerate(owners) if id(x) not in present}
+        slots = []
+        for x, path in found:
+            if (slot := known.get(id(x), vacant.get(path))) is None:
+                slot = len(owners)
+                owners.append((x, path))
+            elif x is not (old := owners[slot][0]) and self._state.get((slot, 0)) and _kind(x) != _kind(old):
+                raise ValueError(
+                    f"{name}: the parameter at {list(path)} was {_kind(old)} and is now {_kind(x)}, which its state "
+                    "does not fit; make a new optimiser"
+                )
+            owners[slot] = x, path
+            slots.append(slot)
+        self._owners = owners
+        return slots
 
     def step(self, grads: Tree) -> None:
         """Updates the parameters in place, from a container like them. A gradient of None skips its parameter."""
-        name, pairs = type(self).__name__, []
+        name, slots, pairs = type(self).__name__, self._slots(), []
 
         def collect(parameter: Tensor, given: TensorLike | None) -> None:
             slope = None if given is None else beside(name, given, parameter.device)
@@ -59,8 +98,8 @@ class _Optimiser(abc.ABC):
             pairs.append((parameter, slope))
 
         containers.map_leaves(collect, self.params, grads)  # all are checked before any changes
-        shared = self._begin([(parameter, slope is not None) for parameter, slope in pairs])
-        for place, (parameter, slope) in enumerate(pairs):
+        shared = self._begin({place: x.device for place, (x, slope) in zip(slots, pairs) if slope is not None})
+        for place, (parameter, slope) in zip(slots, pairs):
             if slope is not None:
                 slope = basic.cast(slope, dtypes.widened(parameter.dtype))
                 for part, (x, g) in enumerate(zip(_parts(parameter), _parts(slope))):
@@ -78,8 +117,8 @@ class _Optimiser(abc.ABC):
         followed = None if isinstance(self.lr, (Tensor, SymNumber)) else intercepted(lambda t: t.attribute(self, "lr"))
         return self.lr if followed is None else cast(float, followed)
 
-    def _begin(self, parameters: list[tuple[Tensor, bool]]) -> Callable[[int, Tensor], list[Tensor]]:
-        """Is told which parameters will change. The function gives what an update needs besides its state."""
+    def _begin(self, changing: dict[int, Device]) -> Callable[[int, Tensor], list[Tensor]]:
+        """Is told which slots will change. The function gives what an update needs besides its state."""
         return lambda place, x: []
 
     @abc.abstractmethod
@@ -156,22 +195,30 @@ class Adam(_Optimiser):
         self._betas, self._eps = (first, second), eps
         self._decay, self._decoupled = weight_decay, decoupled_weight_decay
         # Each parameter's steps so far. They are on the device with the rest, so a step has no state on the host.
-        self._counts: dict[Device, Tensor] = {}
+        self._counts: dict[_Counter, Tensor] = {}
 
-    def _begin(self, parameters: list[tuple[Tensor, bool]]) -> Callable[[int, Tensor], list[Tensor]]:
-        (first, second), changing = self._betas, [changes for _, changes in parameters]
-        for device in dict.fromkeys(x.device for x, _ in parameters):
-            if device not in self._counts:
-                with untransformed():
-                    self._counts[device] = basic.filled(0, (len(parameters),), dtypes.float64, device)
-            self._counts[device] += 1 if all(changing) else changing
+    def _counter(self, slot: int, device: Device) -> tuple[_Counter, int]:
+        """Where a slot's count is. A vector never grows, since a compiled step may hold it, so latecomers go alone."""
+        late = device in self._counts and slot >= self._counts[device].size
+        counter: _Counter = (device, slot) if late else device
+        if counter not in self._counts:
+            with untransformed():
+                self._counts[counter] = basic.filled(0, (1 if late else len(self._owners),), dtypes.float64, device)
+        return counter, 0 if late else slot
+
+    def _begin(self, changing: dict[int, Device]) -> Callable[[int, Tensor], list[Tensor]]:
+        (first, second), where = self._betas, {slot: self._counter(slot, device) for slot, device in changing.items()}
+        stepping = set(where.values())
+        for counter in dict.fromkeys(counter for counter, _ in where.values()):
+            steps = [(counter, place) in stepping for place in range(self._counts[counter].size)]
+            self._counts[counter] += 1 if all(steps) else steps
 
         @functools.cache
-        def corrections(device: Device, dtype: DType) -> list[Tensor]:
-            counts = self._counts[device]
+        def corrections(counter: _Counter, dtype: DType) -> list[Tensor]:
+            counts = self._counts[counter]
             return [basic.cast(x, dtype) for x in (self._rate / (1 - first**counts), sqrt(1 - second**counts))]
 
-        return lambda place, x: [each[place] for each in corrections(x.device, x.dtype)]
+        return lambda slot, x: [each[where[slot][1]] for each in corrections(where[slot][0], x.dtype)]
 
     def _initial(self, x: Tensor) -> tuple[Tensor, ...]:
         return _zeros_like(x), _zeros_like(x)

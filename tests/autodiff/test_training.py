@@ -1,5 +1,8 @@
 """`gt.tree` and `gt.optim`."""
 
+import functools
+import pickle
+
 import numpy as np
 import pytest
 
@@ -86,3 +89,47 @@ def test_a_bad_gradient_changes_nothing():
 def test_bad_settings(make, error, message):
     with pytest.raises(error, match=message):
         make(gt.ones(2))
+
+
+OPTIMISERS = [functools.partial(gt.optim.SGD, lr=0.1, momentum=0.9), functools.partial(gt.optim.Adam, lr=0.1)]
+
+
+@pytest.mark.parametrize("make", OPTIMISERS, ids=["SGD", "Adam"])
+def test_state_stays_with_its_parameter_however_the_container_changes(make, device):
+    slopes = {"a": 1.0, "b": -3.0, "c": 0.5}
+    params, alone = {key: gt.zeros(2) for key in "ab"}, {key: make(gt.zeros(2)) for key in slopes}
+    optimiser = make(params)
+
+    def step(names, arrange=dict):
+        grads = {key: gt.full(2, slopes[key]) for key in names}
+        optimiser.step(arrange(grads))
+        for key in names:
+            slopes[key] *= 1.5
+            alone[key].step(grads[key])
+            assert_same(params[key], alone[key].params.numpy(), ulps=4)
+
+    step("ab")
+    params["a"] = params.pop("a")
+    step("ab")
+    params["a"], frozen = params["a"].copy(), params.pop("b")
+    step("a")
+    optimiser.params = params = {"c": gt.zeros(2), "b": frozen, "a": params["a"]}
+    step("abc")
+    optimiser = pickle.loads(pickle.dumps(optimiser))
+    params = optimiser.params
+    optimiser.params = [params[key] for key in "bac"]
+    step("bac", lambda grads: list(grads.values()))
+    optimiser.params.reverse()
+    step("cab", lambda grads: list(grads.values()))
+
+
+@pytest.mark.parametrize("make", OPTIMISERS, ids=["SGD", "Adam"])
+def test_parameters_that_come_later_are_checked(make):
+    optimiser = make({"w": gt.zeros(1)})
+    optimiser.step({"w": [1.0]})
+    optimiser.params["w"] = gt.zeros(3)
+    with pytest.raises(ValueError, match=r"at \['w'\] was float64\(1,\) on cpu and is now float64\(3,\)"):
+        optimiser.step({"w": gt.ones(3)})
+    optimiser.params = dict.fromkeys("vw", gt.zeros(1))
+    with pytest.raises(ValueError, match="twice"):
+        optimiser.step({"v": [1.0], "w": [1.0]})
