@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
@@ -55,6 +56,22 @@ def _activations(dtype: DType) -> None:
             _expect(f"the gradient of {name}", pullback(cotangent)[0], (slope * derivative).astype(dtype), allowed)
 
 
+def _compiled_math(dtype: DType) -> None:
+    """Between them, these need every function that a kernel takes from the platform's math library."""
+    unary = "acos asin asinh atan atanh cbrt ceil cos cosh exp2 floor log10 log2 rint sin sinh tan trunc"
+
+    def results(xp: ModuleType, log_gamma: Callable[[Any], Any], x: Any, y: Any, z: Any) -> Any:
+        found = [getattr(xp, name)(x) for name in unary.split()]
+        found += [getattr(xp, name)(y, x) for name in ("atan2", "fmod", "hypot")]
+        return xp.stack([*found, xp.acosh(y), log_gamma(y), xp.abs(z)])
+
+    x, y = np.linspace(0.1, 0.9, 37, dtype=dtype), np.linspace(7, 3, 37, dtype=dtype)
+    given = x, y, x + 1j * y
+    found = gt.jit(functools.partial(results, gt.numpy, gt.special.gammaln))(*map(gt.asarray, given))
+    expected = results(np, np.vectorize(math.lgamma, [dtype]), *given)
+    _expect(f"compiled math in {dtype}", found, expected, 16 * gt.finfo(dtype).eps)
+
+
 def _whole_numbers() -> HostArray:
     """Their sums and products are exact in any order."""
     return np.random.default_rng(0).integers(-99, 100, (300, 200)).astype(np.float64)
@@ -82,6 +99,8 @@ def _libraries() -> None:
     x = gt.asarray(host)
     _expect("matmul", x.T @ x, host.T @ host)
     _expect("sort", gt.sort(x, axis=0), np.sort(host, 0))
+    for dtype in (gt.float32, gt.float64):
+        _compiled_math(dtype)
 
 
 def _gradients() -> None:
@@ -136,7 +155,7 @@ def _checks(device: gt.Device) -> Iterator[tuple[str, Callable[[], None]]]:
         yield f"relu, exp and their gradients in {dtype}", functools.partial(_activations, dtype)
     yield "reductions and scans", _reductions
     yield "gather and scatter", _indexing
-    yield "matmul and sort", _libraries
+    yield "matmul, sort and compiled math functions", _libraries
     yield "gradients of a small network, to second order", _gradients
     yield f"DLPack with {'NumPy' if device == 'cpu' else 'CuPy'}", functools.partial(_with_own_arrays, device)
     yield "DLPack with PyTorch", functools.partial(_with_torch, device)

@@ -7,7 +7,12 @@ import numpy as np
 import pytest
 
 import gputensor as gt
+from gputensor._backends.cpu import compiler, launch
+from gputensor._backends.cpu.instructions import Lanes, LlvmFunction
 from gputensor._cli import main
+from gputensor._cli.check import _compiled_math
+from gputensor._core import scalar
+from gputensor._core.op import OPS, Elementwise
 
 from ..support import python
 
@@ -69,6 +74,52 @@ exp_gradient.expression = lambda slope, y: right(slope, y * 1.00001 if y.dtype =
     assert result.returncode == 1, result.stderr
     assert re.search(r"FAILED .* float32: .*gradient of contiguous exp is wrong in \d+ of \d+ elements", result.stdout)
     assert result.stdout.endswith("8 passed, 1 failed, 2 skipped\n")
+
+
+def c_library_without(*names):
+    return f"""
+from gputensor._backends.cpu import compiler
+class Library:
+    def __getattr__(self, name, whole=compiler._c_library()):
+        return getattr(whole, "absent" if name in {names} else name)
+compiler._c_library = Library
+"""
+
+
+def test_check_passes_with_the_c_library_of_windows_and_fails_without_a_function():
+    peers = without("torch", "jax")
+    result = command(
+        "check", "--device", "cpu", before=peers + c_library_without("hypotf", "fabsf", "frexpf", "ldexpf")
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    result = command("check", "--device", "cpu", before=peers + c_library_without("hypotf", "hypot"))
+    assert result.returncode == 1 and re.search("FAILED .* needs the C library's hypot,", result.stdout)
+
+
+def test_check_calls_every_c_function_that_an_op_can(monkeypatch):
+    def asked_for(work):
+        names = set()
+        with monkeypatch.context() as patch:
+            patch.setattr(compiler, "c_function", lambda name, find=compiler.c_function: names.add(name) or find(name))
+            work()
+        return {name.removesuffix("f") for name in names}
+
+    def render_every_op():
+        for op in list(OPS.values()):
+            if isinstance(op, Elementwise) and not (op.attributes or op.library or any(op._input_dtypes)):
+                for dtype in {op.domain[gt.float32], op.domain[gt.complex64]} - {None}:
+                    lanes = Lanes(function := LlvmFunction(), 1)
+                    x = scalar.source("input", 0, dtype)
+                    for part in scalar.parts(x):
+                        lanes.bind(part, "%x")
+                    for part in scalar.parts(op.expression(*[x] * len(op.inputs))):
+                        lanes.evaluate(part)
+                    for name in re.findall(r"@(\w+)\(", " ".join(function.declarations)):
+                        compiler.c_function(name)
+
+    launch._compiled.cache_clear()
+    checked = asked_for(lambda: _compiled_math(gt.float32))
+    assert {"hypot", "fmod", "lgamma"} <= asked_for(render_every_op) <= checked
 
 
 def test_check_fails_when_an_exchange_copies(monkeypatch, capsys):

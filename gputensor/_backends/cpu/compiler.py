@@ -11,12 +11,15 @@ import threading
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..._core.errors import DeviceError
 from .. import disk_cache
 
 if TYPE_CHECKING:
     from llvmlite.binding import ExecutionEngine, TargetMachine
 
 _DECLARED = re.compile(r"declare [^@\n]*@(?!llvm\.)(\w+)\(")
+# Where the processor has no instruction for one of these, LLVM calls the C library.
+_MAY_BECOME_A_CALL = re.compile(r"declare [^@\n]*@llvm\.(floor|ceil|trunc|rint|fma)\.v\d+f(32|64)\(")
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM halfway through a compilation
@@ -65,6 +68,12 @@ def _c_library() -> ctypes.CDLL:
     return ctypes.CDLL("ucrtbase" if os.name == "nt" else None)  # Python itself is linked to the math library
 
 
+def c_function(name: str) -> int | None:
+    """Its address. Windows defines some, such as `hypotf`, only in its headers."""
+    function = getattr(_c_library(), name, None)
+    return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
+
+
 def is_x86() -> bool:
     return host().triple.startswith("x86_64")
 
@@ -98,8 +107,11 @@ def _object_code(source: str, target: Target, level: int = 2) -> bytes:
 
 def _link(code: bytes, source: str) -> ExecutionEngine:
     llvm = _llvm()
-    for name in _DECLARED.findall(source):  # LLVM would link a function that it cannot find to address 0
-        llvm.add_symbol(name, ctypes.cast(getattr(_c_library(), name), ctypes.c_void_p).value)
+    implied = [name + "f" * (bits == "32") for name, bits in _MAY_BECOME_A_CALL.findall(source)]
+    for name in (*_DECLARED.findall(source), *implied):  # LLVM would link a function that it cannot find to address 0
+        if (address := c_function(name)) is None:
+            raise DeviceError(f"cpu: a kernel needs the C library's {name}, which this system lacks; update the system")
+        llvm.add_symbol(name, address)
     # An engine must be made with a module, and even an empty one takes a millisecond to compile.
     engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), _machine(host(), 0))
     engine.remove_module(empty)

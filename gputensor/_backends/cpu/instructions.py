@@ -18,7 +18,7 @@ _BINARY = {
     "sub": ("fsub", "sub", "sub"),
     "mul": ("fmul", "mul", "mul"),
     "div": ("fdiv", "sdiv", "udiv"),
-    "rem": ("frem", "srem", "urem"),
+    "rem": ("", "srem", "urem"),
     "and": ("", "and", "and"),
     "or": ("", "or", "or"),
     "xor": ("", "xor", "xor"),
@@ -187,6 +187,8 @@ class Lanes:
             return self._cast(value.arguments[0], value.dtype)
         typed = [(self.type(argument.dtype), self._known[argument]) for argument in value.arguments]
         listed = ", ".join(f"{kind} {each}" for kind, each in typed)
+        if (name, value.kind) == ("rem", "f"):
+            name = "fmod"
         if name in _BINARY:
             opcode = _BINARY[name][{"f": 0, "i": 1}.get(value.arguments[0].kind, 2)]
             return let(f"{opcode} {typed[0][0]} {typed[0][1]}, {typed[1][1]}")
@@ -216,7 +218,11 @@ class Lanes:
         """The vector, with one lane replaced by C's function of the arguments in that lane."""
         let, element = self.function.let, register_type(dtype)
         arguments = [(element, let(f"extractelement {kind} {each}, {lane}")) for kind, each in typed]
-        one = self.function.call(element, name + "f" * (dtype.itemsize == 4), *arguments)
+        if element == "double" or compiler.c_function(f"{name}f"):
+            one = self.function.call(element, name + "f" * (element == "float"), *arguments)
+        else:
+            wide = [("double", let(f"fpext float {each} to double")) for _, each in arguments]
+            one = let(f"fptrunc double {self.function.call('double', name, *wide)} to float")
         return let(f"insertelement {self.type(dtype)} {vector}, {element} {one}, {lane}")
 
     def _rarely(self, name: str, dtype: DType, needed: str, usual: str, typed: list[tuple[str, str]]) -> str:
