@@ -7,24 +7,19 @@ which wait for each other for milliseconds whenever one loses its core. With ano
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import itertools
 import math
-import os
 import struct
-import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
-from ..._core import dtypes, layout
+from ..._core import layout
 from ..._core.backend import HostArray
 from ..._core.dtypes import DType
 from ..._core.settings import settings
 from ..._ops import products
-from . import compiler, render_product, threads
+from . import compiler, openblas, render_product, threads
 from .instructions import LlvmFunction
 from .launch import HostLayout, default_threads
 from .memory import pool
@@ -35,50 +30,8 @@ _WORTH_A_CALL = 1 << 12  # and in one matrix of a stack
 _ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112
 
 
-class _Blas:
-    """While any of our products runs, the library is held to one thread."""
-
-    def __init__(self, library: ctypes.CDLL) -> None:
-        self.routines = {
-            (kind, dtype): ctypes.cast(getattr(library, f"scipy_cblas_{letter}{kind}64_"), ctypes.c_void_p).value
-            for kind in ("gemm", "gemv")
-            for letter, dtype in (("s", dtypes.float32), ("d", dtypes.float64))
-        }
-        self._get, self._set = library.scipy_openblas_get_num_threads64_, library.scipy_openblas_set_num_threads64_
-        self._lock, self._users, self._before = threading.Lock(), 0, 1
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
-
-    def _after_fork(self) -> None:
-        if self._users and self._before > 1:
-            self._set(self._before)
-        self._lock, self._users = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._before = self._get()
-                if self._before > 1:
-                    self._set(1)
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users and self._before > 1:
-                self._set(self._before)
-
-
 @functools.cache
-def _blas() -> _Blas | None:
-    try:
-        return _Blas(ctypes.PyDLL(np._core._multiarray_umath.__file__))  # type: ignore[attr-defined]
-    except (AttributeError, OSError):
-        return None
-
-
-@functools.cache
-def _caller(kind: str, element: str) -> compiler.Code:
+def _caller(kind: str, element: str, bits: int) -> compiler.Code:
     """A kernel that makes one call for each row of a table: the routine, three offsets, and eight integers."""
     function = LlvmFunction()
     let = function.let
@@ -88,7 +41,10 @@ def _caller(kind: str, element: str) -> compiler.Code:
         routine, offsets = word(function, row, 0, "ptr"), [word(function, row, 1 + place) for place in range(3)]
         a, b, c = (f"ptr {let(f'getelementptr i8, ptr {base}, i64 {offset}')}" for base, offset in zip(bases, offsets))
         first, second = (f"i32 {let(f'trunc i64 {word(function, row, place)} to i32')}" for place in (4, 5))
-        m, n, k, pitch_a, pitch_b, pitch_c = (f"i64 {word(function, row, place)}" for place in range(6, 12))
+        words = [word(function, row, place) for place in range(6, 12)]
+        m, n, k, pitch_a, pitch_b, pitch_c = (
+            f"i64 {each}" if bits == 64 else f"i32 {let(f'trunc i64 {each} to i32')}" for each in words
+        )
         sizes = f"{first}, {second}, {m}, {n}, {k}" if kind == "gemm" else f"{first}, {m}, {n}"
         operands = f"{element} 1.0, {a}, {pitch_a}, {b}, {pitch_b}, {element} 0.0, {c}, {pitch_c}"
         function.do(f"call void {routine}(i32 {_ROW_MAJOR}, {sizes}, {operands})")
@@ -105,7 +61,7 @@ class _Tiling(NamedTuple):
     function: compiler.Code
     table: bytes
     count: int  # type: ignore[assignment]
-    in_blas: bool
+    blas: openblas.OpenBlas | None
     swapped: bool  # whether the second operand is the matrix of a matrix-vector product
 
 
@@ -135,9 +91,11 @@ def _plan(a: HostLayout, b: HostLayout, shape: tuple[int, ...], workers: int) ->
     )
     left, right = _form(m, k, down_a, across_a, size), _form(k, n, down_b, across_b, size)
     own = compiler.vector_bytes() == 64 and m >= 2 and n * size >= 192
-    if (blas := _blas()) is None and not own:
-        return None
     if left is None or right is None or any(each % size for each in (*outer_a, *outer_b)):
+        return None
+    blas = None if own else openblas.find()
+    longest = max(m, n, k, left[1], right[1], abs(across_a) // size, abs(down_b) // size)
+    if not own and (blas is None or longest >> (blas.bits - 1)):
         return None
     # Each tile packs its own part of both operands, so they are as few and as square as they can be.
     parts = workers // math.gcd(workers, math.prod(batch)) if math.prod(batch) < 4 * workers else 1
@@ -148,11 +106,10 @@ def _plan(a: HostLayout, b: HostLayout, shape: tuple[int, ...], workers: int) ->
         start_a, start_b = (sum(map(int.__mul__, index, outer)) for outer in (outer_a, outer_b))
         for (top, height), (edge, width) in itertools.product(_cuts(m, down, 12), _cuts(n, parts // down, 256 // size)):
             at_a, at_b, at_c = start_a + top * down_a, start_b + edge * across_b, ((turn * m + top) * n + edge) * size
-            if own:
+            if blas is None:
                 strides = down_a, across_a, down_b, across_b, n * size
                 rows.append(struct.pack("11q", at_a, at_b, at_c, height, width, k, *strides))
                 continue
-            assert blas is not None
             if kind == "gemm":
                 call = at_a, at_b, at_c, left[0], right[0], height, width, k, left[1], right[1], n
             elif n == 1:
@@ -163,8 +120,9 @@ def _plan(a: HostLayout, b: HostLayout, shape: tuple[int, ...], workers: int) ->
                 call = at_b, at_a, at_c, form, 0, *sizes, 0, right[1], across_a // size if k > 1 else 1, 1
             rows.append(struct.pack("Q11q", blas.routines[kind, dtype], *call))
     transposed = (form == _TRANSPOSED for form, _ in (left, right))
-    function = _own(dtype, *transposed) if own else _caller(kind, "float" if size == 4 else "double")
-    return _Tiling(function, b"".join(rows), len(rows), not own, kind == "gemv" and n > 1)
+    element = "float" if size == 4 else "double"
+    function = _own(dtype, *transposed) if blas is None else _caller(kind, element, blas.bits)
+    return _Tiling(function, b"".join(rows), len(rows), blas, kind == "gemv" and n > 1)
 
 
 def lower(through_numpy: Callable[..., HostArray]) -> Callable[..., HostArray]:
@@ -183,7 +141,7 @@ def lower(through_numpy: Callable[..., HostArray]) -> Callable[..., HostArray]:
         result = pool.allocate(shape, dtype)
         operands = struct.pack("3Q", *((id(b), id(a)) if plan.swapped else (id(a), id(b))), id(result))
         workers = min(workers, plan.count)
-        with (plan.in_blas and _blas()) or contextlib.nullcontext():
+        with plan.blas or contextlib.nullcontext():
             threads.pool().run(threads.prepare(plan.function, plan.table, plan.count, workers, 1), operands, workers)
         return result
 
