@@ -11,7 +11,7 @@ import numpy as np
 
 from ._api import standard as xp
 from ._core.dtypes import DTypeLike, HostArray
-from ._core.shapes import ShapeLike
+from ._core.shapes import Axes, ShapeLike
 from ._core.symbolic import SymNumber
 from ._core.tensor import Tensor, TensorLike, extension
 
@@ -40,11 +40,17 @@ class _Function:
 
 
 for _name in (
-    *("ravel", "squeeze", "swapaxes", "diagonal", "trace", "dot", "round", "nonzero", "take", "choose", "repeat"),
-    *("sum", "prod", "max", "min", "all", "any", "mean", "var", "std", "argmax", "argmin", "cumsum", "cumprod"),
+    *("ravel", "squeeze", "swapaxes", "diagonal", "trace", "dot", "round", "nonzero", "take", "repeat"),
+    *("sum", "prod", "max", "min", "mean", "var", "std", "argmax", "argmin", "cumsum", "cumprod"),
     *("searchsorted", "argsort", "argpartition"),
 ):
     setattr(Tensor, _name, _Function(_name))
+
+
+def _truth(name: str, dtype: object) -> DTypeLike:
+    if dtype is not None and (isinstance(dtype, (Tensor, np.ndarray)) or np.dtype(np.bool_) != dtype):
+        raise TypeError(f"{name}: the second argument is a dtype, which must be bool; give an array as out=")
+    return None if dtype is None else bool
 
 
 @extension
@@ -67,8 +73,10 @@ class _NumPyMethods(Tensor):
         """Whether the memory is contiguous, writeable and so on."""
         return numpy._attributes.Flags(self)
 
-    def setflags(self, write: bool | None = None) -> None:
+    def setflags(self, write: bool | None = None, align: bool | None = None, uic: bool | None = None) -> None:
         """With `write=False`, makes this tensor and its later views read-only for good."""
+        if uic or (align is not None and bool(align) != self.flags.aligned):
+            raise ValueError("setflags: of a tensor's flags, only write can be changed")
         if write is not None:
             self.flags.writeable = write
 
@@ -115,8 +123,10 @@ class _NumPyMethods(Tensor):
     def flat(self, value: TensorLike) -> None:
         self.flat[...] = value
 
-    def view(self, dtype: DTypeLike = None) -> Tensor:
+    def view(self, dtype: DTypeLike = None, type: object = None) -> Tensor:
         """Another tensor over the same memory. As another dtype it is read-only, and has no gradient."""
+        if type not in (None, Tensor, np.ndarray):
+            raise TypeError(f"view: a tensor cannot be viewed as {type}; view x.numpy() instead")
         return numpy._shaping.view(self, dtype)
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
@@ -137,6 +147,38 @@ class _NumPyMethods(Tensor):
     ) -> Tensor:
         """The values limited to a range."""
         return numpy.clip(self, min, max, out, **kwargs)
+
+    # These three take their positional arguments otherwise than the functions of their names.
+
+    def choose(self, *choices: Any, out: Tensor | None = None, mode: str = "raise") -> Tensor:
+        """Each element from the choice that this tensor names for it. They are the arguments, or one sequence."""
+        if not choices:
+            raise TypeError("choose: give the choices, as arguments or as one sequence")
+        return numpy.choose(self, choices[0] if len(choices) == 1 else choices, out, mode)
+
+    def all(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike = None,
+        out: Tensor | None = None,
+        keepdims: bool = False,
+        *,
+        where: TensorLike = True,
+    ) -> Tensor:
+        """Whether every element over the axes is nonzero."""
+        return numpy.logical_and.reduce(self, axis, _truth("all", dtype), out, keepdims, None, where)
+
+    def any(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike = None,
+        out: Tensor | None = None,
+        keepdims: bool = False,
+        *,
+        where: TensorLike = True,
+    ) -> Tensor:
+        """Whether some element over the axes is nonzero."""
+        return numpy.logical_or.reduce(self, axis, _truth("any", dtype), out, keepdims, None, where)
 
     def put(self, indices: TensorLike, values: TensorLike, mode: str = "raise") -> None:
         """Writes values at places of the flattened tensor."""

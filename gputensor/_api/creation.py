@@ -154,6 +154,7 @@ def eye(
     """A matrix with ones on the `k`th diagonal above the main one, and zeros elsewhere."""
     result = empty((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
     result[...] = 0  # fresh pages of zeros would each be faulted in for one element
+    k = shapes.as_size(k)
     views.diagonal(result[:, k:] if k >= 0 else result[-k:])[...] = 1
     return result
 

@@ -52,8 +52,7 @@ from ._numerical import (
     unwrap,
 )
 from ._numerical_padding import pad
-from ._numerical_polynomials import polyadd, polyder, polyfit, polyint, polymul, polysub, polyval, roots, vander
-from ._poly1d import poly1d
+from ._numerical_polynomials import poly1d, polyadd, polyder, polyfit, polyint, polymul, polysub, polyval, roots, vander
 from ._products import cross, dot, einsum, inner, kron, matmul, matvec, outer, tensordot, trace, vdot, vecdot, vecmat
 from ._reductions import (
     all, any, argmax, argmin, count_nonzero, cumprod, cumsum, cumulative_prod, cumulative_sum, diff, max, mean, min,

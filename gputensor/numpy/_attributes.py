@@ -18,7 +18,7 @@ from .._core.tensor import Tensor
 from ._common import is_contiguous
 from ._selecting import flat_key, write_flat
 
-FlatKey: TypeAlias = TensorLike | slice | EllipsisType
+FlatKey: TypeAlias = TensorLike | slice | EllipsisType | tuple[object, ...]
 
 _SHORT = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata", "A": "aligned"}
 
@@ -85,6 +85,15 @@ def _comparison(compare: Callable[..., Tensor]) -> Callable[..., Any]:
     return lambda self, other: compare(self.copy(), other)
 
 
+def _only_entry(key: FlatKey) -> Any:
+    """A tuple is an index for each axis, of which there is one here, and not a sequence of places."""
+    if not isinstance(key, tuple):
+        return key
+    if len(key) > 1:
+        raise IndexError(f"flat: there is one axis, and {len(key)} indices were given; put several places in a list")
+    return key[0] if key else ...
+
+
 class Flat:
     """A tensor's elements in C order, to iterate over, read and write, whatever its strides."""
 
@@ -122,13 +131,18 @@ class Flat:
         return places.astype(dtypes.int64, copy=False)
 
     def __getitem__(self, key: FlatKey) -> Tensor:
+        key = _only_entry(key)
         return self._x[self._element(key) if type(key) is int else flat_key(self._x, self._places(key))]
 
     def __setitem__(self, key: FlatKey, value: TensorLike) -> None:
-        if type(key) is int:
+        if isinstance(key, tuple) and not key:
+            raise IndexError("flat: cannot assign at an empty index; to set every element, assign to x.flat[...]")
+        if type(key := _only_entry(key)) is int:
             self._x[self._element(key)] = value
+        elif (places := self._places(key)).ndim:
+            write_flat("flat", self._x, places, value)
         else:
-            write_flat("flat", self._x, self._places(key), value)
+            self._x[flat_key(self._x, places)] = value
 
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
@@ -138,4 +152,4 @@ class Flat:
         return self._x.flatten()
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> HostArray:
-        return np.array(self.copy(), dtype)
+        return np.array(self._x.ravel(), dtype, copy=copy)

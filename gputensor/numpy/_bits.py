@@ -45,6 +45,7 @@ def unpackbits(a: TensorLike, /, axis: int | None = None, count: int | None = No
     x, axis, shifts = _lines("unpackbits", x, axis, bitorder)
     bits = views.reshaped((x[..., None] >> shifts) & 1, (*x.shape[:-1], 8 * x.shape[-1]))
     if count is not None:
+        count = shapes.as_size(count)
         (length,) = shapes.as_shape("unpackbits", count if count >= 0 else bits.shape[-1] + count)
         bits = _fitted(bits, length)
     return laid_out(views.moved(bits, x.ndim - 1, axis), "C")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
@@ -65,7 +66,7 @@ def array(
     A copy is in C order unless `order` asks for Fortran's. It holds only numbers and booleans, and takes no `ndmax`.
     """
     x = asarray(object, dtype, None if order == "K" else order, device=device, copy=copy, like=like)
-    return views.reshaped(x, (1,) * (ndmin - x.ndim) + x.shape)
+    return views.reshaped(x, (1,) * (operator.index(ndmin) - x.ndim) + x.shape)
 
 
 def ascontiguousarray(a: object, dtype: DTypeLike = None, *, like: object = None) -> Tensor:
@@ -254,7 +255,7 @@ def linspace(
     if not retstep:
         return samples
     ends = creation.linspace(start, stop, 2, device=samples.device)
-    intervals = num - bool(endpoint)
+    intervals = operator.index(num) - bool(endpoint)
     return samples, (ends[1] - ends[0]) / (intervals if intervals > 0 else float("nan"))
 
 

@@ -69,7 +69,12 @@ class _Joiner:
 
     def __getitem__(self, key: object) -> Tensor:
         items, settings = list(key) if isinstance(key, tuple) else [key], self._settings
-        if isinstance(items[0], str):
+        if items and isinstance(items[0], str):
+            if items[0] in ("r", "c"):
+                raise ValueError(
+                    f"r_: {items[0]!r} asks for a numpy.matrix, whose * multiplies matrices, and there is no such "
+                    "tensor; for a row use r_[...][None], and for a column r_[...][:, None]"
+                )
             given = tuple(map(int, str(items.pop(0)).split(",")))
             settings = given + settings[len(given) :]
         axis, ndmin, first = settings
@@ -79,6 +84,8 @@ class _Joiner:
             pieces = [asarray(item, dtype=dtype) for item in items]
         for n, piece in enumerate(pieces):
             extra = max(ndmin - piece.ndim, 0)
+            if extra and not -extra - 1 <= first <= extra:
+                raise ValueError(f"r_: shape {piece.shape} cannot start at axis {first} of {ndmin}")
             before = first % (extra + 1)
             pieces[n] = views.reshaped(piece, (1,) * before + piece.shape + (1,) * (extra - before))
         return manipulation.concat(pieces, axis=axis)
@@ -143,7 +150,7 @@ def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
     """The rows and columns of the elements from the `k`th diagonal on."""
-    return _triangle(n, k - 1, m, lower=False)
+    return _triangle(n, operator.index(k) - 1, m, lower=False)
 
 
 def _matrix(name: str, arr: TensorLike) -> Tensor:

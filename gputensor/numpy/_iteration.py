@@ -1,17 +1,19 @@
-"""Stepping through tensors an element at a time, in C order."""
+"""Stepping through tensors an element at a time."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from .._api import manipulation
 from .._api.operands import TensorLike, tensor
 from .._core.shapes import Shape
 from .._core.tensor import Tensor
+from ._common import Order
 
 
 def ndenumerate(arr: TensorLike) -> Iterator[tuple[Shape, Tensor]]:
@@ -40,7 +42,7 @@ class broadcast:
 class nditer:
     """Steps through tensors that broadcast together, giving a 0-d view of each element.
 
-    Of NumPy's flags it takes those that ask for indices. It always goes in C order.
+    Of NumPy's flags it takes those that ask for indices. By default it goes in the order of memory.
     """
 
     __module__ = "gputensor.numpy"
@@ -50,34 +52,41 @@ class nditer:
         op: TensorLike,
         flags: Sequence[str] | None = None,
         op_flags: Sequence[str | Sequence[str]] | None = None,
-        order: str = "C",
+        order: Order = "K",
     ) -> None:
-        if unknown := set(flags or ()) - {"multi_index", "c_index", "zerosize_ok", "refs_ok"}:
+        if unknown := set(flags or ()) - {"multi_index", "c_index", "f_index", "zerosize_ok", "refs_ok"}:
             raise ValueError(f"nditer: the flags {sorted(unknown)} are not supported")
-        if order != "C":
-            raise ValueError(f"nditer: only C order is supported, not {order!r}; iterate over the transpose")
         self.operands = manipulation.broadcast_arrays(*(op if isinstance(op, (list, tuple)) else [op]))
         self.shape, self.itersize = self.operands[0].shape, self.operands[0].size
+        # NumPy finds the order from strides alone, and is never asked for an element.
+        outlines = [as_strided(np.empty(1, f"V{x.itemsize}"), x.shape, x.strides) for x in self.operands]
+        counted: Literal["c_index", "f_index"] = "f_index" if "f_index" in (flags or ()) else "c_index"
+        self._places = np.nditer(outlines, ["multi_index", "zerosize_ok", counted], order=order)
         self.reset()
 
     def reset(self) -> None:
         """Goes back to the first element."""
-        self.index, self._started = 0, False
+        self._places.reset()
+        self._started = False
 
     @property
     def finished(self) -> bool:
         """Whether every element has been passed."""
-        return self.index >= self.itersize
+        return self._places.finished
+
+    @property
+    def index(self) -> int:
+        """The place of the present element in C order, or with the flag "f_index", in Fortran's."""
+        return self._places.index
 
     @property
     def multi_index(self) -> Shape:
         """The index of the present element."""
-        return tuple(map(int, np.unravel_index(self.index, self.shape)))
+        return self._places.multi_index
 
     def iternext(self) -> bool:
         """Moves on, and says whether there is an element there."""
-        self.index += 1
-        return not self.finished
+        return self._places.iternext()
 
     def __getitem__(self, operand: int) -> Tensor:
         return self.operands[operand][(*self.multi_index, ...)]
@@ -89,7 +98,9 @@ class nditer:
         return self
 
     def __next__(self) -> Any:
-        self.index, self._started = self.index + self._started, True
+        if self._started:
+            self.iternext()
+        self._started = True
         if self.finished:
             raise StopIteration
         return self[0] if len(self.operands) == 1 else tuple(self[n] for n in range(len(self.operands)))

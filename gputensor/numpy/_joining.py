@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._api import manipulation, searching, sorting
-from .._api.conversion import converted, first_tensor
+from .._api.conversion import converted, is_on_host
 from .._api.operands import TensorLike, beside, device_of, tensor
 from .._core import dtypes, shapes
 from .._core.device import Device
@@ -115,8 +115,8 @@ def _split(name: str, ary: TensorLike, sections: Any, axis: int, *, evenly: bool
         if (count := int(sections)) <= 0:
             raise ValueError(f"{name}: the number of sections must be positive, not {count}")
         length, longer = divmod(size, count)
-        if evenly and longer:
-            raise ValueError(f"{name}: a length of {size} does not divide into {count} equal sections")
+        if evenly and (longer or count != sections):
+            raise ValueError(f"{name}: a length of {size} does not divide into {sections} equal sections")
         cuts = [n * length + min(n, longer) for n in range(count + 1)]
     return [views.along(x, axis, slice(*map(operator.index, ends))) for ends in itertools.pairwise(cuts)]
 
@@ -167,12 +167,16 @@ def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Tensor:
     """A new tensor without some slices along an axis. Indices that are a tensor wait for the device."""
     x, axis = _along("delete", arr, axis, obj)
     size = x.shape[axis]
-    if hasattr(obj, "dtype") and obj.dtype == dtypes.bool_ and obj.shape != (size,):
-        raise ValueError(f"delete: a mask of shape {obj.shape} does not match a length of {size}")
-    kept: Any = (
-        np.ones(size, bool) if first_tensor(obj) is None else basic.filled(True, (size,), dtypes.bool_, x.device)
-    )
-    kept[list(obj) if isinstance(obj, tuple) else obj] = False
+    on_host = isinstance(obj, slice) or is_on_host(obj)
+    kept: Any = np.ones(size, bool) if on_host else basic.filled(True, (size,), dtypes.bool_, x.device)
+    if not isinstance(obj, slice):
+        places = np.asarray(obj) if on_host else beside("delete", obj, x.device)
+        obj = places if hasattr(obj, "dtype") or places.size else places.astype(dtypes.int64)
+        if obj.dtype == dtypes.bool_ and obj.shape != (size,):
+            raise ValueError(f"delete: booleans are a mask, which must have shape {(size,)}, not {obj.shape}")
+        if obj.dtype.kind not in "biu":
+            raise IndexError(f"delete: the places must be a slice, integers or a mask, not {obj.dtype}")
+    kept[obj] = False
     return x[(slice(None),) * axis + (kept,)]
 
 
@@ -184,8 +188,10 @@ def insert(arr: TensorLike, obj: TensorLike | slice, values: TensorLike, axis: i
     x, axis = _along("insert", arr, axis, obj, values)
     size = x.shape[axis]
     places = beside("insert", range(*obj.indices(size)) if isinstance(obj, slice) else obj, x.device)
-    if places.ndim > 1:
-        raise ValueError(f"insert: the indices must be a scalar or a vector, not of shape {places.shape}")
+    if places.ndim > 1 or (places.dtype == dtypes.bool_ and not places.ndim):
+        raise ValueError(
+            f"insert: the indices must be an integer or a vector, not {places.dtype} of shape {places.shape}"
+        )
     places = true_places("insert", obj, places) if places.dtype == dtypes.bool_ else as_places("insert", places)
     places = basic.require((places >= -size) & (places <= size), places, fault=_NO_SUCH_PLACE)
     new = converted(beside("insert", values, x.device, x.dtype), x.dtype)

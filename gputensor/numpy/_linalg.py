@@ -44,8 +44,9 @@ def solve(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def matrix_power(a: TensorLike, n: int) -> Tensor:
-    """A square matrix to an integer power. The first power is a copy, where NumPy returns `a`."""
-    return linalg.matrix_power(a, n)
+    """A square matrix to an integer power. As in NumPy, the first power is `a` itself."""
+    result = linalg.matrix_power(x := tensor(a), n)
+    return x if n == 1 else result
 
 
 def qr(a: TensorLike, mode: str = "reduced") -> Any:

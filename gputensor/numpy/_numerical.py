@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._api import standard
 from .._api.manipulation import flattened
-from .._api.operands import TensorLike, beside, tensor
+from .._api.operands import TensorLike, beside, tensor, weak_type
 from .._core import dtypes, shapes
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
@@ -43,6 +44,16 @@ def interp(
         cast(knots, standard.float64),
         cast(values, standard.result_type(values, standard.float64)),
     )
+    if values.dtype.kind == "c":  # a part at a time, since complex arithmetic spreads an infinity to both as NaN
+
+        def along(part: Callable[[Tensor], Tensor]) -> Tensor:
+            low, high = (None if end is None else part(end) for end in (before, after))
+            return interp(at, knots, part(values), low, high, period)
+
+        real, imag = along(standard.real), along(standard.imag)
+        return basic.make_complex(real, standard.where(at == at, imag, 0.0) if knots.size > 1 else imag)
+    if any(end is not None and end.dtype.kind == "c" for end in (before, after)):
+        raise TypeError("interp: left and right can be complex only if fp is")
     if period is not None:
         span = abs(standard.asarray(period, dtype=standard.float64, device=at.device))
         span = required(span != 0, span, ValueError, "interp: period cannot be zero")
@@ -65,7 +76,7 @@ def interp(
         result = standard.where(at < knots[0], cast(before, values.dtype), result)
     if after is not None:
         result = standard.where(at > knots[-1], cast(after, values.dtype), result)
-    return as_scalar(standard.where(at == at, result, at))
+    return as_scalar(standard.where(at == at, result, at) if knots.size > 1 else result)
 
 
 def _antidiagonal_sums(taps: Tensor, signal: Tensor) -> Tensor:
@@ -197,6 +208,8 @@ def unwrap(
     """Adds multiples of `period` along an axis, to undo the jumps that are larger than `discont` and half a period."""
     x = tensor(p)
     x = cast(x, standard.result_type(x, period))
+    if not weak_type(period):  # an unsigned one would wrap
+        period = cast(beside("unwrap", period, x.device), x.dtype)
     jump = standard.diff(standard.stop_gradient(x), axis=axis)  # whole periods have no slope in `p`
     half = period / 2 if dtypes.is_inexact(x.dtype) else period // 2
     shortest = (jump + half) % period - half
@@ -240,6 +253,7 @@ def i0(x: TensorLike) -> Tensor:
 
 def _window_places(count: float) -> Tensor:
     """From -1 to 1, and 0 for a window of one point."""
+    count = float(count)  # a narrow or unsigned integer would wrap
     if count <= 1:
         return standard.zeros(int(count == 1))
     return standard.arange(1 - count, count, 2, dtype=standard.float64) / (count - 1)

@@ -1,10 +1,12 @@
-"""Polynomials, as vectors of coefficients with the highest power first."""
+"""Polynomials, as vectors of coefficients with the highest power first, or as a `poly1d` that holds one."""
 
 from __future__ import annotations
 
+import functools
 import operator
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,11 +15,24 @@ from .._api import standard as xp
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, tensor
 from .._core.dispatch import is_concrete
+from .._core.dtypes import DTypeLike, HostArray
 from .._core.tensor import Tensor
 from .._ops import basic
 from ._common import as_scalar
 from ._numerical import convolve
+from ._shaping import trim_zeros
 from ._statistics import cast, inexact, tensors
+
+Polynomial: TypeAlias = "TensorLike | poly1d"
+
+
+def _plain(p: Polynomial) -> TensorLike:
+    return p.coeffs if isinstance(p, poly1d) else p
+
+
+def _like(result: Tensor, *given: Polynomial) -> Any:
+    """A `poly1d` if one was given, and otherwise the coefficients."""
+    return poly1d(result) if any(isinstance(p, poly1d) for p in given) else result
 
 
 def _coefficients(name: str, p: Tensor) -> Tensor:
@@ -32,51 +47,50 @@ def _order(name: str, m: int) -> int:
     return int(m)
 
 
-def polyval(p: TensorLike, x: TensorLike) -> Tensor:
-    """The polynomial's values at `x`, by Horner's rule. Neither may be a `poly1d`: call that instead."""
-    coefficients, points = tensors("polyval", p, x)
+def polyval(p: Polynomial, x: Polynomial) -> Any:
+    """The polynomial's values at `x`, by Horner's rule. If `x` is a `poly1d`, the result is their composition."""
+    coefficients, points = tensors("polyval", _plain(p), _plain(x))
+    if isinstance(x, poly1d):
+        return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients, poly1d(points[:0]))
     result = xp.zeros_like(points)
     for coefficient in coefficients:
         result = result * points + coefficient
     return as_scalar(result)
 
 
-def polyder(p: TensorLike, m: int = 1) -> Tensor:
-    """The `m`th derivative. It takes only a vector of coefficients, not a `poly1d`."""
-    result = _coefficients("polyder", tensor(p))
+def polyder(p: Polynomial, m: int = 1) -> Any:
+    """The `m`th derivative."""
+    result = _coefficients("polyder", tensor(_plain(p)))
     for _ in range(_order("polyder", m)):
         result = result[:-1] * xp.arange(result.size - 1, 0, -1, device=result.device)
-    return result
+    return _like(result, p)
 
 
-def polyint(p: TensorLike, m: int = 1, k: TensorLike | None = None) -> Tensor:
-    """The `m`th integral. `k` is the constant of each integration in turn, or one for all; by default 0.
-
-    It takes only a vector of coefficients, not a `poly1d`.
-    """
-    result, constants = (_coefficients("polyint", x) for x in tensors("polyint", p, 0.0 if k is None else k))
+def polyint(p: Polynomial, m: int = 1, k: TensorLike | None = None) -> Any:
+    """The `m`th integral. `k` is the constant of each integration in turn, or one for all; by default 0."""
+    result, constants = (_coefficients("polyint", x) for x in tensors("polyint", _plain(p), 0.0 if k is None else k))
     if constants.size != 1 and constants.size < _order("polyint", m):
         raise ValueError(f"polyint: got {constants.size} constants for {m} integrations")
     for turn in range(_order("polyint", m)):
         raised = result / xp.arange(result.size, 0, -1, device=result.device)
         result = xp.concat([raised, constants[turn % constants.size, None]])
-    return result
+    return _like(result, p)
 
 
-def _aligned(name: str, a1: TensorLike, a2: TensorLike) -> list[Tensor]:
-    pair = [_coefficients(name, x) for x in tensors(name, a1, a2)]
+def _aligned(name: str, a1: Polynomial, a2: Polynomial) -> list[Tensor]:
+    pair = [_coefficients(name, x) for x in tensors(name, _plain(a1), _plain(a2))]
     size = max(map(len, pair))
     return [xp.concat([xp.zeros(size - x.size, dtype=x.dtype, device=x.device), x]) for x in pair]
 
 
-def polyadd(a1: TensorLike, a2: TensorLike) -> Tensor:
-    """The sum of two polynomials. It takes only vectors of coefficients, not a `poly1d`."""
-    return xp.add(*_aligned("polyadd", a1, a2))
+def polyadd(a1: Polynomial, a2: Polynomial) -> Any:
+    """The sum of two polynomials."""
+    return _like(xp.add(*_aligned("polyadd", a1, a2)), a1, a2)
 
 
-def polysub(a1: TensorLike, a2: TensorLike) -> Tensor:
-    """The difference of two polynomials. It takes only vectors of coefficients, not a `poly1d`."""
-    return xp.subtract(*_aligned("polysub", a1, a2))
+def polysub(a1: Polynomial, a2: Polynomial) -> Any:
+    """The difference of two polynomials."""
+    return _like(xp.subtract(*_aligned("polysub", a1, a2)), a1, a2)
 
 
 def _nonzero_places(p: Tensor) -> list[int]:
@@ -84,11 +98,11 @@ def _nonzero_places(p: Tensor) -> list[int]:
     return places
 
 
-def polymul(a1: TensorLike, a2: TensorLike) -> Tensor:
+def polymul(a1: Polynomial, a2: Polynomial) -> Any:
     """The product of two polynomials. Their leading zeros are dropped, so it waits and cannot be traced."""
-    pair = (_coefficients("polymul", x) for x in tensors("polymul", a1, a2))
+    pair = (_coefficients("polymul", x) for x in tensors("polymul", _plain(a1), _plain(a2)))
     a, b = (x[min(_nonzero_places(x), default=-1) :] for x in pair)
-    return convolve(a, b)
+    return _like(convolve(a, b), a1, a2)
 
 
 def vander(x: TensorLike, N: int | None = None, increasing: bool = False) -> Tensor:
@@ -156,12 +170,12 @@ def polyfit(
     return fit, spread if values.ndim == 2 else spread[..., 0]
 
 
-def roots(p: TensorLike) -> Tensor:
+def roots(p: Polynomial) -> Tensor:
     """The polynomial's roots: real if they all are, and complex if not.
 
     It waits for the device, and cannot be traced.
     """
-    p = _coefficients("roots", tensor(p))
+    p = _coefficients("roots", tensor(_plain(p)))
     places = _nonzero_places(p)
     found = xp.zeros(0, device=p.device)
     if len(places) > 1:
@@ -172,3 +186,93 @@ def roots(p: TensorLike) -> Tensor:
             found = xp.real(found)
     at_zero = p.size - 1 - places[-1] if places else 0
     return xp.concat([found, xp.zeros(at_zero, dtype=found.dtype, device=p.device)])
+
+
+class poly1d:
+    """A polynomial from its coefficients, highest power first. Dropping leading zeros waits for the device.
+
+    With `r`, it is given its roots. Unlike NumPy's it has no `variable`, and only a number can divide it. It cannot be
+    made in a traced function.
+    """
+
+    __module__ = "gputensor.numpy"
+
+    def __init__(self, c_or_r: Polynomial, r: bool = False) -> None:
+        given = tensor(_plain(c_or_r))
+        if given.ndim > 1:
+            raise ValueError(f"poly1d: expected a vector, got shape {given.shape}")
+        given = given.reshape(-1)
+        if r:
+            given = functools.reduce(polymul, ([1, -root] for root in given), given[:0].prod()[None])
+        trimmed = trim_zeros(given, "f")
+        self.coeffs = self.coef = self.coefficients = self.c = trimmed if trimmed.size else given[:0].sum()[None]
+        self.order = self.coeffs.size - 1
+
+    @property
+    def roots(self) -> Tensor:
+        """Where the polynomial is zero."""
+        return roots(self.coeffs)
+
+    r = roots
+
+    def __call__(self, x: Polynomial) -> Any:
+        return polyval(self, x)
+
+    def deriv(self, m: int = 1) -> poly1d:
+        """The `m`th derivative."""
+        return poly1d(polyder(self.coeffs, m))
+
+    def integ(self, m: int = 1, k: TensorLike = 0) -> poly1d:
+        """The `m`th antiderivative, with the constants `k`."""
+        return poly1d(polyint(self.coeffs, m, k))
+
+    def __add__(self, other: Polynomial) -> poly1d:
+        return poly1d(polyadd(self.coeffs, _plain(other)))
+
+    def __mul__(self, other: Polynomial) -> poly1d:
+        return poly1d(polymul(self.coeffs, _plain(other)))
+
+    # As in NumPy, an array on the left takes the polynomial for its vector of coefficients.
+
+    def __radd__(self, other: TensorLike) -> poly1d | Tensor:
+        return other + self.coeffs if isinstance(other, Tensor) else self + other
+
+    def __rmul__(self, other: TensorLike) -> poly1d | Tensor:
+        return other * self.coeffs if isinstance(other, Tensor) else self * other
+
+    def __rsub__(self, other: TensorLike) -> poly1d | Tensor:
+        return other - self.coeffs if isinstance(other, Tensor) else poly1d(polysub(other, self.coeffs))
+
+    def __truediv__(self, other: TensorLike) -> poly1d:
+        if isinstance(other, poly1d) or tensor(other).ndim:
+            raise TypeError("poly1d: only a number can divide it; use numpy.polydiv on the coefficients")
+        return poly1d(self.coeffs / other)
+
+    def __neg__(self) -> poly1d:
+        return poly1d(-self.coeffs)
+
+    def __sub__(self, other: Polynomial) -> poly1d:
+        return poly1d(polysub(self.coeffs, _plain(other)))
+
+    def __pow__(self, power: int) -> poly1d:
+        if operator.index(power) < 0:
+            raise ValueError(f"poly1d: the power cannot be negative, got {power}")
+        return functools.reduce(poly1d.__mul__, [self] * int(power), poly1d(self.coeffs[:1] ** 0))
+
+    def __getitem__(self, power: int) -> Tensor:
+        return self.coeffs[self.order - power] if 0 <= power <= self.order else self.coeffs[:0].sum()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, poly1d) and self.order == other.order and bool((self.coeffs == other.coeffs).all())
+
+    def __len__(self) -> int:
+        return self.order
+
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> HostArray:
+        return np.array(self.coeffs, dtype, copy=copy)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.coeffs)
+
+    def __repr__(self) -> str:
+        return f"poly1d({self.coeffs.tolist()})"

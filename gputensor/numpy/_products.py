@@ -36,12 +36,20 @@ def vecdot(x1: TensorLike, x2: TensorLike, /, out: Out = None, *, axis: int = -1
     return deliver("vecdot", linear_algebra.vecdot(*_factors("vecdot", x1, x2, dtype), axis=axis), out)
 
 
+def _check_ranks(name: str, *, matrix: Tensor, vector: Tensor) -> None:
+    if matrix.ndim < 2 or vector.ndim < 1:
+        raise ValueError(
+            f"{name}: the matrix has shape {matrix.shape} and the vector {vector.shape}; for two vectors use vecdot"
+        )
+
+
 def matvec(x1: TensorLike, x2: TensorLike, /, out: Out = None, *, dtype: DTypeLike = None) -> Tensor:
     """The products of stacks of matrices and of vectors.
 
     It is a plain function and not a ufunc, so it takes no `axes`, `casting` or `order`.
     """
     a, b = _factors("matvec", x1, x2, dtype)
+    _check_ranks("matvec", matrix=a, vector=b)
     return deliver("matvec", linear_algebra.matmul(a, b[..., None])[..., 0], out)
 
 
@@ -51,6 +59,7 @@ def vecmat(x1: TensorLike, x2: TensorLike, /, out: Out = None, *, dtype: DTypeLi
     It is a plain function and not a ufunc, so it takes no `axes`, `casting` or `order`.
     """
     a, b = _factors("vecmat", x1, x2, dtype)
+    _check_ranks("vecmat", matrix=b, vector=a)
     return deliver("vecmat", linear_algebra.matmul(basic.conjugated(a)[..., None, :], b)[..., 0, :], out)
 
 
@@ -80,10 +89,12 @@ def dot(a: TensorLike, b: TensorLike, out: Out = None) -> Tensor:
     """Sums products over the last axis of `a` and the last but one of `b`, or its only one. Scalars multiply."""
     x, y = tensors("dot", a, b)
     if not x.ndim or not y.ndim:
-        return deliver("dot", x * y, out)
-    if y.ndim <= 2:
-        return deliver("dot", linear_algebra.matmul(x, y), out)
-    return deliver("dot", linear_algebra.tensordot(x, y, axes=(-1, -2)), out)
+        result = x * y
+    else:
+        result = linear_algebra.matmul(x, y) if y.ndim <= 2 else linear_algebra.tensordot(x, y, axes=(-1, -2))
+    if (dtype := getattr(out, "dtype", result.dtype)) != result.dtype:
+        raise ValueError(f"dot: the result is {result.dtype}, and out is {dtype}; to convert it, assign to out[...]")
+    return deliver("dot", result, out)
 
 
 def vdot(a: TensorLike, b: TensorLike, /) -> Tensor:

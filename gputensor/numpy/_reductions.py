@@ -155,6 +155,8 @@ def _variance(
     if correction is not None and ddof:
         raise ValueError(f"{name}: ddof and correction are the same thing; give only one")
     ddof = ddof if correction is None else correction
+    if hasattr(ddof, "dtype"):
+        ddof = ddof * 1.0  # in its own dtype, the count less this might wrap
     dtype = _mean_dtype(x, dtype)
     centre = _average(name, x, axis, dtypes.promote(dtype, x.dtype), True, where) if mean is None else mean
     gap = x - beside(name, centre, x.device)

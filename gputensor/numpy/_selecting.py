@@ -53,7 +53,11 @@ def argwhere(a: TensorLike) -> Tensor:
     return manipulation.stack(searching.nonzero(x), axis=1) if x.ndim else flatnonzero(x)[:, None][:, :0]
 
 
-def _lines(name: str, a: TensorLike, axis: int | None, kind: str | None, order: None) -> tuple[Tensor, int]:
+def _lines(
+    name: str, a: TensorLike, axis: int | None, kind: str | None, order: None, stable: bool | None
+) -> tuple[Tensor, int]:
+    if kind is not None and stable is not None:
+        raise ValueError(f"{name}: give kind or stable, not both")
     if kind is not None and kind[:1].lower() not in ("q", "m", "h", "s"):
         raise ValueError(f"{name}: kind must be 'quicksort', 'mergesort', 'heapsort' or 'stable', not {kind!r}")
     if order is not None:
@@ -65,7 +69,7 @@ def sort(
     a: TensorLike, axis: int | None = -1, kind: str | None = None, order: None = None, *, stable: bool | None = None
 ) -> Tensor:
     """The elements in order along an axis, with NaN last. Every `kind` gives the same."""
-    x, axis = _lines("sort", a, axis, kind, order)
+    x, axis = _lines("sort", a, axis, kind, order, stable)
     return sorting.sort(x, axis=axis)
 
 
@@ -73,7 +77,7 @@ def argsort(
     a: TensorLike, axis: int | None = -1, kind: str | None = None, order: None = None, *, stable: bool | None = None
 ) -> Tensor:
     """The indices that sort along an axis. Every `kind` is stable."""
-    x, axis = _lines("argsort", a, axis, kind, order)
+    x, axis = _lines("argsort", a, axis, kind, order, stable)
     return sorting.argsort(x if x.ndim else ravel(x), axis=axis)
 
 
@@ -165,7 +169,8 @@ def diagonal(a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
 
 
 def _diagonal(x: Tensor, k: int) -> Tensor:
-    return views.diagonal(x[..., k:] if operator.index(k) >= 0 else x[..., -k:, :])
+    k = operator.index(k)
+    return views.diagonal(x[..., k:] if k >= 0 else x[..., -k:, :])
 
 
 def diag(v: TensorLike, k: int = 0) -> Tensor:
@@ -175,7 +180,7 @@ def diag(v: TensorLike, k: int = 0) -> Tensor:
         raise ValueError(f"diag: expected a vector or a matrix, got shape {x.shape}")
     if x.ndim == 2:
         return diagonal(x, k)
-    result = creation.zeros((x.size + abs(k),) * 2, dtype=x.dtype, device=x.device)
+    result = creation.zeros((x.size + abs(operator.index(k)),) * 2, dtype=x.dtype, device=x.device)
     _diagonal(result, k)[...] = x
     return result
 
