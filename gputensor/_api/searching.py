@@ -72,7 +72,11 @@ def searchsorted(
     ordered, values = together("searchsorted", [beside("searchsorted", x, device) for x in (x1, x2)])
     if ordered.ndim != 1:
         raise ValueError(f"searchsorted: expected a sorted vector, got shape {ordered.shape}")
-    return ordering.searchsorted(ordered if sorter is None else take(ordered, sorter), values, side=side)
+    if sorter is not None:
+        if (order := beside("searchsorted", sorter, device)).shape != ordered.shape:
+            raise ValueError(f"searchsorted: sorter must have the vector's shape {ordered.shape}, not {order.shape}")
+        ordered = take(ordered, order)
+    return ordering.searchsorted(ordered, values, side=side)
 
 
 def _indexed(name: str, x: TensorLike, indices: TensorLike) -> tuple[Tensor, Tensor]:

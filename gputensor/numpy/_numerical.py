@@ -125,21 +125,30 @@ def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Tensor:
 
 def _derivative(f: Tensor, spacing: Tensor | float, edge_order: int) -> Tensor:
     """Along the last axis, by parabolas through three points. The spacing is one number, or a vector of steps."""
-    slopes = (f[..., 1:] - f[..., :-1]) / spacing
-    before, after = slopes[..., :-1], slopes[..., 1:]
-    back: Tensor | float
-    ahead: Tensor | float
-    if isinstance(spacing, Tensor) and spacing.ndim:
-        width = spacing[:-1] + spacing[1:]
-        back, ahead = spacing[:-1] / width, spacing[1:] / width
-        # Between equal steps the point itself has no say, even if it is NaN.
-        middle = standard.where(back == ahead, (f[..., 2:] - f[..., :-2]) / width, before * ahead + after * back)
-        back, ahead = back[:1], ahead[-1:]
+    before, here, after = f[..., :-2], f[..., 1:-1], f[..., 2:]
+    uneven = isinstance(spacing, Tensor) and spacing.ndim
+
+    def step(places: slice) -> Tensor | float:
+        return spacing[places] if isinstance(spacing, Tensor) and uneven else spacing
+
+    def weighted(places: slice, left: Tensor | float, right: Tensor | float) -> Tensor:
+        """Each point appears once, so that an infinite one is not taken from itself."""
+        return here[..., places] * (left - right) - before[..., places] * left + after[..., places] * right
+
+    back, ahead = step(slice(-1)), step(slice(1, None))
+    middle = (after - before) / (width := back + ahead)
+    if uneven:  # between equal steps the point itself has no say, even if it is NaN
+        middle = standard.where(
+            back == ahead, middle, weighted(slice(None), ahead / width / back, back / width / ahead)
+        )
+    start, end = slice(1), slice(-1, None)
+    if edge_order == 1:
+        first, last = (f[..., 1:2] - f[..., :1]) / step(start), (f[..., -1:] - f[..., -2:-1]) / step(end)
     else:
-        middle, back, ahead = (f[..., 2:] - f[..., :-2]) / (2.0 * spacing), 0.5, 0.5
-    first, last = slopes[..., :1], slopes[..., -1:]
-    if edge_order == 2:
-        first, last = first + (first - after[..., :1]) * back, last + (last - before[..., -1:]) * ahead
+        near, far = step(start), step(slice(1, 2))
+        first = weighted(start, (1 + near / (near + far)) / near, -near / (near + far) / far)
+        near, far = step(end), step(slice(-2, -1))
+        last = weighted(end, -near / (near + far) / far, (1 + near / (near + far)) / near)
     return cast(standard.concat([first, middle, last], axis=-1), f.dtype)
 
 

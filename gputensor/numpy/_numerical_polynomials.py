@@ -113,8 +113,8 @@ def vander(x: TensorLike, N: int | None = None, increasing: bool = False) -> Ten
     count = x.size if N is None else operator.index(N)
     if count < 0:
         raise ValueError(f"vander: the number of columns cannot be negative, got {N}")
-    factors = xp.where(xp.arange(count, device=x.device) == 0, 1, cast(x, xp.result_type(x, xp.int64))[:, None])
-    powers = xp.cumulative_prod(factors, axis=1)
+    factors = xp.broadcast_to(cast(x, xp.result_type(x, xp.int64))[:, None], (x.size, max(count - 1, 0)))
+    powers = xp.cumulative_prod(factors, axis=1, include_initial=bool(count))
     return powers if increasing else powers[:, ::-1].copy()
 
 
@@ -203,6 +203,7 @@ class poly1d:
             raise ValueError(f"poly1d: expected a vector, got shape {given.shape}")
         given = given.reshape(-1)
         if r:
+            given = inexact(given)
             given = functools.reduce(polymul, ([1, -root] for root in given), given[:0].prod()[None])
         trimmed = trim_zeros(given, "f")
         self.coeffs = self.coef = self.coefficients = self.c = trimmed if trimmed.size else given[:0].sum()[None]

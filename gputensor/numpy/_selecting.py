@@ -108,6 +108,8 @@ def take(a: TensorLike, indices: TensorLike, axis: int | None = None, out: Out =
 def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1) -> Tensor:
     """From each line along an axis, the elements at that line's own indices."""
     x, index = tensors("take_along_axis", arr, indices)
+    if index.dtype == dtypes.bool_:
+        raise IndexError("take_along_axis: the indices must be integers; to select by a mask, use arr[mask]")
     return searching.take_along_axis(ravel(x) if axis is None else x, index, axis=axis or 0)
 
 
@@ -217,7 +219,9 @@ def put_along_axis(arr: Tensor, indices: TensorLike, values: TensorLike, axis: i
     """Writes into each line along an axis, at that line's own indices."""
     name = "put_along_axis"
     with writing(name, arr, indices, values) as x:
-        index = as_places(name, beside(name, indices, x.device))
+        if (index := beside(name, indices, x.device)).dtype == dtypes.bool_ and axis is not None:
+            raise IndexError(f"{name}: the indices must be integers; to write through a mask, assign to arr[mask]")
+        index = as_places(name, index)
         if index.ndim != (1 if axis is None else x.ndim):
             raise ValueError(f"{name}: the indices, of shape {index.shape}, have the wrong number of dimensions")
         if axis is None:

@@ -24,6 +24,8 @@ from ..support import assert_same
     np.interp(v, [0, 1], [complex(1, nan), 2], complex(inf, 1), 3), np.interp(v, [0, 1], [1j, -inf], period=2)
     [f(n) for f in (np.bartlett, np.blackman, np.hamming, np.hanning) for n in (np.uint8(4), np.uint64(1))]
     np.kaiser(np.uint8(4), 2), np.hamming(np.int8(-128)), np.var(v, ddof=np.uint8(9)), np.std(np.arange(300), ddof=u[2])
+    y = np.where(b, v, inf); np.gradient(y, np.cumsum(p)), np.gradient(y, np.cumsum(p), edge_order=2)
+    np.gradient(np.where(i == 0, inf, v), edge_order=2), np.vander([1j, inf], 2), np.poly1d(u[:3], True).c
     np.dot(s, s, out=s * 0), np.linalg.matrix_power(s, 1), np.sort(v, stable=True)
     list(np.nditer(m.T)), list(np.nditer(v[::-1])), list(np.nditer([m.T, g.T])), list(np.nditer(o))
     list(np.nditer(m, order="F")), list(np.nditer(m.T, order="C")), list(np.nditer(e, ["zerosize_ok"]))
@@ -44,6 +46,7 @@ def test_as_numpy_reads_them(line, device):
     np.delete(v, None), np.delete(v, ...), np.delete(v, [1.0]), np.delete(v, v), np.insert(v, b[0], 1), np.split(v, 3.5)
     np.matvec(v, p), np.vecmat(v, p), np.matvec(m, 2), np.vecmat(2, m), np.interp(v, [0, 1], [1, 2], left=1j)
     np.sort(v, kind="stable", stable=True), v.argsort(kind="q", stable=False), v.sort(kind="heap", stable=True)
+    np.take_along_axis(v, b, 0), np.put_along_axis(v, b, 0, 0), np.searchsorted(v, 0, sorter=k[:2])
     np.dot(f, f, out=o), np.dot(s, s, out=s.astype("f4")), s.dot(s, s.astype(complex)), np.r_["0,2,5", v]
 """)
 def test_what_numpy_refuses(line, device):
