@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gputensor as gt
-from gputensor._backends.cpu.memory import BufferPool
+from gputensor._backends.cpu.memory import BufferPool, capacity
 
 from ..exchange import late, native, new_stream, pointer
 from ..support import assert_same
@@ -182,6 +182,37 @@ def test_the_pool_is_bounded():
         arrays.pop(0)
         assert 0 < pool.stats()["cached"] <= 8 * MIB
     assert (pool.stats()["in_use"], pool.stats()["peak"]) == (0, 20 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/", {"memory.max": 64 * MIB}),
+        ("0::/jobs/one", {"jobs/memory.max": 64 * MIB, "jobs/one/memory.max": "max", "jobs/two/memory.max": MIB}),
+        ("0::/jobs/one", {"jobs/one/memory.max": 99 * MIB, "jobs/one/memory.high": 64 * MIB}),
+        (
+            "5:cpu:/a\n4:memory:/b\n0::/",
+            {"memory/b/memory.limit_in_bytes": 64 * MIB, "memory/a/memory.limit_in_bytes": 1},
+        ),
+        ("4:memory:/docker/unseen", {"memory/memory.limit_in_bytes": 64 * MIB}),
+    ],
+)
+def test_a_control_group_limits_the_capacity(tmp_path, groups, files):
+    assert capacity(str(tmp_path)) > 99 * MIB
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert capacity(str(tmp_path)) == 64 * MIB
+
+
+def test_the_pool_sizes_itself_by_the_capacity_and_yields_to_tensors(monkeypatch):
+    monkeypatch.setattr("gputensor._backends.cpu.memory.capacity", lambda: 64 * MIB)
+    pool = BufferPool()
+    for size in (2, 3, 4):
+        pool.allocate((size * COUNT,), gt.float64)
+    assert (pool.stats()["total"], pool.stats()["cached"]) == (64 * MIB, 7 * MIB)
+    large = pool.allocate((32 * COUNT,), gt.float64)
+    assert (pool.stats()["in_use"], pool.stats()["cached"]) == (large.nbytes, 0)
 
 
 def test_threads_never_share_a_buffer():

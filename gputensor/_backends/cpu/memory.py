@@ -5,11 +5,13 @@ Fresh memory costs a page fault per page, which takes longer than most kernels d
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import itertools
 import math
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,11 +45,33 @@ def _size_for(needed: int) -> int:
     return -(-needed // grain) * grain
 
 
-def _physical_memory() -> int | None:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        return None
+def _cgroup_limits(root: str) -> Iterator[int]:
+    """Those of this process's control group and of each one above it, in either version of Linux's interface."""
+    with contextlib.suppress(OSError, ValueError), open(f"{root}/proc/self/cgroup") as groups:
+        for line in groups:
+            _, controllers, path = line.rstrip("\n").split(":", 2)
+            if not controllers:
+                mount, names = "", ["memory.max", "memory.high"]
+            elif "memory" in controllers.split(","):
+                mount, names = "/memory", ["memory.limit_in_bytes"]
+            else:
+                continue
+            parts = path.rstrip("/").split("/")
+            for depth, name in itertools.product(range(len(parts)), names):
+                # A container sees only some of the folders, and a group with no limit says "max".
+                with (
+                    contextlib.suppress(OSError, ValueError),
+                    open(f"{root}/sys/fs/cgroup{mount}{'/'.join(parts[: depth + 1])}/{name}") as file,
+                ):
+                    yield int(file.read())
+
+
+def capacity(root: str = "") -> int | None:
+    """The memory that the system lets this process use, if it says."""
+    limits = list(_cgroup_limits(root))
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    return min((limit for limit in limits if limit > 0), default=None)
 
 
 class BufferPool:
@@ -57,12 +81,23 @@ class BufferPool:
     """
 
     def __init__(self) -> None:
-        self._total = _physical_memory()
-        self.limit = min(2 << 30, (self._total or 8 << 30) // 8)
+        self._total: int | None = None
+        self.limit = 2 << 30
+        self.headroom: Callable[[], float] = lambda: math.inf  # what the process can add before it is killed for it
         self._idle: dict[int, list[_Allocation]] = {}  # by size, with the size that was last returned at the end
         self._leases: dict[int, tuple[weakref.ref[HostArray], _Allocation, Charge | None]] = {}
         self._small: dict[int, tuple[object, Charge | None]] = {}  # those that a memory limit is charged for
         self._in_use = self._peak = self._cached = 0
+        if total := capacity():
+            self.restrict(total)
+        else:
+            self.limit = 1 << 30
+
+    def restrict(self, total: int) -> None:
+        """Notes that the process may use no more than this."""
+        self._total = min(total, self._total or total)
+        self.limit = min(self.limit, total // 8)
+        self.shrink(self.limit)
 
     def allocate(self, shape: Shape, dtype: DType, *, zeroed: bool = False) -> HostArray:
         needed = math.prod(shape) * dtype.itemsize
@@ -72,7 +107,7 @@ class BufferPool:
         size = _size_for(needed)
         share = charge("cpu", needed, lambda: f"a {dtype} tensor of shape {shape}")
         if zeroed or (buffer := self._take(size)) is None:
-            buffer = self._fresh(size, zeroed)
+            buffer = self._fresh(needed, size, zeroed)
         if buffer is None:
             raise out_of_memory("cpu", f"a {dtype} tensor of shape {shape}", needed, self.stats())
         return self._lease(shape, dtype, buffer, size, share)
@@ -116,9 +151,13 @@ class BufferPool:
         self._cached -= size
         return buffer
 
-    def _fresh(self, size: int, zeroed: bool) -> _Allocation | None:
+    def _fresh(self, needed: int, size: int, zeroed: bool) -> _Allocation | None:
+        if self._total and self._cached:  # idle buffers must not be what takes the process to its limit
+            self.shrink(max(0, self._total // 2 - self._in_use - size))
         for _ in range(2):
             try:
+                if needed > self.headroom():  # the rest of the buffer is not touched
+                    raise MemoryError
                 raw = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, np.uint8)
             except (MemoryError, ValueError):
                 self.shrink(0)
