@@ -3,7 +3,7 @@
 try:
     from ._distributed.remote.cluster import connect, local
 except ModuleNotFoundError as error:
-    if error.name != "distributed":
+    if error.name not in ("dask", "distributed", "psutil"):
         raise
     raise ModuleNotFoundError(
         "gputensor.cluster needs Dask's distributed: install the [cluster] extra", name=error.name

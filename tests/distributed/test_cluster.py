@@ -1,12 +1,15 @@
 """Real worker processes, on 127.0.0.1."""
 
 import concurrent.futures
+import contextlib
 import gc
 import os
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
+import sys
 import threading
 import time
 
@@ -71,16 +74,105 @@ def tasks_of(cluster, monkeypatch):
     return sent
 
 
-def test_it_listens_on_loopback_alone(cluster):
+@contextlib.contextmanager
+def impatient():
+    from gputensor._distributed.remote import backend
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend, "SILENCE", 2)
+        yield
+
+
+@contextlib.contextmanager
+def stalled(cluster):
+    """Stops the scheduler's event loop, and gives what starts it again. Clients from `connect` have their own."""
+    began, over = threading.Event(), threading.Event()
+
+    def stall():
+        began.set()
+        over.wait(120)
+
+    cluster.client.cluster.loop.add_callback(stall)
+    began.wait()
+    try:
+        yield over.set
+    finally:
+        over.set()
+
+
+def ports(cluster):
+    """Of the scheduler, the workers and their nannies."""
+    workers = cluster.client.scheduler_info(-1)["workers"]
+    addresses = [cluster.address, *workers, *(worker["nanny"] for worker in workers.values())]
+    return {int(address.rpartition(":")[2]) for address in addresses}
+
+
+def test_it_listens_on_loopback_alone_and_serves_no_http(cluster):
     import psutil
 
     processes = [psutil.Process(pid) for pid in (os.getpid(), *cluster.client.run(os.getpid).values())]
-    listening = [each.laddr.ip for p in processes for each in p.net_connections() if each.status == "LISTEN"]
-    assert set(listening) == {"127.0.0.1"}
+    listening = {tuple(each.laddr) for p in processes for each in p.net_connections() if each.status == "LISTEN"}
+    assert listening == {("127.0.0.1", port) for port in ports(cluster)}
+    assert cluster.client.dashboard_link == ""
+
+
+def test_every_port_demands_the_clusters_own_key(cluster):
+    def greets(port, context):
+        """Dask speaks first, to whomever it lets in."""
+        with (
+            contextlib.suppress(ssl.SSLError, ConnectionError),
+            socket.create_connection(("127.0.0.1", port)) as raw,
+            context.wrap_socket(raw) as secured,
+        ):
+            return bool(secured.recv(1))
+        return False
+
+    ours = cluster.client.security.get_connection_args("client")["ssl_context"]
+    keyless = ssl.create_default_context(cafile=cluster.credentials)
+    keyless.check_hostname = False
+    another = distributed.Security.temporary().get_connection_args("client")["ssl_context"]
+    another.load_verify_locations(cluster.credentials)
+    for port in ports(cluster):
+        assert [greets(port, context) for context in (ours, keyless, another)] == [True, False, False]
+
+
+def test_only_its_user_can_read_the_key(cluster, monkeypatch):
+    file = cluster.credentials
+    assert (file.stat().st_mode & 0o777, file.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    scratch = [
+        cluster.client.cluster.scheduler.local_directory,
+        *cluster.client.run(lambda dask_worker: dask_worker.local_directory).values(),
+    ]
+    assert all(folder.startswith(str(file.parent)) for folder in scratch)  # Dask imports from these
+    monkeypatch.setattr(os, "geteuid", lambda: file.stat().st_uid + 1)
+    with pytest.raises(gt.DeviceError, match=r"not a running local cluster of this user's.*security="):
+        gt.cluster.connect(cluster.address, timeout=1)
+
+
+def test_the_key_is_found_however_the_address_is_spelled(cluster):
+    for start in ("localhost", "tcp://127.0.0.1"):
+        with gt.cluster.connect(f"{start}:{cluster.address.rpartition(':')[2]}") as other:
+            assert list(map(str, other.devices())) == list(map(str, cluster.devices()))
+
+
+def test_keys_that_are_stale_or_not_private_are_not_used(tmp_path, monkeypatch):
+    from gputensor._distributed.remote import credentials
+
+    monkeypatch.setattr(credentials, "_root", lambda: tmp_path)
+    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as ended:
+        pass
+    for port, pid, mode in ((1, os.getpid(), 0o700), (2, os.getpid(), 0o770), (3, ended.pid, 0o700)):
+        (folder := tmp_path / f"gputensor-cluster-{pid}-{port}").mkdir()
+        folder.chmod(mode)
+        (folder / f"{port}.pem").touch()
+    assert [bool(credentials.find(f"tls://127.0.0.1:{port}")) for port in (1, 2, 3)] == [True, False, False]
+    assert credentials.find("tls://elsewhere:1") is None
+    credentials.private_folder().cleanup()
+    assert sorted(folder.name[-1] for folder in tmp_path.iterdir()) == ["1", "2"]
 
 
 def test_a_remote_device_is_a_device(cluster, remote):
-    assert gt.Device(str(remote)) is remote and str(remote).startswith("tcp://127.0.0.1") and cluster.is_alive(remote)
+    assert gt.Device(str(remote)) is remote and str(remote).startswith("tls://127.0.0.1") and cluster.is_alive(remote)
     with gt.Context(remote):
         x = gt.arange(6.0).reshape(2, 3)
     x[:, ::-1][0] += np.array([10, 20, 30])
@@ -247,7 +339,7 @@ with gt.cluster.connect({cluster.address!r}, namespace="counting") as cluster:
         assert same.variable("counter") == 2000
 
 
-def test_a_client_that_dies_leaves_no_tensors(cluster, remote):
+def test_a_client_that_dies_leaves_no_tensors(cluster, remote, tmp_path):
     before = held(cluster, remote)
     code = f"""
 import os, gputensor as gt
@@ -255,7 +347,7 @@ cluster = gt.cluster.connect({cluster.address!r})
 tensors = [gt.ones(9, device=device) for device in cluster.devices()]
 os._exit(3)
 """
-    assert python(code, GPUTENSOR_DEVICE="cpu").returncode == 3
+    assert python(code, GPUTENSOR_DEVICE="cpu", TMPDIR=str(tmp_path), HOME=str(tmp_path)).returncode == 3
     eventually(lambda: held(cluster, remote) == before)
 
 
@@ -271,6 +363,86 @@ def test_version_mismatches_are_reported(cluster, monkeypatch):
         gt.cluster.connect(cluster.address)
 
 
+def test_a_worker_of_the_release_is_named_as_such(cluster, remote):
+    def pose(version):
+        """The release has none of this version's private modules."""
+        import sys
+
+        import gputensor
+
+        name = "gputensor._distributed.remote.service"
+        if version == "0.1.0":
+            sys.modules["put aside"], sys.modules[name] = sys.modules[name], None
+        else:
+            sys.modules[name] = sys.modules.pop("put aside")
+        gputensor.__version__ = version
+
+    on_worker(cluster, remote, lambda: pose("0.1.0"))
+    try:
+        with pytest.raises(gt.DeviceError, match=r"has gputensor 0\.1\.0, and this .*; install one version on both"):
+            gt.cluster.connect(cluster.client)
+    finally:
+        on_worker(cluster, remote, lambda version=gt.__version__: pose(version))
+
+
+def test_a_stalled_scheduler_loses_nothing(cluster):
+    with gt.cluster.connect(cluster.address) as other:
+        device = other.devices()[0]
+        x = gt.ones(2, device=device)
+        with impatient(), stalled(cluster):
+            assert other.is_alive(device)
+            with pytest.raises(gt.DeviceError, match=r"scheduler has not answered.*keeps its tensors"):
+                x.tolist()
+        assert (x + 1).tolist() == [2, 2] and other.is_alive(device) and other.devices()[0] is device
+    assert "worker-ttl" not in cluster.client.cluster.scheduler.periodic_callbacks
+
+
+def test_a_client_that_reconnects_gets_new_devices(cluster):
+    with gt.cluster.connect(cluster.address) as other:
+        x, stream = gt.ones(1, device=other.devices()[0]), other.client.scheduler_comm
+        other.client.loop.add_callback(stream.comm.abort)
+        eventually(lambda: other.client.scheduler_comm not in (None, stream) and other.client.status == "running")
+        assert not other.is_alive(x.device)
+        with pytest.raises(gt.DeviceError, match="connection to its cluster"):
+            x.tolist()
+        assert [gt.ones(1, device=device).item() for device in other.devices()] == [1, 1]
+
+
+def test_a_call_outlasts_a_short_stall(cluster, monkeypatch):
+    with gt.cluster.connect(cluster.address) as other:
+        x = gt.ones(2, device=other.devices()[0])
+        with stalled(cluster) as resume:
+
+            def unanswered(*_):
+                monkeypatch.undo()
+                resume()
+                raise TimeoutError
+
+            monkeypatch.setattr("gputensor._distributed.remote.health.reports", unanswered)
+            x += 1
+        assert x.tolist() == [2, 2]
+
+
+def test_a_write_that_was_given_up_cannot_follow_a_later_request(cluster, remote, monkeypatch):
+    x, late = gt.zeros(1, device=remote), []
+
+    def lost_on_the_way(request, *_, **__):
+        if request._parts[2] == "apply":
+            late.append(request)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(type(remote._backend), "_submit", lambda _, *a, **k: lost_on_the_way(*a, **k))
+    monkeypatch.setattr("gputensor._distributed.remote.backend.aside", lambda *_, **__: None)
+    monkeypatch.setattr(type(remote._backend), "look", lambda _: False)  # which keeps the sweep away
+    with pytest.raises(KeyboardInterrupt):
+        x += 1
+    monkeypatch.undo()
+    assert x.tolist() == [0]
+    with pytest.raises(gt.CancelledError):
+        cluster.client.submit(*late, workers=[remote._backend.worker]).result()
+    assert x.tolist() == [0]
+
+
 def test_connecting_to_nothing(cluster, remote):
     loops = lambda: {thread for thread in threading.enumerate() if thread.name == "IO loop"}
     x, before = gt.ones(1, device=remote), loops()
@@ -282,8 +454,13 @@ def test_connecting_to_nothing(cluster, remote):
     assert x.tolist() == [1] and gt.default_device() == "cpu"
 
 
-def test_a_worker_is_killed_during_a_step_and_another_joins():
+def test_a_worker_is_killed_during_a_step_and_another_joins(monkeypatch):
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("gputensor._distributed.remote.servers.default_threads", lambda: 6)
+    environment = dict(os.environ)
     with gt.cluster.local(2, device="cpu") as cluster:
+        assert os.environ == environment
         doomed, lucky = cluster.devices()
         pair, kept, lost = (
             gt.parallel.ParallelDevice([doomed, lucky]),
@@ -311,28 +488,104 @@ def test_a_worker_is_killed_during_a_step_and_another_joins():
         assert len(devices) == 3 and devices[0] is lucky and doomed not in devices
         assert lists(gt.parallel.all_reduce(kept.to_device(gt.parallel.ParallelDevice(devices)))) == [[3, 3]] * 3
         assert cluster.variable("shared", 5.0, device=devices[2]) == 5
+        seen = cluster.client.run(lambda: (os.environ["OMP_NUM_THREADS"], hash("set before it started")))
+        assert len(set(seen.values())) == 1 and seen.popitem()[1][0] == "3"
+        folder = cluster.credentials.parent
+    assert os.environ == environment and not folder.exists()
     with pytest.raises(gt.DeviceError, match="closed"):
         kept.tolist()
 
 
-def test_a_frozen_worker_counts_as_dead(monkeypatch):
-    from gputensor._distributed.remote import backend
-
-    with gt.cluster.local(1, device="cpu") as cluster:
-        (device,) = cluster.devices()
-        x, pid = gt.ones(1, device=device), on_worker(cluster, device, os.getpid)
-        monkeypatch.setattr(backend, "SILENCE", 2)
+def test_a_frozen_worker_is_an_error_until_it_thaws(cluster):
+    with gt.cluster.connect(cluster.client, namespace="frozen") as other:
+        device, healthy = other.devices()
+        x, pid = other.variable("x", [1], device=device), on_worker(cluster, device, os.getpid)
         os.kill(pid, signal.SIGSTOP)
         try:
-            with pytest.raises(gt.DeviceError, match="no heartbeat"):
-                gt.asarray(np.zeros(1 << 22), device=device)  # more than the socket holds
-            with pytest.raises(gt.DeviceError, match="no heartbeat"):
-                x.tolist()
-            assert not cluster.is_alive(device) and cluster.devices() == []
+            with impatient():
+                with pytest.raises(gt.DeviceError, match="no heartbeat"):
+                    gt.asarray(np.zeros(1 << 22), device=device)  # more than the socket holds
+                with pytest.raises(gt.DeviceError, match="no heartbeat"):
+                    x.tolist()
+                assert not other.is_alive(device) and other.devices() == [healthy]
+                with pytest.raises(gt.DeviceError, match="not responding"):
+                    other.variable("x", [0], device=healthy)
         finally:
             os.kill(pid, signal.SIGCONT)
-        eventually(cluster.devices)
-        assert gt.ones(1, device=cluster.devices()[0]).tolist() == [1]
+        assert x.tolist() == [1] and other.is_alive(device) and other.devices()[0] is device
+
+
+LIMIT = 800_000_000
+NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+
+
+@pytest.fixture
+def small():
+    """A client of a cluster that Dask started, with a memory limit."""
+    from gputensor._distributed.remote import servers
+
+    with (
+        distributed.SpecCluster(
+            scheduler={"cls": distributed.Scheduler, "options": {"host": "127.0.0.1", **NO_DASHBOARD}},
+            workers={
+                0: {"cls": servers.Nanny, "options": {"host": "127.0.0.1", "memory_limit": LIMIT, **NO_DASHBOARD}}
+            },
+            silence_logs=50,
+        ) as manager,
+        distributed.Client(manager, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def fill(cluster):
+    """A tensor that takes the worker to between where Dask pauses it and where Dask kills it."""
+    (device,) = cluster.devices()
+    gt.empty_cache()
+    room = int(0.86 * LIMIT) - on_worker(cluster, device, lambda dask_worker: dask_worker.monitor.get_process_memory())
+    tensor = gt.ones(room, dtype=gt.uint8, device=device)
+    eventually(lambda: on_worker(cluster, device, lambda dask_worker: dask_worker.status.name) == "paused")
+    return tensor
+
+
+def test_the_pool_respects_a_workers_limit(small):
+    with gt.cluster.connect(small, device="cpu") as cluster:
+        (device,) = cluster.devices()
+        for mebibytes in (54, 20, 24, 28, 32, 36, 40, 44, 48, 60, 64, 72, 80, 88):
+            assert gt.ones(mebibytes << 20, dtype=gt.uint8, device=device)[-1] == 1
+            stats = gt.memory_stats(device)
+            assert stats["total"] == LIMIT and stats["cached"] <= LIMIT // 8
+        kept = gt.ones(1, device=device)
+        with pytest.raises(MemoryError, match="out of memory"):
+            gt.ones(LIMIT, dtype=gt.uint8, device=device)  # Dask would kill the worker
+        assert kept.tolist() == [1]
+
+
+def test_a_lasting_pause_is_an_error_that_dropping_tensors_cures(small):
+    with gt.cluster.connect(small, device="cpu") as cluster:
+        (device,) = cluster.devices()
+        kept, large = gt.ones(1, device=device), fill(cluster)
+        with impatient():
+            for use in (
+                kept.tolist,
+                lambda: gt.asarray(np.ones(1 << 14), device=device),
+                lambda: gt.cluster.connect(small, device="cpu"),
+            ):
+                with pytest.raises(gt.DeviceError, match=r"paused .* of its 762\.9 MiB; drop some of its tensors"):
+                    use()
+            assert cluster.is_alive(device)
+        del large
+        assert gt.asarray(np.ones(1 << 14), device=device).sum() == 1 << 14 and kept.tolist() == [1]
+
+
+def test_a_pause_is_no_error_while_a_task_runs():
+    from gputensor._distributed.remote.health import Health, Report
+
+    for busy in (True, False):
+        health = Health(None, "worker")
+        health._elapsed = lambda _: 1
+        for beat in range(20):
+            health.note(Report(beat, True, busy, 9, 10), 15)
+        assert (health.pause is None) == busy and health.silence is None
 
 
 def test_workers_with_gpus(cuda):

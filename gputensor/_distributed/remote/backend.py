@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import concurrent.futures
 import contextlib
 import functools
@@ -11,8 +10,8 @@ import math
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 
 import distributed
 import numpy as np
@@ -30,11 +29,13 @@ from ..._core.symbolic import FreeSymbol, Symbol
 from ..._files.programs import Portable
 from ..._ir.traced import Traced
 from ..worker import T
-from .service import Payload, Reference, Request, Session, abandon
+from .health import Health, Report
+from .service import Dropped, Payload, Reference, Request, Session, abandon, relieve
 
 P = ParamSpec("P")
-F = TypeVar("F", bound="distributed.Future | concurrent.futures.Future[Any]")
-SILENCE = 15.0  # seconds without a heartbeat, after which a worker counts as dead
+Awaited: TypeAlias = "distributed.Future | concurrent.futures.Future[Any]"
+F = TypeVar("F", bound=Awaited)
+SILENCE = 15.0  # seconds that a call waits for a silent or paused worker; a scheduler gets twice as long
 _POLL = 0.25
 _INLINE = 1 << 16  # larger arrays go to the worker without passing through the scheduler
 
@@ -45,10 +46,10 @@ class RemoteHandle(Allocation):
     __slots__ = ("_freed", "number")
 
     def __init__(self, backend: RemoteBackend) -> None:
-        self.number, self._freed, self.mirrors = next(backend.numbers), backend.freed, ()
+        self.number, self._freed, self.mirrors = next(backend.numbers), backend.dropped.tensors, ()
 
     def __del__(self) -> None:
-        self._freed.append(self.number)
+        self._freed.add(self.number)
 
 
 class RemoteArray:
@@ -92,29 +93,26 @@ def aside(function: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> 
 
 
 class RemoteBackend(ProxyBackend):
-    def __init__(
-        self,
-        client: distributed.Client,
-        worker: str,
-        heartbeats: Callable[[], dict[str, float]],
-        device: str | None,
-        turn: int,
-    ) -> None:
+    def __init__(self, client: distributed.Client, worker: str, device: str | None, turn: int) -> None:
         super().__init__()
-        self.client, self.worker, self._heartbeats = client, worker, heartbeats
-        self.numbers, self.freed = itertools.count(1), collections.deque[int]()
+        self.client, self.worker, self.health = client, worker, Health(client, worker)
+        self.numbers, self.dropped = itertools.count(1), Dropped(set(), set())
         self._name = uuid.uuid4().hex
-        self.last_beat: float | None = None
-        self._heard_at = 0.0  # by this process's clock
+        self._relief: concurrent.futures.Future[object] | None = None
+        self._session: distributed.Future | None = None
         # As an actor, Dask neither moves it nor spills it.
         self._session = self._wait(self._submit(Session, "session", self._name, device, turn, actor=True))
         self.inner, self.description = self.ask("describe")
+
+    @property
+    def death(self) -> str | None:  # type: ignore[override]
+        return self.health.death
 
     def _submit(
         self, function: Callable[..., object], label: str, *arguments: object, **options: object
     ) -> distributed.Future:
         if self.death is None and self.client.status != "running":
-            self.death = "the connection to its cluster is closed"
+            self.health.death = "the connection to its cluster is closed"
         self._refuse_if_dead()
         key = f"gputensor_{label}-{uuid.uuid4().hex}"
         return self.client.submit(function, *arguments, key=key, workers=[self.worker], retries=0, **options)
@@ -123,43 +121,51 @@ class RemoteBackend(ProxyBackend):
         if self.death is not None:
             raise DeviceError(f"the worker {self.worker} is gone, and its tensors with it: {self.death}")
 
-    def look(self) -> bool:
-        """Whether the worker is alive, as far as its scheduler can tell."""
+    def look(self, known: Mapping[str, Report] | None = None) -> bool:
+        """Whether the worker is there and is being heard from, by what its scheduler says or has just said."""
+        if self.death is None and self._session is not None and self._session.cancelled():
+            self.health.death = "the connection to its cluster was lost"  # and Dask has made a new one
         if self.death is None:
-            try:
-                beat = self._heartbeats().get(self.worker)
-            except Exception as error:
-                self.death = f"its scheduler does not answer ({error!r})"
-                return False
-            if beat is None:
-                self.death = "it has left the cluster, or was killed"
-            elif beat != self.last_beat:
-                self.last_beat, self._heard_at = beat, time.monotonic()
-            elif time.monotonic() - self._heard_at > SILENCE:
-                self.death = f"it has sent no heartbeat for {SILENCE:.0f} s"
-        return self.death is None
+            self.health.look(SILENCE) if known is None else self.health.note(known.get(self.worker), SILENCE)
+        return self.death is None and self.health.silence is None
 
-    def _check_alive(self, others: Sequence[RemoteBackend]) -> None:
-        for backend in (self, *others):
-            backend.look()
-            backend._refuse_if_dead()
+    def _dropped_so_far(self) -> Dropped:
+        return Dropped(self.dropped.tensors.copy(), self.dropped.requests.copy())
 
-    def _wait(self, future: F, *others: RemoteBackend) -> F:
-        """Until a task, or a call that was put aside, is done. It depends on these other workers too."""
+    def _watch(self, future: Awaited, waited: float) -> None:
+        """Raises if there is no point in waiting any longer for this worker's part."""
+        self.look()
+        self._refuse_if_dead()
+        if self.health.paused and (self._relief is None or self._relief.done()):
+            self._relief = aside(self.client.run, relieve, self._name, self._dropped_so_far(), workers=[self.worker])
+        held_up = isinstance(future, distributed.Future) and not future.done()  # a paused worker still sends data
+        trouble = self.health.silence or (self.health.pause if held_up else None)
+        if trouble and waited > SILENCE / 3:  # what earlier calls found may be about to end
+            raise DeviceError(
+                f"the worker {self.worker} is not responding: {trouble}. It keeps its tensors, and can be used again "
+                "once it responds. If this call writes to a tensor, it may or may not have done so"
+            )
+
+    def _wait(self, future: F, *sources: tuple[RemoteBackend, distributed.Future]) -> F:
+        """Until a task, or a call that was put aside, is done. It depends on these other workers' tasks too."""
+        parts, start = [(self, future), *sources], time.monotonic()
         try:
             while not future.done():
                 with contextlib.suppress(TimeoutError):
                     future.exception(_POLL)
                     break
                 check_cancelled()
-                self._check_alive(others)
+                for backend, part in parts:
+                    backend._watch(part, time.monotonic() - start)
             if getattr(future, "status", None) != "finished":
-                future.result(SILENCE)
+                future.result(2 * SILENCE)
         except BaseException as error:
             if isinstance(future, distributed.Future):
                 future.release()
             if isinstance(error, (distributed.KilledWorker, distributed.CancelledError, OSError)):
-                self._check_alive(others)
+                for backend, _ in parts:
+                    backend.look()
+                    backend._refuse_if_dead()
             if isinstance(error, (distributed.KilledWorker, distributed.CancelledError)):
                 raise DeviceError(f"the worker {self.worker} could not finish a task: {error!r}") from error
             raise
@@ -170,17 +176,18 @@ class RemoteBackend(ProxyBackend):
         self, method: str, *arguments: object, needs: Sequence[distributed.Future] = ()
     ) -> Iterator[distributed.Future]:
         """Its future, which is to be waited for inside."""
-        ticket, freed = next(self.numbers), []
-        with contextlib.suppress(IndexError):
-            while True:
-                freed.append(self.freed.popleft())
+        ticket, dropped = next(self.numbers), self._dropped_so_far()
         try:
-            yield self._submit(Request(self._name, ticket, freed, method, arguments), method, *needs)
+            yield self._submit(Request(self._name, ticket, dropped, method, arguments), method, *needs)
         except BaseException as error:
-            self.freed.extend(freed)  # the worker may never have heard
-            if isinstance(error, CancelledError) or not isinstance(error, Exception):
+            stopped_waiting = isinstance(error, (CancelledError, DeviceError)) or not isinstance(error, Exception)
+            if stopped_waiting and self.death is None:
+                self.dropped.requests.add(ticket)
                 aside(self.client.run, abandon, self._name, ticket, workers=[self.worker])
             raise
+        self.health.recover()
+        self.dropped.tensors.difference_update(dropped.tensors)
+        self.dropped.requests.difference_update(dropped.requests)
 
     def do(self, method: str, *arguments: object, needs: Sequence[distributed.Future] = ()) -> distributed.Future:
         with self._request(method, *arguments, needs=needs) as future:
@@ -195,7 +202,7 @@ class RemoteBackend(ProxyBackend):
             future.release()
 
     def close(self) -> None:
-        self.death, self._session = self.death or "its cluster has been closed", None
+        self.health.death, self._session = self.death or "its cluster has been closed", None
 
     def lower(self, op: Op) -> Runner:
         if isinstance(op, View):
@@ -229,17 +236,24 @@ class RemoteBackend(ProxyBackend):
 
         return run
 
+    def _scatter(self, payload: tuple[object, ...]) -> list[distributed.Future]:
+        while True:
+            self._refuse_if_dead()
+            try:
+                sent = self._wait(aside(self.client.scatter, [payload], [self.worker], hash=False, timeout=2))
+            except OSError as error:
+                if not (isinstance(error, TimeoutError) and self.health.paused):
+                    raise DeviceError(f"the worker {self.worker} did not take a tensor: {error!r}") from error
+                self.do("describe")  # Dask sends nothing to a paused worker, and this waits until it resumes
+            else:
+                return cast("list[distributed.Future]", sent.result())
+
     def from_host(self, host: HostArray) -> RemoteArray:
         handle, payload = RemoteHandle(self), tuple(Payload.of(host))
         if host.nbytes <= _INLINE:
             self.do("put", handle.number, payload)
         else:
-            try:
-                self._refuse_if_dead()
-                sent = self._wait(aside(self.client.scatter, [payload], [self.worker], hash=False, timeout=2))
-            except (OSError, TimeoutError) as error:
-                raise DeviceError(f"the worker {self.worker} did not take a tensor: {error!r}") from error
-            self.do("put", handle.number, needs=sent.result())
+            self.do("put", handle.number, needs=self._scatter(payload))
         return RemoteArray(handle, host.shape, dtypes.as_dtype(host.dtype))
 
     def to_host(self, array: Array) -> HostArray:
@@ -264,7 +278,7 @@ class RemoteBackend(ProxyBackend):
             source._request("get", reference(array)) as offered,
             self._request("put", handle.number, needs=[offered]) as taken,
         ):
-            self._wait(taken, source)
+            self._wait(taken, (source, offered))
         return RemoteArray(handle, array.shape, array.dtype)
 
     def address(self, array: Array) -> int:

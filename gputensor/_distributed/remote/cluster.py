@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import logging
+import importlib
 import operator
-import os
 import threading
 import warnings
 import weakref
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, cast
 
 import distributed
 import numpy as np
 
 from ..._api.conversion import asarray
-from ..._backends.cpu.launch import default_threads
 from ..._core import dtypes
 from ..._core.device import Device, DeviceLike, forget, remember
 from ..._core.dispatch import refuse_tracked, untransformed
 from ..._core.errors import DeviceError
 from ..._core.settings import default_device
 from ..._core.tensor import Tensor
-from . import service
+from . import credentials, health, servers, service
 from .backend import SILENCE, RemoteArray, RemoteBackend, RemoteHandle, aside, reference
 from .variables import Variable
 
@@ -39,10 +39,19 @@ def _sweep(cluster: weakref.ref[Cluster], closed: threading.Event) -> None:
     while not closed.wait(_SWEEP_SECONDS) and (found := cluster()) is not None:
         for device in list(found._devices.values()):
             backend = _remote(device)
-            if backend.freed and backend.death is None:
+            if backend.dropped.tensors and backend.look():
                 with contextlib.suppress(Exception):  # the next use of the device says what is wrong
                     backend.do("describe")
         del found
+
+
+def _version_probe() -> Callable[[], dict[str, str]]:
+    """An inner function travels as code and not by name, so a worker of any version can run it."""
+
+    def probe() -> dict[str, str]:
+        return {package: importlib.import_module(package).__version__ for package in ("gputensor", "numpy")}
+
+    return probe
 
 
 class Cluster:
@@ -58,7 +67,7 @@ class Cluster:
     ) -> None:
         self.client, self.namespace, self._owned = client, namespace, owned
         self._devices: dict[str, Device] = {}
-        self._silent: dict[str, float | None] = {}  # the last heartbeat of each worker that was given up
+        self._offered: set[str] = set()  # the workers whose devices can be named, which leaves out silent ones
         self._lock, self._closed = threading.RLock(), threading.Event()
         try:
             if not isinstance(namespace, str):
@@ -86,19 +95,20 @@ class Cluster:
         """The scheduler's, for other clients and workers to connect to."""
         return getattr(self.client.scheduler, "address", None)
 
-    def _heartbeats(self) -> dict[str, float]:
-        found = self.client.sync(self.client.scheduler.identity, n_workers=-1, callback_timeout=SILENCE / 3)
-        return {address: worker["last_seen"] for address, worker in found["workers"].items()}
+    @property
+    def credentials(self) -> Path | None:
+        """For a cluster that `local` started, the file with its certificate and key, for Dask's own tools."""
+        return credentials.find(self.address or "")
 
     def _check_versions(self, workers: list[str]) -> None:
         ours = service.versions()
         try:
-            found = aside(self.client.run, service.versions, workers=workers, on_error="return").result(4 * SILENCE)
+            found = aside(self.client.run, _version_probe(), workers=workers, on_error="return").result(4 * SILENCE)
         except TimeoutError:
             raise DeviceError(f"not all of these workers answer: {', '.join(workers)}") from None
         for worker, theirs in found.items():
             if not isinstance(theirs, dict):
-                raise DeviceError(f"the worker {worker} cannot run gputensor: {theirs!r}")
+                raise DeviceError(f"the worker {worker} cannot import gputensor ({theirs!r}); install it there")
             for package in (package for package in ours if ours[package] != theirs.get(package)):
                 version = theirs.get(package)
                 message = f"the worker {worker} has {package} {version}, and this process has {ours[package]}"
@@ -107,31 +117,33 @@ class Cluster:
                 warnings.warn(message, stacklevel=5)
 
     def devices(self) -> list[Device]:
-        """A device for each worker that is there now. Those that were there before keep their order."""
+        """A device for each worker that is there now, and not silent. Those that were there before keep their order."""
         with self._lock:
             if self._closed.is_set():
                 raise DeviceError("this cluster has been closed")
             try:
-                present = self._heartbeats()
+                present = health.reports(self.client, 2 * SILENCE)
             except (OSError, AttributeError) as error:
                 raise DeviceError(f"the scheduler at {self.address} does not answer: {error!r}") from error
             for worker, device in list(self._devices.items()):
-                backend = _remote(device)
-                if backend.death is not None or worker not in present:
-                    backend.look()
-                    forget(self._devices.pop(worker))
-                    self._silent[worker] = backend.last_beat
-            # The scheduler lists a frozen worker for minutes. It is new again only once it has been heard from.
-            if new := sorted(x for x in present.keys() - self._devices.keys() if present[x] != self._silent.get(x)):
+                self._offer(worker, _remote(device).look(present))
+                if _remote(device).death is not None:
+                    del self._devices[worker]
+            if new := sorted(present.keys() - self._devices.keys()):
                 self._check_versions(new)
             for worker in new:
-                turn = sorted(present).index(worker)
-                backend = RemoteBackend(self.client, worker, self._heartbeats, self._device, turn)
-                self._devices[worker] = remember(Device._made(f"{worker}/{backend.inner}", backend))
-            return list(self._devices.values())
+                backend = RemoteBackend(self.client, worker, self._device, sorted(present).index(worker))
+                self._devices[worker] = Device._made(f"{worker}/{backend.inner}", backend)
+                self._offer(worker, True)
+            return [device for worker, device in self._devices.items() if worker in self._offered]
+
+    def _offer(self, worker: str, usable: bool) -> None:
+        if usable != (worker in self._offered):
+            self._offered ^= {worker}
+            (remember if usable else forget)(self._devices[worker])
 
     def is_alive(self, device: DeviceLike) -> bool:
-        """Whether the device's worker is still in the cluster, with its tensors."""
+        """Whether the device's worker is still in the cluster with its tensors, and is not silent."""
         if isinstance(device, str):
             return any(_remote(each).look() for each in list(self._devices.values()) if each == device)
         if not isinstance(backend := device._backend, RemoteBackend) or backend.client is not self.client:
@@ -169,6 +181,11 @@ class Cluster:
                 if initial is not None and (shape := np.shape(initial)) != found.shape:
                     raise ValueError(f"variable: {name!r} exists with shape {found.shape}, not {shape}")
                 return found
+            if worker in self._devices and worker not in devices:  # a fresh start would leave two of them
+                raise DeviceError(
+                    f"the variable {name!r} is on the worker {worker}, which is not responding; "
+                    "try again, or stop that worker to start the variable afresh"
+                )
             if worker is not None and (device is None or initial is None):
                 raise DeviceError(
                     f"the variable {name!r} was on the worker {worker}, which is gone; give a device to start it afresh"
@@ -202,7 +219,7 @@ class Cluster:
 
 
 def local(workers: int, *, namespace: str = "default", device: str | None = None) -> Cluster:
-    """Starts worker processes on this machine, which listen on 127.0.0.1 alone and have no dashboard.
+    """Starts worker processes on this machine, which listen on 127.0.0.1 and admit only this user.
 
     As for any program that starts processes, a script must call it under `if __name__ == "__main__":`.
 
@@ -212,23 +229,17 @@ def local(workers: int, *, namespace: str = "default", device: str | None = None
     if operator.index(workers) < 1:
         raise ValueError(f"local: workers must be at least 1, got {workers}")
     device = device or ("cuda" if str(default_device()).startswith("cuda") else "cpu")
-    threads = str(max(1, default_threads() // workers))
+    try:
+        security = distributed.Security.temporary()
+    except ImportError as error:
+        raise ModuleNotFoundError(
+            "local: making the cluster's key needs cryptography; install the [cluster] extra", name="cryptography"
+        ) from error
     with contextlib.ExitStack() as owned:
-        manager = distributed.LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            processes=True,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            worker_dashboard_address="127.0.0.1:0",
-            memory_limit=0,  # past its limit Dask would pause a worker, whose tensors it cannot spill
-            # A terminal's or a notebook's Ctrl-C reaches the workers too, which must keep their tensors.
-            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
-            silence_logs=logging.CRITICAL,
-            env={"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads)},
-        )
+        folder = owned.enter_context(credentials.private_folder())
+        manager = servers.start(workers, security, folder)
         owned.callback(manager.close)
+        credentials.publish(security, folder, manager.scheduler.port)
         client = distributed.Client(manager, set_as_default=False, direct_to_workers=True)
         owned.callback(client.close)
         client.set_metadata(_DEVICE, device)
@@ -249,17 +260,20 @@ def connect(
         address_or_client: A scheduler's address, or a `distributed.Client`.
         device: Each worker's own, such as "cpu". By default, what `local` chose for it, or else its default device.
         timeout: Seconds to wait for the scheduler at an address.
-        security: Dask's `Security`, for a `tls://` address.
+        security: Dask's `Security`, for a `tls://` address. This user's `local` clusters need none.
     """
     owned = contextlib.ExitStack()
     if isinstance(address_or_client, distributed.Client):
         return Cluster(address_or_client, owned, namespace, device)
     if not isinstance(address_or_client, str) or not address_or_client:
         raise TypeError(f"connect: expected a scheduler's address or a distributed.Client, got {address_or_client!r}")
+    address = address_or_client
+    if security is None and (file := credentials.find(address)):
+        address, security = credentials.load(file)
     # In two steps, since Dask leaves a client that failed to the garbage collector, where closing it can deadlock.
     client = distributed.Client.__new__(distributed.Client)
     try:
-        client.__init__(address_or_client, timeout=timeout, security=security, set_as_default=False)
+        client.__init__(address, timeout=timeout, security=security, set_as_default=False)
     except BaseException as error:
         with contextlib.suppress(Exception):
             client.close()
@@ -267,8 +281,8 @@ def connect(
         if not isinstance(error, (OSError, TypeError, RuntimeError)):
             raise
         cause = f"{error}" + (f" ({error.__cause__!r})" if error.__cause__ else "")
-        raise DeviceError(
-            f"cannot connect to a scheduler at {address_or_client} within {timeout} s: {cause}"
-        ) from error
+        if security is None and address.startswith("tls://"):
+            cause += "; it is not a running local cluster of this user's, so pass its credentials as security="
+        raise DeviceError(f"cannot connect to a scheduler at {address} within {timeout} s: {cause}") from error
     owned.callback(client.close)
     return Cluster(client, owned, namespace, device)

@@ -12,9 +12,12 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import dask.config
+import distributed
 import numpy as np
 
 from ..._api import updates
+from ..._backends.cpu.memory import pool
 from ..._core import dtypes
 from ..._core.backend import HostArray
 from ..._core.device import Device, devices
@@ -62,8 +65,23 @@ class Payload(NamedTuple):
 Sent: TypeAlias = Reference | Payload  # an operand, as it reaches a worker
 
 
+class Dropped(NamedTuple):
+    """What a client has no more use for. Each request repeats it until one has arrived."""
+
+    tensors: set[int]
+    requests: set[int]  # those that it stopped waiting for, which must not run after a later one
+
+
 def versions() -> dict[str, str]:
     return {"gputensor": __version__, "numpy": np.__version__}
+
+
+def _obey_memory_limit(worker: distributed.Worker) -> None:
+    if limit := worker.memory_manager.memory_limit:
+        pool.restrict(limit)
+        if worker.nanny and (fatal := dask.config.get("distributed.worker.memory.terminate")):
+            used = worker.monitor.get_process_memory
+            pool.headroom = lambda: fatal * limit - used()
 
 
 class Session:
@@ -77,6 +95,16 @@ class Session:
         self.held: dict[int, Any] = {}  # tensors and compiled functions
         self.tasks: dict[int, Task[object]] = {}  # requests that have begun, or were abandoned before they could
         _sessions[name] = self
+        _obey_memory_limit(distributed.get_worker())
+
+    def abandon(self, ticket: int) -> None:
+        self.tasks.setdefault(ticket, Task(lambda: None)).cancel()
+
+    def drop(self, dropped: Dropped) -> None:
+        for ticket in dropped.requests:
+            self.abandon(ticket)
+        for number in dropped.tensors:
+            self.held.pop(number, None)
 
     def _tensor(self, given: Sent) -> Tensor:
         if isinstance(given, Payload):
@@ -144,16 +172,15 @@ class Session:
 class Request:
     """A call of a session's method. Dask takes it for a function, and so does not search through its arguments."""
 
-    def __init__(self, session: str, ticket: int, freed: list[int], method: str, arguments: tuple[object, ...]) -> None:
-        self._parts, self._ticket = (session, freed, method, arguments), ticket
+    def __init__(self, session: str, ticket: int, dropped: Dropped, method: str, arguments: tuple[object, ...]) -> None:
+        self._parts, self._ticket = (session, dropped, method, arguments), ticket
 
     def __call__(self, *from_dask: object) -> object:
-        name, freed, method, arguments = self._parts
+        name, dropped, method, arguments = self._parts
         with _one_at_a_time:
             if (session := _sessions.get(name)) is None:
                 raise DeviceError("this worker has restarted, and lost its tensors")
-            for number in freed:
-                session.held.pop(number, None)
+            session.drop(dropped)
             function = functools.partial(getattr(session, method), *arguments, *from_dask)
             with using(session.device):
                 task = session.tasks.setdefault(self._ticket, Task(function))
@@ -165,4 +192,15 @@ class Request:
 def abandon(name: str, ticket: int) -> None:
     """Stops a request that its client no longer waits for. Dask cannot stop a task, so this runs beside them."""
     if (session := _sessions.get(name)) is not None:
-        session.tasks.setdefault(ticket, Task(lambda: None)).cancel()
+        session.abandon(ticket)
+
+
+def relieve(name: str, dropped: Dropped) -> None:
+    """Gives memory back on a worker that Dask has paused for lack of it, and that therefore starts no request."""
+    if _one_at_a_time.acquire(blocking=False):  # this is the worker's event loop
+        try:
+            if (session := _sessions.get(name)) is not None:
+                session.drop(dropped)
+        finally:
+            _one_at_a_time.release()
+    pool.shrink(0)
