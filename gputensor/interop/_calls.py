@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from .._api import standard as xp
 from .._api.conversion import asarray
 from .._autodiff.transforms import Recording, as_tensor
-from .._core import containers
+from .._core import containers, dtypes, scalar
 from .._core.containers import Tree
 from .._core.dispatch import check_host_effect, refuse_tracked
 from .._core.tensor import INHERITED, READ_ONLY, Tensor, wrap
@@ -132,13 +134,51 @@ def evaluate(
     return results, saved, recording
 
 
+@dataclasses.dataclass(frozen=True)
+class LikeInputs:
+    """A function whose results have the shapes, dtypes and devices of its inputs in these places."""
+
+    f: FlatFunction[Tensor]
+    places: Sequence[int]
+
+    def __call__(self, *tensors: Tensor) -> list[Tensor]:
+        return self.f(*tensors)
+
+
 def transposed(
     name: str, f: FlatFunction[Tensor], count: int, wanted: Sequence[int], used: Sequence[int]
-) -> FlatFunction[Tensor]:
+) -> LikeInputs:
     """From the `count` inputs of `f` and the cotangents of its used results, to those of its wanted inputs."""
 
     def gradients(*tensors: Tensor) -> list[Tensor]:
         recording = Recording(name, f, tensors[:count], {}, wanted, False)
         return list(recording.pull(spread(tensors[count:], used, len(recording.value)), last_use=True))
 
-    return gradients
+    return LikeInputs(gradients, wanted)
+
+
+def _agree(first: Tensor, again: Tensor) -> Tensor:
+    def total(x: Tensor) -> Tensor:
+        # An infinity, as in masked logits or from overflow in half precision, would excuse any difference.
+        return xp.sum(xp.abs(xp.where(xp.isfinite(first), x, 0)), dtype=dtypes.float64)
+
+    return xp.less_equal(total(first - again), float(xp.finfo(first.dtype).eps) ** 0.5 * total(first))
+
+
+def repeating(name: str, f: FlatFunction[Tensor], count: int, total: int) -> LikeInputs:
+    """Runs `f` on the first `count` of `total` tensors. The rest are an earlier run's results, which it must repeat."""
+    fault = scalar.Fault(
+        RuntimeError,
+        f"{name}: a traced or higher derivative runs the function again, and it gave another gradient or result. "
+        "Pass random numbers and changing state to it as arguments",
+    )
+
+    def checked(*tensors: Tensor) -> list[Tensor]:
+        results = f(*tensors[:count])
+        for first, again in zip(tensors[count:], results):
+            if dtypes.is_inexact(first.dtype):
+                same = _agree(first, again)
+                basic.require(same, same, fault=fault)
+        return results
+
+    return LikeInputs(checked, range(count, total))

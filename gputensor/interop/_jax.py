@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -121,10 +122,14 @@ def through_ours(f: FlatFunction[Tensor], arrays: Sequence[jax.Array]) -> list[j
         wanted = [place for place in _inexact(list(map(jax.typeof, values))) if primals[place].perturbed]
         outputs, recording = _directly(f, values, wanted) if _are_concrete(values) else (primal(*values), None)
         # Residuals must be a tree of arrays, which a Partial is, whatever its function holds.
-        return outputs, jax.tree_util.Partial(lambda values, given: pull(wanted, recording, values, given), values)
+        return outputs, jax.tree_util.Partial(functools.partial(pull, wanted, recording), values, outputs)
 
     def pull(
-        wanted: list[int], recording: Recording | None, values: list[jax.Array], given: list[jax.Array]
+        wanted: list[int],
+        recording: Recording | None,
+        values: list[jax.Array],
+        outputs: list[jax.Array],
+        given: list[jax.Array],
     ) -> tuple[jax.Array | None, ...]:
         zero = jax.custom_derivatives.SymbolicZero
         used = [n for n, g in enumerate(given) if not isinstance(g, zero) and jax.numpy.issubdtype(g.dtype, np.inexact)]
@@ -133,7 +138,9 @@ def through_ours(f: FlatFunction[Tensor], arrays: Sequence[jax.Array]) -> list[j
             slopes = recording.pull(spread([_borrowed(seed) for seed in seeds], used, len(given)), last_use=False)
             gradients = [to_jax(slope) for slope in slopes]
         else:  # a tape cannot pass from one callback to another, so this runs `f` again
-            gradients = through_ours(_calls.transposed(AS, f, len(values), wanted, used), [*values, *seeds])
+            kept = [*values, *jax.lax.stop_gradient(outputs)]
+            again = _calls.repeating(AS, f, len(values), len(kept))
+            gradients = through_ours(_calls.transposed(AS, again, len(kept), wanted, used), [*kept, *seeds])
         return tuple(spread(_conjugates(gradients), wanted, len(values)))
 
     primal.defvjp(forward, lambda residuals, given: residuals(given), symbolic_zeros=True)

@@ -15,7 +15,7 @@ from .._core.storage import Storage
 from .._core.symbolic import Symbol
 from .._core.tensor import READ_ONLY, Tensor, wrap
 from .._ops import basic
-from ._calls import FlatFunction, read_only
+from ._calls import FlatFunction, LikeInputs, read_only
 
 
 class _NeedsValues(BaseException):
@@ -76,6 +76,8 @@ class Placed(NamedTuple):
 
 def inferred_results(f: FlatFunction[Tensor], inputs: Sequence[Placed]) -> list[Placed]:
     """By the ops' shape rules. If `f` reads a value, they are those of a trial run, and the caller must check them."""
+    if isinstance(f, LikeInputs):
+        return [inputs[place] for place in f.places]
     try:
         with _Inference():
             results = f(*[wrap(_Unknown(spec), device, READ_ONLY) for spec, device in inputs])

@@ -12,15 +12,13 @@ import torch
 from torch.autograd.function import FunctionCtx
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .._api import standard as xp
 from .._autodiff.transforms import Recording
-from .._core import containers, dtypes, scalar
+from .._core import containers, dtypes
 from .._core.containers import P, Tree
 from .._core.device import Device, cpu
 from .._core.shapes import Spec
 from .._core.tensor import Tensor
 from .._dlpack.pytorch import is_tracing, traced_op
-from .._ops import basic
 from . import _calls
 from ._arrays import to_torch
 from ._calls import FlatFunction, places_of, spread
@@ -28,11 +26,6 @@ from ._specs import Placed, inferred_results
 from ._torch import beside_torch, imported
 
 AS = "as_torch_function"
-_NOT_REPEATABLE = scalar.Fault(
-    RuntimeError,
-    f"{AS}: this backward pass runs the function again, as create_graph=True and tracing must, and it gave "
-    "another gradient or result. Pass random numbers and changing state to it as arguments",
-)
 _Signature: TypeAlias = tuple[Placed, ...]
 
 
@@ -105,28 +98,6 @@ def _named(name: str) -> _Callee:
     return callee
 
 
-def _require_same(first: Tensor, again: Tensor) -> None:
-    def total(x: Tensor) -> Tensor:
-        # An infinity, as in masked logits or from overflow in half precision, would excuse any difference.
-        return xp.sum(xp.abs(xp.where(xp.isfinite(first), x, 0)), dtype=dtypes.float64)
-
-    same = total(first - again) <= float(xp.finfo(first.dtype).eps) ** 0.5 * total(first)
-    basic.require(same, same, fault=_NOT_REPEATABLE)
-
-
-def _repeating(f: FlatFunction[Tensor], count: int) -> FlatFunction[Tensor]:
-    """Runs `f` on the first `count` tensors. The others are an earlier run's results, which it must give again."""
-
-    def checked(*tensors: Tensor) -> list[Tensor]:
-        results = f(*tensors[:count])
-        for first, again in zip(tensors[count:], results):
-            if dtypes.is_inexact(first.dtype):
-                _require_same(first, again)
-        return results
-
-    return checked
-
-
 def _pulled(ctx: FunctionCtx, used: list[int], seeds: list[torch.Tensor], count: int) -> list[torch.Tensor]:
     """The gradients by the forward pass's tape, which has `count` results."""
     # PyTorch frees only its own saved tensors, and has no public way to say when.
@@ -166,13 +137,14 @@ class Gputensor(torch.autograd.Function):  # type: ignore[misc]
         count, used = len(ctx.devices), places_of(given)
         seeds = [g for g in given if g is not None]
         if ctx.recording is None:
-            derivative = _calls.transposed(AS, _repeating(ctx.f, count), len(saved), ctx.wanted, used)
-            gradients = through_ours(derivative, [*saved, *seeds])
+            again = _calls.repeating(AS, ctx.f, count, len(saved))
+            gradients = through_ours(_calls.transposed(AS, again, len(saved), ctx.wanted, used), [*saved, *seeds])
         else:
             gradients = _pulled(ctx, used, seeds, len(given))
             if torch.is_grad_enabled():  # create_graph=True
-                derivative = _repeating(_calls.transposed(AS, ctx.f, count, ctx.wanted, used), count + len(seeds))
-                gradients = through_ours(derivative, [*saved[:count], *seeds, *gradients])
+                derivative = _calls.transposed(AS, ctx.f, count, ctx.wanted, used)
+                inputs = [*saved[:count], *seeds, *gradients]
+                gradients = through_ours(_calls.repeating(AS, derivative, count + len(seeds), len(inputs)), inputs)
         return None, None, *spread(gradients, ctx.wanted, count)
 
 

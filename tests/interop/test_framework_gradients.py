@@ -307,6 +307,17 @@ def test_jax_higher_orders(jax, mode):
         mode(jax.jacfwd(f))(2.0)
 
 
+def test_jax_refuses_a_second_run_that_differs(jax):
+    rng = gt.random.default_rng(0)
+    f = as_jax_function(lambda x: gt.sum(x * x * rng.random(x.shape)))
+    value, slope = jax.value_and_grad(f)(X)  # which keeps its tape
+    close(slope @ X / 2, value)
+    for derivative in (jax.jit(jax.value_and_grad(f)), jax.grad(lambda x: jax.grad(f)(x).sum())):
+        with pytest.raises((RuntimeError, ValueError), match="as_jax_function: .* gave another gradient or result"):
+            jax.block_until_ready(derivative(X))
+            gt.synchronize()
+
+
 def test_jax_vmap_and_scan(jax):
     f = as_jax_function(gt.sin)
     close(jax.vmap(jax.grad(f))(X), np.cos(X))

@@ -92,6 +92,12 @@ def test_a_backward_pass_is_traced(tracer, new):
     torch.testing.assert_close(graph(x), derivatives(lambda x: x.cumprod(0).clone(), x))
 
 
+def test_a_fake_backward_pass_of_a_function_that_reads_values(new):
+    f = as_torch_function(lambda x: x * x if gt.max(x) > 1 else 3 * x)
+    graph = TRACERS["fake"](lambda x: torch.autograd.grad(f(x).sum(), x)[0], new(2).requires_grad_())
+    assert [graph(new(2).fill_(value)).tolist() for value in (0, 2)] == [[3, 3], [4, 4]]
+
+
 def test_the_backward_pass_of_an_earlier_call_is_traced(new):
     x = new(3).requires_grad_()
     y = as_torch_function(gt.sin)(x)
