@@ -73,10 +73,17 @@ class Node:
             error.add_note("In {}, traced at {}:{}".format(self.op.name, *self.line))
 
 
+def _check(op: Op, specs: Sequence[Spec], attributes: Attributes) -> None:
+    op.check(specs, attributes)
+    # To NumPy None is equal to float64, so a domain's refusal must be found by identity.
+    if refused := [x.dtype for own, x in zip(op._input_dtypes, specs) if not own and op.domain[x.dtype] is None]:
+        raise TypeError(f"{op.name} is not defined for {refused[0]}")
+
+
 def region(spec: Spec, path: Path, *, checked: bool = False) -> Spec:
     for op, attributes in path:
         if checked:
-            op.check([spec], attributes)
+            _check(op, [spec], attributes)
         spec = op.infer(spec, **attributes)
     return spec
 
@@ -97,7 +104,7 @@ def checked_spec(op: Any, inputs: Sequence[Node], attributes: Attributes, path: 
         if isinstance(several, Spec) or type(place) is not int or not 0 <= place < len(several):
             raise ValueError(f"its input has no result {place!r:.20}")
         return several[place]
-    op.check([region(specs[0], path, checked=True), *specs[1:]] if path else specs, attributes)
+    _check(op, [region(specs[0], path, checked=True), *specs[1:]] if path else specs, attributes)
     spec = infer(op, inputs, attributes, path)
     if not all(schema.shape(each.shape) for each in ([spec] if isinstance(spec, Spec) else spec)):
         raise ValueError(f"{op.name}: its result would have an impossible shape")

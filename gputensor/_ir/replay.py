@@ -10,6 +10,7 @@ from typing import Any
 from .._core import containers
 from .._core.containers import Tree
 from .._core.op import View, Write
+from .._core.shapes import Spec
 from .._core.symbolic import Bindings, resolve
 from .._core.tensor import READ_ONLY, Tensor, constant
 from .._ops import basic, views
@@ -28,6 +29,8 @@ def evaluate(node: Node, operands: list[Any], bindings: Bindings) -> Any:
         return constant(attributes["value"], node.dtype, node.device)
     if node.op is RESULT:
         return operands[0][attributes["place"]]
+    if bindings and type(node.spec) is Spec and any(type(n) is int and n < 0 for n in resolve(node.shape, bindings)):
+        raise ValueError(f"{node.op.name}: these sizes make a part of the shape {node.shape} negative")
     if isinstance(node.op, Write):
         changed = basic.copy(operands[0])
         views.edit(

@@ -104,7 +104,7 @@ arange = Elementwise(
     gradient=(lambda g: g, lambda g, shape: g * cast(counting(shape[0], g.device), g.dtype)),
     numpy=lambda start, step, shape: start + np.arange(*shape).astype(step.dtype) * step,
     domain=dtypes.NUMERIC,
-    attributes={"shape": schema.shape},
+    attributes={"shape": lambda shape, inputs: schema.shape(shape) and len(shape) == 1},
 )
 copy = Elementwise(
     "copy",

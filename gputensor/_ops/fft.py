@@ -10,6 +10,7 @@ from .._core import dtypes, schema
 from .._core.backend import HostArray
 from .._core.op import Primitive
 from .._core.shapes import Shaped, Spec
+from .._core.symbolic import same
 from .._core.tensor import Tensor
 from . import basic, views
 
@@ -20,6 +21,19 @@ _NORM = schema.one_of(*OPPOSITE)
 
 def _resized(x: Shaped, axis: int, size: int, dtype: dtypes.DType) -> Spec:
     return Spec((*x.shape[:axis], size, *x.shape[axis + 1 :]), dtype)
+
+
+def _infer_rfft(x: Shaped, axis: int, norm: str) -> Spec:
+    if same(x.shape[axis], 0):
+        raise ValueError("rfft: a transform needs at least one point")
+    return _resized(x, axis, x.shape[axis] // 2 + 1, dtypes.complex_of(x.dtype))
+
+
+def _infer_irfft(x: Shaped, size: int, axis: int, norm: str) -> Spec:
+    # Given other numbers of terms, the libraries go out of bounds or leave their result unwritten.
+    if type(size) is type(terms := x.shape[axis]) is int and (size < 1 or terms != size // 2 + 1):
+        raise ValueError(f"irfft: {size} points cannot be made from {terms} terms")
+    return _resized(x, axis, size, dtypes.real_of(x.dtype))
 
 
 def _multiplicities(half: Tensor, size: int, axis: int) -> Tensor:
@@ -59,7 +73,7 @@ rfft: Primitive[Tensor] = Primitive(
     "fft.rfft",
     "x",
     "The first half of the transform of real values along an `axis`.",
-    infer=lambda x, axis, norm: _resized(x, axis, x.shape[axis] // 2 + 1, dtypes.complex_of(x.dtype)),
+    infer=_infer_rfft,
     gradient=(_rfft_gradient,),
     numpy=lambda x, axis, norm: np.fft.rfft(x, None, axis, norm),
     domain=dtypes.only(dtypes.float32, dtypes.float64),
@@ -69,7 +83,7 @@ irfft: Primitive[Tensor] = Primitive(
     "fft.irfft",
     "x",
     "The `size` real values whose transform starts with x. Imaginary parts that they cannot have are ignored.",
-    infer=lambda x, size, axis, norm: _resized(x, axis, size, dtypes.real_of(x.dtype)),
+    infer=_infer_irfft,
     gradient=(_irfft_gradient,),
     numpy=lambda x, size, axis, norm: np.fft.irfft(x, size, axis, norm),
     domain=dtypes.domain("c"),

@@ -144,6 +144,8 @@ def _concat_gradient(g: Tensor, specs: tuple[Spec, ...], axis: int) -> list[Tens
 
 
 def _infer_set_element(target: Shaped, value: Shaped, key: Key) -> None:
+    if value.shape:
+        raise ValueError(f"set_element: the value must be 0-d, not of shape {value.shape}")
     for entry, size in zip(key, shape := target.shape):
         if type(entry) is not int or type(size) is not int or not -size <= entry < size:
             break
