@@ -32,6 +32,9 @@ from ._elementary import (
     allclose, angle, array_equal, array_equiv, clip, fix, imag, isclose, iscomplex, isneginf, isposinf, isreal,
     nan_to_num, real, real_if_close, round,
 )
+from ._files import (
+    frombuffer, fromfile, fromstring, genfromtxt, load, loadtxt, save, savetxt, savez, savez_compressed,
+)
 from ._functional import apply_along_axis, apply_over_axes, piecewise, vectorize
 from ._grids import (
     c_, diag_indices, diag_indices_from, fromfunction, indices, ix_, meshgrid, mgrid, ogrid, r_, ravel_multi_index,
@@ -39,8 +42,7 @@ from ._grids import (
 )
 from ._host import (
     array2string, array_repr, array_str, asnumpy, base_repr, binary_repr, errstate, format_float_positional,
-    format_float_scientific, frombuffer, fromfile, fromiter, fromstring, genfromtxt, get_array_module, load, loadtxt,
-    save, savetxt, savez, savez_compressed, seterr,
+    format_float_scientific, fromiter, get_array_module, seterr,
 )
 from ._iteration import broadcast, ndenumerate, nditer
 from ._joining import (

@@ -1,14 +1,12 @@
-"""What is the host's work by nature: files, text, and handing values to NumPy. Writing values waits for the device."""
+"""What is the host's work by nature: text, and handing values to NumPy. Writing values waits for the device."""
 
 from __future__ import annotations
 
-import io
 import itertools
-import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import IO, Any, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,8 +19,6 @@ from .._core.tensor import Tensor
 from .._distributed.context import Context
 
 T = TypeVar("T")
-File: TypeAlias = str | bytes | os.PathLike[str] | IO[bytes] | io.BufferedIOBase
-Text: TypeAlias = str | os.PathLike[str] | Iterable[str] | Iterable[bytes]  # a path, an open file or its lines
 Trap: TypeAlias = Literal["ignore", "warn", "raise", "call", "print", "log"] | None
 
 
@@ -70,10 +66,6 @@ def get_array_module(*args: object) -> ModuleType:
     return gputensor.numpy if any(isinstance(x, Tensor) for x in args) else np
 
 
-save = through_host(np.save, "Writes a tensor to a `.npy` file.")
-savez = through_host(np.savez, "Writes tensors, by position or by name, to a `.npz` file.")
-savez_compressed = through_host(np.savez_compressed, "`savez`, with each member deflated.")
-savetxt = through_host(np.savetxt, "Writes a vector or a matrix as text, a row to a line.")
 array2string = through_host(np.array2string, "The values as text, with the print options given here.")
 array_str = through_host(np.array_str, "The values as text, as `str` gives them.")
 array_repr = through_host(np.array_repr, "The values as `array([...])`, where `repr` gives `Tensor([...])`.")
@@ -81,63 +73,6 @@ binary_repr = through_host(np.binary_repr, "An integer in base 2; with `width`, 
 base_repr = through_host(np.base_repr, "An integer's digits in a base from 2 to 36.")
 format_float_positional = through_host(np.format_float_positional, "One float as text, with no exponent.")
 format_float_scientific = through_host(np.format_float_scientific, "One float as text, with an exponent.")
-
-
-class _Archive(Mapping[str, Tensor]):
-    """An open `.npz` file, whose members are read when they are asked for."""
-
-    def __init__(self, archive: np.lib.npyio.NpzFile) -> None:
-        self._archive, self.close = archive, archive.close
-        self.files: list[str] = archive.files
-
-    def __getitem__(self, name: str) -> Tensor:
-        return asarray(self._archive[name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._archive
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.files)
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-def load(file: File, *args: Any, **kwargs: Any) -> Any:
-    """The tensor in a `.npy` file, or a mapping of those in a `.npz` file. It takes the options of `numpy.load`."""
-    found = np.load(file, *args, **kwargs)
-    return _Archive(found) if isinstance(found, np.lib.npyio.NpzFile) else asarray(found)
-
-
-def loadtxt(fname: Text, *args: Any, **kwargs: Any) -> Tensor:
-    """The numbers in a text file. It takes the options of `numpy.loadtxt`."""
-    return asarray(np.loadtxt(fname, *args, **kwargs))
-
-
-def genfromtxt(fname: Text, *args: Any, **kwargs: Any) -> Tensor:
-    """The numbers in a text file that may have gaps. It takes the options of `numpy.genfromtxt`."""
-    return asarray(np.genfromtxt(fname, *args, **kwargs))
-
-
-def fromfile(file: File | IO[str], dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0) -> Tensor:
-    """The numbers in a raw binary file, or with `sep` in a text file. It takes no `like`."""
-    return asarray(np.fromfile(file, dtype, count, sep, offset))
-
-
-def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: str) -> Tensor:
-    """The numbers in a text, between separators."""
-    return asarray(np.fromstring(string, dtype, count, sep=sep))
-
-
-def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Tensor:
-    """The numbers in a buffer of bytes, which is shared on the CPU and copied to a GPU. It takes no `like`."""
-    return asarray(np.frombuffer(buffer, dtype, count, offset))
 
 
 def fromiter(iter: Iterable[object], dtype: DTypeLike, count: int = -1) -> Tensor:
