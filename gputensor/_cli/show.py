@@ -19,6 +19,7 @@ def _printable(text: str) -> str:
 def show(file: str, libraries: Sequence[str]) -> int:
     from .._extending.libraries import load_library
     from .._files import container, saving
+    from .._files.limits import Allowance
     from .._jit.graph import Graph, TensorSpec, leaf_names
 
     def spelled(spec: object) -> str:
@@ -32,7 +33,7 @@ def show(file: str, libraries: Sequence[str]) -> int:
         for library in libraries:
             load_library(library)
         with open(file, "rb") as opened:
-            entries = (reader := container.Reader(opened)).entries
+            entries = (reader := container.Reader(opened, Allowance())).entries
             print(f"{len(entries)} tensors, {sum(each.stop - each.start for each in entries.values()):,} bytes")
             for name, entry in entries.items():
                 print(_printable(f"  {name}: {spelled(TensorSpec(entry.shape, entry.dtype))}"))

@@ -72,8 +72,8 @@ class Device:
     def __hash__(self) -> int:
         return hash(self._name)
 
-    def __reduce__(self) -> tuple[type[Device], tuple[str]]:
-        return Device, (self._name,)
+    def __reduce__(self) -> tuple[object, ...]:
+        return unpickled_device, (self._name,)
 
 
 DeviceLike: TypeAlias = Device | str
@@ -89,6 +89,15 @@ def _open(name: str) -> Device:
         if canonical not in _known:
             _known[canonical] = Device._made(canonical, PLATFORMS[kind].open_backend(index))
         return _known.setdefault(name, _known[canonical])
+
+
+def unpickled_device(name: str) -> Device:
+    """The device of this name, or the process's default one where there is none: a pickle must open anywhere."""
+    # Pickles refer to this function by its module and name, so neither may change.
+    try:
+        return Device(name)
+    except (DeviceError, ValueError):
+        return process_default()
 
 
 def remember(device: Device) -> Device:

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import dtypes
 from .backend import Array
-from .device import Device, cpu
+from .device import Device, cpu, unpickled_device
 from .dispatch import OPS, Transform, intercepted, refuse_tracked
 from .dtypes import DType, HostArray, Number
 from .fp_errors import ignore_fp_errors
@@ -152,7 +152,7 @@ class Tensor(Methods):
 
     def __reduce__(self) -> tuple[object, ...]:
         refuse_tracked(self, "pickle")
-        return _unpickle, (self.numpy(), str(self._device), self._is_scalar)
+        return _unpickle, (self._device._backend.to_host(self._array), str(self._device), self._is_scalar)
 
 
 class SupportsDLPack(Protocol):
@@ -205,6 +205,6 @@ def constant(value: Number | np.generic | HostArray | SymNumber, dtype: DType, d
 
 def _unpickle(host: HostArray, device: str, scalar: bool) -> Tensor:
     # Pickles refer to this function by its module and name, so neither may change.
-    x, target = wrap(host.view(dtypes.as_dtype(host.dtype)), cpu()), Device(device)
+    x, target = wrap(host.view(dtypes.as_dtype(host.dtype)), cpu()), unpickled_device(device)
     tensor: Tensor = OPS["copy"](x) if target is cpu() else OPS["transfer"](x, device=target, source=cpu())
     return tensor._mark_scalar(scalar)

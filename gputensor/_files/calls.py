@@ -13,6 +13,7 @@ from .._ir.custom import Custom
 from .._ir.subcomputations import Subcomputation, Transposed
 from .._ir.traced import Result, Traced
 from .._jit.control import Control
+from .limits import shapes_work
 from .values import expect, pick
 
 
@@ -24,6 +25,18 @@ def returned(traced: Traced) -> list[Spec]:
         for leaf in containers.leaves(traced.outline, stop=Result)
         if type(leaf) is Result
     ]
+
+
+def work(routine: Subcomputation) -> int:
+    """What `check` costs for each call of this, without its parent's share."""
+    if isinstance(routine, Transposed):
+        return len(routine.wanted) + len(routine.given)
+    bodies = [*routine.bodies, *([routine.body] if isinstance(routine, Custom) else [])]
+    functions = [body.traced for body in bodies if not isinstance(body, Exception)]
+    specs = [*routine.specs, *(spec for each in functions for spec in returned(each))]
+    specs += [node.spec for each in functions for node in each.program.inputs]
+    trees = [each.outline for each in functions] + ([routine.operands] if isinstance(routine, Control) else [])
+    return shapes_work(spec.shape for spec in specs) + len(routine.free_symbols) + 2 * len(repr(trees))
 
 
 def check(routine: Subcomputation, operands: Sequence[Spec], numbers: object) -> None:

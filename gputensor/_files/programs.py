@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import dtypes, schema
+from .._core import containers, dtypes, schema
 from .._core.containers import Tree
 from .._core.device import Device
 from .._core.errors import FormatError
 from .._core.op import OPS, Attributes, Composite, Op, View, Write
-from .._core.shapes import Spec
+from .._core.shapes import Shape, Spec
 from .._core.symbolic import FreeSymbol, Parameter, Setting, Symbol, SymNumber
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from .._ir import ir, replay
@@ -27,9 +27,10 @@ from .._jit.graph import TensorSpec, open_spec
 from .._ops import basic, collectives, everything, indexing
 from .._ops.views import Path
 from . import calls, values
+from .limits import NODE, Allowance, shapes_work, size_work
 from .values import Encoded, Json, T, expect, pick
 
-MOST_NODES, DEEPEST_CALL = 1_000_000, 16
+DEEPEST_CALL = 16
 _TRAITS = {"read_only": READ_ONLY, "scalar": SCALAR}
 _MOVES = (basic.transfer, collectives.pack, collectives.unpack)
 
@@ -37,6 +38,12 @@ _MOVES = (basic.transfer, collectives.pack, collectives.unpack)
 def may_hold(op: Op) -> bool:
     """Whether an op can be in a file, whose graphs are on one device and have shapes that do not depend on values."""
     return not isinstance(op, Composite) and op not in (*_MOVES, indexing.nonzero)
+
+
+def _sizes_in(attributes: Attributes, path: Path) -> list[Shape]:
+    """The attributes that may be shapes."""
+    every = [attributes, *(step for _, step in path)]
+    return [value for each in every for value in each.values() if type(value) is tuple]
 
 
 class Encoder:
@@ -145,23 +152,35 @@ class Decoder:
     """Malformed data raises `FormatError` or one of Python's usual errors."""
 
     def __init__(
-        self, document: dict[str, Json], device: Device, other: Callable[[str, Json], object], parameters: int = 0
+        self,
+        document: dict[str, Json],
+        device: Device,
+        other: Callable[[str, Json], object],
+        allowance: Allowance,
+        parameters: int = 0,
     ) -> None:
-        self._device, self._other = device, other
+        self._device, self._other, self._allowance = device, other, allowance
         self._libraries = expect(document.get("libraries", {}), dict, "libraries")
         self.parameters = [Parameter(f"number{place}") for place in range(parameters)]
         self._anonymous: dict[str, str] = {}
-        self._room = MOST_NODES
         self._depth = 0  # of the deepest subcomputation that has been referred to
         self._routines: list[tuple[Subcomputation, int]] = []
-        for data in expect(document.get("routines", []), list, "routines"):
+        self._call_work: dict[Subcomputation, int] = {}
+        routines = expect(document.get("routines", []), list, "routines")
+        # All at once, so that too many are refused before any is looked at.
+        functions = [*document.get("graphs", ()), *(body for each in routines for body in each["bodies"])]
+        count = len(routines) + sum(10 + len(each["inputs"]) + len(each["nodes"]) for each in functions)
+        allowance.spend(NODE * count, "nodes")
+        for data in routines:
             self._depth = 0
-            self._routines.append((self._routine(data), self._depth + 1))
+            self._routines.append((routine := self._routine(data), self._depth + 1))
+            parent = self._call_work[routine.parent] if isinstance(routine, Transposed) else 0
+            self._call_work[routine] = parent + calls.work(routine)
             if self._depth >= DEEPEST_CALL:
                 raise FormatError(f"branches, loops and their gradients are nested more than {DEEPEST_CALL} deep")
 
     def value(self, data: Json) -> Tree:
-        return values.decode(data, self._special)
+        return values.decode(data, self._special, self._allowance)
 
     def _symbol(self, symbol: T) -> T | str:
         """Sizes with no name get ones that nothing in this process has."""
@@ -222,6 +241,7 @@ class Decoder:
         return {name: self.value(each) for name, each in expect(data, dict, "attributes").items()}
 
     def _path(self, data: Json) -> Path:
+        self._allowance.spend(NODE * len(data), "views")
         return tuple((expect(self._op(name), View, "a step of a path"), self._attributes(each)) for name, each in data)
 
     def _node(self, data: Json, earlier: Sequence[Node]) -> Node:
@@ -240,12 +260,20 @@ class Decoder:
         op = RESULT if data["op"] == RESULT.name else self._op(data["op"])
         if path and not isinstance(op, Write):
             raise FormatError("only a write goes through views")
+        specs = [each.spec for each in inputs]
+        work = shapes_work([*(spec.shape for spec in specs if isinstance(spec, Spec)), *_sizes_in(attributes, path)])
+        self._allowance.spend(work * (1 + len(path)), "nodes")
         if op is call:
-            calls.check(attributes["routine"], [each.spec for each in inputs], attributes["numbers"])
+            substitution = 1 + max(map(size_work, attributes["numbers"]), default=0) ** 2
+            self._allowance.spend(self._call_work[attributes["routine"]] * substitution, "nodes")
+            calls.check(attributes["routine"], specs, attributes["numbers"])
         line = None
         if "line" in data:
             line = expect(data["line"][0], str, "a file"), expect(data["line"][1], int, "a line")
-        return Node(op, inputs, attributes, ir.checked_spec(op, inputs, attributes, path), self._device, line, path)
+        spec = ir.checked_spec(op, inputs, attributes, path)
+        if op is basic.empty:  # the memory may hold anything that this process has freed
+            op, inputs = basic.full, [ir.number(np.zeros((), spec.dtype), spec.dtype, self._device)]
+        return Node(op, inputs, attributes, spec, self._device, line, path)
 
     def traced(self, data: Json, used: Callable[[list[Node]], list[Node]] = list) -> tuple[Traced, list[Node]]:
         """The function, and every node by its number. `used` picks the function's own inputs."""
@@ -258,9 +286,6 @@ class Decoder:
                 raise
             except (TypeError, ValueError, IndexError) as error:
                 raise FormatError(f"node {place} is invalid: {error}") from None
-            self._room -= 1 if isinstance(nodes[-1].spec, Spec) else 1 + len(nodes[-1].spec)
-            if self._room < 0:
-                raise FormatError(f"its graphs have more than {MOST_NODES} nodes")
         program = Program(inputs, [pick(nodes, place, "node") for place in data["outputs"]], nodes)
         ir.verify(program)
         count, written, outline = expect(data["new"], int, "a count"), data["written"], self.value(data["returns"])
@@ -270,6 +295,12 @@ class Decoder:
         if not 0 <= count <= len(program.outputs):
             raise FormatError("it has fewer outputs than it says")
         traced = Traced(program, count, written, outline)
+        results = [leaf for leaf in containers.leaves(outline, stop=Result) if type(leaf) is Result]
+        for leaf in results:
+            viewed = pick(inputs if leaf.from_input else program.outputs, leaf.place, "result")
+            self._allowance.spend(
+                shapes_work([viewed.shape, *_sizes_in({}, leaf.path)]) * (1 + len(leaf.path)), "results"
+            )
         calls.returned(traced)
         return traced, nodes
 
@@ -300,7 +331,7 @@ class Portable(NamedTuple):
         return cls(document, len(encoder.parameters))
 
     def on(self, device: Device) -> Callable[[Sequence[Tensor], Sequence[float]], list[Tensor]]:
-        decoder = Decoder(self.document, device, lambda kind, content: None, self.parameters)
+        decoder = Decoder(self.document, device, lambda kind, content: None, Allowance(trusted=True), self.parameters)
         traced = decoder.traced(self.document["function"])[0]
         compiled = Jitted(
             lambda tensors, numbers: replay.run(traced, tensors, dict(zip(decoder.parameters, numbers))), internal=True

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
-import secrets
-import stat
 from collections import Counter
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,8 +25,10 @@ from .._ir.ir import INPUT, Program
 from .._ir.traced import Traced
 from .._jit.graph import Graph, leaf_names
 from .._ops import numpy_extras
-from . import container
+from . import container, shards
+from .limits import Allowance, LimitError
 from .programs import Decoder, Encoder
+from .replacing import replacement
 from .values import Encoded, Json, expect, pick
 
 VERSION = 1
@@ -62,19 +62,25 @@ class _Contents:
             "libraries": self._encoder.libraries,
         }
         self.manifest = {"version": VERSION, "root": root} | {key: part for key, part in parts.items() if part}
-        if self._graphs:
-            self._rehearse()
+        self._start = container.describe(self.tensors, self.manifest)
+        self._rehearse()
 
     def write(self, file: BinaryIO) -> None:
         with untransformed():
-            container.write(file, self.tensors, self.manifest)
+            container.write(file, self._start, self.tensors)
 
     def _rehearse(self) -> None:
-        """A graph that is past a limit is refused now, while its owner can still do something about it."""
+        """What is past a limit is refused now, while its owner can still do something about it."""
         try:
+            container.rehearse(self._start, allowance := Allowance())
             with untransformed():
-                tensors = {name: container.stand_in(*container.stored(x)) for name, x in self.tensors.items()}
-                _assemble(self.manifest, tensors, cpu())
+                tensors = {name: _rehearsed(x) for name, x in self.tensors.items()}
+                _assemble(self.manifest, tensors, cpu(), allowance)
+        except LimitError as error:
+            raise ValueError(
+                f"save: the file could not be loaded again: {error.problem}; keep long lists of numbers in tensors, "
+                "write long loops with gputensor.scan, or save several files"
+            ) from None
         except FormatError as error:
             raise ValueError(f"save: the file could not be loaded again: {error}") from None
 
@@ -128,15 +134,23 @@ class _Contents:
         }
 
 
+def _rehearsed(x: Tensor) -> Tensor:
+    """A number may be a dict's key, so it needs its value."""
+    is_number = not x.ndim and x.device is cpu() and x.dtype != dtypes.complex128
+    return wrap(x._array, cpu()) if is_number else container.stand_in(*container.stored(x))
+
+
 def _is_array(leaf: object) -> bool:
     return hasattr(type(leaf), "__dlpack__") or (isinstance(leaf, np.generic) and not isinstance(leaf, str))
 
 
 class _Assembler:
-    def __init__(self, manifest: dict[str, Json], tensors: dict[str, Tensor], device: Device) -> None:
+    def __init__(
+        self, manifest: dict[str, Json], tensors: dict[str, Tensor], device: Device, allowance: Allowance
+    ) -> None:
         self._tensors, self._paired = tensors, set[str]()
         self._graphs: list[Graph] = []
-        self._decoder = Decoder(manifest, device, self._leaf)
+        self._decoder = Decoder(manifest, device, self._leaf, allowance)
         for data in manifest.get("graphs", ()):
             self._graphs.append(self._graph(data))
         self.root = self._decoder.value(manifest["root"])
@@ -194,9 +208,9 @@ class _Assembler:
         return graph
 
 
-def _assemble(manifest: dict[str, Json], tensors: dict[str, Tensor], device: Device) -> Tree:
+def _assemble(manifest: dict[str, Json], tensors: dict[str, Tensor], device: Device, allowance: Allowance) -> Tree:
     try:
-        return _Assembler(manifest, tensors, device).root
+        return _Assembler(manifest, tensors, device, allowance).root
     except (FormatError, MemoryError):
         raise
     except Exception as error:  # the shape rule of a user's op may raise anything
@@ -207,13 +221,13 @@ def read(reader: container.Reader, device: Device, *, skim: bool = False) -> Tre
     with untransformed():
         if reader.manifest is None:
             return reader.tensors(device, skim=skim)
-        manifest = container.parse(reader.manifest, "its manifest")
+        manifest = container.parse(reader.manifest, "its manifest", reader.allowance)
         tensors = reader.tensors(device, skim=skim)  # first, so that a damaged version is called damage
         if type(version := manifest.get("version")) is not int or not 1 <= version <= VERSION:
             raise FormatError(
                 f"it has format version {version!r:.20}, and this gputensor reads up to {VERSION}; upgrade it"
             )
-        return _assemble(manifest, tensors, device)
+        return _assemble(manifest, tensors, device, reader.allowance)
 
 
 def to_bytes(obj: object) -> bytes:
@@ -223,7 +237,7 @@ def to_bytes(obj: object) -> bytes:
 
 def from_bytes(data: bytes, device: DeviceLike | None = None) -> object:
     try:
-        return read(container.Reader(io.BytesIO(data)), device_or_default(device))
+        return read(container.Reader(io.BytesIO(data), Allowance()), device_or_default(device))
     except FormatError as error:
         raise FormatError(f"cannot load these bytes: {error}") from error.__cause__
 
@@ -245,38 +259,36 @@ class _Bytes(Graph):
 def save(path: str | os.PathLike[str], obj: Tree) -> None:
     """Writes tensors, graphs, numbers and strings, in any nested containers, to one safetensors file.
 
-    The file appears whole or not at all: after a failure, or a kill, the old one is as it was.
+    The file appears whole or not at all: after a failure, or a kill, the old one is as it was. Other threads may go on
+    writing to the tensors meanwhile.
     """
-    contents, target = _Contents(obj), os.path.realpath(path)
-    folder, name = os.path.split(target)
-    temporary = os.path.join(folder, f".{name[:100]}.{secrets.token_hex(4)}.tmp")
-    if os.path.exists(target) and not os.path.isfile(target):
-        kind = IsADirectoryError if os.path.isdir(target) else OSError
-        raise kind(f"save: {os.fspath(path)!r} is not a regular file")
+    contents = _Contents(obj)
+    with replacement(os.fsdecode(path)) as file:
+        contents.write(file)
+
+
+def _load(path: Path, device: Device, allowance: Allowance, *, is_shard: bool = False) -> Tree:
     try:
-        with open(temporary, "xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
-            contents.write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except BaseException as error:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        if isinstance(error, OSError) and error.filename == temporary:
-            error.filename = os.fspath(path)
-        raise
+        if path.is_dir():
+            return _load(shards.checkpoint_in(path), device, allowance)
+        with open(path, "rb") as file:
+            if is_shard or not shards.is_index(file):
+                return read(container.Reader(file, allowance), device)
+            places = shards.read_index(file, allowance)
+        folder = shards.folder_of(path, names := list(dict.fromkeys(places.values())))
+        return shards.joined(places, {name: _load(folder / name, device, allowance, is_shard=True) for name in names})
+    except FormatError as error:
+        raise FormatError(f"cannot load {str(path)!r}: {error}") from error.__cause__
 
 
-def load(path: str | os.PathLike[str], device: DeviceLike | None = None) -> Tree:
-    """What `save` wrote, or any other safetensors file as a dict of tensors, on a device: by default the default one.
+def load(path: str | os.PathLike[str], device: DeviceLike | None = None, *, trusted: bool = False) -> Tree:
+    """What `save` wrote, or any other safetensors checkpoint as a dict of tensors. float8 becomes bfloat16.
 
     It runs no code from the file. One that is damaged, malformed or too new is a `FormatError`.
+
+    Args:
+        path: A file, the index of a checkpoint in shards, or a folder that holds either.
+        device: By default, the default one.
+        trusted: Whether to lift the limits on the time and memory that checking a file may take.
     """
-    place = device_or_default(device)
-    with open(path, "rb") as file:
-        try:
-            return read(container.Reader(file), place)
-        except FormatError as error:
-            raise FormatError(f"cannot load {os.fspath(path)!r}: {error}") from error.__cause__
+    return _load(Path(os.fsdecode(path)), device_or_default(device), Allowance(trusted=trusted))

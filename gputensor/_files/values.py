@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,6 +15,7 @@ from .._core.containers import Tree
 from .._core.errors import FormatError
 from .._core.scalar import Fault
 from .._core.symbolic import Derived, Setting, SymNumber
+from .limits import Allowance
 
 Json: TypeAlias = Any  # as it was parsed, and not yet validated
 Encoded: TypeAlias = "bool | int | str | Sequence[Encoded] | Mapping[str, Encoded] | None"
@@ -78,15 +80,22 @@ def encode(value: Tree, other: Callable[[object], Encoded], depth: int = 0) -> E
     raise TypeError(f"save: cannot save a {kind.__name__}: {cure}")
 
 
-def decode(data: Json, other: Callable[[str, Json], object], depth: int = 0) -> Tree:
-    """`other` is given the kinds that are not known here. Malformed data may raise any of Python's usual errors."""
+def decode(
+    data: Json, other: Callable[[str, Json], object], allowance: Allowance, depth: int = 0, keyed: int = 0
+) -> Tree:
+    """`other` is given the kinds that are not known here. Malformed data may raise any of Python's usual errors.
+
+    `keyed` is the length of the keys that lead here, which a graph joins to name each of its arguments.
+    """
+    allowance.spend(1 + keyed // 8, "values")
     if data is None or type(data) in (bool, int, str):
         return data
     if depth >= DEEPEST:
         raise FormatError(f"a value is nested more than {DEEPEST} deep")
 
     def each(items: Json) -> list[Tree]:
-        return [decode(item, other, depth + 1) for item in expect(items, list, "a container's items")]
+        items = expect(items, list, "a container's items")
+        return [decode(item, other, allowance, depth + 1, keyed + 4) for item in items]
 
     if type(data) is list:
         return each(data)
@@ -109,5 +118,11 @@ def decode(data: Json, other: Callable[[str, Json], object], depth: int = 0) -> 
         case "tuple", list():
             return tuple(each(content))
         case "dict", list():
-            return dict(each(pair) for pair in content)
+            keys = each([key for key, _ in content])
+            # Python takes quadratic time over keys that were chosen to have one hash.
+            allowance.spend(sum(count * count for count in Counter(map(hash, keys)).values()), "keys")
+            return {
+                key: decode(item, other, allowance, depth + 1, keyed + len(str(spelled)))
+                for key, (spelled, item) in zip(keys, content)
+            }
     return other(kind, content)

@@ -126,7 +126,7 @@ FAULTS = {
     "does not match its bytes": lambda h, m: h["weight"].update(shape=[2**40, 2**10]),
     "does not start where": lambda h, m: h["weight"].update(data_offsets=[1, 33]),
     "not the one that its graph needs": lambda h, m: h["weight"].update(shape=[4, 1]),
-    "'F8_E5M2', which is not supported": lambda h, m: h["weight"].update(dtype="F8_E5M2"),
+    "'F6_E2M3', which is not supported": lambda h, m: h["weight"].update(dtype="F6_E2M3"),
 }
 
 
@@ -148,8 +148,9 @@ def test_many_calls_with_many_results_count_as_nodes(good, monkeypatch):
     call = calling(manifest, "scan")
     manifest["routines"][call["attributes"]["routine"]["routine"]]["results"] *= 100
     next(each for each in manifest["graphs"] if call in each["nodes"])["nodes"] += [call] * 100
-    monkeypatch.setattr("gputensor._files.programs.MOST_NODES", 10_000)
-    with pytest.raises(gt.FormatError, match="more than 10000 nodes"):
+    monkeypatch.setattr("gputensor._files.limits.MOST_WORK", 80_000)
+    from_bytes(good)
+    with pytest.raises(gt.FormatError, match="too many or too complicated nodes"):
         from_bytes(sealed(header, manifest, tensors))
 
 

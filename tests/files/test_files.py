@@ -12,7 +12,7 @@ import pytest
 
 import gputensor as gt
 from gputensor._cli import main
-from gputensor._files import container, programs
+from gputensor._files import container, limits, programs
 from gputensor._ops import everything
 from gputensor.testing import check_grads
 
@@ -154,8 +154,8 @@ def test_what_would_not_load_is_not_saved(path, monkeypatch):
     assert reloaded(gt.trace(lambda x: deep(x, 16), spec())).inputs == {"x": spec()}
     with pytest.raises(ValueError, match="could not be loaded again.*nested more than 16"):
         gt.save(path, gt.trace(lambda x: deep(x, 17), spec()))
-    monkeypatch.setattr(programs, "MOST_NODES", 3)
-    with pytest.raises(ValueError, match="more than 3 nodes"):
+    monkeypatch.setattr(limits, "MOST_WORK", 2500)
+    with pytest.raises(ValueError, match="too many or too complicated nodes.*scan"):
         gt.save(path, [gt.trace(lambda x: gt.exp(gt.sin(x)), spec()) for _ in range(2)])
     with pytest.raises(TypeError, match="gputensor.trace"):
         gt.save(path, gt.jit(gt.exp))
@@ -201,9 +201,8 @@ def test_every_op_survives():
         except gt.TracingError:
             continue  # its shape depends on values
         again = reloaded(graph)
-        assert [node[:2] + node[3:4] for node in again.nodes] == [node[:2] + node[3:4] for node in graph.nodes], (
-            record.name
-        )
+        outline = [("full" if node.op == "empty" else node.op, node.inputs, node.results) for node in graph.nodes]
+        assert [(node.op, node.inputs, node.results) for node in again.nodes] == outline, record.name
         for found, expected in zip(*(as_tuple(gt.jit(f, engine="interpret")(*arrays)) for f in (again, graph))):
             assert_same(found, expected.numpy())
 
