@@ -86,7 +86,7 @@ class _NumPyMethods(Tensor):
 
     def tobytes(self, order: str = "C") -> bytes:
         """The bytes of the elements. It waits for the device."""
-        return bytes(self.ravel(order).numpy().tobytes())
+        return bytes(self.ravel(order)._read("tobytes").tobytes())
 
     def __bytes__(self) -> bytes:
         # Python would otherwise make one byte of each element. An integer scalar is a length, as in NumPy.
@@ -94,7 +94,7 @@ class _NumPyMethods(Tensor):
 
     def tofile(self, fid: Any, /, sep: str = "", format: str = "%s") -> None:
         """Writes the elements to a file: raw, or with `sep` as text. It waits for the device."""
-        self.numpy().tofile(fid, sep, format)
+        self._read("tofile").tofile(fid, sep, format)
 
     def astype(
         self, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True

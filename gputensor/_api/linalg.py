@@ -12,8 +12,9 @@ from typing import Literal, NamedTuple
 from numpy.linalg import LinAlgError
 
 from .._core import dtypes, shapes
-from .._core.dispatch import innermost
+from .._core.dispatch import is_plain
 from .._core.dtypes import DType
+from .._core.fp_errors import quietly
 from .._core.scalar import Fault
 from .._core.tensor import Tensor
 from .._ops import basic, linalg, linalg_determinants, linalg_spectra, views
@@ -134,7 +135,7 @@ def eigvals(x: TensorLike, /) -> Tensor:
     """The complex eigenvalues of a square matrix, in no set order."""
     # A gradient needs the vectors of this very decomposition: another might order the values differently.
     a = finite("eigvals", matrices("eigvals", x, square=True)[0])
-    return linalg_spectra.eig(a, vectors=innermost.get() is not None)[0]
+    return linalg_spectra.eig(a, vectors=not is_plain([a]))[0]
 
 
 def svd(x: TensorLike, /, *, full_matrices: bool = True) -> SVDResult:
@@ -211,6 +212,7 @@ def matrix_rank(x: TensorLike, /, *, rtol: TensorLike | None = None) -> Tensor:
     return count_nonzero(significant("matrix_rank", a, singular_values("matrix_rank", a), rtol), axis=-1)
 
 
+@quietly()
 def pseudo_inverse(name: str, a: Tensor, rtol: TensorLike | None) -> tuple[Tensor, Tensor, Tensor]:
     """The pseudo-inverse, the singular values, and which of those it kept."""
     wide = a.shape[-2] < a.shape[-1]

@@ -6,6 +6,7 @@ import math
 from typing import Literal
 
 from .._core import dtypes, shapes
+from .._core.dispatch import differentiating, is_concrete
 from .._core.shapes import Axes
 from .._core.symbolic import same
 from .._core.tensor import Tensor
@@ -28,20 +29,20 @@ def _reduced(x: Tensor, axes: tuple[int, ...], ord: float) -> Tensor:
     if ord in (1, math.inf):
         return folds.total(abs(x), axes=axes, dtype=real)
     if ord != 2:
-        powers = abs(x) ** ord
-    elif x.dtype.kind == "c":
-        powers = arithmetic.square(x.real) + arithmetic.square(views.part(x, imaginary=True))
-    else:
-        powers = arithmetic.square(x)
-    total = folds.total(powers, axes=axes, dtype=real)
-    if ord < 0:
-        return total ** (1 / ord)
-    zero = total == 0
-    total = nonzero_divisor(zero, total)
-    return basic.masked(~zero, transcendental.sqrt(total) if ord == 2 else total ** (1 / ord))
+        return _of_any_order(x, axes, ord)
+    squares = arithmetic.square(x.real)
+    if x.dtype.kind == "c":
+        squares = squares + arithmetic.square(views.part(x, imaginary=True))
+    return transcendental.root(folds.total(squares, axes=axes, dtype=real))
 
 
-def vector_norm(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
+def _of_any_order(x: Tensor, axes: tuple[int, ...], ord: float | Tensor) -> Tensor:
+    total = folds.total(abs(x) ** ord, axes=axes, dtype=dtypes.real_of(x.dtype))
+    zero = (total == 0) & (ord > 0)
+    return basic.masked(~zero, nonzero_divisor(zero, total) ** (1 / ord))
+
+
+def vector_norm(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float | Tensor = 2) -> Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)` over axes, by default all of them.
 
     An `ord` of inf or -inf gives the largest or the smallest magnitude, and 0 the number of nonzero elements.
@@ -50,7 +51,11 @@ def vector_norm(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False, 
         raise ValueError(f"vector_norm: {ord!r} is not an order for vectors")
     x, dtype = floating(tensor(x))
     axes = tuple(sorted(shapes.as_axes("vector_norm", axis, x.ndim)))
-    return finished(_reduced(x, axes, float(ord)), dtypes.real_of(dtype), x, axes, keepdims)
+    if isinstance(ord, Tensor) and differentiating([ord]) and (not is_concrete(ord) or 0 < abs(ord) < math.inf):
+        result = _of_any_order(x, axes, basic.cast(ord, dtypes.real_of(x.dtype)))
+    else:
+        result = _reduced(x, axes, ord.item() if isinstance(ord, Tensor) else float(ord))
+    return finished(result, dtypes.real_of(dtype), x, axes, keepdims)
 
 
 def matrix_norm(

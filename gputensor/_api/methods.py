@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dis
+import math
 import operator
 import sys
 from collections.abc import Iterator
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,7 +17,6 @@ from .._backends import cuda
 from .._core.device import Device, DeviceLike, cpu
 from .._core.dispatch import innermost, refuse_tracked
 from .._core.dtypes import DTypeLike, HostArray
-from .._core.placeholder import Placeholder
 from .._core.settings import using
 from .._core.tensor import Tensor, TensorLike, extension
 from . import elementwise, printing, statistical
@@ -24,18 +25,25 @@ from .linear_algebra import matrix_transpose
 from .manipulation import permute_dims, reshape
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
-
-
-def _read(x: Tensor, action: str) -> HostArray:
-    if innermost.get() is not None or isinstance(x._array, Placeholder):
-        refuse_tracked(x, action, reading=True)
-    return x._device._backend.to_host(x._array)
+_PERCENT = [bytes((each.opcode, each.arg or 0)) for each in dis.Bytecode("a %= b % c") if each.opname == "BINARY_OP"]
 
 
 def _number(x: Tensor, kind: str) -> Any:
     if x._array.ndim:
         raise TypeError(f"only a 0-d tensor converts to {kind}; this one has shape {x.shape}")
-    return _read(x, f"converting to {kind}").item()
+    return x._read(f"converting to {kind}").item()
+
+
+def _constant(x: Tensor, kind: str) -> Any:
+    """For the conversions that `math`, NumPy and SciPy make without being asked, which would lose a gradient."""
+    if innermost.get() is not None and not _is_formatting(sys._getframe(1).f_back):
+        refuse_tracked(x, f"converting to {kind}")
+    return _number(x, kind)
+
+
+def _is_formatting(caller: FrameType | None) -> bool:
+    """Whether it is at a `%`. That of a string calls `__float__`, and has no other sign."""
+    return caller is not None and caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2] in _PERCENT
 
 
 @extension
@@ -98,7 +106,7 @@ class _Methods(Tensor):
 
     def is_integer(self) -> bool:
         """Whether a scalar is a whole number. It waits for the device."""
-        return float(self).is_integer()
+        return float(_number(self, "a float")).is_integer()
 
     def to_device(self, device: DeviceLike, /, *, stream: object = None) -> Tensor:
         """This tensor if it is on the device already, and a copy there if not. `stream` is as for `Context`."""
@@ -112,8 +120,9 @@ class _Methods(Tensor):
 
     def numpy(self) -> HostArray:
         """The values as a NumPy array, which shares a CPU tensor's memory and is a copy of a GPU tensor's."""
-        host = _read(self, "numpy()")
+        host = self._read("numpy()")
         if host is self._array:
+            self._expose()
             host = host.view()
             if self._is_read_only:
                 host.flags.writeable = False
@@ -122,12 +131,13 @@ class _Methods(Tensor):
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> HostArray:
         refuse_tracked(self, "numpy.asarray")
         if self._device is cpu():
-            return np.array(self.numpy(), dtype, copy=copy)
+            return np.array(self._read("numpy.asarray") if copy else self.numpy(), dtype, copy=copy)
         if copy is False:
             raise ValueError(f"a tensor on {self._device} cannot become a NumPy array without a copy")
         if copy or (dtype is not None and np.dtype(dtype) != self.dtype):
             return np.asarray(self.numpy(), dtype)
         if not self._is_read_only:
+            self._expose()
             return self._device._backend.mirror(self._array)
         host = self.numpy()
         host.flags.writeable = False
@@ -135,7 +145,7 @@ class _Methods(Tensor):
 
     def tolist(self) -> Any:
         """The values as nested lists of Python numbers."""
-        return self.numpy().tolist()
+        return self._read("tolist()").tolist()
 
     def item(self, *index: Any) -> Any:
         """The only element as a Python number, or the one at a flat index or a tuple of indices."""
@@ -144,21 +154,27 @@ class _Methods(Tensor):
             return (reshape(self, (-1,))[index] if len(index) == 1 else self[index]).item()
         if self._array.size != 1:
             raise ValueError(f"item: only a tensor of one element is a number; this one has shape {self.shape}")
-        return _read(self, "item()").item()
+        return self._read("item()").item()
 
     def __bool__(self) -> bool:
         if self._array.size != 1:
             raise ValueError(f"the truth value of a tensor of shape {self.shape} is ambiguous: use any() or all()")
-        return bool(_read(self, "branching").item())
+        return bool(self._read("branching").item())
 
     def __int__(self) -> int:
         return int(_number(self, "an int"))
 
     def __float__(self) -> float:
-        return float(_number(self, "a float"))
+        return float(_constant(self, "a float"))
 
     def __complex__(self) -> complex:
-        return complex(_number(self, "a complex number"))
+        return complex(_constant(self, "a complex number"))
+
+    def __floor__(self) -> int:
+        return math.floor(_number(self, "an int"))  # type: ignore[no-any-return]
+
+    def __ceil__(self) -> int:
+        return math.ceil(_number(self, "an int"))  # type: ignore[no-any-return]
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu":

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._core import dtypes
-from .._core.device import Device, cpu
-from .._core.dispatch import innermost
+from .._core.device import Device
 from .._core.dtypes import ANY, KIND, Domain, DType, Table
 from .._core.op import Elementwise, device_mismatch
 from .._core.settings import default_device
@@ -39,9 +38,7 @@ def beside(name: str, x: object, device: Device, dtype: DType | None = None) -> 
     """An operand that must be on this device. Host data adopts it."""
     if type(x) is not Tensor:
         on_gpu = first_tensor(x) is not None or hasattr(x, "__cuda_array_interface__")
-        # A tape cannot see NumPy write to its own array, so under one the values are copied.
-        shared = device is cpu() and isinstance(x, np.ndarray) and innermost.get() is not None
-        x = asarray(x, dtype=dtype, device=None if on_gpu else device, copy=shared or None)
+        x = asarray(x, dtype=dtype, device=None if on_gpu else device)
     if x._device is not device:
         raise device_mismatch(name, device, x._device)
     return x

@@ -23,7 +23,7 @@ def _shown(tensor: Tensor) -> tuple[HostArray, int]:
             for axis, size in enumerate(tensor.shape):
                 if size > 2 * edge + 1:  # one more than is shown, so that NumPy still prints the dots
                     tensor = tensor[(slice(None),) * axis + ([*range(edge + 1), *range(size - edge, size)],)]
-    host = tensor.numpy()
+    host = tensor._read("printing")
     return host.astype(dtypes.float32) if host.dtype.name == "bfloat16" else host, threshold
 
 

@@ -100,7 +100,7 @@ def _spread(name: str, x: TensorLike, axis: Axes, correction: float, keepdims: b
     elif not count > correction:
         freedom = math.nan
     variance = folds.total(squares, axes=axes, dtype=squares.dtype) / freedom
-    result = transcendental.sqrt(variance) if name == "std" else variance
+    result = transcendental.root(variance) if name == "std" else variance
     return finished(result, dtypes.real_of(dtype), x, axes, keepdims)
 
 

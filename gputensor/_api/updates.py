@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._core import dtypes, shapes
 from .._core.dispatch import innermost
+from .._core.fp_errors import DEFAULT_STATE, error_state, trapped
 from .._core.op import NO_ATTRIBUTES, OPS, Elementwise
 from .._core.tensor import Tensor, TensorLike
 from .._ops import basic
@@ -20,7 +21,8 @@ def store(name: str, target: Tensor, result: Tensor) -> None:
 
 
 def compute_into(op: Elementwise, target: Tensor, operands: tuple[Tensor, ...]) -> None:
-    if innermost.get() is None and op.result(operands[-1]._array.dtype) == target._array.dtype:
+    is_plain = innermost.get() is None and (error_state() is DEFAULT_STATE or not trapped())
+    if is_plain and op.result(operands[-1]._array.dtype) == target._array.dtype:
         op.execute_into(target, operands, NO_ATTRIBUTES)
     else:
         store(op.name, target, op.dispatch(operands))

@@ -10,6 +10,7 @@ from .._core.containers import P, Tree
 from .._core.dispatch import active_transforms, attach, differentiating
 from .._core.tensor import Tensor, TensorLike
 from .._ops import basic, views
+from .captures import with_captures
 from .nodes import TapeNode
 from .transforms import as_tensor, fitted
 
@@ -47,6 +48,7 @@ def custom_gradient(f: Callable[P, tuple[Tree, Callable[[Tree], Tree]]]) -> Call
 
         since = TapeNode.now()
         value, pullback = call(*containers.map_leaves(protected, args), **kwargs)
+        pullback = with_captures(name, pullback, tape) if tape else pullback
         computed = containers.leaves(value)
         for transform in active_transforms():
             transform.check_closure(name, computed, operands, since)

@@ -9,13 +9,19 @@ from collections.abc import Callable, Sequence
 from .._api.manipulation import stack
 from .._core import containers, dtypes
 from .._core.containers import P, Tree
+from .._core.fp_errors import quietly
+from .._core.op import Selection
 from .._core.tensor import Tensor
 from .._ops import basic, views
 from .nodes import TapeNode
 from .transforms import as_tensor, chosen_places, grad, linearised
 
+_UNITS = Selection.ELEMENTS  # each row or column of a Jacobian selects one element
 
-def _pushforward(name: str, value: Tree, pullback: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:
+
+def _pushforward(
+    name: str, value: Tree, pullback: Callable[[Tree], Tree], selection: Selection
+) -> Callable[[Tree], Tree]:
     """A pullback is linear, so its own pullback, taken anywhere, is the function's derivative going forward."""
     results = containers.leaves(value)
 
@@ -25,8 +31,10 @@ def _pushforward(name: str, value: Tree, pullback: Callable[[Tree], Tree]) -> Ca
             containers.refilled(value, [next(given) if dtypes.is_inexact(y.dtype) else None for y in results])
         )
 
-    zeros = [TapeNode(y).zeros() for y in results if dtypes.is_inexact(y.dtype)]
-    transposed = linearised(name, pull, zeros, {}, range(len(zeros)), False)[1]
+    # Not at zeros, which would look like values that nothing selected.
+    ones = [basic.filled(1, y.shape, y.dtype, y.device) for y in results if dtypes.is_inexact(y.dtype)]
+    with quietly():
+        transposed = linearised(name, pull, ones, {}, range(len(ones)), False, selection)[1]
 
     def push(tangents: Tree) -> Tree:
         found = iter(transposed(tangents))
@@ -42,7 +50,7 @@ def jvp(f: Callable[..., Tree], primals: Sequence[Tree], tangents: Sequence[Tree
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples or lists, with one entry for each argument")
     value, pullback, _ = linearised("jvp", f, primals, {}, range(len(primals)), False)
-    return value, _pushforward("jvp", value, pullback)(tuple(tangents))
+    return value, _pushforward("jvp", value, pullback, Selection.ALL)(tuple(tangents))
 
 
 def _responses(
@@ -82,13 +90,13 @@ def _jacobian(name: str, f: Callable[..., Tree], argnums: int | Sequence[int], h
             raise TypeError(
                 f"{name}: a complex argument has no single Jacobian; split it into parts, or use jvp or vjp"
             )
-        value, pullback, aux = linearised(name, f, arguments, kwargs, places, has_aux)
+        value, pullback, aux = linearised(name, f, arguments, kwargs, places, has_aux, _UNITS)
         xs, ys = containers.leaves(chosen), containers.leaves(value)
         inputs, outputs = [TapeNode(x) for x in xs], [TapeNode(y) for y in ys]
         if sum(y.size for y in ys) <= sum(x.size for x in xs) and all(y.dtype.kind != "c" for y in ys):
             blocks = _responses(pullback, value, outputs, inputs)
         else:
-            columns = _responses(_pushforward(name, value, pullback), chosen, inputs, outputs)
+            columns = _responses(_pushforward(name, value, pullback, _UNITS), chosen, inputs, outputs)
             blocks = [[_inputs_last(column[row], x.ndim) for column, x in zip(columns, xs)] for row in range(len(ys))]
         rows = []
         for row, y in zip(blocks, ys):

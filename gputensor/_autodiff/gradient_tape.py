@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import NoReturn
 
 from .._core import containers, dtypes
 from .._core.containers import Tree
-from .._core.dispatch import active_transforms
+from .._core.dispatch import Value, active_transforms, innermost
+from .._core.op import Attributes, Op, Write
 from .._core.tensor import Tensor
 from .._ops import basic, views
 from .nodes import Backward, TapeNode, Viewed, ViewStep
@@ -18,6 +20,41 @@ from .transforms import check_inexact, fitted
 
 def _needs_two_tapes(*_: object) -> NoReturn:
     raise RuntimeError("GradientTape: a tape cannot differentiate its own gradient; put a second tape around it")
+
+
+class _SharedTape(Tape):
+    """Watches tensors that other threads may be using for work of their own, which it must not disturb."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._unrelated: set[int] = set()  # the times of the sources, and of what other threads made of those alone
+
+    def watch(self, tensor: Tensor) -> TapeNode:
+        self._unrelated.add((node := super().watch(tensor)).time)
+        return node
+
+    def _holder(self, tensor: Tensor) -> TapeNode | None:
+        node = self.follow(tensor)
+        while isinstance(node, Viewed):
+            node = node.base
+        return node
+
+    def _is_unrelated(self, tensor: Tensor) -> bool:
+        return (node := self._holder(tensor)) is None or node.time in self._unrelated
+
+    def observe(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes, run: Callable[[], Value]) -> Value:
+        unrelated, writes = all(map(self._is_unrelated, operands)), isinstance(op, Write)
+        if unrelated and writes and type(self._holder(operands[0])) is TapeNode:  # a step of its optimiser
+            return run()
+        result = super().observe(op, operands, attributes, run)
+        for each in containers.leaves(operands[0] if writes else result) if unrelated else ():
+            if (node := self._holder(each)) is not None:
+                self._unrelated.add(node.time)
+        return result
+
+    def check_release(self, tensor: Tensor, action: str, *, reading: bool) -> None:
+        if self not in innermost.others() or not self._is_unrelated(tensor):
+            super().check_release(tensor, action, reading=reading)
 
 
 class GradientTape:
@@ -30,7 +67,7 @@ class GradientTape:
     __module__ = "gputensor"
 
     def __init__(self, persistent: bool = False) -> None:
-        self._tape, self._persistent = Tape(), persistent
+        self._tape, self._persistent = _SharedTape(), persistent
         self._watched: dict[int, tuple[Tensor, TapeNode]] = {}
         self._entered = self._used = False
         # The record outlives the block, for as long as anyone can still ask for a gradient.
@@ -120,7 +157,7 @@ class GradientTape:
                 tape.forget()
                 self._watched.clear()
         if tape.active and gradients:
-            tape.join(gradients, [], _needs_two_tapes)
+            tape.join(gradients, [], None, _needs_two_tapes)
         return containers.refilled(sources, gradients)
 
 

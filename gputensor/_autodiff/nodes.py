@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, cast
 
 from .._core import dtypes
-from .._core.dispatch import Pullback, innermost
-from .._core.op import Attributes, Rule, View
+from .._core.dispatch import innermost
+from .._core.fp_errors import trapped
+from .._core.op import Attributes, Rule, Selection, View
 from .._core.symbolic import same
 from .._core.tensor import CONSTANT, Tensor
 from .._ops import arithmetic, basic, folds, views
 from .._ops.views import Patch
+from .rules import Gaps, Use, carefully, widest
 
 ViewStep: TypeAlias = tuple[View, Attributes]
 Edge: TypeAlias = tuple["TapeNode", Rule, Sequence[object]]  # an input, its rule, and what was kept for the rule
@@ -38,7 +40,7 @@ class TapeNode:
     def zeros(self) -> Tensor:
         return basic.filled(0, self.shape, self.dtype, self.device)
 
-    def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
+    def pull(self, cotangent: Any, owned: bool, gaps: Gaps | None, backward: Backward) -> None:
         """Sends on the cotangents of the inputs. An `owned` cotangent is seen by nobody else."""
 
     def inputs(self) -> Iterable[TapeNode | None]:
@@ -64,17 +66,21 @@ class Viewed(TapeNode):
 class Computed(TapeNode):
     """The result of an op that has a rule for each input."""
 
-    __slots__ = ("edges",)
+    __slots__ = ("edges", "use")
 
-    def __init__(self, like: Tensor, edges: list[Edge]) -> None:
+    def __init__(self, like: Tensor, use: Use, edges: list[Edge]) -> None:
         TapeNode.__init__(self, like)  # without super(), which costs as much as the rest
-        self.edges = edges
+        self.use, self.edges = use, edges
 
-    def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
+    def pull(self, cotangent: Any, owned: bool, gaps: Gaps | None, backward: Backward) -> None:
         passed_on = owned and len(self.edges) == 1
+        is_plain, left = not (gaps or self.use.selection or backward.traps), None
         for parent, rule, saved in self.edges:
-            result = rule(cotangent, *saved)
-            backward.send(parent, result, passed_on if result is cotangent else is_fresh(result))
+            if is_plain:
+                result = rule(cotangent, *saved)
+            else:
+                result, left = carefully(self.use, rule, cotangent, saved, gaps)
+            backward.send(parent, result, passed_on if result is cotangent else is_fresh(result), left)
 
     def inputs(self) -> Iterable[TapeNode | None]:
         return [edge[0] for edge in self.edges]
@@ -86,32 +92,36 @@ class Computed(TapeNode):
 class Joint(TapeNode):
     """An op with one function for the cotangents of all its inputs, from those of all its results."""
 
-    __slots__ = ("gives_away", "parents", "pullback", "results")
+    __slots__ = ("parents", "results", "rule", "saved", "use")
 
     def __init__(
         self,
         results: Sequence[Tensor],
         parents: Sequence[TapeNode | None],
-        pullback: Pullback,
-        gives_away: bool,
+        use: Use | None,
+        rule: Callable[..., Iterable[Tensor | None]],
+        saved: Sequence[object],
     ) -> None:
-        """`gives_away` says that the pullback keeps no hold on a tensor that it has made, as a user's might."""
+        """With no `use`, the rule is a user's pullback, which may keep a hold on a tensor that it has made."""
         super().__init__(results[0])
-        self.results, self.parents, self.pullback, self.gives_away = len(results), parents, pullback, gives_away
+        self.results, self.parents, self.use, self.rule, self.saved = len(results), parents, use, rule, saved
 
-    def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
-        results = list(self.pullback(*cotangent))
+    def pull(self, cotangent: Any, owned: bool, gaps: Gaps | None, backward: Backward) -> None:
+        if self.use is None:
+            results = list(self.rule(*cotangent))
+        else:
+            results, gaps = carefully(self.use, lambda *given: list(self.rule(*given)), cotangent, self.saved, gaps)
         seen = [id(each) for each in results + cotangent if each is not None]
-        owned = self.gives_away and len(set(seen)) == len(seen)
+        owned = self.use is not None and len(set(seen)) == len(seen)
         for parent, result in zip(self.parents, results):
             if parent is not None:
-                backward.send(parent, result, owned and is_fresh(result))
+                backward.send(parent, result, owned and is_fresh(result), gaps)
 
     def inputs(self) -> Iterable[TapeNode | None]:
         return self.parents
 
     def release(self) -> None:
-        self.parents, self.pullback = (), lambda *_: ()
+        self.parents, self.rule, self.saved = (), lambda *_: (), ()
 
 
 class Output(TapeNode):
@@ -123,9 +133,10 @@ class Output(TapeNode):
         super().__init__(like)
         self.joint, self.place = joint, place
 
-    def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
-        entry = backward.pending.get(self.joint) or backward.enter(self.joint, [None] * self.joint.results, False)
-        entry[0][self.place] = cotangent
+    def pull(self, cotangent: Any, owned: bool, gaps: Gaps | None, backward: Backward) -> None:
+        joint = self.joint
+        entry = backward.pending.get(joint) or backward.enter(joint, [None] * joint.results, False, None)
+        entry[0][self.place], entry[2] = cotangent, widest(entry[2], gaps)
 
     def inputs(self) -> Iterable[TapeNode | None]:
         return (self.joint,)
@@ -136,11 +147,11 @@ class Written(Computed):
 
     __slots__ = ("old", "path")
 
-    def __init__(self, like: Tensor, path: Sequence[ViewStep], old: Edge | None, edges: list[Edge]) -> None:
-        super().__init__(like, edges)
+    def __init__(self, like: Tensor, use: Use, path: Sequence[ViewStep], old: Edge | None, edges: list[Edge]) -> None:
+        super().__init__(like, use, edges)
         self.path, self.old = path, old
 
-    def pull(self, cotangent: Any, owned: bool, backward: Backward) -> None:
+    def pull(self, cotangent: Any, owned: bool, gaps: Gaps | None, backward: Backward) -> None:
         # One buffer serves a whole run of writes, so each costs only the part that it wrote.
         total = cotangent if owned else basic.copy(cotangent)
         results = []
@@ -152,9 +163,9 @@ class Written(Computed):
 
         views.edit(total, self.path, split)
         if self.old is not None:
-            backward.send(self.old[0], total, True)
+            backward.send(self.old[0], total, True, widest(gaps, self.use.selection))
         for (parent, _, _), result in zip(self.edges, results):
-            backward.send(parent, result, is_fresh(result))
+            backward.send(parent, result, is_fresh(result), widest(gaps, None))
 
     def inputs(self) -> Iterable[TapeNode | None]:
         return [*super().inputs(), self.old[0] if self.old else None]
@@ -184,23 +195,26 @@ class Backward:
     """One pass from the latest node to the earliest, with no recursion."""
 
     def __init__(self) -> None:
-        self.pending: dict[TapeNode, list[Any]] = {}  # the cotangent so far, and whether it is owned
+        self.pending: dict[TapeNode, list[Any]] = {}  # the cotangent so far, whether it is owned, and its gaps
+        self.traps = bool(trapped())
         self._queue: list[tuple[int, TapeNode]] = []
 
-    def enter(self, node: TapeNode, cotangent: Any, owned: bool) -> list[Any]:
+    def enter(self, node: TapeNode, cotangent: Any, owned: bool, gaps: Gaps | None) -> list[Any]:
         heapq.heappush(self._queue, (-node.time, node))
-        entry = self.pending[node] = [cotangent, owned]
+        entry = self.pending[node] = [cotangent, owned, gaps]
         return entry
 
-    def send(self, node: TapeNode, cotangent: Tensor | Patch | None, owned: bool) -> None:
+    def send(self, node: TapeNode, cotangent: Tensor | Patch | None, owned: bool, gaps: Gaps | None = None) -> None:
         while cotangent is not None:
             if type(cotangent) is Tensor and (
                 not same((array := cotangent._array).shape, node.shape) or array.dtype != node.dtype
             ):
                 cotangent = _fitted(cotangent, node)
-                owned = owned or is_fresh(cotangent)
+                owned, gaps = owned or is_fresh(cotangent), gaps and Gaps(gaps.selection)
             if type(node) is not Viewed:
-                return self._add(node, cotangent, owned)
+                return self._add(node, cotangent, owned, gaps)
+            if gaps or node.step[0].selects:
+                gaps = widest(gaps, cast(Selection, node.step[0].selects))
             if type(cotangent) is Patch and node.step[0].read_only:  # nothing can be added through that
                 patch, cotangent = cotangent, node.zeros()
                 views.edit(cotangent, *patch)
@@ -211,32 +225,34 @@ class Backward:
                 cotangent = Patch((node.step, *cotangent.path), cotangent.add_to)
             node = node.base
 
-    def _add(self, node: TapeNode, cotangent: Tensor | Patch, owned: bool) -> None:
+    def _add(self, node: TapeNode, cotangent: Tensor | Patch, owned: bool, gaps: Gaps | None) -> None:
         entry = self.pending.get(node)
+        if entry is not None:
+            entry[2] = gaps and entry[2] and widest(gaps, entry[2])  # only what neither part selected is left out
         if isinstance(cotangent, Patch):
-            entry = entry or self.enter(node, node.zeros(), True)
+            entry = entry or self.enter(node, node.zeros(), True, gaps)
             if not entry[1]:
-                entry[:] = basic.copy(entry[0]), True
+                entry[:2] = basic.copy(entry[0]), True
             views.edit(entry[0], *cotangent)
         elif entry is None:
-            self.enter(node, cotangent, owned)
-        elif (entry[1] or owned) and innermost.get() is None and _worth_reusing(cotangent._array.size):
+            self.enter(node, cotangent, owned, gaps)
+        elif (entry[1] or owned) and not (innermost.get() or self.traps) and _worth_reusing(cotangent._array.size):
             total, other = (entry[0], cotangent) if entry[1] else (cotangent, entry[0])
             arithmetic.add.execute_into(total, (total, other), {})
-            entry[:] = total, True
+            entry[:2] = total, True
         else:
-            entry[:] = arithmetic.add.dispatch_pair(entry[0], cotangent), True
+            entry[:2] = arithmetic.add.dispatch_pair(entry[0], cotangent), True
 
     def run(self, sources: Sequence[TapeNode], *, release: bool) -> list[Tensor]:
         """The cotangents of the sources, each in memory of its own."""
         wanted, found = set(sources), {}
         while self._queue:
             node = heapq.heappop(self._queue)[1]
-            cotangent, owned = self.pending.pop(node)
+            cotangent, owned, gaps = self.pending.pop(node)
             if node in wanted:
                 found[node] = cotangent if owned and type(node) is TapeNode else basic.copy(cotangent)
-            node.pull(cotangent, owned, self)
-            del cotangent
+            node.pull(cotangent, owned, gaps, self)
+            del cotangent, gaps
             if release:
                 node.release()
         gradients = []

@@ -15,6 +15,7 @@ from .._core.containers import Tree
 from .._core.device import Device
 from .._core.dispatch import intercepted, untransformed
 from .._core.dtypes import DType
+from .._core.locks import as_one_step
 from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, TensorLike
 from .._ops import basic
@@ -87,6 +88,9 @@ class _Optimiser(abc.ABC):
 
     def step(self, grads: Tree) -> None:
         """Updates the parameters in place, from a container like them. A gradient of None skips its parameter."""
+        as_one_step(self._step, grads)
+
+    def _step(self, grads: Tree) -> None:
         name, slots, pairs = type(self).__name__, self._slots(), []
 
         def collect(parameter: Tensor, given: TensorLike | None) -> None:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, cast
 
-from .._core.dispatch import Pullback, Results, Transform
+from .._core.dispatch import Pullback, Results, Transform, Value
 from .._core.dtypes import KIND
-from .._core.op import Attributes, Op, Rule, View, Write
+from .._core.fp_errors import DEFAULT_STATE, error_state
+from .._core.locks import fork_safe_lock
+from .._core.op import Attributes, Op, Rule, Selection, View, Write
+from .._core.placeholder import Placeholder
 from .._core.shapes import Spec
 from .._core.storage import Storage
-from .._core.symbolic import same
-from .._core.tensor import Tensor
+from .._core.symbolic import same, users_line
+from .._core.tensor import CONSTANT, Tensor
 from .._ops import basic, views
 from .nodes import Computed, Edge, Joint, Output, TapeNode, Viewed, ViewStep, Written
+from .rules import Use
 
-_SOURCES = ("out", "like", "strides", "specs", "wanted", "all_inputs", "all_attributes", "out_specs")
+_SOURCES = ("out", "like", "strides", "specs", "wanted", "all_inputs", "all_attributes", "out_specs", "selection")
 
 
 @functools.cache
@@ -39,25 +44,66 @@ def _needs(op: Op, rule: Rule) -> tuple[tuple[str, Any], ...]:
     return tuple(found)
 
 
-def _refusal(op: Op) -> Pullback:
+def _refusal(op: Op) -> Rule:
     def refuse(*_: object) -> NoReturn:
         raise TypeError(f"{op.name} has no gradient: {op.gradient}")
 
     return refuse
 
 
+@functools.cache
+def _usual(op: Op, selection: Selection) -> Use:
+    return Use(op, selection)
+
+
+def _use(op: Op, parents: Sequence[TapeNode | None], operands: Sequence[Tensor], attributes: Attributes) -> Use:
+    if not isinstance(selection := op.selects, Selection):
+        roles = [None if x._flags & CONSTANT else node is not None for node, x in zip(parents, operands)]
+        selection = selection(roles, attributes)
+    return _usual(op, selection) if error_state() is DEFAULT_STATE else Use(op, selection, users_line())
+
+
+class _Aliased(TapeNode):
+    """A value that was changed through another tensor over the same memory."""
+
+    def pull(self, *_: object) -> NoReturn:
+        raise ValueError(
+            "the gradient depends on a tensor whose memory was written through another tensor, made from the same "
+            "array. Convert the array once, and use that tensor and its views"
+        )
+
+
+# Threads that write to parts of one tensor must each see the other's node.
+_writing = fork_safe_lock()
+
+
+def _shares_unseen(first: Tensor, second: Tensor) -> bool:
+    """Whether two tensors are over the same memory, and neither is a view of the other."""
+    return (
+        first._is_exposed
+        and first._storage is not second._storage
+        and first._device is second._device
+        and not any(isinstance(x._array, Placeholder) for x in (first, second))
+        and first._device._backend.overlap(first._array, second._array)
+    )
+
+
 class Tape(Transform):
     """A base's mark is the node of what it holds now. A view has no mark: its links lead to one."""
 
-    inlines_calls = False
+    inlines_calls, observes = False, True
 
     def __init__(self) -> None:
         super().__init__()
         self._arguments: dict[Storage | None, list[Tensor]] = {}
+        self._exposed: dict[int, Tensor] = {}  # the marked tensors whose memory an unrelated tensor may share
+        self._carriers: list[Tensor] = []  # the exposed tensors that followed values were written to
 
     def watch(self, tensor: Tensor) -> TapeNode:
         node = TapeNode(tensor)
         self.mark(tensor, node)
+        if tensor._is_exposed:
+            self._exposed[id(tensor)] = tensor
         if tensor._link is not None:
             self._arguments.setdefault(tensor._storage, []).append(tensor)
         return node
@@ -65,11 +111,15 @@ class Tape(Transform):
     def forget(self) -> None:
         super().forget()
         self._arguments.clear()
+        self._exposed.clear()
+        self._carriers.clear()
 
     def follow(self, tensor: Tensor) -> TapeNode | None:
-        chain = []
+        chain: list[Tensor] = []
         while not (tensor._marks and self in tensor._marks):
-            if tensor._link is None or tensor._link.op is views.stop_gradient:
+            if tensor._link is None:
+                return self._aliased(chain[0] if chain else tensor) if self._carriers else None
+            if tensor._link.op is views.stop_gradient:
                 return None
             chain.append(tensor)
             tensor = tensor._link.base
@@ -81,6 +131,9 @@ class Tape(Transform):
             node = Viewed(view, node, (op, attributes), rule, self._keep(op, rule, 0, (base,), attributes, None, {}))
         return node
 
+    def _aliased(self, tensor: Tensor) -> TapeNode | None:
+        return _Aliased(tensor) if any(_shares_unseen(tensor, each) for each in self._carriers) else None
+
     def differentiates(self, operands: Sequence[Tensor]) -> bool:
         return any(map(self.follow, operands))
 
@@ -88,7 +141,8 @@ class Tape(Transform):
         if not reading and self.follow(tensor) is not None:
             raise TypeError(
                 f"{action}: this tensor is being differentiated, and its gradient would be lost. "
-                "Use gt.stop_gradient(x) or x.numpy() if a constant is what you want"
+                "Compute with gputensor's functions and arrays, not with those of math, NumPy or SciPy. "
+                "If a constant is what you want, use x.item(), x.numpy() or gt.stop_gradient(x)"
             )
 
     def check_closure(self, name: str, results: Sequence[Tensor], operands: Sequence[Tensor], since: int) -> None:
@@ -109,7 +163,7 @@ class Tape(Transform):
 
     def attach(self, results: Sequence[Tensor], operands: Sequence[Tensor], pullback: Pullback) -> Sequence[Tensor]:
         if results and self.differentiates(operands):
-            self.join(results, [self.follow(operand) for operand in operands], pullback)
+            self.join(results, [self.follow(operand) for operand in operands], None, pullback)
         return results
 
     def _keep(
@@ -131,6 +185,8 @@ class Tape(Transform):
                 arguments.append(attributes)
             elif source == "out_specs":
                 arguments.append([Spec(x.shape, x.dtype) for x in (out if type(out) is tuple else (out,))])
+            elif source == "selection":
+                arguments.append(Selection.ALL)  # until the backward pass knows better
             elif source == "strides":
                 arguments.append(operands[place]._array.strides)
             elif source == "like":
@@ -153,49 +209,77 @@ class Tape(Transform):
     def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
         # An outer transform must see the op itself.
         if op.lean and not self.outer and (parent := self.follow(operands[0])) and (lean := op.lean(*operands)):
-            self.mark(lean[0], Computed(lean[0], [(parent, lean[1], lean[2:])]))
+            self.mark(lean[0], Computed(lean[0], _use(op, (), (), attributes), [(parent, lean[1], lean[2:])]))
             return lean[0]
         out = self.hand_on(op, operands, attributes)
-        if type(op) is View or not self.active:
-            return out
+        if type(op) is not View and self.active:
+            self._record(op, operands, attributes, out)
+        return out
+
+    def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
+        self._write(op, operands, attributes, functools.partial(self.hand_on, op, operands, attributes))
+
+    def observe(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes, run: Callable[[], Value]) -> Value:
+        if isinstance(op, Write):
+            return self._write(op, operands, attributes, run)
+        out = run()
+        if type(op) is not View:
+            self._record(op, operands, attributes, cast("Results", out))
+        return out
+
+    def _record(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes, out: Results) -> None:
         parents = [*map(self.follow, operands)]
         if not any(parents) or (type(out) is tuple and not out):
-            return out
+            return
         if type(op.gradient) is tuple and isinstance(out, Tensor):
             if KIND[out._array.dtype] in "fc" and (edges := self._edges(op, parents, operands, attributes, out)):
-                self.mark(out, Computed(out, edges))
-            return out
-        pullback = _refusal(op)
+                self.mark(out, Computed(out, _use(op, parents, operands, attributes), edges))
+            return
+        joint, kept = _refusal(op), []
         if callable(rule := op.gradient):
             wanted = tuple(parent is not None for parent in parents)
-            kept, several = self._keep(op, rule, wanted, operands, attributes, out, {}), type(out) is tuple
-            pullback = lambda *cotangents: rule(cotangents if several else cotangents[0], *kept)
-        self.join(out if isinstance(out, tuple) else (out,), parents, pullback, gives_away=True)
-        return out
+            kept = self._keep(op, rule, wanted, operands, attributes, out, {})
+            several = type(out) is tuple
+            joint = lambda cotangents, *saved: rule(tuple(cotangents) if several else cotangents[0], *saved)
+        self.join(
+            out if isinstance(out, tuple) else (out,), parents, _use(op, parents, operands, attributes), joint, kept
+        )
 
     def join(
         self,
         results: Sequence[Tensor],
         parents: Sequence[TapeNode | None],
-        pullback: Pullback,
-        *,
-        gives_away: bool = False,
+        use: Use | None,
+        rule: Rule,
+        saved: Sequence[object] = (),
     ) -> None:
-        joint = Joint(results, parents, pullback, gives_away)
+        joint = Joint(results, parents, use, rule, saved)
         for place, result in enumerate(results):
             if KIND[result.dtype] in "fc":
                 self.mark(result, Output(result, joint, place))
 
-    def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
+    def _write(
+        self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes, run: Callable[[], Value]
+    ) -> Value:
         target = operands[0]
         if KIND[target._array.dtype] not in "fc" or not self.active:
-            self.hand_on(op, operands, attributes)
-            return
+            return run()
+        with contextlib.nullcontext() if self.shielded else _writing:
+            updates = self._updates(op, operands, attributes)  # before the memory changes
+            result = run()
+            for base, node in updates:
+                self.mark(base, node)
+            return result
+
+    def _updates(
+        self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes
+    ) -> list[tuple[Tensor, TapeNode | None]]:
+        """The marks that a write changes."""
+        target = operands[0]
         bases = self._bases(target)
         self._refuse_other_arguments(op, target, bases)
-        # Everything is looked up and saved before the memory changes.
         parents = [None, *map(self.follow, operands[1:])]
-        edges = self._edges(op, parents, operands, attributes, None)
+        edges, use = self._edges(op, parents, operands, attributes, None), _use(op, parents, operands, attributes)
         updates: list[tuple[Tensor, TapeNode | None]] = []
         for base, path in bases:
             old = self.follow(base)
@@ -204,10 +288,14 @@ class Tape(Transform):
                     updates.append((base, parents[1]))
             elif old is not None or edges:
                 to_old = self._edges(op, [old], operands, attributes, None)
-                updates.append((base, Written(base, path, to_old[0] if to_old else None, edges)))
-        self.hand_on(op, operands, attributes)
-        for base, node in updates:
-            self.mark(base, node)
+                updates.append((base, Written(base, use, path, to_old[0] if to_old else None, edges)))
+        if target._is_exposed:
+            changed = [(x, _Aliased(x)) for x in self._exposed.values() if _shares_unseen(x, target)]
+            self._exposed |= {id(base): base for base, _ in updates}
+            if edges and not any(each._root is target._root for each in self._carriers):
+                self._carriers.append(target._root)
+            updates += changed
+        return updates
 
     def _bases(self, tensor: Tensor) -> list[tuple[Tensor, list[ViewStep]]]:
         """The tensors that hold marks for this one's memory, each with the views that lead down from it."""

@@ -11,10 +11,12 @@ from .._api.conversion import asarray
 from .._api.operands import beside
 from .._core import containers, dtypes, shapes
 from .._core.containers import P, Tree
+from .._core.op import Selection
 from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, TensorLike
 from .._ops import basic, views
 from .nodes import Backward, TapeNode
+from .rules import widest
 from .tape import Tape
 
 
@@ -106,11 +108,13 @@ class Recording:
         self._sources.append(tape.watch(alias))
         return alias
 
-    def pull(self, cotangents: Sequence[Tensor | None], *, last_use: bool) -> tuple[Tree, ...]:
+    def pull(
+        self, cotangents: Sequence[Tensor | None], *, last_use: bool, selection: Selection = Selection.ALL
+    ) -> tuple[Tree, ...]:
         backward = Backward()
         for node, cotangent in zip(self._results, cotangents):
             if node is not None and cotangent is not None:
-                backward.send(node, cotangent, False)
+                backward.send(node, cotangent, False, widest(None, selection))
         return containers.refilled(self._chosen, backward.run(self._sources, release=last_use))  # type: ignore[no-any-return]
 
 
@@ -120,7 +124,8 @@ def vjp(f: Callable[..., Tree], *args: Tree) -> tuple[Tree, Callable[[Tree], tup
     The pullback takes cotangents in a container like the value, and returns a tuple with the
     cotangent of each argument. It can be called any number of times.
     """
-    return linearised("vjp", f, args, {}, range(len(args)), False)[:2]
+    value, pullback, _ = linearised("vjp", f, args, {}, range(len(args)), False)
+    return value, pullback
 
 
 def linearised(
@@ -130,6 +135,7 @@ def linearised(
     kwargs: Mapping[str, Tree],
     places: Sequence[int],
     has_aux: bool,
+    selection: Selection = Selection.ALL,
 ) -> tuple[Tree, Callable[[Tree], tuple[Tree, ...]], Tree]:
     """The value, its pullback to the chosen arguments, and the function's other results."""
     recording = Recording(name, f, args, kwargs, places, has_aux)
@@ -139,7 +145,7 @@ def linearised(
 
     def pullback(cotangents: Tree) -> tuple[Tree, ...]:
         given = containers.map_leaves(functools.partial(fitted, name), outline, cotangents)
-        return recording.pull(containers.leaves(given), last_use=False)
+        return recording.pull(containers.leaves(given), last_use=False, selection=selection)
 
     return value, pullback, aux
 

@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
 
 from .dtypes import DType, HostArray
+from .errors import NotReady
+from .locks import in_forked_child
 from .placeholder import Placeholder
 from .symbolic import SymNumber
 
@@ -27,7 +31,53 @@ Results: TypeAlias = "Tensor | tuple[Tensor, ...]"
 Value = TypeVar("Value")
 
 OPS: dict[str, Op] = {}
-innermost: ContextVar[Transform | None] = ContextVar("gputensor.transform", default=None)
+
+
+class _Stack:
+    """The transforms of each thread and task, and the open ones, which see all threads' ops on their tensors.
+
+    Attributes:
+        get: Gives the innermost transform. For a thread that has none it is the `Bystander` while any is open, so
+            that at other times an op has nothing more to check.
+    """
+
+    __slots__ = ("_lock", "get", "open", "reset", "set", "variable")
+
+    def __init__(self) -> None:
+        self.variable: ContextVar[Transform | None] = ContextVar("gputensor.transform", default=None)
+        self.get: Callable[[], Transform | None] = self.variable.get
+        self.set, self.reset = self.variable.set, self.variable.reset
+        self.open: tuple[Transform, ...] = ()  # oldest first
+        self._lock = threading.RLock()
+
+    def publish(self, transform: Transform) -> None:
+        with self._lock:
+            own = list(transform.outward())
+            for each in self.open:
+                if each.outer is None and each not in own and not isinstance(each, Bystander):
+                    each.outer = BYSTANDER
+            self._keep((*self.open, transform))
+
+    def withdraw(self, transform: Transform) -> None:
+        with self._lock:
+            self._keep(each for each in self.open if each is not transform)
+
+    def _keep(self, transforms: Iterable[Transform]) -> None:
+        self.open = tuple(transforms)
+        self.get = functools.partial(self.variable.get, BYSTANDER) if self.open else self.variable.get
+
+    def others(self) -> list[Transform]:
+        """The open transforms of other threads and tasks, newest first."""
+        own = list(top.outward()) if (top := self.variable.get()) else ()
+        return [each for each in reversed(self.open) if each.active and each not in own]
+
+    def after_fork(self) -> None:
+        self._lock, others = threading.RLock(), self.others()
+        self._keep(each for each in self.open if each not in others)
+
+
+innermost = _Stack()
+in_forked_child(innermost.after_fork)
 
 
 class Transform(abc.ABC):
@@ -38,21 +88,43 @@ class Transform(abc.ABC):
     """
 
     inlines_calls = True  # whether it must see each op of a compiled function
+    shields = False  # whether nothing around it, and no other thread, has a part in what happens inside
+    observes = False  # whether it must see other threads' ops on its tensors
 
     def __init__(self) -> None:
         self.outer: Transform | None = None
-        self.active = False
+        self.active = self.shielded = False
         self._marked: list[weakref.ref[Tensor]] = []
 
     def __enter__(self) -> Self:
-        self.outer, self.active = innermost.get(), True
-        self._token = innermost.set(self)
+        around = innermost.variable.get(BYSTANDER)
+        self.outer = None if self.shields else innermost.get()
+        self.shielded = self.shields or around is None or around.shielded
+        self.active, self._token = True, innermost.set(self)
+        if self.observes and not self.shielded:
+            innermost.publish(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         innermost.reset(self._token)
         # An asyncio task that was started inside may still hold this transform, which now only passes ops on.
-        self.active = False
+        self.active, self.outer = False, self.outer or BYSTANDER
+        innermost.withdraw(self)
+
+    def outward(self) -> Iterator[Transform]:
+        """Itself, and the transforms around it."""
+        transform: Transform | None = self
+        while transform is not None:
+            yield transform
+            transform = transform.outer
+
+    def reach(self) -> Iterator[Transform]:
+        """The active transforms that an op which is given to this one may come to."""
+        for transform in self.outward():
+            if isinstance(transform, Bystander):
+                yield from innermost.others()
+            if transform.active:
+                yield transform
 
     def forget(self) -> None:
         """Takes its marks off, so that no tensor keeps what it recorded alive."""
@@ -80,21 +152,24 @@ class Transform(abc.ABC):
     @abc.abstractmethod
     def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None: ...
 
+    def observe(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes, run: Callable[[], Value]) -> Value:
+        """Is shown another thread's op, which `run` performs."""
+        return run()
+
     def hand_on(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
         outer = self.outer
         return op.execute(operands, attributes) if outer is None else op.visit(outer, operands, attributes)  # type: ignore[no-any-return]
 
     def snapshot(self, tensor: Tensor) -> Tensor:
-        return tensor._snapshot() if self.outer is None else self.outer.snapshot(tensor)
+        return tensor._saved() if self.outer is None else self.outer.snapshot(tensor)
 
     def save(self, tensor: Tensor) -> Tensor:
         """The tensor's present value, safe from later writes, and still followed by the outer transforms."""
         snapshot = self.snapshot(tensor)
-        outer = self.outer
-        while outer is not None and snapshot is not tensor:
-            if (mark := outer.follow(tensor)) is not None:
-                outer.mark(snapshot, mark)
-            outer = outer.outer
+        if self.outer is not None and snapshot is not tensor:
+            for outer in self.outer.reach():
+                if outer is not self and (mark := outer.follow(tensor)) is not None:
+                    outer.mark(snapshot, mark)
         return snapshot
 
     # Values that leave for Python, or come from it. A hook that returns None leaves the matter to the next transform.
@@ -133,8 +208,8 @@ class Transform(abc.ABC):
         """Runs a branch or a loop in one of these two ways. The second takes the name of an engine."""
         return in_python() if self.outer is None else self.outer.control_flow(in_python, as_op)
 
-    def sees_call(self, operands: Sequence[Tensor]) -> bool:
-        """Whether a compiled function of these must pass through it, as one op."""
+    def concerns(self, operands: Sequence[Tensor]) -> bool:
+        """Whether it must see a compiled function of these, as one op, or another thread's op on them."""
         return self.differentiates(operands)
 
     def differentiates(self, operands: Sequence[Tensor]) -> bool:
@@ -148,13 +223,40 @@ class Transform(abc.ABC):
         return results
 
 
+class Bystander(Transform):
+    """The outermost transform, which shows ops to those of other threads. So a function can use a thread pool."""
+
+    inlines_calls = False
+
+    def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
+        run: Callable[[], Results] = functools.partial(_executed, op, operands, attributes)
+        for other in reversed(innermost.others()):
+            if other.concerns(operands):
+                run = functools.partial(other.observe, op, operands, attributes, run)
+        return run()
+
+    def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
+        Bystander.apply(self, op, operands, attributes)
+
+    def snapshot(self, tensor: Tensor) -> Tensor:
+        tensor._settle()
+        return tensor._saved()
+
+
+def _executed(op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
+    try:
+        return op.execute(operands, attributes)  # type: ignore[no-any-return]
+    except NotReady:
+        return _executed(op, operands, attributes)
+
+
+BYSTANDER = Bystander()
+
+
 def active_transforms() -> Iterator[Transform]:
     """From the innermost outward."""
     transform = innermost.get()
-    while transform is not None:
-        if transform.active:
-            yield transform
-        transform = transform.outer
+    return iter(()) if transform is None else transform.reach()
 
 
 def intercepted(hook: Callable[[Transform], Value | None]) -> Value | None:
@@ -173,6 +275,8 @@ def is_concrete(tensor: Tensor) -> bool:
 
 
 def borrowed(tensor: Tensor) -> Tensor:
+    """Notes that the tensor has just been made over another library's memory."""
+    tensor._share().exposed = True
     for transform in active_transforms() if innermost.get() else ():
         transform.borrow(tensor)
     return tensor
@@ -191,6 +295,11 @@ def control_flow(in_python: Callable[[], Value], as_op: Callable[[str], Value]) 
 def differentiating(operands: Sequence[Tensor]) -> Transform | None:
     """The innermost transform that needs a gradient for one of these."""
     return next((transform for transform in active_transforms() if transform.differentiates(operands)), None)
+
+
+def is_plain(operands: Sequence[Tensor]) -> bool:
+    """Whether nothing is lost by computing with their values in a way that has no gradient and cannot be traced."""
+    return all(map(is_concrete, operands)) and differentiating(operands) is None
 
 
 def attach(results: Sequence[Tensor], operands: Sequence[Tensor], pullback: Pullback) -> Sequence[Tensor]:

@@ -12,6 +12,7 @@ from .tensor import Tensor, TensorLike
 _Out: TypeAlias = Tensor | None
 
 class Methods:
+    def _shortcut(self) -> Tensor: ...
     @property
     def itemsize(self) -> int: ...
     @property

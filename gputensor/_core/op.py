@@ -1,7 +1,5 @@
 """The primitive: an op's one record. Execution, gradients, kernels and tests all read it, and keep no lists of ops.
 
-Its
-
 Its operands are tensors on one device that the public function has already
 checked and promoted, and its attributes are plain hashable values, passed by keyword.
 
@@ -12,6 +10,7 @@ parameters say, by name, what the tape must keep for it:
     an attribute      that attribute            like       the shape and dtype of the rule's own input
     specs             those of every input      wanted     for each input, whether its cotangent is needed
     strides           those of the rule's own input
+    selection         the `Selection` that the cotangent has been through
     all_inputs, all_attributes, out_specs: for a rule that serves ops of any signature
 
 An op's own inputs and attributes hide the other names, except in parameters that come before a `/`.
@@ -22,12 +21,13 @@ rule for all its inputs, which is given a tuple of cotangents with None for the 
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from . import dtypes, scalar, schema, shapes
 from .backend import Array
@@ -36,6 +36,7 @@ from .dispatch import OPS as OPS
 from .dispatch import Transform, innermost
 from .dtypes import Domain, DType
 from .errors import DeviceError, NotReady
+from .fp_errors import DEFAULT_STATE, error_state, trapped
 from .layout import Strides
 from .scalar import Scalar
 from .shapes import Shaped, Spec
@@ -53,9 +54,22 @@ Gradient: TypeAlias = tuple[Rule | None, ...] | Rule | str
 Result = TypeVar("Result")
 
 NO_ATTRIBUTES: Attributes = {}
+LONG_CHAIN = 32  # views of views
 _flags_of, _storage_of = operator.attrgetter("_flags"), operator.attrgetter("_storage")
 _new = object.__new__
 _new_tuple = tuple.__new__  # half the cost of calling a NamedTuple
+
+
+class Selection(enum.IntEnum):
+    """How much of a value was used. The rest has a cotangent of 0 and contributes nothing, whatever its slope."""
+
+    ALL = 0
+    ELEMENTS = 1
+    SLICES = 2  # by a mask or an index array. Only then does a matrix product spend passes on leaving rows out
+
+
+# For each input, whether it is differentiated, or None if it is a number.
+Roles: TypeAlias = Sequence[bool | None]
 
 
 class Primitive(Generic[Result]):
@@ -79,6 +93,14 @@ class Primitive(Generic[Result]):
     # For an op of one operand, a way to run it that leaves less for a tape to keep. It gives the result, a gradient
     # rule and that rule's argument, or None if it does not suit the operand.
     lean: Callable[[Tensor], tuple[Tensor, Rule, Tensor] | None] | None = None
+    # What it uses of its inputs. A plain `Selection` also says that its rules only pick from the cotangent.
+    selects: Selection | Callable[[Roles, Attributes], Selection] = Selection.ALL
+    # For `errstate`: whether a NaN or an infinity that it makes is an error, where it divides by zero, and whether
+    # a result that is 0 or subnormal, of operands that are not, has underflowed.
+    signals = False
+    pole: Callable[..., Tensor] | None = None
+    underflows = False
+    holds_ops = False  # whether it runs other ops, which report their own errors
 
     def __init__(
         self,
@@ -132,7 +154,8 @@ class Primitive(Generic[Result]):
             place = min(place, len(names) - 1)
             if (wanted := self._input_dtypes[place] or str(common)) not in ("any", str(spec.dtype)):
                 raise TypeError(f"{self.name}: {names[place].lstrip('*')} must be {wanted}, not {spec.dtype}")
-        if common is not None and self.domain[common] != common:
+        # To NumPy None is equal to float64, so a domain's refusal must be found by identity.
+        if common is not None and (self.domain[common] is None or self.domain[common] != common):
             raise TypeError(f"{self.name} is not defined for {common}")
 
     def __repr__(self) -> str:
@@ -143,18 +166,26 @@ class Primitive(Generic[Result]):
 
     def dispatch(self, operands: tuple[Tensor, ...], attributes: Attributes = NO_ATTRIBUTES) -> Result:
         """The one point that every op passes through."""
-        transform = innermost.get()
-        if transform is None:
+        result: Result
+        if (transform := innermost.get()) is not None:
+            result = self.visit(transform, operands, attributes)
+        else:
             try:
-                return self.execute(operands, attributes)  # type: ignore[no-any-return]
+                result = self.execute(operands, attributes)
             except NotReady:
                 return self.dispatch(operands, attributes)
-        return self.visit(transform, operands, attributes)  # type: ignore[no-any-return]
+        if error_state() is not DEFAULT_STATE and self.signals and trapped():
+            self.report(operands, result)
+        return result
+
+    if TYPE_CHECKING:  # `_ops.traps` adds this
+
+        def report(self, operands: tuple[Tensor, ...], result: Any) -> None: ...
 
     def dispatch_pair(self: Primitive[Tensor], a: Tensor, b: Tensor) -> Tensor:
         """`dispatch((a, b))` for an op with one result. It is spelled out, since calls are most of a tiny op's time."""
         device = a._device
-        if innermost.get() is not None or b._device is not device:
+        if innermost.get() is not None or b._device is not device or error_state() is not DEFAULT_STATE:
             return self.dispatch((a, b))
         result = _new(Tensor)
         try:
@@ -247,6 +278,8 @@ class Elementwise(Primitive[Tensor]):
         numpy_overrides: For kinds of dtype where `numpy` departs from the op's definition, the function to use instead.
     """
 
+    signals = True
+
     def __init__(
         self,
         name: str,
@@ -316,6 +349,8 @@ class Fold(Primitive[Tensor]):
     Attributes:
         simple: Whether the state is just the result so far.
     """
+
+    signals = True
 
     def __init__(
         self,
@@ -400,6 +435,16 @@ class View(Primitive[Tensor]):
             x = OPS["copy"](x)  # nothing may change a scalar through a view
         return self.dispatch((x,), attributes)
 
+    def dispatch(self, operands: tuple[Tensor, ...], attributes: Attributes = NO_ATTRIBUTES) -> Tensor:
+        if (link := operands[0]._link) is not None and not link.depth % LONG_CHAIN:
+            operands = (operands[0]._shortcut(),)
+        if (transform := innermost.get()) is not None:
+            return transform.apply(self, operands, attributes)  # type: ignore[return-value]
+        try:
+            return self.execute(operands, attributes)
+        except NotReady:
+            return self.dispatch(operands, attributes)
+
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Tensor:
         (base,) = operands
         return self.linked(base._device._runners[self](base._array, **attributes), base, attributes)
@@ -409,18 +454,7 @@ class View(Primitive[Tensor]):
         view._storage = base._storage or base._share()
         depth = base._link.depth + 1 if base._link else 1
         view._link = _new_tuple(Link, (base, self, attributes, depth))
-        if depth >= 64 and depth.bit_count() == 1 and innermost.get() is None:
-            _shorten(view)
         return view
-
-
-def _shorten(view: Tensor) -> None:
-    """Cuts a cycle out of a chain of views, so that a loop around `x = x.T` does not hoard memory."""
-    backend, link = view._device._backend, view._link
-    while link is not None and link.op.gradient != (None,):
-        ancestor, link = link.base, link.base._link
-        if link is not None and ancestor._flags == view._flags and backend.same_elements(ancestor._array, view._array):
-            view._link = link
 
 
 class Write(Primitive[None]):

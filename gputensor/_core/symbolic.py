@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeAlias
 
@@ -27,8 +28,24 @@ assumptions: ContextVar[list[tuple[SymNumber, bool]] | None] = ContextVar("gpute
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-def users_line() -> tuple[str, int]:
-    """The innermost file and line on the stack that is not ours."""
+Line: TypeAlias = tuple[str, int]
+_blamed: ContextVar[Line | None] = ContextVar("gputensor.line", default=None)
+
+
+@contextlib.contextmanager
+def blamed(line: Line | None) -> Iterator[None]:
+    """For work that a line asked for earlier, such as its gradient."""
+    token = _blamed.set(line or _blamed.get())
+    try:
+        yield
+    finally:
+        _blamed.reset(token)
+
+
+def users_line() -> Line:
+    """The innermost file and line on the stack that is not ours, unless another is `blamed`."""
+    if (line := _blamed.get()) is not None:
+        return line
     frame = sys._getframe(1)
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back

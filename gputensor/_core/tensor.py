@@ -11,12 +11,12 @@ import numpy as np
 from . import dtypes
 from .backend import Array
 from .device import Device, cpu, unpickled_device
-from .dispatch import OPS, Transform, intercepted, refuse_tracked
+from .dispatch import OPS, Transform, innermost, intercepted, refuse_tracked
 from .dtypes import DType, HostArray, Number
 from .fp_errors import ignore_fp_errors
 from .placeholder import Placeholder
 from .shapes import Shape
-from .storage import Storage
+from .storage import Storage, copy_out
 from .symbolic import SymNumber, free_symbols
 
 if TYPE_CHECKING:
@@ -99,6 +99,10 @@ class Tensor(Methods):
         return bool(self._flags & READ_ONLY)
 
     @property
+    def _is_exposed(self) -> bool:
+        return self._storage is not None and self._storage.exposed
+
+    @property
     def _traits(self) -> int:
         """The flags that a traced function's arguments and results carry."""
         return self._flags & (READ_ONLY | SCALAR)
@@ -135,11 +139,31 @@ class Tensor(Methods):
         if isinstance(array := self._array, Placeholder):
             array.wait()
 
+    def _read(self, action: str) -> HostArray:
+        """The values, for code that will neither keep them nor write to them."""
+        if innermost.get() is not None or isinstance(self._array, Placeholder):
+            refuse_tracked(self, action, reading=True)
+        return self._device._backend.to_host(self._array)
+
     def _share(self) -> Storage:
         storage = Storage()
         if self._storage is None:  # checked last, so that two threads cannot end up with one each
             self._storage = storage
         return self._storage
+
+    def _expose(self) -> None:
+        """Notes that another library is about to get its memory."""
+        if not self._flags & READ_ONLY:
+            storage = self._storage or self._share()
+            storage.exposed = True
+            storage.prepare_write(self)
+
+    def _saved(self) -> Tensor:
+        """A snapshot that is safe from other libraries' writes too."""
+        if not self._is_exposed or isinstance(self._array, Placeholder):
+            return self._snapshot()
+        copy_out(snapshot := wrap(self._array, self._device, READ_ONLY))
+        return snapshot
 
     def _snapshot(self) -> Tensor:
         if self._flags & CONSTANT:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import cast
 
 from .._core import layout
 from .._core.backend import Array
-from .._core.dispatch import Results, Transform, active_transforms, innermost
+from .._core.dispatch import BYSTANDER, Bystander, Results, Value, innermost
 from .._core.op import NO_ATTRIBUTES, OPS, Attributes, Op, View, Write, check_devices
-from .._core.placeholder import Placeholder
 from .._core.shapes import Spec
 from .._core.symbolic import Symbol, users_line
 from .._core.tensor import READ_ONLY, Tensor, wrap
@@ -32,10 +31,8 @@ def _catch_up(tensor: Tensor) -> None:
             tensor._array = array.array
 
 
-class Queue(Transform):
+class Queue(Bystander):
     """Tasks work on the very tensors that they were given, in order, so they mean what the ops mean at once."""
-
-    inlines_calls = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,18 +40,20 @@ class Queue(Transform):
         # By the identity of a base, which each entry keeps alive: the last task that uses its memory.
         self._last: dict[int, Task[None]] = {}
         self._spoiled: dict[int, tuple[Tensor, BaseException]] = {}  # bases that have missed a write
-        self._written: dict[int, Tensor] = {}  # bases that a queued write may have yet to reach
-        self._borrowed: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
 
     def open(self) -> None:
         """Goes outside any transforms that are active."""
-        self._inner = next(reversed(list(active_transforms())), None)
+        around = innermost.variable.get(BYSTANDER)
+        self._inner = next((each for each in reversed([*around.outward()] if around else []) if each.active), None)
+        self.shielded = around is None or around.shielded
         self.active, self._queue_token = True, pending.queue.set(self)
         if self._inner is None:
             self._token = innermost.set(self)
         else:
             self._inner.outer = self
+        if not self.shielded:
+            innermost.publish(self)
 
     def close(self, *, interrupted: bool) -> None:
         """Ops outside are not queued, so all that is queued must be done first."""
@@ -65,11 +64,12 @@ class Queue(Transform):
         finally:
             self.cancel()
             self.active = False
+            innermost.withdraw(self)
             pending.queue.reset(self._queue_token)
             if self._inner is None:
                 innermost.reset(self._token)
             else:
-                self._inner.outer = None
+                self._inner.outer = None if self.shielded else BYSTANDER
         spoiled, self._spoiled = self._spoiled, {}
         for _, error in spoiled.values():  # from here on nothing would show that the old contents are stale
             if id(error) in unseen and not interrupted:
@@ -79,27 +79,27 @@ class Queue(Transform):
         for task in reversed(list(self._tasks)):  # last first, so that none can start meanwhile
             task.cancel()
 
-    def sees_call(self, operands: Sequence[Tensor]) -> bool:
-        return True
+    def concerns(self, operands: Sequence[Tensor]) -> bool:
+        return pending.queue.get() is self or any(
+            (key := id(x._root)) in self._last or key in self._spoiled for x in operands
+        )
 
-    def borrow(self, tensor: Tensor) -> None:
-        """The tensor shares another library's array, which may be refilled as soon as an op has returned."""
-        self._borrowed[id(tensor._root)] = tensor._root
+    def observe(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes, run: Callable[[], Value]) -> Value:
+        self._wait_for(op.name, operands)
+        return run()
 
-    def _writers(self, tensor: Tensor) -> list[Task[None]]:
-        """The tasks to wait for before its memory is up to date. They may write to it through another base."""
-        backend, array = tensor._device._backend, tensor._array
-        if not backend.is_local or isinstance(array, Placeholder):
-            return []
-        return [
-            task
-            for key, base in list(self._written.items())
-            if base._device is tensor._device and type(base._array) is not Pending and (task := self._last.get(key))
-            if backend.overlap(base._array, array)
-        ]
+    def _wait_for(self, name: str, operands: Sequence[Tensor]) -> None:
+        for operand in operands:
+            self.check_release(operand, name, reading=True)
+            operand._settle()
+
+    def _is_urgent(self, operands: Sequence[Tensor]) -> bool:
+        """Whether the op cannot be queued, since the block has ended or another thread has to see it happen."""
+        return not self.active or any(other.concerns(operands) for other in innermost.others())
 
     def _as_it_is(self, tensor: Tensor) -> Tensor:
-        if self._borrowed and id(tensor._root) in self._borrowed and not self._writers(tensor):
+        """Another library may refill the memory that it shares as soon as an op has returned."""
+        if tensor._is_exposed:
             return wrap(OPS["copy"].execute((tensor,), NO_ATTRIBUTES)._array, tensor._device, tensor._flags)
         return tensor
 
@@ -110,7 +110,7 @@ class Queue(Transform):
     def check_release(self, tensor: Tensor, action: str, *, reading: bool) -> None:
         tensor._settle()
         _catch_up(tensor)
-        for task in filter(None, [self._last.get(id(tensor._root)), *self._writers(tensor)]):
+        if (task := self._last.get(id(tensor._root))) is not None:
             task.wait()
         if (entry := self._spoiled.get(id(tensor._root))) is not None:
             raise reported(entry[1])
@@ -151,7 +151,6 @@ class Queue(Transform):
                             self._last[key] = earlier[key]
                         else:
                             del self._last[key]
-                            self._written.pop(key, None)
 
         task = Task(run, when_done)
         for result in results:
@@ -159,8 +158,6 @@ class Queue(Transform):
         with self._lock:
             self._tasks[task] = None
             self._last |= dict.fromkeys(map(id, roots), task)
-            if writes:
-                self._written[id(roots[0])] = roots[0]
         try:
             backlog.worker.submit(task)
         except BaseException:
@@ -168,17 +165,15 @@ class Queue(Transform):
             raise
 
     def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
-        if not self.active:
-            return self.hand_on(op, operands, attributes)
+        if self._is_urgent(operands):
+            return self.observe(op, operands, attributes, partial(super().apply, op, operands, attributes))
         if isinstance(op, View):
             return self._view(op, operands[0], attributes)
         check_devices(op, operands)
         found = op.infer(*[operand._array for operand in operands], **attributes)
         specs = [found] if isinstance(found, Spec) else found
         if any(type(size) is Symbol and not size.sizes for spec in specs for size in spec.shape):
-            for operand in operands:  # the shape depends on the values
-                self.check_release(operand, op.name, reading=True)
-                operand._settle()
+            self._wait_for(op.name, operands)  # the shape depends on the values
             return self.hand_on(op, operands, attributes)
         devices = op.result_devices(operands, attributes, len(specs))
         promised = [Pending(shape, layout.contiguous_strides(shape, dtype.itemsize), dtype) for shape, dtype in specs]
@@ -206,8 +201,8 @@ class Queue(Transform):
         return view
 
     def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
-        if not self.active:
-            return op.execute(operands, attributes)
+        if operands[0]._is_exposed or self._is_urgent(operands):  # another library may read it next
+            return self.observe(op, operands, attributes, partial(super().write, op, operands, attributes))
         check_devices(op, operands)
         op.infer(*[operand._array for operand in operands], **attributes)
         operands = (operands[0], *map(self._as_it_is, operands[1:]))
@@ -215,10 +210,14 @@ class Queue(Transform):
 
     def snapshot(self, tensor: Tensor) -> Tensor:
         """Of the value that the tensor will have when all that is queued now has run."""
-        tensor = self._as_it_is(tensor) if self.active else tensor
+        if pending.queue.get() is not self:
+            self._wait_for("saving a value for its gradient", [tensor])
+            return tensor._saved()
         array = tensor._array
-        if not self.active or (type(array) is not Pending and id(tensor._root) not in self._last and not self._spoiled):
-            return tensor._snapshot()
+        if tensor._is_exposed or (
+            type(array) is not Pending and id(tensor._root) not in self._last and not self._spoiled
+        ):
+            return tensor._saved()
         if tensor._is_constant:
             return tensor
         kept = wrap(Pending(array.shape, array.strides, array.dtype), tensor._device, READ_ONLY)

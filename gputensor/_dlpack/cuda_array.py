@@ -22,6 +22,7 @@ def describe_cuda_array(x: Tensor) -> dict[str, object]:
     if x.dtype.name == "bfloat16":
         raise AttributeError("__cuda_array_interface__ cannot describe bfloat16; use DLPack")
     refuse_tracked(x, "__cuda_array_interface__")
+    x._expose()
     backend: Any = x.device._backend
     stream = backend.stream_handle()
     backend.lend(x._array, stream)

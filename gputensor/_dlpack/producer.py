@@ -71,6 +71,7 @@ def export(
         raise CopyRequiredError(f"this tensor cannot be exported without a copy: {obstacle}")
     if copied := bool(obstacle or copy):
         x = basic.transfer(x, device=device, source=x.device) if moves else basic.copy(x)
+    x._expose()
     backend, array = device._backend, x._array
     backend.lend(array, stream)
 

@@ -21,8 +21,9 @@ from .._core.backend import HostArray
 from .._core.device import Device, cpu
 from .._core.dtypes import DType
 from .._core.errors import FormatError
+from .._core.locks import between_steps
 from .._core.shapes import Shape
-from .._core.tensor import READ_ONLY, Tensor, wrap
+from .._core.tensor import Tensor
 from .._ops import basic, views
 from .limits import NODE, Allowance
 from .values import Encoded, Json
@@ -75,10 +76,7 @@ def _held(x: Tensor) -> Tensor:
     """The tensor's present value. It takes no memory until another thread writes to the tensor."""
     if type(x) is not Tensor:
         return asarray(x)  # a copy of a cluster's variable, which other clients change without notice
-    held = wrap(x._array, x.device, READ_ONLY)
-    held._storage = x._share()
-    held._storage.keep(held)
-    return held
+    return x._snapshot()
 
 
 def _copied(held: Tensor, key: views.Key) -> HostArray:
@@ -134,7 +132,8 @@ def _in_order(tensors: Mapping[str, Tensor]) -> list[str]:
 
 
 def write(file: BinaryIO, start: bytes, tensors: Mapping[str, Tensor]) -> None:
-    waiting = [_held(tensors[name]) for name in reversed(_in_order(tensors))]
+    with between_steps():
+        waiting = [_held(tensors[name]) for name in reversed(_in_order(tensors))]
     digest = hashlib.sha256(start)
     file.write(start)
     while waiting:

@@ -12,7 +12,7 @@ from .._core import containers, dtypes, schema
 from .._core.containers import Tree
 from .._core.device import Device
 from .._core.errors import FormatError
-from .._core.op import OPS, Attributes, Composite, Op, View, Write
+from .._core.op import OPS, Attributes, Composite, Op, Selection, View, Write
 from .._core.shapes import Shape, Spec
 from .._core.symbolic import FreeSymbol, Parameter, Setting, Symbol, SymNumber
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
@@ -101,6 +101,7 @@ class Encoder:
             bodies = routine.bodies
         elif isinstance(routine, Transposed):
             parts = {"kind": "pullback", "of": routine.parent, "wanted": routine.wanted, "given": routine.given}
+            parts["selection"] = int(routine.selection)
             bodies = ()
         else:
             assert isinstance(routine, Custom)
@@ -217,7 +218,9 @@ class Decoder:
         free_symbols = list(map(self._symbol, parts["atoms"]))
         bodies = [Body(self.traced(each)[0]) for each in data["bodies"]]
         if parts["kind"] == "pullback" and isinstance(parts["of"], Subcomputation):
-            return Transposed(parts["of"], parts["wanted"], parts["given"], results)
+            return Transposed(
+                parts["of"], parts["wanted"], parts["given"], results, Selection(parts.get("selection", 0))
+            )
         if parts["kind"] == "custom_gradient":
             missing = TypeError("custom_gradient: its pullback could not be traced, so it was not saved")
             return Custom(results, expect(parts["operands"], int, "a count"), bodies[0] if bodies else missing)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import warnings
 from collections import Counter
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -69,18 +70,20 @@ class _Contents:
         with untransformed():
             container.write(file, self._start, self.tensors)
 
-    def _rehearse(self) -> None:
-        """What is past a limit is refused now, while its owner can still do something about it."""
+    def _rehearse(self, *, trusted: bool = False) -> None:
+        """What is past a limit is reported now, while its owner can still do something about it."""
         try:
-            container.rehearse(self._start, allowance := Allowance())
+            container.rehearse(self._start, allowance := Allowance(trusted=trusted))
             with untransformed():
                 tensors = {name: _rehearsed(x) for name, x in self.tensors.items()}
                 _assemble(self.manifest, tensors, cpu(), allowance)
         except LimitError as error:
-            raise ValueError(
-                f"save: the file could not be loaded again: {error.problem}; keep long lists of numbers in tensors, "
-                "write long loops with gputensor.scan, or save several files"
-            ) from None
+            self._rehearse(trusted=True)
+            warnings.warn(
+                f"save: loading this file will need trusted=True, since {error.problem}; keep long lists of numbers in "
+                "tensors, write long loops with gputensor.scan, or save several files",
+                stacklevel=4,
+            )
         except FormatError as error:
             raise ValueError(f"save: the file could not be loaded again: {error}") from None
 

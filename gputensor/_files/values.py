@@ -26,7 +26,9 @@ _FUNCTIONS: dict[str, Any] = {"abs": abs, "bool": bool} | {
     name: getattr(operator, name)
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "le", "gt", "ge", "eq", "and_", "or_")
 }
-_ERRORS = {error.__name__: error for error in (ValueError, IndexError, RuntimeError, np.linalg.LinAlgError)}
+_ERRORS = {
+    error.__name__: error for error in (ValueError, IndexError, RuntimeError, FloatingPointError, np.linalg.LinAlgError)
+}
 _DTYPES = {*(dtype.name for dtype in dtypes.STANDARD), "float16", "bfloat16"}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._core.op import Selection
 from .._core.tensor import Tensor
 from .._ops import basic
 from . import ir, replay
@@ -25,7 +26,12 @@ class Custom(Subcomputation):
         self.count, self.body = count, body
 
     def cotangents(
-        self, g: Sequence[Tensor | None], operands: Sequence[Tensor], wanted: Sequence[bool], numbers: Numbers
+        self,
+        g: Sequence[Tensor | None],
+        operands: Sequence[Tensor],
+        wanted: Sequence[bool],
+        numbers: Numbers,
+        selection: Selection,
     ) -> list[Tensor | None]:
         if isinstance(self.body, Exception):
             raise self.body

@@ -33,9 +33,13 @@ RESULT = Marker("result")  # the result at `place` of a node that has several
 
 
 class Node:
-    """One value. For an op with several results, `spec` is a tuple of them. A write goes through `path`."""
+    """One value. For an op with several results, `spec` is a tuple of them. A write goes through `path`.
 
-    __slots__ = ("attributes", "device", "inputs", "line", "op", "path", "spec")
+    Attributes:
+        quiet: Whether `errstate` was obeyed while it was traced, so that running it again needs no checks.
+    """
+
+    __slots__ = ("attributes", "device", "inputs", "line", "op", "path", "quiet", "spec")
 
     def __init__(
         self,
@@ -46,9 +50,10 @@ class Node:
         device: Device,
         line: tuple[str, int] | None = None,
         path: Path = (),
+        quiet: bool = False,
     ) -> None:
         self.op, self.inputs, self.attributes, self.spec = op, tuple(inputs), attributes, spec
-        self.device, self.line, self.path = device, line, path
+        self.device, self.line, self.path, self.quiet = device, line, path, quiet
 
     @property
     def shape(self) -> Any:
@@ -62,7 +67,7 @@ class Node:
         """The same op on other inputs."""
         if all(new is old for new, old in zip(inputs, self.inputs)):
             return self
-        return Node(self.op, inputs, self.attributes, self.spec, self.device, self.line, self.path)
+        return Node(self.op, inputs, self.attributes, self.spec, self.device, self.line, self.path, self.quiet)
 
     def derive(self, op: Op, *inputs: Node, path: Path = (), **attributes: object) -> Node:
         """A node that helps to compute this one."""
@@ -73,17 +78,10 @@ class Node:
             error.add_note("In {}, traced at {}:{}".format(self.op.name, *self.line))
 
 
-def _check(op: Op, specs: Sequence[Spec], attributes: Attributes) -> None:
-    op.check(specs, attributes)
-    # To NumPy None is equal to float64, so a domain's refusal must be found by identity.
-    if refused := [x.dtype for own, x in zip(op._input_dtypes, specs) if not own and op.domain[x.dtype] is None]:
-        raise TypeError(f"{op.name} is not defined for {refused[0]}")
-
-
 def region(spec: Spec, path: Path, *, checked: bool = False) -> Spec:
     for op, attributes in path:
         if checked:
-            _check(op, [spec], attributes)
+            op.check([spec], attributes)
         spec = op.infer(spec, **attributes)
     return spec
 
@@ -104,7 +102,7 @@ def checked_spec(op: Any, inputs: Sequence[Node], attributes: Attributes, path: 
         if isinstance(several, Spec) or type(place) is not int or not 0 <= place < len(several):
             raise ValueError(f"its input has no result {place!r:.20}")
         return several[place]
-    _check(op, [region(specs[0], path, checked=True), *specs[1:]] if path else specs, attributes)
+    op.check([region(specs[0], path, checked=True), *specs[1:]] if path else specs, attributes)
     spec = infer(op, inputs, attributes, path)
     if not all(schema.shape(each.shape) for each in ([spec] if isinstance(spec, Spec) else spec)):
         raise ValueError(f"{op.name}: its result would have an impossible shape")

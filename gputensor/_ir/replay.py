@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from itertools import repeat
@@ -9,9 +10,10 @@ from typing import Any
 
 from .._core import containers
 from .._core.containers import Tree
+from .._core.fp_errors import quietly, trapped
 from .._core.op import View, Write
 from .._core.shapes import Spec
-from .._core.symbolic import Bindings, resolve
+from .._core.symbolic import Bindings, blamed, resolve
 from .._core.tensor import READ_ONLY, Tensor, constant
 from .._ops import basic, views
 from .._ops.views import Path
@@ -47,13 +49,19 @@ def evaluate(node: Node, operands: list[Any], bindings: Bindings) -> Any:
     return value
 
 
+def _evaluate_trapping(node: Node, operands: list[Any], bindings: Bindings) -> Any:
+    with blamed(node.line), quietly() if node.quiet else contextlib.nullcontext():
+        return evaluate(node, operands, bindings)
+
+
 def interpret(program: Program, tensors: Sequence[Tensor], bindings: Bindings) -> list[Tensor]:
     """The outputs, each in memory of its own."""
     values: dict[Node, Any] = dict(zip(program.inputs, tensors, strict=True))
     last_use = {each: node for node in program.nodes for each in node.inputs} | dict.fromkeys(program.outputs)
+    step = _evaluate_trapping if trapped() else evaluate
     for node in program.nodes:
         try:
-            values[node] = evaluate(node, [values[each] for each in node.inputs], bindings)
+            values[node] = step(node, [values[each] for each in node.inputs], bindings)
         except Exception as error:
             node.blame(error)
             raise

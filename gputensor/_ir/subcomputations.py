@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import TypeAlias
 
 from .._autodiff.transforms import Recording
@@ -10,13 +11,13 @@ from .._core import dtypes, schema
 from .._core.containers import Tree
 from .._core.device import Device
 from .._core.dispatch import innermost
-from .._core.op import Attributes, Primitive
+from .._core.op import Attributes, Primitive, Roles, Selection
 from .._core.shapes import Shaped, Spec
 from .._core.symbolic import Bindings, FreeSymbol, Symbol, SymNumber, resolve, structure
 from .._core.tensor import Tensor, wrap
 from .._ops import basic
 from . import replay
-from .ir import INPUT, NUMBER, RESULT, Node
+from .ir import INPUT, NUMBER, RESULT, Node, Program
 from .traced import Traced
 
 Numbers: TypeAlias = tuple[float | SymNumber, ...]
@@ -51,6 +52,7 @@ class Subcomputation:
 
     forwards = False  # whether its results are just its first operands
     crosses = False  # whether an op in it involves more than one device
+    program: Program | None = None  # of a compiled function, or of the one that it is the gradient of
     bodies: Sequence[Body] = ()  # of a branch or a loop, or of the one that it is the gradient of
 
     def __init__(
@@ -65,6 +67,7 @@ class Subcomputation:
         self._plain, self.function = function, compiler(function) if compiler else function
         self.specs = tuple(Spec(each.shape, each.dtype) for each in results)
         self.devices: list[Device] = [each.device for each in results]
+        self._selections: dict[Roles, Selection] = {}
         self._pullbacks: dict[object, Subcomputation] = {}
 
     def __repr__(self) -> str:
@@ -78,22 +81,42 @@ class Subcomputation:
     def infer(self, operands: Sequence[Shaped], bindings: Bindings) -> tuple[Spec, ...]:
         return tuple(Spec(resolve(shape, bindings), dtype) for shape, dtype in self.specs)
 
+    def selects(self, roles: Roles) -> Selection:
+        """What it may leave unused of its operands."""
+        if (key := tuple(roles)) not in self._selections:
+            of_bodies = max((selection_of(body.traced.program) for body in self.bodies), default=Selection.ALL)
+            self._selections[key] = selection_of(self.program, key) if self.program else of_bodies
+        return self._selections[key]
+
     def cotangents(
-        self, g: Sequence[Tensor | None], operands: Sequence[Tensor], wanted: Sequence[bool], numbers: Numbers
+        self,
+        g: Sequence[Tensor | None],
+        operands: Sequence[Tensor],
+        wanted: Sequence[bool],
+        numbers: Numbers,
+        selection: Selection,
     ) -> list[Tensor | None]:
         wanted = tuple(is_wanted and dtypes.is_inexact(x.dtype) for is_wanted, x in zip(wanted, operands))
-        pullback = self._pullback(operands, wanted, tuple(each is not None for each in g))
-        found = iter(call(*operands, *[each for each in g if each is not None], routine=pullback, numbers=numbers))
+        results = [x for x, is_wanted in zip(operands, wanted) if is_wanted]
+        given = tuple(each is not None for each in g)
+        if (key := (wanted, given, selection, structure(tuple(x.shape for x in results)))) not in self._pullbacks:
+            self._pullbacks[key] = Transposed(self, wanted, given, results, selection)
+        cotangents = [each for each in g if each is not None]
+        found = iter(call(*operands, *cotangents, routine=self._pullbacks[key], numbers=numbers))
         return [next(found) if is_wanted else None for is_wanted in wanted]
 
-    def _pullback(
-        self, operands: Sequence[Tensor], wanted: tuple[bool, ...], given: tuple[bool, ...]
-    ) -> Subcomputation:
-        results = [x for x, is_wanted in zip(operands, wanted) if is_wanted]
-        key = (wanted, given, structure(tuple(x.shape for x in results)))
-        if key not in self._pullbacks:
-            self._pullbacks[key] = Transposed(self, wanted, given, results)
-        return self._pullbacks[key]
+
+def selection_of(program: Program, roles: Roles | None = None) -> Selection:
+    """The widest selection that a program makes on the way from its differentiated inputs, by default all."""
+    followed = set(program.inputs if roles is None else compress(program.inputs, roles))
+    widest = Selection.ALL
+    for node in program.nodes:
+        if not followed.isdisjoint(node.inputs) and not (isinstance(node.spec, Spec) and node.dtype.kind in "biu"):
+            followed.add(node)
+            selects = Selection.ALL if node.op is RESULT else node.op.selects
+            own = [None if each.op is NUMBER else each in followed for each in node.inputs]
+            widest = max(widest, selects(own, node.attributes) if callable(selects) else selects)
+    return widest
 
 
 class Transposed(Subcomputation):
@@ -103,9 +126,15 @@ class Transposed(Subcomputation):
     """
 
     def __init__(
-        self, parent: Subcomputation, wanted: Sequence[bool], given: Sequence[bool], results: Sequence[Tensor | Node]
+        self,
+        parent: Subcomputation,
+        wanted: Sequence[bool],
+        given: Sequence[bool],
+        results: Sequence[Tensor | Node],
+        selection: Selection,
     ) -> None:
-        self.crosses, self.bodies = parent.crosses, parent.bodies
+        self.crosses, self.bodies, self.program = parent.crosses, parent.bodies, parent.program
+        self.selection = selection
         self.parent, self.wanted, self.given = parent, tuple(wanted), tuple(given)
         super().__init__(f"{parent.name}'", self._pull, results, parent.free_symbols, parent._compiler)
 
@@ -119,7 +148,9 @@ class Transposed(Subcomputation):
         recording = Recording(
             self.name, lambda *inputs: list(self.parent._plain(inputs, numbers)), operands, {}, places, False
         )
-        return recording.pull([next(cotangents) if is_given else None for is_given in self.given], last_use=True)
+        return recording.pull(
+            [next(cotangents) if is_given else None for is_given in self.given], last_use=True, selection=self.selection
+        )
 
 
 def _infer(*operands: Shaped, routine: Subcomputation, numbers: Numbers) -> tuple[Spec, ...]:
@@ -127,7 +158,7 @@ def _infer(*operands: Shaped, routine: Subcomputation, numbers: Numbers) -> tupl
 
 
 class _Call(Primitive[tuple[Tensor, ...]]):
-    crosses_devices = True
+    crosses_devices = holds_ops = True
 
     def result_devices(self, operands: Sequence[Tensor], attributes: Attributes, count: int) -> list[Device]:
         return attributes["routine"].devices  # type: ignore[no-any-return]
@@ -152,11 +183,14 @@ call = _Call(
     "*operands:any",
     "The results of a routine: a compiled function, a branch or a loop.",
     infer=_infer,
-    gradient=lambda g, operands, wanted, routine, numbers: routine.cotangents(g, operands, wanted, numbers),
+    gradient=lambda g, operands, wanted, routine, numbers, selection: routine.cotangents(
+        g, operands, wanted, numbers, selection
+    ),
     numpy=None,
     scalars=False,
     attributes={"routine": schema.instance(Subcomputation), "numbers": schema.instance(tuple)},
 )
+call.selects = lambda roles, attributes: attributes["routine"].selects(roles)
 
 
 def crosses(node: Node) -> bool:

@@ -12,6 +12,7 @@ from .._core.containers import Tree
 from .._core.device import Device
 from .._core.dispatch import Pullback, Results, Transform, Value, active_transforms
 from .._core.dtypes import DType, HostArray
+from .._core.fp_errors import error_state, trapped
 from .._core.op import Attributes, Op, View, Write, check_devices
 from .._core.placeholder import Placeholder
 from .._core.shapes import Shape, Spec
@@ -61,9 +62,11 @@ class Trace(Transform):
         engine: What is to run the branches and loops in it.
     """
 
+    shields = True  # outer transforms see the finished program, not its parts
+
     def __init__(self, *, rooted: bool, engine: str) -> None:
         super().__init__()
-        self._engine = engine
+        self._engine, self._error_state = engine, None if trapped() else error_state()
         self.nodes: list[Node] = []
         self.inputs: list[tuple[Tensor, Node]] = []
         self.names: list[tuple[str, Node]] = []
@@ -187,7 +190,8 @@ class Trace(Transform):
             raise shape_depends_on_values("a boolean index, nonzero or unique")
         devices = op.result_devices(operands, attributes, 1 if isinstance(spec, Spec) else len(spec))
         device = devices[0] if isinstance(spec, Spec) else operands[0]._device
-        node = self._add(Node(op, inputs, attributes, spec, device, users_line()))
+        quiet = error_state() is not self._error_state
+        node = self._add(Node(op, inputs, attributes, spec, device, users_line(), quiet=quiet))
         if isinstance(spec, Spec):
             return self.tensor(node, op.result_flags(operands))
         results = (Node(ir.RESULT, [node], {"place": n}, *each) for n, each in enumerate(zip(spec, devices)))
@@ -276,7 +280,6 @@ def trace_function(
     token = assumptions.set(trace.assumptions)
     try:
         with trace:
-            trace.outer = None  # outer transforms see the finished program, not its parts
             call = run(trace)
             arguments = len(trace.inputs)
             return trace.finish(call(), arguments)

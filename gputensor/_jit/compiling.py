@@ -24,6 +24,7 @@ from .._core.containers import P, Tree
 from .._core.device import process_default
 from .._core.dispatch import active_transforms, innermost, untransformed
 from .._core.errors import NotReady, TracingError
+from .._core.fp_errors import DEFAULT_STATE, error_state, trapped
 from .._core.placeholder import Placeholder
 from .._core.settings import settings
 from .._core.shapes import Spec
@@ -35,7 +36,7 @@ from .._ir.traced import Traced
 from .._ir.tracing import Trace, trace_function
 from . import signature
 from .aliasing import bases_of, overlaps_among, rebased, roots_of
-from .engines import ENGINES, Evaluator, scheduled
+from .engines import ENGINES, Evaluator, evaluator, scheduled
 from .signature import Static, Variables
 
 R = TypeVar("R")
@@ -64,7 +65,7 @@ class Compiled:
 
     @functools.cached_property
     def runner(self) -> Evaluator:
-        return self._in_turn(ENGINES[self._engine](self.traced))
+        return self._in_turn(evaluator(self._engine, self.traced))
 
     def _in_turn(self, run: Evaluator) -> Evaluator:
         """Threads that share a generator must not take the same draw."""
@@ -85,13 +86,15 @@ class Compiled:
         function: Function = lambda tensors, numbers: replay.interpret(
             program, tensors, dict(zip(free_symbols, numbers))
         )
-        return Subcomputation(
+        routine = Subcomputation(
             "jit",
             function,
             program.outputs,
             free_symbols,
             functools.partial(Jitted, engine=self._engine, internal=True),
         )
+        routine.program = program
+        return routine
 
     @functools.cached_property
     def _reads_settings_late(self) -> bool:
@@ -161,7 +164,7 @@ class Jitted(Generic[P, R]):
                 return self._inline(args, kwargs)
         if not transformed:
             outputs = compiled.runner(inputs, bindings)
-        elif any(each.sees_call(inputs) for each in active_transforms()):
+        elif any(each.concerns(inputs) for each in active_transforms()):
             outputs = compiled.run_recorded(inputs, bindings)
         else:
             with untransformed():
@@ -188,6 +191,8 @@ class Jitted(Generic[P, R]):
             args, kwargs = self._marked(args, kwargs)
         context = settings.get()
         parts: list[object] = [len(args), (context.device or process_default())._key, context.tf32]
+        if error_state() is not DEFAULT_STATE:
+            parts += trapped().items()
         tensors: list[Tensor] = []
         floats: list[float] = []
         signature.flatten((*args, kwargs) if kwargs else args, parts, tensors, floats)

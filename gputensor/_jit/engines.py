@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._compiler import scheduling, stages
 from .._compiler.executable import Executable
+from .._core.fp_errors import quietly
+from .._core.locks import as_one_step
 from .._core.op import prepare_writes
 from .._core.symbolic import Bindings
 from .._core.tensor import Tensor
 from .._ir import replay
 from .._ir.traced import Traced
+from .._ops.basic import require
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -32,13 +37,13 @@ def _fused(traced: Traced) -> Evaluator:
         prepare_writes("jit", [*map(inputs.__getitem__, written)])
         return run(inputs, bindings)
 
-    return run_writing if written else run
+    return functools.partial(as_one_step, run_writing) if written else run
 
 
 def _writing_back(traced: Traced, compute: Evaluator) -> Evaluator:
     def run(inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
         outputs = compute(inputs, bindings)
-        replay.write_back(traced, inputs, outputs)
+        as_one_step(replay.write_back, traced, inputs, outputs)
         return outputs
 
     return run
@@ -49,6 +54,26 @@ def _interpreted(traced: Traced) -> Evaluator:
 
 
 ENGINES: dict[str, Callable[[Traced], Evaluator]] = {"fused": _fused, "interpret": _interpreted}
+
+
+def evaluator(engine: str, traced: Traced) -> Evaluator:
+    """A function that traps floating-point errors waits for its checks, and only then makes its writes."""
+    nodes = traced.program.nodes
+    trapping = {
+        id(x.device): x.device for x in nodes if x.op is require and x.attributes["fault"].error is FloatingPointError
+    }
+    if not trapping:
+        return ENGINES[engine](traced)
+    compute = ENGINES[engine](dataclasses.replace(traced, count=traced.count + len(traced.written), written=[]))
+
+    def checked(inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
+        with quietly():  # the checks are part of the program
+            outputs = compute(inputs, bindings)
+        for device in trapping.values():
+            device._backend.synchronize()
+        return outputs
+
+    return _writing_back(traced, checked)
 
 
 def register_engine(name: str, factory: Callable[[Graph], Callable[..., Sequence[Tensor]]]) -> None:

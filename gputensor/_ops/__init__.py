@@ -7,6 +7,8 @@ import importlib
 import pkgutil
 
 from .._core.op import OPS, Op
+from . import chains as chains  # these two add methods to the core's classes
+from . import traps as traps
 
 
 @functools.cache

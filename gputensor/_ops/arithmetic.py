@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.op import Elementwise, NumPyFunction
+from .._core.op import Elementwise, NumPyFunction, Selection
 from .._core.scalar import Complex, Scalar, Value, call, select
 from .._core.tensor import Tensor
 from . import complex_forms
@@ -259,3 +259,9 @@ rint = _rounding(
     lambda x: np.rint(x) if x.dtype.kind in "fc" else x.copy(),
     "biufc",
 )
+
+maximum.selects = minimum.selects = clip.selects = Selection.ELEMENTS
+multiply.selects = lambda roles, _: Selection.ELEMENTS if False in roles else Selection.ALL  # the other may be a mask
+divide.pole = floor_divide.pole = remainder.pole = lambda a, b: b == 0
+reciprocal.pole = lambda x: x == 0
+multiply.underflows = divide.underflows = square.underflows = reciprocal.underflows = True

@@ -8,7 +8,7 @@ from .._core import dtypes, scalar, schema, shapes
 from .._core.backend import HostArray
 from .._core.device import Device
 from .._core.dtypes import KIND, DType, Number
-from .._core.op import Elementwise, Primitive, Transfer, Write
+from .._core.op import Elementwise, Primitive, Selection, Transfer, Write
 from .._core.scalar import Complex, Scalar, select
 from .._core.shapes import Shape, Shaped, Spec
 from .._core.symbolic import SymNumber
@@ -127,6 +127,7 @@ astype = Elementwise(
     scalars=False,
     attributes={"dtype": schema.dtype},
 )
+astype.underflows = True
 where: Elementwise = Elementwise(
     "where",
     "condition:bool a b",
@@ -137,6 +138,7 @@ where: Elementwise = Elementwise(
     exact=True,
     scalars=False,
 )
+where.selects = lambda roles, _: Selection.ELEMENTS if all(roles[1:]) else Selection.SLICES
 conj: Elementwise = Elementwise(
     "conj",
     "x",
@@ -173,6 +175,7 @@ assign: Write = Write(
     gradient=(lambda g: assign(g, number(0, g)), lambda g: copy(g)),
     numpy=lambda target, value: target.__setitem__(..., value),
 )
+assign.selects = Selection.ELEMENTS
 
 
 def _require(ok: Scalar, x: Scalar, fault: scalar.Fault) -> Scalar:
@@ -197,3 +200,5 @@ require = Elementwise(
     exact=True,
     attributes={"fault": schema.instance(scalar.Fault)},
 )
+for _op in (full, copy, where, conj, make_complex, require):
+    _op.signals = False  # they only move values

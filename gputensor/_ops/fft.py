@@ -89,3 +89,4 @@ irfft: Primitive[Tensor] = Primitive(
     domain=dtypes.domain("c"),
     attributes={"size": schema.size, "axis": schema.axis, "norm": _NORM},
 )
+fft.signals = rfft.signals = irfft.signals = True

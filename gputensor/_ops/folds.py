@@ -11,7 +11,7 @@ import numpy as np
 from .._core import dtypes, scalar, shapes
 from .._core.backend import HostArray
 from .._core.dtypes import DType
-from .._core.op import NumPyFunction, Reduction, Scan
+from .._core.op import NumPyFunction, Reduction, Scan, Selection
 from .._core.scalar import Scalar, position, select
 from .._core.shapes import Shape, Spec
 from .._core.symbolic import same
@@ -19,6 +19,7 @@ from .._core.tensor import Tensor
 from . import basic, views
 from .arithmetic import larger, smaller
 from .comparison import is_nan
+from .selecting import selected
 
 State = tuple[Scalar, ...]
 _BLOCK = 512
@@ -97,13 +98,14 @@ def _product_before(x: Tensor, axis: int) -> Tensor:
     return running_product(_shifted(x, axis, 1, 1), axis=axis, dtype=x.dtype)
 
 
-def _product_gradient(g: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+def _product_gradient(g: Tensor, x: Tensor, axes: tuple[int, ...], selection: Selection) -> Tensor:
     """The product of the others, with no division, so that zeros are right to every order."""
     order = (*axes, *shapes.without(tuple(range(x.ndim)), axes))
     front = views.permute_dims(basic.cast(x, dtypes.widened(g.dtype)), axes=order)
     flat = views.reshaped(front, (math.prod(front.shape[: len(axes)]), *g.shape))
     others = _product_before(flat, 0) * _flipped(_product_before(_flipped(flat, 0), 0), 0)
-    slope = views.reshaped(g * basic.conjugated(others), front.shape)
+    slope = g * basic.conjugated(others)
+    slope = views.reshaped(selected(g, slope) if selection else slope, front.shape)
     return views.permute_dims(slope, axes=tuple(map(order.index, range(x.ndim))))
 
 
@@ -196,6 +198,7 @@ smallest = Reduction(
     gradient=(_extreme_gradient,),
     numpy=_numpy_extreme(np.minimum),
 )
+largest.selects = smallest.selects = Selection.ELEMENTS
 argmax = _locator("argmax", "The first place of the largest element along one axis.", lambda a, b: b < a, np.argmax, 0)
 argmin = _locator("argmin", "The first place of the smallest element along one axis.", lambda a, b: a < b, np.argmin, 1)
 exponentials = Reduction(

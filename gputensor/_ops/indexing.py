@@ -14,7 +14,7 @@ import numpy as np
 from .._core import dtypes, schema, shapes
 from .._core.backend import HostArray
 from .._core.fp_errors import ignore_fp_errors
-from .._core.op import OPS, Elementwise, Primitive, Write
+from .._core.op import OPS, Elementwise, Primitive, Selection, Write
 from .._core.scalar import Fault
 from .._core.shapes import Shape, Shaped, Spec
 from .._core.symbolic import Symbol
@@ -51,7 +51,8 @@ def _combines(name: object, inputs: Sequence[Spec]) -> bool:
     op, dtype = OPS.get(name) if type(name) is str else None, inputs[0].dtype
     if not isinstance(op, Elementwise):
         return name is None
-    return isinstance(op.numpy, np.ufunc) and len(op.inputs) == 2 and op.domain[dtype] == op.result(dtype) == dtype
+    closed = op.domain[dtype] is not None and op.domain[dtype] == op.result(dtype) == dtype
+    return closed and isinstance(op.numpy, np.ufunc) and len(op.inputs) == 2
 
 
 def _infer_gather(x: Shaped, *indices: Shaped, axis: int) -> Spec:
@@ -97,6 +98,10 @@ def _numpy_scatter(
         ignore_fp_errors().run(ufunc.at, wide, key, value.astype(wide.dtype, copy=False))
     if wide is not target:
         target[key] = wide[key]
+
+
+def _picked(indices: Sequence[object]) -> Selection:
+    return Selection.SLICES if len(indices) == 1 else Selection.ELEMENTS
 
 
 def _gather_gradient(g: Tensor, indices: tuple[Tensor, ...], axis: int) -> Patch:
@@ -200,6 +205,9 @@ scatter: Write = Write(
     numpy=_numpy_scatter,
     attributes={"axis": _leaves_room(2), "combine": _combines, "unique": schema.flag},
 )
+element.selects = set_element.selects = Selection.ELEMENTS
+gather.selects = lambda roles, _: _picked(roles[1:])
+scatter.selects = lambda roles, attributes: Selection.ALL if attributes["combine"] else _picked(roles[2:])
 nonzero: Primitive[Tensor] = Primitive(
     "nonzero",
     "mask:bool",

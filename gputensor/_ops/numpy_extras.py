@@ -128,3 +128,5 @@ reinterpret = View(
     read_only=True,
     attributes={"dtype": schema.dtype},
 )
+fmod.pole = lambda a, b: b == 0
+exp2.underflows = True

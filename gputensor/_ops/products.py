@@ -9,11 +9,13 @@ import numpy as np
 from .._core import dtypes, schema, shapes
 from .._core.backend import HostArray
 from .._core.layout import Strides
-from .._core.op import Primitive
+from .._core.op import Primitive, Selection
 from .._core.settings import settings
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor
 from .basic import conjugated
+from .folds import summed_to
+from .selecting import selected
 from .views import transposed
 
 
@@ -32,6 +34,13 @@ def _numpy_matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> A
     return np.matmul(a, b, out=out)
 
 
+def _factor(g: Tensor, x: Tensor, inner: int, selection: Selection) -> Tensor:
+    """An operand as the other's gradient needs it. A row or column that nothing selected may hold NaN."""
+    if selection is Selection.SLICES:
+        x = selected(summed_to(g != 0, shapes.kept(x.shape, [x.ndim + inner])), x)
+    return transposed(conjugated(x))
+
+
 def _product(name: str, doc: str) -> Primitive[Tensor]:
     def laid_out(strides: Strides, a: Tensor, b: Tensor) -> Tensor:
         """a @ b. For an operand that was a transpose, it is one too, so that its base's gradient needs no copy."""
@@ -40,10 +49,11 @@ def _product(name: str, doc: str) -> Primitive[Tensor]:
         return op(a, b)
 
     gradient = (
-        lambda g, b, strides: laid_out(strides, g, transposed(conjugated(b))),
-        lambda g, a, strides: laid_out(strides, transposed(conjugated(a)), g),
+        lambda g, b, strides, selection: laid_out(strides, g, _factor(g, b, -2, selection)),
+        lambda g, a, strides, selection: laid_out(strides, _factor(g, a, -1, selection), g),
     )
     op: Primitive[Tensor] = Primitive(name, "a b", doc, infer=_infer_matmul, gradient=gradient, numpy=_numpy_matmul)
+    op.signals = True
     return op
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core import dtypes
 from .._core.backend import HostArray
-from .._core.op import NO_ATTRIBUTES, Elementwise, Primitive, Rule
+from .._core.op import NO_ATTRIBUTES, Elementwise, Primitive, Rule, Selection
 from .._core.scalar import call
 from .._core.shapes import Shaped, Spec
 from .._core.tensor import Tensor
@@ -80,3 +80,4 @@ from_mask: Primitive[Tensor] = Primitive(
     numpy=_numpy_from_mask,
     domain=dtypes.domain("f"),
 )
+relu.selects = relu_gradient.selects = with_mask.selects = from_mask.selects = Selection.ELEMENTS

@@ -169,3 +169,7 @@ xlogy: Elementwise = Elementwise(
     domain=dtypes.FRACTIONAL,
 )
 entr = _function("entr", "-x * log(x); 0 at 0, and -inf below.", _entr, lambda g, x: -g - xlogy(g, x))
+
+logit.pole = lambda x: (x == 0) | (x == 1)
+gammaln.pole = polygamma.pole = entr.pole = lambda x: x <= 0
+xlogy.pole = lambda x, y: y == 0

@@ -81,6 +81,24 @@ def _over_squared_norm(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return x / norm / norm
 
 
+def _tanh_gradient(slope: Value, x: Value) -> Scalar:
+    small = call("exp", -2 * abs(x))
+    return slope * (4 * small / ((1 + small) * (1 + small)))
+
+
+def _numpy_tanh_gradient(slope: HostArray, x: HostArray) -> HostArray:
+    small = 1 / np.cosh(x)
+    return slope * (small * small)
+
+
+def _over_cosh_squared(g: Tensor, x: Tensor) -> Tensor:
+    """From x, since 1 - tanh(x) ** 2 loses every digit as tanh nears 1."""
+    if x.dtype.kind != "c":
+        return tanh_gradient(g, x)
+    small = exp(-2 * where(x.real < 0, -x, x))
+    return g * conjugated(4 * small / ((1 + small) * (1 + small)))
+
+
 def _circle(x: Tensor) -> Tensor:
     return conjugated(sqrt((1 - x) * (1 + x)))
 
@@ -113,6 +131,15 @@ log1p = _function(
 log2 = _function("log2", "The logarithm to base 2.", np.log2, lambda g, x: g / conjugated(x * math.log(2)))
 log10 = _function("log10", "The logarithm to base 10.", np.log10, lambda g, x: g / conjugated(x * math.log(10)))
 sqrt = _function("sqrt", "The square root.", np.sqrt, lambda g, out: g / conjugated(out + out))
+root = Elementwise(
+    "sqrt.of_squares",
+    "x",
+    "The square root of a sum of squares. Its slope at 0 is 0, as that of `abs` is.",
+    form=lambda x: call("sqrt", x),
+    gradient=(lambda g, out: g / where(out == 0, number(math.inf, out), out + out),),
+    numpy=np.sqrt,
+    domain=_REAL_FLOATS,
+)
 half_power = Elementwise(
     "half_power",
     "x",
@@ -144,11 +171,26 @@ logaddexp: Elementwise = Elementwise(
 
 sin = _function("sin", "The sine.", np.sin, lambda g, x: g * conjugated(cos(x)))
 cos: Elementwise = _function("cos", "The cosine.", np.cos, lambda g, x: -g * conjugated(sin(x)))
-tan = _function("tan", "The tangent.", np.tan, lambda g, out: g * conjugated(1 + out * out), c=complex_forms.numpy_tan)
+tan = _function(
+    "tan",
+    "The tangent.",
+    np.tan,
+    lambda g, x: _over_cosh_squared(g, x * 1j) if x.dtype.kind == "c" else g / (cos(x) ** 2),
+    c=complex_forms.numpy_tan,
+)
 sinh = _function("sinh", "The hyperbolic sine.", np.sinh, lambda g, x: g * conjugated(cosh(x)))
 cosh: Elementwise = _function("cosh", "The hyperbolic cosine.", np.cosh, lambda g, x: g * conjugated(sinh(x)))
-tanh = _function(
-    "tanh", "The hyperbolic tangent.", np.tanh, lambda g, out: g * conjugated(1 - out * out), c=complex_forms.numpy_tanh
+tanh: Elementwise = _function(
+    "tanh", "The hyperbolic tangent.", np.tanh, _over_cosh_squared, c=complex_forms.numpy_tanh
+)
+tanh_gradient: Elementwise = Elementwise(
+    "tanh.gradient",
+    "slope x",
+    "The cotangent of tanh's input x, from that of its result.",
+    form=_tanh_gradient,
+    gradient=(lambda g, x: tanh_gradient(g, x), lambda g, x, out: g * (-2 * tanh(x)) * out),
+    numpy=_numpy_tanh_gradient,
+    domain=_REAL_FLOATS,
 )
 asin = _function("asin", "The inverse sine.", np.arcsin, lambda g, x: g / _circle(x))
 acos = _function("acos", "The inverse cosine.", np.arccos, lambda g, x: -g / _circle(x))
@@ -176,3 +218,9 @@ hypot = Elementwise(
     numpy=np.hypot,
     domain=dtypes.REAL_FLOATING,
 )
+
+log.pole = log2.pole = log10.pole = lambda x: x == 0
+log1p.pole = lambda x: x == -1
+atanh.pole = lambda x: abs(x) == 1
+power.pole = lambda a, b: (a == 0) & (b.real < 0)
+exp.underflows = power.underflows = True

@@ -11,7 +11,7 @@ import numpy as np
 from .._core import dtypes, layout, schema, shapes
 from .._core.backend import Array, HostArray
 from .._core.layout import Strides
-from .._core.op import Attributes, View
+from .._core.op import Attributes, Selection, View
 from .._core.shapes import Shape, Shaped, Spec
 from .._core.symbolic import Symbol, same
 from .._core.tensor import Tensor
@@ -258,3 +258,4 @@ part = View(
     domain=dtypes.domain("c"),
     attributes={"imaginary": schema.flag},
 )
+index.selects = diagonal.selects = part.selects = Selection.ELEMENTS

@@ -13,8 +13,10 @@ from .._api import standard as xp
 from .._api.conversion import asarray
 from .._autodiff.transforms import Recording, as_tensor
 from .._core import containers, dtypes, scalar
+from .._core.backend import Array
 from .._core.containers import Tree
 from .._core.dispatch import check_host_effect, refuse_tracked
+from .._core.storage import differ
 from .._core.tensor import INHERITED, READ_ONLY, Tensor, wrap
 from .._ops import basic
 
@@ -57,7 +59,13 @@ def read_only(x: Tensor) -> Tensor:
 
 def untracked(x: Tensor) -> Tensor:
     """The same memory, in a tensor that no tape follows."""
+    refuse_tracked(x, "exchange", reading=True)  # a queue would not know the new tensor
     return wrap(x._array, x._device, x._flags & INHERITED)
+
+
+def was_overwritten(memory: Array, snapshot: Tensor) -> bool:
+    """A snapshot leaves its memory when we write there, or at once if another library might."""
+    return snapshot._array is not memory and differ(snapshot, wrap(memory, snapshot._device))
 
 
 def _refuse_tracing(name: str) -> None:

@@ -188,7 +188,7 @@ def through_jax(f: FlatFunction[jax.Array], operands: Sequence[Tensor]) -> list[
             return _conjugates(_linearised(f, arrays[:count], wanted, used)[1](_conjugates(arrays[count:])))
 
         # What JAX recorded may lie in the arguments' memory, and needs a cotangent for every result.
-        overwritten = any(snapshot._array is not data for snapshot, data in zip(snapshots, memory))
+        overwritten = any(map(_calls.was_overwritten, memory, snapshots))
         if overwritten or used != inexact or differentiating([*snapshots, *seeds]):
             return spread(through_jax(again, [*snapshots, *seeds]), wanted, count)
         gradients = _conjugates(recorded(_conjugates([to_jax(seed) for seed in seeds])))

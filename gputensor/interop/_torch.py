@@ -51,7 +51,7 @@ class _Shared(NamedTuple):
 
     @property
     def overwritten(self) -> bool:
-        return self.snapshot._array is not self.memory
+        return _calls.was_overwritten(self.memory, self.snapshot)
 
 
 @contextlib.contextmanager

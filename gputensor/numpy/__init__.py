@@ -12,8 +12,8 @@ import typing as _typing
 
 import numpy as _numpy
 from numpy import (
-    False_, True_, dtype, e, euler_gamma, exceptions, get_printoptions, geterr, index_exp, inf, iterable, little_endian,
-    nan, ndindex, newaxis, pi, printoptions, s_, set_printoptions,
+    False_, True_, dtype, e, errstate, euler_gamma, exceptions, get_printoptions, geterr, index_exp, inf, iterable,
+    little_endian, nan, ndindex, newaxis, pi, printoptions, s_, set_printoptions, seterr,
 )
 
 from .._api.data_types import astype, isdtype, result_type
@@ -41,8 +41,8 @@ from ._grids import (
     tril_indices, tril_indices_from, triu_indices, triu_indices_from, unravel_index,
 )
 from ._host import (
-    array2string, array_repr, array_str, asnumpy, base_repr, binary_repr, errstate, format_float_positional,
-    format_float_scientific, fromiter, get_array_module, seterr,
+    array2string, array_repr, array_str, asnumpy, base_repr, binary_repr, format_float_positional,
+    format_float_scientific, fromiter, get_array_module,
 )
 from ._iteration import broadcast, ndenumerate, nditer
 from ._joining import (
@@ -190,7 +190,7 @@ __all__ = [
     # Files, text and the host
     "asnumpy", "get_array_module", "save", "savez", "savez_compressed", "savetxt", "array2string", "array_str",
     "array_repr", "binary_repr", "base_repr", "format_float_positional", "format_float_scientific", "load", "loadtxt",
-    "genfromtxt", "fromfile", "fromstring", "frombuffer", "fromiter", "errstate", "seterr",
+    "genfromtxt", "fromfile", "fromstring", "frombuffer", "fromiter",
     # Numerical
     "interp", "convolve", "correlate", "gradient", "trapezoid", "ediff1d", "unwrap", "sinc", "i0", "bartlett",
     "blackman", "hamming", "hanning", "kaiser",
@@ -213,8 +213,9 @@ __all__ = [
     "astype", "isdtype", "result_type", "matrix_transpose", "broadcast_shapes", "unstack", "unique_all",
     "unique_counts", "unique_inverse", "unique_values", "from_dlpack",
     # NumPy's own, which hold no arrays
-    "False_", "True_", "little_endian", "dtype", "e", "euler_gamma", "exceptions", "geterr", "get_printoptions",
-    "index_exp", "inf", "iterable", "nan", "ndindex", "newaxis", "pi", "printoptions", "s_", "set_printoptions",
+    "False_", "True_", "little_endian", "dtype", "e", "euler_gamma", "exceptions", "errstate", "geterr", "seterr",
+    "get_printoptions", "set_printoptions", "printoptions", "index_exp", "inf", "iterable", "nan", "ndindex",
+    "newaxis", "pi", "s_",
     # Other names
     "amax", "amin", "around", "asanyarray", "concat", "permute_dims", "row_stack",
     # Loaded on first use

@@ -12,7 +12,7 @@ from .._api.conversion import converted, is_on_host
 from .._api.operands import TensorLike, beside, device_of
 from .._api.searching import nonzero
 from .._core import dtypes, layout
-from .._core.dispatch import refuse_tracked
+from .._core.dispatch import innermost, refuse_tracked
 from .._core.dtypes import DType, HostArray
 from .._core.op import device_mismatch
 from .._core.tensor import Tensor
@@ -53,7 +53,7 @@ def deliver(name: str, result: Tensor, out: Out, casting: str = "same_kind") -> 
     check_casting(name, result.dtype, dtype, casting)
     if isinstance(out, np.ndarray):  # as in `ndarray += tensor`
         refuse_tracked(result, f"{name} into a NumPy array")
-        out[...] = converted(result, dtype).numpy()
+        out[...] = converted(result, dtype)._read(name)
     elif out.device is not result.device:
         raise device_mismatch(name, out.device, result.device)
     else:
@@ -78,6 +78,8 @@ def writing(name: str, target: object, *others: object) -> Iterator[Tensor]:
     if not isinstance(target, (Tensor, np.ndarray)) or (isinstance(target, Tensor) and target._is_scalar):
         raise TypeError(f"{name}: only an array can be changed in place, not a scalar or a sequence")
     x = beside(name, target, device_of(target, *others))
+    if x is not target and innermost.get() is not None:
+        x = basic.copy(x)  # a transform may yet refuse to let the values go
     yield x
     if x is not target:
         deliver(name, x, target)

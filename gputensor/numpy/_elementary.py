@@ -11,6 +11,7 @@ import numpy as np
 from .._api import data_types, elementwise, searching
 from .._api.operands import TensorLike, beside, device_of, tensor, weak_type
 from .._core import dtypes, shapes
+from .._core.fp_errors import quietly
 from .._core.tensor import Tensor
 from .._ops import basic
 from ._common import Out, Real, as_scalar, deliver, tensors, writing
@@ -146,6 +147,7 @@ def nan_to_num(
     return as_scalar(result)
 
 
+@quietly()
 def isclose(a: TensorLike, b: TensorLike, rtol: Real = 1e-5, atol: Real = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)` for each pair. An infinity is close only to itself."""
     device = device_of(a, b, rtol, atol)

@@ -14,7 +14,7 @@ from .._api import creation, manipulation
 from .._api.conversion import asarray
 from .._api.operands import TensorLike, beside, tensor
 from .._core import dtypes, shapes
-from .._core.dispatch import innermost
+from .._core.dispatch import is_plain
 from .._core.dtypes import DTypeLike, HostArray
 from .._core.settings import using
 from .._core.shapes import Shape, ShapeLike
@@ -144,7 +144,7 @@ class vectorize:
         if otypes is None and self.signature is None:
             # As in NumPy, a trial on typed scalars gives the dtypes, which Python numbers would lose.
             corners = [x[(0,) * x.ndim] for x in inputs]
-            trial = result_for(corners if innermost.get() is not None else on_host(corners))
+            trial = result_for(on_host(corners) if is_plain(inputs) else corners)
             otypes = [tensor(each).dtype for each in (trial if isinstance(trial, tuple) else [trial])]
             if self.cache:
                 results.append(trial)
@@ -162,4 +162,4 @@ class vectorize:
 def _items(x: Tensor, shape: Shape, rank: int) -> Iterable[object]:
     core = x.shape[x.ndim - rank :]
     rows = views.reshaped(views.spread(x, shape + core), (math.prod(shape), *core))
-    return rows if rank or innermost.get() is not None else rows.tolist()
+    return rows if rank or not is_plain([x]) else rows.tolist()

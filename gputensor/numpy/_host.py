@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from .._core.tensor import Tensor
 from .._distributed.context import Context
 
 T = TypeVar("T")
-Trap: TypeAlias = Literal["ignore", "warn", "raise", "call", "print", "log"] | None
 
 
 def on_host(value: object) -> Any:
@@ -52,7 +50,7 @@ def asnumpy(a: object, stream: object = None, order: Any = "C", out: HostArray |
         return np.asarray(a, order=order)
     x = asarray(a)
     with Context(x.device, stream=None if x.device == "cpu" else stream):
-        host = x.numpy()
+        host = x._read("asnumpy")
     if out is None:
         return np.array(host, order=order, copy=x.device == "cpu" or None)
     if (out.shape, out.dtype) != (x.shape, x.dtype):
@@ -84,21 +82,3 @@ def fromiter(iter: Iterable[object], dtype: DTypeLike, count: int = -1) -> Tenso
     joined = asarray(items, dtype=np.dtype(dtype).base)
     np.fromiter(np.broadcast_to(0, joined.shape), dtype, count)
     return joined
-
-
-def _warn_of_traps(settings: Iterable[object]) -> None:
-    if any(how in ("raise", "call") for how in settings):
-        message = "tensors never report floating-point errors: these settings apply to NumPy's own arrays alone"
-        warnings.warn(message, stacklevel=3)
-
-
-def errstate(**kwargs: Any) -> np.errstate:
-    """`numpy.errstate`. Tensors always act as with "ignore", so asking for an exception gives a warning."""
-    _warn_of_traps(kwargs.values())
-    return np.errstate(**kwargs)
-
-
-def seterr(all: Trap = None, divide: Trap = None, over: Trap = None, under: Trap = None, invalid: Trap = None) -> Any:
-    """`numpy.seterr`. Tensors always act as with "ignore", so asking for an exception gives a warning."""
-    _warn_of_traps((all, divide, over, under, invalid))
-    return np.seterr(all, divide, over, under, invalid)

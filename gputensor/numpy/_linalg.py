@@ -14,6 +14,7 @@ from .._api.linalg import EighResult, EigResult, QRResult, narrowed
 from .._api.linear_algebra import matmul
 from .._api.operands import TensorLike, beside, device_of, tensor
 from .._core import dtypes, shapes
+from .._core.fp_errors import quietly
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, linalg_determinants, views
@@ -191,6 +192,7 @@ def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
     return views.reshaped(result, shapes.kept(x.shape, axes)) if keepdims else result
 
 
+@quietly()
 def cond(x: TensorLike, p: float | Literal["fro", "nuc"] | None = None) -> Tensor:
     """The norm of a matrix times that of its inverse, by default in the 2-norm. That of a singular matrix is inf.
 

@@ -12,6 +12,7 @@ from .._api import standard
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, beside, tensor, weak_type
 from .._core import dtypes, shapes
+from .._core.fp_errors import quietly
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, views
@@ -22,6 +23,7 @@ _PRODUCTS_AT_ONCE = 1 << 22
 _TAPS_AT_ONCE = 512
 
 
+@quietly()
 def interp(
     x: TensorLike,
     xp: TensorLike,

@@ -13,6 +13,7 @@ from .._core.dtypes import DType, DTypeLike
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
 from .._ops import basic, views
+from .._ops.transcendental import root
 from . import _ufuncs
 from ._common import Out, deliver
 from ._ufunc import as_mask
@@ -164,7 +165,7 @@ def _variance(
         gap = basic.masked(as_mask(name, where, x), gap)
     squares = (gap * basic.conj(gap)).real if gap.dtype.kind == "c" else elementwise.square(gap)
     result = _average(name, squares, axis, dtypes.real_of(dtype), keepdims, where, ddof)
-    return (elementwise.sqrt(result) if name == "std" else result).astype(dtypes.real_of(dtype), copy=False)
+    return (root(result) if name == "std" else result).astype(dtypes.real_of(dtype), copy=False)
 
 
 def var(

@@ -19,6 +19,7 @@ from .._core.dispatch import is_concrete
 from .._core.dtypes import DType
 from .._core.symbolic import same, shape_depends_on_values
 from .._core.tensor import Tensor
+from .._ops import views
 from ._common import as_scalar
 from ._statistics import cast, inexact, required, tensors
 from ._statistics_quantiles import quantile
@@ -150,6 +151,8 @@ _RULES: dict[str, Callable[[Tensor, Limits], float]] = {
 def _chosen_count(name: str, rule: str, x: Tensor, low: float | Tensor, high: float | Tensor) -> int:
     if rule not in _RULES:
         raise ValueError(f"{name}: unknown rule {rule!r} for the bins; use one of {list(_RULES)}")
+    # A count is a step function of the data.
+    x, (low, high) = views.stop_gradient(x), (end.item() if isinstance(end, Tensor) else end for end in (low, high))
     inside = inexact(x[(x >= low) & (x <= high)])
     width = _RULES[rule](inside, (low, high)) if inside.size else 0
     if not width:

@@ -12,6 +12,7 @@ from .._core.shapes import Axes
 from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic
+from .._ops.transcendental import root
 from ._common import Out, as_scalar, deliver
 from ._statistics import cast, inexact, required, tensors
 
@@ -204,7 +205,8 @@ def _spread(
     gap = _filled(x - (_mean(x, counts, axis, True) if mean is None else mean), counts, 0)
     variance = _mean(xp.real(gap * basic.conjugated(gap)), counts, axis, keepdims, correction or ddof)
     return cast(
-        xp.sqrt(variance) if name == "nanstd" else variance, dtypes.real_of(result) if dtype is None else result
+        root(variance) if name == "nanstd" else variance,
+        dtypes.real_of(result) if dtype is None else result,
     )
 
 

@@ -14,8 +14,9 @@ from .._api import standard as xp
 from .._api.conversion import converted, is_on_host
 from .._api.operands import TensorLike, beside, device_of, promoted, tensor, weak_type
 from .._core import dtypes, shapes
-from .._core.dispatch import innermost, is_concrete
+from .._core.dispatch import is_concrete, is_plain
 from .._core.dtypes import DType, DTypeLike
+from .._core.fp_errors import trapped
 from .._core.op import Elementwise
 from .._core.scalar import Fault
 from .._core.shapes import Axes
@@ -105,9 +106,13 @@ class ufunc:
             inputs = [beside(name, x, device) for x in inputs]
         mask = None
         if where is not True:
-            # What is left out is replaced, so that it can neither fail nor put NaN into a gradient.
+            # What is left out is replaced, so that it can neither fail nor spoil a gradient. A NaN excuses any result.
             mask = as_mask(name, where, next(x for x in inputs if isinstance(x, Tensor)))
-            inputs = [basic.where(mask, x, basic.number(1, x)) if isinstance(x, Tensor) else x for x in inputs]
+            spare = {kind: math.nan if trapped() and kind in "fc" else 1 for kind in "biufc"}
+            inputs = [
+                basic.where(mask, x, basic.number(spare[dtypes.KIND[x.dtype]], x)) if isinstance(x, Tensor) else x
+                for x in inputs
+            ]
         if dtype is None:
             common = data_types.result_type(*inputs)
             for x in inputs:
@@ -312,7 +317,8 @@ class ufunc:
             kinds = [weak_type(other) or other.dtype for other in others]  # type: ignore[union-attr]
             combine = self._op.name if self._op else ""
             # A scatter computes in the dtype of `a`, and only its sums have gradients.
-            if combine in _SCATTERED[innermost.get() is None] and dtypes.can_assign(dtypes.result_type(kinds), x.dtype):
+            plain = is_plain([each for each in (x, *others) if isinstance(each, Tensor)])
+            if combine in _SCATTERED[plain] and dtypes.can_assign(dtypes.result_type(kinds), x.dtype):
                 subscripts.accumulate(x, indices, others[0], combine)
             else:
                 self._in_rounds(x, indices, others)

@@ -11,6 +11,7 @@ from .._api import statistical
 from .._api.operands import TensorLike, matched, promoted, together, unary
 from .._core import dtypes
 from .._core.dtypes import DTypeLike
+from .._core.fp_errors import quietly
 from .._core.op import OPS, Elementwise
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
@@ -106,6 +107,7 @@ def _heaviside(x1: TensorLike, x2: TensorLike) -> Tensor:
     return as_scalar(basic.where(x == 0, at_zero, ew.relu(ew.sign(x))))
 
 
+@quietly()
 def _lcm(x1: TensorLike, x2: TensorLike) -> Tensor:
     """The least common multiple."""
     a, b = together("lcm", (x1, x2), numpy_extras.gcd.domain)
@@ -117,6 +119,7 @@ def _divmod(x1: TensorLike, x2: TensorLike) -> tuple[Tensor, Tensor]:
     return ew.floor_divide(x1, x2), ew.remainder(x1, x2)
 
 
+@quietly()
 def _modf(x: TensorLike) -> tuple[Tensor, Tensor]:
     """The fractional and the whole part, each with the sign of `x`."""
     x = _floating("modf", x)
@@ -137,6 +140,7 @@ def _ldexp(x1: TensorLike, x2: TensorLike) -> Tensor:
     return as_scalar(basic.cast(result, x.dtype))
 
 
+@quietly()
 def _frexp(x: TensorLike) -> tuple[Tensor, Tensor]:
     """The mantissa, whose size is at least 0.5 and below 1, and the exponent of 2."""
     x = _floating("frexp", x)
@@ -148,6 +152,7 @@ def _frexp(x: TensorLike) -> tuple[Tensor, Tensor]:
     return _ldexp(x, -exponent), exponent
 
 
+@quietly()
 def _spacing(x: TensorLike) -> Tensor:
     """The distance to the next float away from 0."""
     x = _floating("spacing", x)

@@ -153,7 +153,7 @@ def test_leaving_the_tape_by_accident(leave):
 def test_reading_a_value_gives_a_constant(device):
     def f(x):
         assert "0.5" in repr(x) and f"{x[0]:.1f}" == "0.5"
-        return gt.sum(x * x.numpy()) * float(x[2]) * x[2].item()
+        return gt.sum(x * x.numpy()) * x[2].tolist() * x[2].item()
 
     assert_same(gt.grad(f)(X), 4 * X)
 

@@ -1,5 +1,6 @@
 """`Context(asynchronous=True)` and `Context(memory_limit=)`."""
 
+import concurrent.futures
 import gc
 import os
 import signal
@@ -90,9 +91,10 @@ def test_a_numpy_array_may_be_refilled_once_its_op_has_returned(gate):
     with gt.Context(asynchronous=True):
         gate.opened.clear()
         x = gt.asarray(buffer)
-        x += gate(gt.ones(2))
-        doubled = gt.asarray(buffer) * 2
         threading.Timer(0.1, gate.opened.set).start()
+        x += gate(gt.ones(2))
+        assert buffer.tolist() == [8, 8]
+        doubled = gt.asarray(buffer) * 2
         assert (gt.asarray(buffer).tolist(), doubled.tolist()) == ([8, 8], [16, 16])
     assert buffer.tolist() == [8, 8]
 
@@ -353,3 +355,58 @@ def test_a_gradient_through_pytorch_waits_for_its_operand():
     slow = gt.jit(lambda x: gt.while_loop(lambda x: gt.sum(x) < 4000, lambda x: x + 1, x))
     with gt.Context("cpu", asynchronous=True):
         assert gt.grad(lambda w: gt.sum(sine(slow(gt.zeros(2)) * w)))(gt.zeros(2)).tolist() == [2000, 2000]
+
+
+def test_memory_that_was_shared_before_the_block_may_be_refilled(gate):
+    imported, exported = gt.asarray(first := np.ones(2)), gt.ones(2)
+    second = exported.numpy()
+    with gt.Context(asynchronous=True):
+        gate(gt.ones(1))
+        total = imported + exported
+        first[:] = second[:] = 7
+        gate.opened.set()
+    assert total.tolist() == [2, 2]
+
+
+USES = [
+    lambda x: x.tolist(),
+    lambda x: [x[0].item(), float(x[1])],
+    lambda x: (x * 1).tolist(),
+    lambda x: np.from_dlpack(x.to_device("cpu")).tolist(),
+    lambda x: gt.jit(gt.abs)(x[:]).tolist(),
+    lambda x: gt.grad(lambda w: gt.sum(w * x))(gt.ones_like(x)).tolist(),
+]
+
+
+@pytest.mark.parametrize("own_queue", [False, True])
+@pytest.mark.parametrize("use", USES)
+def test_another_thread_sees_a_queued_write(device, gate, use, own_queue):
+    def work():
+        with gt.Context(asynchronous=own_queue):
+            return use(x)
+
+    x = gt.zeros(2)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, gt.Context(asynchronous=True):
+        x += gate(gt.ones(2, device="cpu")).to_device(device)
+        found = pool.submit(work)
+        threading.Timer(0.03, gate.opened.set).start()
+        assert found.result() == [1, 1]
+
+
+def test_another_threads_write_follows_a_queued_read(gate):
+    x = gt.ones(2)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, gt.Context(asynchronous=True):
+        total = gate(gt.ones(2)) + x
+        threading.Timer(0.03, gate.opened.set).start()
+        pool.submit(x.__iadd__, 5).result()
+    assert (total.tolist(), x.tolist()) == ([2, 2], [6, 6])
+
+
+def test_a_pool_inside_a_queued_gradient():
+    def f(x):
+        y, rows = x * 2, gt.zeros((2, 2))
+        list(pool.map(lambda i: rows.__setitem__(i, y * y), range(2)))
+        return gt.sum(rows)
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool, gt.Context(asynchronous=True):
+        assert gt.grad(f)(gt.ones(2)).tolist() == [16, 16]

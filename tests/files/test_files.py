@@ -12,7 +12,7 @@ import pytest
 
 import gputensor as gt
 from gputensor._cli import main
-from gputensor._files import container, limits, programs
+from gputensor._files import container, programs
 from gputensor._ops import everything
 from gputensor.testing import check_grads
 
@@ -147,16 +147,13 @@ def test_sizes_with_no_name_do_not_depend_on_the_process(monkeypatch):
     assert graph([0.0, 0.0]).tolist() == [0, 0]
 
 
-def test_what_would_not_load_is_not_saved(path, monkeypatch):
+def test_what_would_not_load_is_not_saved(path):
     def deep(x, levels):
         return gt.cond(x > 0, lambda x: deep(x, levels - 1), lambda x: x, x) if levels else x
 
     assert reloaded(gt.trace(lambda x: deep(x, 16), spec())).inputs == {"x": spec()}
     with pytest.raises(ValueError, match="could not be loaded again.*nested more than 16"):
         gt.save(path, gt.trace(lambda x: deep(x, 17), spec()))
-    monkeypatch.setattr(limits, "MOST_WORK", 2500)
-    with pytest.raises(ValueError, match="too many or too complicated nodes.*scan"):
-        gt.save(path, [gt.trace(lambda x: gt.exp(gt.sin(x)), spec()) for _ in range(2)])
     with pytest.raises(TypeError, match="gputensor.trace"):
         gt.save(path, gt.jit(gt.exp))
     assert list(path.parent.iterdir()) == []

@@ -3,6 +3,7 @@
 import json
 import struct
 import tracemalloc
+import warnings
 
 import pytest
 
@@ -90,11 +91,12 @@ def test_save_and_load_agree_on_the_limits_and_trust_lifts_them(tmp_path, monkey
     refused = 0
     for count in range(460, 700, 30):
         assert gt.load(tmp_path / str(count), trusted=True) == [0] * count
-        try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
             gt.save(tmp_path / "again", [0] * count)
-        except ValueError as error:
+        assert gt.load(tmp_path / "again", trusted=True) == [0] * count
+        if caught:
             refused += 1
-            assert "keep long lists of numbers in tensors" in str(error)
+            assert "keep long lists of numbers in tensors" in str(caught[0].message)
             with pytest.raises(gt.FormatError, match="trusted=True"):
                 gt.load(tmp_path / str(count))
         else:

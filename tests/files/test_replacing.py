@@ -49,8 +49,8 @@ def test_200_saves_during_training_all_load(device, tmp_path):
             for _ in range(100):
                 before = params["a"].min().item()
                 gt.save(tmp_path / "checkpoint", params)
-                loaded = gt.load(tmp_path / "checkpoint", "cpu")["a"].numpy()
-                assert before <= loaded.min() <= loaded.max() <= loaded.min() + 1
+                loaded = gt.concat([*gt.load(tmp_path / "checkpoint", "cpu").values()]).numpy()
+                assert before <= loaded.min() == loaded.max()  # all of one step
                 seen.add(loaded[0])
     assert len(seen) > 20
 

@@ -316,9 +316,6 @@ def test_cupy_spellings(device):
 def test_error_states_and_print_options(device):
     with gnp.errstate(divide="ignore"), gnp.printoptions(precision=2):
         assert str(1 / gnp.array([0, 3.0])) == "[ inf 0.33]"
-    with pytest.warns(UserWarning, match="never report"):
-        gnp.errstate(all="raise")
-    gnp.seterr(**gnp.geterr())
 
 
 def test_results_stay_beside_their_operands(cuda):

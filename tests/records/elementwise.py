@@ -1,7 +1,7 @@
 import numpy as np
 
 import gputensor as gt
-from gputensor._ops import basic
+from gputensor._ops import basic, selecting, transcendental
 
 from . import Record
 
@@ -60,6 +60,15 @@ RECORDS = [
     Record("where", lambda a, b: gt.where(a < b, a, b), lambda a, b: np.where(a < b, a, b), TWO),
     Record("astype", lambda x: gt.astype(x, gt.complex128), lambda x: x.astype(np.complex128), ONE),
     Record("relu_gradient", gt.grad(lambda x: gt.sum(gt.relu(x))), lambda x: (x > 0).astype(x.dtype), ONE, kinds="hf"),
+    Record("tanh.gradient", gt.grad(lambda x: gt.sum(gt.tanh(x))), lambda x: np.cosh(x) ** -2, ONE, "hf", ulps=8),
+    Record("sqrt.of_squares", transcendental.root, np.sqrt, ONE, "hf", (0.5, 3)),
+    Record(
+        "gradient.selected",
+        selecting.selected,
+        lambda a, b: np.where((a != 0) | np.isfinite(b), b, 0),
+        TWO,
+        kinds="hfc",
+    ),
     Record("exp_gradient", gt.grad(lambda x: gt.sum(gt.exp(x))), np.exp, ONE, kinds="hf"),
     Record("constant_powers", *[lambda x: (x**2, x**0.5, x**-1, x**3, 2**x)] * 2, ONE, "hfc", (0.5, 3), ulps=8),
     Record("complex", basic.make_complex, lambda a, b: a + 1j * b, TWO, kinds="f"),

@@ -8,7 +8,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import cupy
 import numpy as np
@@ -176,8 +176,8 @@ class CudaBackend(LocalBackend):
         return self._do(transfers.download, array) if type(array) is CudaArray else np.asanyarray(array)
 
     def mirror(self, array: Array) -> HostArray:
-        assert type(array) is CudaArray
-        return mirrored(self, array.block, functools.partial(CudaArray, address=array.address, layout=array.layout))
+        x = cast(CudaArray, array)
+        return mirrored(self, x.block, functools.partial(CudaArray, address=x.address, layout=x.layout))
 
     def receive(self, array: Array, source: Backend) -> Array:
         if not isinstance(source, CudaBackend):
@@ -208,9 +208,9 @@ class CudaBackend(LocalBackend):
             raise ValueError(
                 f"__dlpack__: stream {stream} is not valid; 1 is CUDA's default stream and -1 is no ordering"
             )
-        assert type(array) is CudaArray
-        array.block.settle()
-        array.block.exported = True
+        block = cast(CudaArray, array).block
+        block.settle()
+        block.exported = True
         if stream != -1:
             self._do(_lend, array, stream or streams.LEGACY)
 
