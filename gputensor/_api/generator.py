@@ -14,6 +14,7 @@ import numpy as np
 from .._core import dtypes, shapes
 from .._core.device import Device, DeviceLike
 from .._core.dtypes import KIND, DType, DTypeLike
+from .._core.locks import fork_safe_lock
 from .._core.op import Elementwise
 from .._core.scalar import Fault
 from .._core.settings import device_or_default
@@ -67,7 +68,7 @@ class Generator:
 
     def __init__(self, key: Tensor, draw: Tensor) -> None:
         self._key, self._draw = key, draw
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         _owners[id(draw)] = self
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -271,7 +272,7 @@ class Generator:
 _owners: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictionary()
 
 
-def locks_for(tensors: Sequence[Tensor]) -> list[threading.Lock]:
+def locks_for(tensors: Sequence[Tensor]) -> list[threading.RLock]:
     """What to hold, in this order, while changing these tensors: some may count a generator's draws."""
     return [owner._lock for key in sorted(map(id, tensors)) if (owner := _owners.get(key))]
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from .._core import containers, dtypes
+from .._core.blocks import Block, Raised
 from .._core.containers import Tree
 from .._core.dispatch import Value, active_transforms, innermost
 from .._core.op import Attributes, Op, Write
@@ -57,7 +58,7 @@ class _SharedTape(Tape):
             super().check_release(tensor, action, reading=reading)
 
 
-class GradientTape:
+class GradientTape(Block):
     """Records what a `with` block computes from the tensors that it is told to `watch`.
 
     Args:
@@ -80,8 +81,11 @@ class GradientTape:
         self._tape.__enter__()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._tape.__exit__()
+    def _depth(self) -> int:
+        return self._tape._depth()
+
+    def _leave(self, kind: Raised) -> None:
+        self._tape._leave(kind)
 
     def watch(self, tensors: Tree) -> None:
         """Follows these tensors, in any nested container, from their present values on."""

@@ -6,7 +6,6 @@ Every read names the version that it wants, so `verify` can tell whether the ord
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from .._core.backend import Array
 from .._core.device import Device
 from .._core.dtypes import DType
 from .._core.layout import Strides
+from .._core.locks import cached_property
 from .._core.op import Attributes, Op, View, Write
 from .._core.shapes import Shape
 from .kernel import Kernel, Loops, Placement
@@ -85,7 +85,7 @@ class Launch(Step):
     band: tuple[int, int] | None  # the same, for results that combine neighbouring rows
     ops: tuple[str, ...]
 
-    @functools.cached_property
+    @cached_property
     def loops(self) -> Loops:
         operands = (*self.reads, *self.writes)
         placements = tuple(Placement(x.offset, None if x.slot.by_value else x.strides, x.dtype) for x in operands)

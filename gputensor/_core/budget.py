@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import gc
-import threading
 import weakref
 from collections.abc import Collection
 
 from .backend import readable_size
+from .locks import fork_safe_lock
 
 LIMITS: set[int] = set()  # of the budgets that exist. Tiny ops look here, before they look at the context.
 
@@ -21,7 +21,7 @@ class Budget:
 
     def __init__(self, limit: int) -> None:
         self.limit, self.used = limit, 0
-        self.lock = threading.RLock()  # the garbage collector may give memory back in the middle of a charge
+        self.lock = fork_safe_lock()  # the garbage collector may give memory back in the middle of a charge
         LIMITS.add(id(self))
         weakref.finalize(self, LIMITS.discard, id(self))
 
@@ -45,7 +45,7 @@ class Charge:
                         f"{readable_size(budget.used)} of {readable_size(budget.limit)} is in use"
                     )
                 budget.used += size
-            self._budgets.append(budget)
+                self._budgets.append(budget)
 
     def __del__(self) -> None:
         while self._budgets:

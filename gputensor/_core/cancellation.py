@@ -6,13 +6,14 @@ from contextvars import ContextVar
 from typing import Protocol
 
 from .errors import CancelledError
+from .threads import context_variable
 
 
 class Cancellable(Protocol):
     cancelled: bool
 
 
-running: ContextVar[Cancellable | None] = ContextVar("gputensor.task", default=None)
+running: ContextVar[Cancellable | None] = context_variable("gputensor.task", None)
 
 
 def check_cancelled() -> None:

@@ -6,20 +6,20 @@ import functools
 import itertools
 import os
 import re
-import threading
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Protocol, Self, TypeAlias
 
 from .backend import Backend, Runner
 from .errors import DeviceError
+from .locks import fork_safe_lock
 
 if TYPE_CHECKING:
     from .op import Op
 
 _known: dict[str, Device] = {}
 _remembered: list[Device] = []
-_opening = threading.RLock()
+_opening = fork_safe_lock()
 _keys = itertools.count()
 
 
@@ -150,12 +150,3 @@ def process_default() -> Device:
             message = f"gputensor is running on the CPU. {error}. Set GPUTENSOR_DEVICE=cpu to silence this warning."
             warnings.warn(message, stacklevel=2)
         return cpu()
-
-
-def _forget_lock() -> None:
-    global _opening
-    _opening = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_lock)

@@ -6,19 +6,19 @@ No code asks which kind of transform is active. It calls the functions here, and
 from __future__ import annotations
 
 import abc
-import contextlib
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
 
+from .blocks import Block, Holding, Raised
 from .dtypes import DType, HostArray
 from .errors import NotReady
-from .locks import in_forked_child
+from .locks import fork_safe_lock, in_forked_child
 from .placeholder import Placeholder
 from .symbolic import SymNumber
+from .threads import context_variable
 
 if TYPE_CHECKING:
     from .device import Device
@@ -44,11 +44,11 @@ class _Stack:
     __slots__ = ("_lock", "get", "open", "reset", "set", "variable")
 
     def __init__(self) -> None:
-        self.variable: ContextVar[Transform | None] = ContextVar("gputensor.transform", default=None)
+        self.variable: ContextVar[Transform | None] = context_variable("gputensor.transform", None)
         self.get: Callable[[], Transform | None] = self.variable.get
         self.set, self.reset = self.variable.set, self.variable.reset
         self.open: tuple[Transform, ...] = ()  # oldest first
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     def publish(self, transform: Transform) -> None:
         with self._lock:
@@ -72,7 +72,7 @@ class _Stack:
         return [each for each in reversed(self.open) if each.active and each not in own]
 
     def after_fork(self) -> None:
-        self._lock, others = threading.RLock(), self.others()
+        others = self.others()
         self._keep(each for each in self.open if each not in others)
 
 
@@ -80,7 +80,7 @@ innermost = _Stack()
 in_forked_child(innermost.after_fork)
 
 
-class Transform(abc.ABC):
+class Transform(Block, abc.ABC):
     """Sees every op that its thread or task calls, and hands it on to the transform around it.
 
     Tensors are not wrapped. A transform leaves its own mark on those that it follows, so a write
@@ -95,21 +95,29 @@ class Transform(abc.ABC):
         self.outer: Transform | None = None
         self.active = self.shielded = False
         self._marked: list[weakref.ref[Tensor]] = []
+        self._place: Holding[Transform | None] | None = None  # on the stack
 
     def __enter__(self) -> Self:
         around = innermost.variable.get(BYSTANDER)
         self.outer = None if self.shields else innermost.get()
         self.shielded = self.shields or around is None or around.shielded
-        self.active, self._token = True, innermost.set(self)
+        self._place = Holding(innermost.variable, self)
+        self.active = True
+        self._place.__enter__()
         if self.observes and not self.shielded:
             innermost.publish(self)
         return self
 
-    def __exit__(self, *_: object) -> None:
-        innermost.reset(self._token)
+    def _depth(self) -> int:
+        return self._place is not None
+
+    def _leave(self, kind: Raised) -> None:
         # An asyncio task that was started inside may still hold this transform, which now only passes ops on.
         self.active, self.outer = False, self.outer or BYSTANDER
         innermost.withdraw(self)
+        if self._place is not None:
+            self._place._leave(kind)
+        self._place = None
 
     def outward(self) -> Iterator[Transform]:
         """Itself, and the transforms around it."""
@@ -308,14 +316,9 @@ def attach(results: Sequence[Tensor], operands: Sequence[Tensor], pullback: Pull
     return results
 
 
-@contextlib.contextmanager
-def untransformed() -> Iterator[None]:
+def untransformed() -> Holding[Transform | None]:
     """Ops inside go straight to their device."""
-    token = innermost.set(None)
-    try:
-        yield
-    finally:
-        innermost.reset(token)
+    return Holding(innermost.variable, None)
 
 
 def refuse_tracked(tensor: Tensor, action: str, *, reading: bool = False) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
+
+from .blocks import Holding
 
 # NumPy keeps the state in a context variable. A context can be entered by only one caller at a time, so each call
 # takes a copy: `ignore_fp_errors().run(numpy.add, a, b)` costs a tenth of `numpy.errstate`.
@@ -31,11 +32,6 @@ def trapped() -> Mapping[str, str]:
     return _trapped(error_state())
 
 
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
+def quietly() -> Holding[object]:
     """For steps whose NaNs and infinities are expected. It is also a decorator."""
-    token = _variable.set(_IGNORE)
-    try:
-        yield
-    finally:
-        _variable.reset(token)
+    return Holding(_variable, _IGNORE)

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
+import _imp
+import importlib
 import os
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .blocks import Block, Raised
 
 T = TypeVar("T")
+
+_LOADED_ON_FIRST_USE = {"gputensor", "llvmlite", "ml_dtypes", "numpy", "scipy", "threadpoolctl"}
+_LONGEST_IMPORT = 10  # seconds. One that is waiting for the thread that forks would never end
+
+_locks: set[weakref.ref[Any]] = set()
+_awaited: list[threading.RLock] = []
+_releases: dict[int, list[Callable[[], None]]] = {}  # by the thread that is forking
 
 
 def in_forked_child(action: Callable[[], object]) -> None:
@@ -17,11 +29,76 @@ def in_forked_child(action: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=action)
 
 
-def fork_safe_lock() -> threading.RLock:
-    """For a lock that lives as long as the process."""
+def fork_safe_lock(*, awaited: bool = False) -> threading.RLock:
+    """It is free in a child, unless the thread that forked holds it.
+
+    Args:
+        awaited: Whether a fork waits for it, because what it guards would be of no use half changed.
+    """
     lock = threading.RLock()
-    in_forked_child(lambda: lock._at_fork_reinit())  # type: ignore[attr-defined]
+    _locks.add(weakref.ref(lock, _locks.discard))
+    if awaited:
+        _awaited.append(lock)
     return lock
+
+
+def _others_are_importing() -> bool:
+    """A child would wait for ever for the rest of such a module."""
+    for name, reference in list(importlib._bootstrap._module_locks.items()):  # type: ignore[attr-defined]
+        lock = reference()
+        if lock and lock.owner != threading.get_ident() and name.partition(".")[0] in _LOADED_ON_FIRST_USE:
+            return True
+    return False
+
+
+def _before_fork() -> None:
+    releases = _releases[threading.get_ident()] = []
+
+    def hold(acquire: Callable[[], object], release: Callable[[], None]) -> None:
+        acquire()
+        releases.append(release)
+
+    for lock in _awaited:
+        hold(lock.acquire, lock.release)
+    deadline = time.monotonic() + _LONGEST_IMPORT
+    hold(_imp.acquire_lock, _imp.release_lock)  # without which no import can begin
+    while _others_are_importing() and time.monotonic() < deadline:
+        releases.pop()()
+        time.sleep(1e-3)
+        hold(_imp.acquire_lock, _imp.release_lock)
+    if llvm := getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None):  # which Numba uses too
+        hold(llvm._lock.__enter__, llvm._lock.__exit__)
+
+
+def _after_fork() -> None:
+    for release in reversed(_releases.pop(threading.get_ident(), [])):
+        release()
+
+
+def _free_locks() -> None:
+    _after_fork()
+    for reference in _locks.copy():
+        if (lock := reference()) is not None and not lock._is_owned():
+            lock._at_fork_reinit()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_free_locks)
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        """Python 3.11's own holds one lock for all instances while it computes, which a fork leaves held."""
+
+        def __init__(self, compute):
+            self._compute, self.__doc__ = compute, compute.__doc__
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 _stepping: dict[int, None] = {}  # threads
@@ -45,13 +122,16 @@ def as_one_step(step: Callable[..., T], *arguments: object) -> T:
         _stepping.pop(thread, None)
 
 
-@contextlib.contextmanager
-def between_steps() -> Iterator[None]:
+class BetweenSteps(Block):
     """Waits for other threads' steps to end, and lets none begin."""
-    try:
+
+    def __enter__(self) -> None:
         _pausing.add(thread := threading.get_ident())
         while _stepping and thread not in _stepping:
             time.sleep(1e-4)
-        yield
-    finally:
+
+    def _depth(self) -> int:
+        return threading.get_ident() in _pausing
+
+    def _leave(self, kind: Raised) -> None:
         _pausing.discard(threading.get_ident())

@@ -7,24 +7,24 @@ compared with what it was whenever the memory is about to be used.
 
 from __future__ import annotations
 
-import contextlib
 import sys
-import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .backend import Array, Backend, HostArray
+from .blocks import Holding
 from .dispatch import OPS
+from .locks import fork_safe_lock
 from .op import NO_ATTRIBUTES, Elementwise
+from .threads import context_variable
 
 _MOST = 16  # writeable copies of one allocation, since each use of it compares them all
 
-_lock = threading.RLock()
-_busy = ContextVar("gputensor.mirroring", default=False)
+_lock = fork_safe_lock()
+_busy = context_variable("gputensor.mirroring", False)
 
 
 class Allocation:
@@ -56,14 +56,9 @@ class Allocation:
 Memory = TypeVar("Memory", bound=Allocation)
 
 
-@contextlib.contextmanager
-def _unsettling() -> Iterator[None]:
+def _unsettling() -> Holding[bool]:
     """The copies' own transfers do not count as uses."""
-    token = _busy.set(True)
-    try:
-        yield
-    finally:
-        _busy.reset(token)
+    return Holding(_busy, True)
 
 
 class _Mirror:

@@ -22,7 +22,6 @@ rule for all its inputs, which is given a tuple of cotangents with None for the 
 from __future__ import annotations
 
 import enum
-import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -38,6 +37,7 @@ from .dtypes import Domain, DType
 from .errors import DeviceError, NotReady
 from .fp_errors import DEFAULT_STATE, error_state, trapped
 from .layout import Strides
+from .locks import cached_property
 from .scalar import Scalar
 from .shapes import Shaped, Spec
 from .storage import SNAPSHOTS
@@ -126,7 +126,7 @@ class Primitive(Generic[Result]):
         self.flags = SCALAR if scalars else 0
         OPS[name] = self
 
-    @functools.cached_property
+    @cached_property
     def attributes(self) -> Mapping[str, schema.Kind]:
         try:
             found = inspect.signature(getattr(self, "form", self.infer)).parameters.values()
@@ -377,7 +377,7 @@ class Fold(Primitive[Tensor]):
 class Reduction(Fold):
     """A fold that removes the sorted `axes`."""
 
-    @functools.cached_property
+    @cached_property
     def attributes(self) -> Mapping[str, schema.Kind]:
         def axes(value: tuple[int, ...], inputs: Sequence[Spec]) -> bool:
             return schema.axes(value, inputs) and list(value) == sorted(value) and (self.simple or len(value) == 1)

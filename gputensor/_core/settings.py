@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from .blocks import Holding
 from .budget import Budget, Charge
 from .device import Device, DeviceLike, process_default
+from .threads import context_variable
 
 
 class Settings(NamedTuple):
@@ -20,18 +20,13 @@ class Settings(NamedTuple):
 
 
 _OUTERMOST = Settings(None, {}, None, {}, False)
-settings: ContextVar[Settings] = ContextVar("gputensor.settings", default=_OUTERMOST)
+settings = context_variable("gputensor.settings", _OUTERMOST)
 
 
-@contextlib.contextmanager
-def using(device: Device, streams: Mapping[str, object] = _OUTERMOST.streams) -> Iterator[None]:
+def using(device: Device, streams: Mapping[str, object] = _OUTERMOST.streams) -> Holding[Settings]:
     """Makes a device the default, and adds streams."""
     outer = settings.get()
-    token = settings.set(outer._replace(device=device, streams={**outer.streams, **streams}))
-    try:
-        yield
-    finally:
-        settings.reset(token)
+    return Holding(settings, outer._replace(device=device, streams={**outer.streams, **streams}))
 
 
 def charge(device: str, size: int, what: Callable[[], str]) -> Charge | None:

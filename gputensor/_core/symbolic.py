@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import operator
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from .blocks import Holding
 from .errors import TracingError
+from .threads import context_variable
 
 # What each `Parameter`, and the name of each size, stands for in one call.
 Bindings: TypeAlias = Mapping[Any, Any]
@@ -23,23 +24,18 @@ FreeSymbol: TypeAlias = "str | SymNumber"  # the name of a size, or a number tha
 COMPONENT = object()  # in bindings, the place of a parallel device's component
 
 # While a function is traced: the conditions that it has branched on, each with the answer that it was given.
-assumptions: ContextVar[list[tuple[SymNumber, bool]] | None] = ContextVar("gputensor.assumptions", default=None)
+assumptions: ContextVar[list[tuple[SymNumber, bool]] | None] = context_variable("gputensor.assumptions", None)
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 Line: TypeAlias = tuple[str, int]
-_blamed: ContextVar[Line | None] = ContextVar("gputensor.line", default=None)
+_blamed: ContextVar[Line | None] = context_variable("gputensor.line", None)
 
 
-@contextlib.contextmanager
-def blamed(line: Line | None) -> Iterator[None]:
+def blamed(line: Line | None) -> Holding[Line | None]:
     """For work that a line asked for earlier, such as its gradient."""
-    token = _blamed.set(line or _blamed.get())
-    try:
-        yield
-    finally:
-        _blamed.reset(token)
+    return Holding(_blamed, line or _blamed.get())
 
 
 def users_line() -> Line:

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from .._backends import cuda
+from .._core.blocks import Block, Raised
 from .._core.budget import Budget
 from .._core.device import Device, DeviceLike, opened
 from .._core.settings import Settings, default_device, settings
+from .._core.threads import context_variable
 from . import pending
 from .worker import on_own_thread
 
@@ -23,11 +25,12 @@ if TYPE_CHECKING:
 class _Entered(NamedTuple):
     """How to leave a context. It is not kept in the Context, so threads may share one and it may nest in itself."""
 
+    context: Context
     outer: Settings
     opened: Queue | None
 
 
-_entries: ContextVar[tuple[_Entered, ...]] = ContextVar("gputensor.contexts", default=())
+_entries: ContextVar[tuple[_Entered, ...]] = context_variable("gputensor.contexts", ())
 
 
 def _count(name: str, value: int | None, least: int) -> int | None:
@@ -38,7 +41,7 @@ def _count(name: str, value: int | None, least: int) -> int | None:
     return None if value is None else operator.index(value)
 
 
-class Context:
+class Context(Block):
     """Settings for the code inside a `with` block. What is left out is inherited.
 
     Args:
@@ -93,20 +96,31 @@ class Context:
             from .queueing import Queue  # which most programs never load
 
             if not isinstance(current := pending.queue.get(), Queue) or not current.active:
-                (current := (queue := Queue())).open()
+                current = queue = Queue()
             self._queues.add(current)
         device, threads = self._device or outer.device, self._threads or outer.threads
         tf32 = outer.tf32 if self._tf32 is None else bool(self._tf32)
+        _entries.set((*_entries.get(), _Entered(self, outer, queue)))
+        if queue is not None:
+            queue.open()
         settings.set(Settings(device, streams, threads, budgets, tf32))
-        _entries.set((*_entries.get(), _Entered(outer, queue)))
         return self
 
-    def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
-        *earlier, (outer, queue) = _entries.get() or [_Entered(settings.get(), None)]  # it may be left in another task
-        _entries.set(tuple(earlier))
-        settings.set(outer)
-        if queue is not None:
-            queue.close(interrupted=kind is not None and not issubclass(kind, Exception))
+    def _depth(self) -> int:
+        return [entry.context for entry in _entries.get()].count(self)
+
+    def _leave(self, kind: Raised) -> None:
+        if not (entries := _entries.get()):  # it may be left in another task
+            return
+        _, outer, queue = entries[-1]
+        try:
+            if queue is not None and (kind is None or issubclass(kind, Exception)):
+                queue.finish()
+        finally:
+            settings.set(outer)
+            if queue is not None:
+                queue.close()
+            _entries.set(entries[:-1])
 
     def cancel(self) -> None:
         """Drops the work that is queued. Its results raise `CancelledError`, and later ops run as usual."""

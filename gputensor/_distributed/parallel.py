@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,12 +12,13 @@ from .._core.containers import Tree
 from .._core.device import Device, DeviceLike, cpu, forget, remember
 from .._core.dtypes import DType
 from .._core.errors import DeviceError
+from .._core.locks import fork_safe_lock
 from .._core.tensor import Tensor
 from .._ops import basic, collectives, indexing, views
 from .parallel_backend import ParallelBackend
 
 _known: dict[tuple[int, ...], ParallelDevice] = {}
-_making = threading.Lock()
+_making = fork_safe_lock()
 
 
 class ParallelDevice(Device):

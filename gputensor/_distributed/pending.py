@@ -13,11 +13,12 @@ from .._core.dispatch import Transform
 from .._core.errors import CancelledError, NotReady
 from .._core.layout import Strides
 from .._core.placeholder import Placeholder
+from .._core.threads import context_variable
 from .worker import Task, Worker
 
 _MOST_UNSEEN = 64  # each keeps its operands alive
 
-queue: ContextVar[Transform | None] = ContextVar("gputensor.queue", default=None)  # of the context that is open
+queue: ContextVar[Transform | None] = context_variable("gputensor.queue", None)  # of the context that is open
 unseen: dict[int, tuple[object, BaseException]] = {}  # failures that nobody has been told of, each with its backlog
 
 

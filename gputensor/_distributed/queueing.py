@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
 
 from .._core import layout
 from .._core.backend import Array
-from .._core.dispatch import BYSTANDER, Bystander, Results, Value, innermost
+from .._core.blocks import Holding
+from .._core.dispatch import BYSTANDER, Bystander, Results, Transform, Value, innermost
+from .._core.locks import fork_safe_lock
 from .._core.op import NO_ATTRIBUTES, OPS, Attributes, Op, View, Write, check_devices
 from .._core.shapes import Spec
 from .._core.symbolic import Symbol, users_line
@@ -40,39 +41,42 @@ class Queue(Bystander):
         # By the identity of a base, which each entry keeps alive: the last task that uses its memory.
         self._last: dict[int, Task[None]] = {}
         self._spoiled: dict[int, tuple[Tensor, BaseException]] = {}  # bases that have missed a write
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
+        self._inner: Transform | None = None
+        self._holdings: list[Holding[Transform | None]] = []
 
     def open(self) -> None:
         """Goes outside any transforms that are active."""
         around = innermost.variable.get(BYSTANDER)
-        self._inner = next((each for each in reversed([*around.outward()] if around else []) if each.active), None)
         self.shielded = around is None or around.shielded
-        self.active, self._queue_token = True, pending.queue.set(self)
+        self._inner = next((each for each in reversed([*around.outward()] if around else []) if each.active), None)
+        self.active, self._holdings = True, [Holding(pending.queue, self)]
         if self._inner is None:
-            self._token = innermost.set(self)
+            self._holdings.append(Holding(innermost.variable, self))
         else:
             self._inner.outer = self
+        for holding in self._holdings:
+            holding.__enter__()
         if not self.shielded:
             innermost.publish(self)
 
-    def close(self, *, interrupted: bool) -> None:
+    def close(self) -> None:
+        """Drops what is still queued. It undoes as much as `open` did, and may be called again."""
+        self.cancel()
+        self.active = False
+        innermost.withdraw(self)
+        if self._inner is not None:
+            self._inner.outer = None if self.shielded else BYSTANDER
+        for holding in self._holdings:
+            holding._leave(None)
+        self._holdings, self._spoiled = [], {}
+
+    def finish(self) -> None:
         """Ops outside are not queued, so all that is queued must be done first."""
-        try:
-            if not interrupted:
-                for task in list(self._tasks):
-                    task.wait()
-        finally:
-            self.cancel()
-            self.active = False
-            innermost.withdraw(self)
-            pending.queue.reset(self._queue_token)
-            if self._inner is None:
-                innermost.reset(self._token)
-            else:
-                self._inner.outer = None if self.shielded else BYSTANDER
-        spoiled, self._spoiled = self._spoiled, {}
-        for _, error in spoiled.values():  # from here on nothing would show that the old contents are stale
-            if id(error) in unseen and not interrupted:
+        for task in list(self._tasks):
+            task.wait()
+        for _, error in list(self._spoiled.values()):  # from here on nothing would show that the old contents are stale
+            if id(error) in unseen:
                 raise reported(error)
 
     def cancel(self) -> None:
@@ -155,10 +159,10 @@ class Queue(Bystander):
         task = Task(run, when_done)
         for result in results:
             cast(Pending, result._array).task = task
-        with self._lock:
-            self._tasks[task] = None
-            self._last |= dict.fromkeys(map(id, roots), task)
         try:
+            with self._lock:
+                self._tasks[task] = None
+                self._last |= dict.fromkeys(map(id, roots), task)
             backlog.worker.submit(task)
         except BaseException:
             task.cancel()

@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
-from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from .._core.blocks import Holding
 from .._core.errors import CopyRequiredError
+from .._core.threads import context_variable
 
 if TYPE_CHECKING:
     import torch
 
-_inside_traced_op = ContextVar("gputensor.inside_traced_op", default=False)
+_inside_traced_op = context_variable("gputensor.inside_traced_op", False)
 
 
-@contextlib.contextmanager
-def traced_op(traced: bool) -> Iterator[None]:
+def traced_op(traced: bool) -> Holding[bool]:
     """PyTorch suspends a trace while an op runs, so an op that runs users' code says whether there is one."""
-    token = _inside_traced_op.set(traced)
-    try:
-        yield
-    finally:
-        _inside_traced_op.reset(token)
+    return Holding(_inside_traced_op, traced)
 
 
 def is_tracing() -> bool:

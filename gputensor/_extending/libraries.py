@@ -6,13 +6,13 @@ import importlib
 import importlib.util
 import os
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .._core.locks import fork_safe_lock
 from .._core.op import OPS, Op
 from .._ir import ir
 from .._ops import everything
@@ -22,7 +22,7 @@ _RESERVED = {*(marker.name for marker in (ir.INPUT, ir.NUMBER, ir.RESULT, ir.TAB
 _RESERVED |= {"names", "describe", "infer", "elementwise", "define", "load_library"}
 
 # Held while a library loads, so that the ops which appear meanwhile are its own.
-lock = threading.RLock()
+lock = fork_safe_lock()
 _loaded: dict[Path | str, list[str]] = {}
 # For each op, the globals of the modules that were running when it was defined.
 _origins: dict[str, list[dict[str, Any]]] = {}

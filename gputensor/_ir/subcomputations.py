@@ -10,7 +10,7 @@ from .._autodiff.transforms import Recording
 from .._core import dtypes, schema
 from .._core.containers import Tree
 from .._core.device import Device
-from .._core.dispatch import innermost
+from .._core.dispatch import untransformed
 from .._core.op import Attributes, Primitive, Roles, Selection
 from .._core.shapes import Shaped, Spec
 from .._core.symbolic import Bindings, FreeSymbol, Symbol, SymNumber, resolve, structure
@@ -164,8 +164,7 @@ class _Call(Primitive[tuple[Tensor, ...]]):
         return attributes["routine"].devices  # type: ignore[no-any-return]
 
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> tuple[Tensor, ...]:
-        token = innermost.set(None)  # the transforms have seen this op, and must not see its parts
-        try:
+        with untransformed():  # the transforms have seen this op, and must not see its parts
             results = replay.owned(attributes["routine"].function(operands, attributes["numbers"]), operands)
             declared = _infer(*operands, **attributes)
             if tuple((x.shape, x.dtype) for x in results) != declared:  # kernels are about to rely on it
@@ -174,8 +173,6 @@ class _Call(Primitive[tuple[Tensor, ...]]):
                 )
             # New tensors, since the function's own may be snapshots or carry its scalars' flags.
             return tuple(wrap(x._array if x._storage is None else basic.copy(x)._array, x._device) for x in results)
-        finally:
-            innermost.reset(token)
 
 
 call = _Call(

@@ -8,6 +8,7 @@ from typing import NoReturn, cast
 import numpy as np
 
 from .._core import containers, layout
+from .._core.blocks import Holding
 from .._core.containers import Tree
 from .._core.device import Device
 from .._core.dispatch import Pullback, Results, Transform, Value, active_transforms
@@ -277,14 +278,12 @@ def trace_function(
 ) -> Traced:
     """Traces `run`, which makes its arguments with the trace and returns a function of nothing to call on them."""
     trace = Trace(rooted=rooted, engine=engine)
-    token = assumptions.set(trace.assumptions)
     try:
-        with trace:
+        with Holding(assumptions, trace.assumptions), trace:
             call = run(trace)
             arguments = len(trace.inputs)
             return trace.finish(call(), arguments)
     finally:
-        assumptions.reset(token)
         trace.forget()
 
 

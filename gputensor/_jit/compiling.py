@@ -6,11 +6,8 @@ import contextlib
 import functools
 import inspect
 import operator
-import os
-import threading
 import types
 import warnings
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Generic, Self, TypeVar, overload
 
@@ -25,6 +22,7 @@ from .._core.device import process_default
 from .._core.dispatch import active_transforms, innermost, untransformed
 from .._core.errors import NotReady, TracingError
 from .._core.fp_errors import DEFAULT_STATE, error_state, trapped
+from .._core.locks import cached_property, fork_safe_lock
 from .._core.placeholder import Placeholder
 from .._core.settings import settings
 from .._core.shapes import Spec
@@ -63,7 +61,7 @@ class Compiled:
         self._engine, self.results = engine, replay.rebuilder(traced)
         self._locks = locks_for(traced.captured)
 
-    @functools.cached_property
+    @cached_property
     def runner(self) -> Evaluator:
         return self._in_turn(evaluator(self._engine, self.traced))
 
@@ -78,7 +76,7 @@ class Compiled:
 
         return locked if self._locks else run
 
-    @functools.cached_property
+    @cached_property
     def routine(self) -> Subcomputation:
         program = self.traced.program
         # A queued call must have the learning rate of the moment when it was made, so settings go with it.
@@ -96,7 +94,7 @@ class Compiled:
         routine.program = program
         return routine
 
-    @functools.cached_property
+    @cached_property
     def _reads_settings_late(self) -> bool:
         """A branch or a loop reads its own when it runs, so a call cannot return before then."""
         return any(True for _ in settings_of(self.traced.program, own=False))
@@ -139,8 +137,7 @@ class Jitted(Generic[P, R]):
         self._cache: dict[object, Compiled] = {}
         self._last_key: dict[str, list[object]] = {}
         self._traces = 0
-        self._lock = threading.RLock()
-        _all.add(self)
+        self._lock = fork_safe_lock()
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -303,18 +300,6 @@ class Jitted(Generic[P, R]):
         """The source of each fused kernel for these arguments: LLVM IR on the CPU, and CUDA C++ on a GPU."""
         steps = scheduled(self._prepare(args, kwargs)[0].traced).schedule.steps
         return [local_backend(step.device).source(step) for step in steps if isinstance(step, Launch)]
-
-
-_all: weakref.WeakSet[Jitted[..., Tree]] = weakref.WeakSet()
-
-
-def _forget_locks() -> None:
-    for each in _all:
-        each._lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_locks)
 
 
 def jit(f: Callable[P, R], *, static_argnames: str | Sequence[str] = (), engine: str = "fused") -> Jitted[P, R]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import itertools
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +13,7 @@ from .._core import containers, dtypes
 from .._core.containers import Tree
 from .._core.device import DeviceLike
 from .._core.dtypes import DType, DTypeLike
+from .._core.locks import fork_safe_lock
 from .._core.settings import default_device
 from .._core.shapes import Shaped, Spec, as_size
 from .._core.symbolic import FreeSymbol, Symbol, resolve, same
@@ -143,7 +143,7 @@ class Graph:
         self._extensions: list[tuple[set[Node], Traced]] = []  # each with the nodes that it added
         self._values: dict[str, Node] = {}
         self._plans: dict[object, Jitted[[list[Tensor]], list[Tensor]]] = {}
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._name_all([*self._inputs.items(), *_named_values(traced)])
         self._compiled = Jitted(self._replay, internal=True)
         return self

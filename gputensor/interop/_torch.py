@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import torch
 
+from .._backends import cuda
 from .._core import dtypes
 from .._core.backend import Array
 from .._core.device import Device
 from .._core.dispatch import attach, differentiating
+from .._core.settings import using
 from .._core.tensor import Tensor, wrap
-from .._distributed.context import Context
 from .._dlpack.consumer import from_dlpack
 from .._dlpack.pytorch import traced_op
 from .._ops import basic
@@ -24,16 +25,13 @@ from ._calls import FlatFunction, spread
 FROM = "from_torch_function"
 
 
-@contextlib.contextmanager
-def beside_torch(devices: Sequence[Device | torch.device]) -> Iterator[None]:
+def beside_torch(devices: Sequence[Device | torch.device]) -> contextlib.AbstractContextManager[None]:
     """Our ops go on PyTorch's current streams of these devices, and new tensors on the first GPU among them."""
-    with contextlib.ExitStack() as stack:
-        if devices:
-            stack.enter_context(Context("cpu"))
-        for name in reversed(dict.fromkeys(map(str, devices))):
-            if name.startswith("cuda") and torch.cuda.is_available():
-                stack.enter_context(Context(name, stream=torch.cuda.current_stream(name)))
-        yield
+    gpus = [name for name in dict.fromkeys(map(str, devices)) if name.startswith("cuda") and torch.cuda.is_available()]
+    streams: dict[str, object] = {}
+    for name in gpus:
+        streams |= cuda.adopt_stream(torch.cuda.current_stream(name), Device(name))
+    return using(Device(gpus[0] if gpus else "cpu"), streams) if devices else contextlib.nullcontext()
 
 
 def imported(tensor: torch.Tensor) -> Tensor:

@@ -7,23 +7,36 @@ import functools
 import importlib
 import os
 import re
-import threading
+import weakref
+from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ..._core.errors import DeviceError
+from ..._core.locks import fork_safe_lock
+from ..._core.threads import uninterrupted
 from .. import disk_cache
 
 if TYPE_CHECKING:
     from llvmlite.binding import ExecutionEngine, TargetMachine
 
+T = TypeVar("T")
+
 _DECLARED = re.compile(r"declare [^@\n]*@(?!llvm\.)(\w+)\(")
 # Where the processor has no instruction for one of these, LLVM calls the C library.
 _MAY_BECOME_A_CALL = re.compile(r"declare [^@\n]*@llvm\.(floor|ceil|trunc|rint|fma)\.v\d+f(32|64)\(")
 
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM halfway through a compilation
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = fork_safe_lock(awaited=True)  # a child must not inherit LLVM halfway through a compilation
+
+
+def _in_llvm(function: Callable[[], T]) -> T:
+    """Ctrl-C inside llvmlite can leave its lock held, or an object to be freed twice."""
+
+    def locked() -> T:
+        with _lock:
+            return function()
+
+    return uninterrupted(locked)
 
 
 @functools.cache
@@ -42,6 +55,10 @@ class Target(NamedTuple):
 
 @functools.cache
 def host() -> Target:
+    return _in_llvm(_find_host)
+
+
+def _find_host() -> Target:
     llvm = _llvm()
     try:
         flags = llvm.get_host_cpu_features().flatten()
@@ -120,10 +137,18 @@ def _link(code: bytes, source: str) -> ExecutionEngine:
     return engine
 
 
+class _Lease:
+    """Keeps an engine. The next compilation frees one whose lease is gone, since a finaliser could be interrupted."""
+
+
+_engines: dict[weakref.ref[_Lease], ExecutionEngine] = {}
+_expired: list[weakref.ref[_Lease]] = []
+
+
 class Code(int):
     """The address of a function, which stays valid for as long as this object lives."""
 
-    engine: ExecutionEngine
+    lease: _Lease
 
 
 def compile_functions(source: str, *names: str, level: int = 2) -> list[Code]:
@@ -131,12 +156,18 @@ def compile_functions(source: str, *names: str, level: int = 2) -> list[Code]:
 
     `level` is the code generator's effort. At 0 it takes a quarter of the time.
     """
-    with _lock:
+
+    def compiled() -> list[Code]:
+        while _expired:
+            del _engines[_expired.pop()]
         key = disk_cache.key_of(_llvm().llvm_version_info, *host(), level, source)
         if (code := disk_cache.load(key)) is None:
             disk_cache.store(key, code := _object_code(source, host(), level))
-        engine = _link(code, source)
+        engine, lease = _link(code, source), _Lease()
+        _engines[weakref.ref(lease, _expired.append)] = engine
         functions = [Code(engine.get_function_address(name)) for name in names]
         for function in functions:
-            function.engine = engine
+            function.lease = lease
         return functions
+
+    return _in_llvm(compiled)

@@ -5,18 +5,19 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-import os
 import threading
 from pathlib import Path
 
 import numpy as np
 
 from ..._core import dtypes
+from ..._core.blocks import Block, Raised
+from ..._core.locks import fork_safe_lock, in_forked_child
 
 _NUMPY = Path(np.__file__).resolve().parent
 
 
-class OpenBlas:
+class OpenBlas(Block):
     """While any of our products runs, the library is held to one thread.
 
     Attributes:
@@ -35,28 +36,31 @@ class OpenBlas:
         self._get, self._set, config = (library[spelling.format(f"openblas_{name}")] for name in names)
         config.restype = ctypes.c_char_p
         self.bits = 64 if b"USE64BITINT" in config() else 32
-        self._lock, self._users, self._before = threading.Lock(), 0, 1
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
+        self._lock, self._before = fork_safe_lock(), 1
+        self._users: set[int] = set()  # threads
+        in_forked_child(self._after_fork)
 
     def _after_fork(self) -> None:
-        if self._users and self._before > 1:
-            self._set(self._before)
-        self._lock, self._users = threading.Lock(), 0
+        self._users.clear()
+        self._leave(None)
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._users:
+            self._users.add(threading.get_ident())
+            if len(self._users) == 1:
                 self._before = self._get()
                 if self._before > 1:
                     self._set(1)
-            self._users += 1
 
-    def __exit__(self, *_: object) -> None:
+    def _depth(self) -> int:
+        return threading.get_ident() in self._users
+
+    def _leave(self, kind: Raised) -> None:
         with self._lock:
-            self._users -= 1
-            if not self._users and self._before > 1:
+            if self._users <= {threading.get_ident()} and self._before > 1:
                 self._set(self._before)
+                self._before = 1
+            self._users.discard(threading.get_ident())
 
 
 def _address(library: ctypes.CDLL, name: str) -> int | None:

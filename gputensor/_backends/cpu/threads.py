@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
+import queue
 import struct
-import threading
 
+from ..._core.locks import fork_safe_lock, in_forked_child
+from ..._core.threads import start_daemon
 from . import compiler
 
 CHUNKS_PER_THREAD = 8
@@ -164,43 +165,44 @@ class ThreadPool:
         self._launch = ctypes.CFUNCTYPE(None, pointer, ctypes.c_char_p, ctypes.c_char_p)(launch)
         self._memory = (ctypes.c_int64 * 40)()
         self._state = pointer(-(-ctypes.addressof(self._memory) // 64) * 64)
-        self._asleep: dict[int, threading.Lock] = {}
+        self._alarms: dict[int, queue.SimpleQueue[None]] = {}
+        self._asleep: set[int] = set()
         self._workers = self._wanted = 0
-        self._hiring = threading.Lock()
+        self._hiring = fork_safe_lock()
 
     def run(self, job: bytes, operands: bytes, threads: int) -> None:
         helpers = threads - 1
         if helpers > self._workers:
             self._hire(helpers)
-        self._wanted = helpers
-        if self._asleep:
-            for worker in range(helpers):
-                if (alarm := self._asleep.pop(worker, None)) is not None:
-                    alarm.release()
-        self._launch(self._state, job, operands)
-        self._wanted = 0
+        try:
+            self._wanted = helpers
+            if self._asleep:
+                for worker in range(helpers):
+                    if worker in self._asleep and (alarm := self._alarms[worker]).empty():
+                        alarm.put(None)
+            self._launch(self._state, job, operands)
+        finally:
+            self._wanted = 0
 
     def _hire(self, wanted: int) -> None:
         with self._hiring:
             while self._workers < wanted:
-                name = f"gputensor-{self._workers}"
                 try:
-                    threading.Thread(target=self._work, args=(self._workers,), name=name, daemon=True).start()
+                    start_daemon(f"gputensor-{self._workers}", functools.partial(self._work, self._workers))
                 except RuntimeError:  # no more threads, or the interpreter is exiting: the caller does the work
                     return
                 self._workers += 1
 
     def _work(self, worker: int) -> None:
-        alarm = threading.Lock()
-        alarm.acquire()
-        while True:
+        alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
+        while self._alarms.setdefault(worker, alarm) is alarm:  # after Ctrl-C in `_hire`, two may have one number
             self._serve(self._state, worker, _SPINS)
-            self._asleep[worker] = alarm
+            self._asleep.add(worker)
             # A job may have started while this thread waited for the GIL, too early to wake it.
-            if worker >= self._wanted or self._asleep.pop(worker, None) is None:
-                alarm.acquire()
+            if worker >= self._wanted:
+                alarm.get()
+            self._asleep.discard(worker)
 
 
 pool = functools.cache(ThreadPool)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=pool.cache_clear)
+in_forked_child(pool.cache_clear)

@@ -19,6 +19,7 @@ from ..._core import layout
 from ..._core.backend import Array, Backend, HostArray, Runner
 from ..._core.dtypes import DType, Table
 from ..._core.errors import DeviceError
+from ..._core.locks import in_forked_child
 from ..._core.mirrors import mirrored
 from ..._core.op import NO_ATTRIBUTES, Attributes, Elementwise, Op, Reduction, Scan, View, Write
 from ..._core.settings import settings
@@ -57,8 +58,7 @@ class CudaBackend(LocalBackend):
         super().__init__()
         self.index, self.name, self._process = index, f"cuda:{index}", os.getpid()
         self._heap, self._recent = Heap(index), _Recent()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "_recent", _Recent()))
+        in_forked_child(lambda: setattr(self, "_recent", _Recent()))
         self._planned: Table[Op, Planned] = Table(lambda op: Planned(self._function_for(op), op.name))
         self._planned_into: Table[Elementwise, Planned] = Table(_planned_into)
         properties = runtime.getDeviceProperties(index)

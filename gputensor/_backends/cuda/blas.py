@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-import threading
 import weakref
 from ctypes import byref, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple, TypeAlias
@@ -14,6 +13,7 @@ import numpy as np
 
 from ..._core import dtypes
 from ..._core.dtypes import DType
+from ..._core.locks import fork_safe_lock
 from .commands import OPERAND_BYTES, Arguments, LibraryCall
 from .native import Bound, Heuristic, NativeError, blas
 
@@ -132,7 +132,7 @@ class Matmul(LibraryCall):
         self.workspace: int = choice.workspaceSize
         self._algorithm, self._size = byref(choice), ctypes.c_size_t.from_param(choice.workspaceSize)
         self._one, self._zero = (np.array(each, dtypes.widened(problem.dtype)).tobytes() for each in (1, 0))
-        self._matmul, self._biasing = blas().unchecked("cublasLtMatmul"), threading.Lock()
+        self._matmul, self._biasing = blas().unchecked("cublasLtMatmul"), fork_safe_lock()
 
     def _arguments(
         self, operation: object, stream: object, a: object, b: object, d: object, workspace: object

@@ -6,7 +6,6 @@ import ctypes
 import itertools
 import operator
 import struct
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 
 from ..._codegen.schedule import Access, Call, Launch, Schedule, Slot
 from ..._core.backend import Array
+from ..._core.locks import fork_safe_lock
 from ..._core.op import Op, Write
 from ..._ops import basic
 from . import fused, maps
@@ -76,7 +76,7 @@ class _Replay:
     """A plan, and its graph for each stream. Graphs on one stream run in turn, so they share its scratch memory."""
 
     def __init__(self, ctx: LaunchContext, plan: Plan, in_memory: int, numbers: int) -> None:
-        self.plan, self._in_memory, self._lock, self._token = plan, in_memory, threading.Lock(), next(_tokens)
+        self.plan, self._in_memory, self._lock, self._token = plan, in_memory, fork_safe_lock(), next(_tokens)
         self._places, self._scratch = placement(plan)
         self._results = [plan.buffers[each] for each in plan.results]
         self._pack = struct.Struct("Q8x" * in_memory + "16s" * numbers + "Q8x" * (len(plan.results) + 1)).pack

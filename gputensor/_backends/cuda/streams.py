@@ -10,14 +10,16 @@ from collections import defaultdict
 
 import cupy
 
+from ..._core.blocks import Block, Raised
 from ..._core.device import Device
+from ..._core.locks import fork_safe_lock
 from ..._core.settings import default_device, settings
 
 runtime = cupy.cuda.runtime
 LEGACY, PER_THREAD = 1, 2  # CUDA's own handles for its default streams
 
 # For each GPU. Waiting for all of its work is an error while one of its streams is being captured.
-captures: defaultdict[int, threading.RLock] = defaultdict(threading.RLock)
+captures: defaultdict[int, threading.RLock] = defaultdict(fork_safe_lock)
 _thread_numbers = itertools.count(1)
 
 
@@ -110,28 +112,33 @@ def adopt(stream: object, device: Device | None) -> tuple[str, cupy.cuda.Stream]
     return f"cuda:{index}", adopted
 
 
-class Selected:
+class Selected(Block):
     """Makes a GPU current, with the Context's stream if it has one for that GPU, and yields the stream."""
 
     __slots__ = ("_displaced", "_index", "_name", "_previous")
 
     def __init__(self, index: int, name: str) -> None:
         self._index, self._name = index, name
+        self._previous: int | None = None
+        self._displaced: cupy.cuda.Stream | None = None
 
     def __enter__(self) -> Stream:
         self._previous = runtime.getDevice()
         runtime.setDevice(self._index)  # even if it is current: a new thread has no context, which the driver needs
         current = cupy.cuda.get_current_stream(self._index)
         stream = settings.get().streams.get(self._name, current)
-        self._displaced = None
         if stream is not current:
             # Not `with stream`, which on leaving forgets a stream that the user chose by `use()`.
             self._displaced = current
             stream.use()
         return Stream(self._index, stream)
 
-    def __exit__(self, *_: object) -> None:
+    def _depth(self) -> int:
+        return self._previous is not None
+
+    def _leave(self, kind: Raised) -> None:
         if self._displaced is not None:
             self._displaced.use()
         if self._previous != self._index:
             runtime.setDevice(self._previous)
+        self._previous = None
