@@ -135,3 +135,15 @@ class BetweenSteps(Block):
 
     def _leave(self, kind: Raised) -> None:
         _pausing.discard(threading.get_ident())
+
+
+# For each thread that is inside a write, an object that is new for that write.
+WRITING: dict[int, object] = {}
+in_forked_child(WRITING.clear)
+
+
+def wait_for_writes() -> None:
+    """Until other threads' present writes end. They began too early to move a new snapshot out of their way."""
+    for thread, write in WRITING.copy().items():
+        while thread != threading.get_ident() and WRITING.get(thread) is write:
+            time.sleep(1e-4)

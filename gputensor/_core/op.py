@@ -25,6 +25,7 @@ import enum
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from threading import get_ident
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
@@ -37,7 +38,7 @@ from .dtypes import Domain, DType
 from .errors import DeviceError, NotReady
 from .fp_errors import DEFAULT_STATE, error_state, trapped
 from .layout import Strides
-from .locks import cached_property
+from .locks import WRITING, cached_property
 from .scalar import Scalar
 from .shapes import Shaped, Spec
 from .storage import SNAPSHOTS
@@ -332,8 +333,13 @@ class Elementwise(Primitive[Tensor]):
         arrays = _arrays(self.name, target._device, operands)
         for array in arrays:
             shapes.check_broadcast(self.name, array.shape, target._array.shape)
-        prepare_write(self.name, target)
-        target._device._backend.map_into(self, target._array, arrays, attributes)
+        thread = get_ident()
+        try:
+            WRITING[thread] = arrays
+            prepare_write(self.name, target)
+            target._device._backend.map_into(self, target._array, arrays, attributes)
+        finally:
+            WRITING.pop(thread, None)
 
 
 class Fold(Primitive[Tensor]):
@@ -471,9 +477,14 @@ class Write(Primitive[None]):
         target = operands[0]
         arrays = _arrays(self.name, target._device, operands)
         self.infer(*arrays, **attributes)
-        if target._flags & READ_ONLY or target._storage is not None:
-            prepare_write(self.name, target)
-        target._device._runners[self](*arrays, **attributes)
+        thread = get_ident()
+        try:
+            WRITING[thread] = arrays
+            if target._flags & READ_ONLY or target._storage is not None:
+                prepare_write(self.name, target)
+            target._device._runners[self](*arrays, **attributes)
+        finally:
+            WRITING.pop(thread, None)
 
 
 class Composite(Primitive[Tensor]):

@@ -21,7 +21,7 @@ from .._core.backend import HostArray
 from .._core.device import Device, cpu
 from .._core.dtypes import DType
 from .._core.errors import FormatError
-from .._core.locks import BetweenSteps
+from .._core.locks import BetweenSteps, wait_for_writes
 from .._core.shapes import Shape
 from .._core.tensor import Tensor
 from .._ops import basic, views
@@ -134,6 +134,7 @@ def _in_order(tensors: Mapping[str, Tensor]) -> list[str]:
 def write(file: BinaryIO, start: bytes, tensors: Mapping[str, Tensor]) -> None:
     with BetweenSteps():
         waiting = [_held(tensors[name]) for name in reversed(_in_order(tensors))]
+    wait_for_writes()
     digest = hashlib.sha256(start)
     file.write(start)
     while waiting:

@@ -1,16 +1,20 @@
 """A save never costs the checkpoint that was there: not to another thread, a kill, or a missing permission."""
 
 import contextlib
+import operator
 import os
 import signal
 import tempfile
 import threading
+import types
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gputensor as gt
+from gputensor._core import locks
+from gputensor._core.storage import Storage
 from gputensor._files import container, replacing
 
 from ..support import python
@@ -69,6 +73,30 @@ def test_a_file_holds_the_values_from_when_the_save_began(device, tmp_path, monk
         patch.setattr(container, "_host", overtaken)
         gt.save(tmp_path / "checkpoint", params)
     assert all(x.all() for x in params) and not any(x.any() for x in gt.load(tmp_path / "checkpoint"))
+
+
+@pytest.mark.parametrize("write", [operator.iadd, lambda x, value: x.__setitem__(..., value)], ids=["add", "assign"])
+def test_a_save_waits_for_a_write_that_has_begun(device, tmp_path, monkeypatch, write):
+    x, ones = gt.zeros(8), gt.ones(8)
+    begun, resume, prepare = threading.Event(), threading.Event(), Storage.prepare_write
+    x._share()
+
+    def stalled(storage, target):
+        prepare(storage, target)
+        begun.set()
+        resume.wait()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Storage, "prepare_write", stalled)
+        patch.setattr(locks, "time", types.SimpleNamespace(sleep=lambda _: resume.set()))
+        (thread := threading.Thread(target=write, args=(x, ones))).start()
+        try:
+            begun.wait()
+            gt.save(tmp_path / "checkpoint", x)
+        finally:
+            resume.set()
+            thread.join()
+    assert gt.load(tmp_path / "checkpoint").tolist() == [1] * 8
 
 
 def test_memory_that_numpy_changes_during_a_save(tmp_path, monkeypatch):
