@@ -108,6 +108,13 @@ def _from_host(obj: object, dtype: DType | None, device: Device, copy: bool | No
     return borrowed(wrap(host, device, 0 if writable else READ_ONLY))
 
 
+def _misses_file(obj: object, x: Tensor) -> bool:
+    """Whether NumPy's `asarray` would give a view whose writes reach a file, and this tensor is a copy."""
+    if not (isinstance(obj, np.memmap) and obj.mode in ("r+", "w+")):
+        return False
+    return obj.dtype.newbyteorder("=") == x.dtype and (x.device is not cpu() or not obj.dtype.isnative)
+
+
 def _foreign(obj: object, copy: bool | None) -> Tensor | None:
     if hasattr(obj, "__dlpack__"):
         return _dlpack.from_dlpack(obj, copy=False if copy is False else None)
@@ -136,7 +143,8 @@ def asarray(
         found = first_tensor(obj)
         return _stacked(obj, dtype, target or (default_device() if found is None else found.device), target)
     elif isinstance(obj, _HOST_TYPES) or (imported := _foreign(obj, copy)) is None:
-        return _from_host(obj, dtype, device_or_default(target), copy)
+        x = _from_host(obj, dtype, device_or_default(target), copy)
+        return x._freeze() if copy is None and _misses_file(obj, x) else x
     else:
         x, target = imported, target or (default_device() if imported.device is cpu() else None)
 

@@ -15,7 +15,7 @@ import numpy as np
 from .. import _dlpack
 from .._backends import cuda
 from .._core.device import Device, DeviceLike, cpu
-from .._core.dispatch import innermost, refuse_tracked
+from .._core.dispatch import differentiating, innermost, refuse_tracked
 from .._core.dtypes import DTypeLike, HostArray
 from .._core.settings import using
 from .._core.tensor import Tensor, TensorLike, extension
@@ -119,9 +119,15 @@ class _Methods(Tensor):
     # Reading values. Each of these waits for the device.
 
     def numpy(self) -> HostArray:
-        """The values as a NumPy array, which shares a CPU tensor's memory and is a copy of a GPU tensor's."""
+        """The values as a NumPy array, which shares a CPU tensor's memory and is a copy of a GPU tensor's.
+
+        While the tensor is being differentiated it is a read-only copy, since the gradient would miss a write.
+        """
         host = self._read("numpy()")
-        if host is self._array:
+        if differentiating((self,)) is not None:
+            host = host.copy() if host is self._array else host
+            host.flags.writeable = False
+        elif host is self._array:
             self._expose()
             host = host.view()
             if self._is_read_only:

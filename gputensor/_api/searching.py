@@ -75,6 +75,8 @@ def searchsorted(
     if sorter is not None:
         if (order := beside("searchsorted", sorter, device)).shape != ordered.shape:
             raise ValueError(f"searchsorted: sorter must have the vector's shape {ordered.shape}, not {order.shape}")
+        if order.dtype.kind == "b":
+            raise TypeError("searchsorted: sorter must hold integers, not bool")
         ordered = take(ordered, order)
     return ordering.searchsorted(ordered, values, side=side)
 

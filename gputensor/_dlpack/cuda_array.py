@@ -13,6 +13,7 @@ from .._core.device import Device, cpu
 from .._core.dispatch import refuse_tracked
 from .._core.tensor import READ_ONLY, Tensor
 from . import foreign
+from .producer import expose
 
 
 def describe_cuda_array(x: Tensor) -> dict[str, object]:
@@ -22,7 +23,7 @@ def describe_cuda_array(x: Tensor) -> dict[str, object]:
     if x.dtype.name == "bfloat16":
         raise AttributeError("__cuda_array_interface__ cannot describe bfloat16; use DLPack")
     refuse_tracked(x, "__cuda_array_interface__")
-    x._expose()
+    expose(x)
     backend: Any = x.device._backend
     stream = backend.stream_handle()
     backend.lend(x._array, stream)

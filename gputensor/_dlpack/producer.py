@@ -54,6 +54,11 @@ def obstacle_to_sharing(x: Tensor, versioned: bool) -> str | None:
     return None
 
 
+def expose(x: Tensor) -> None:
+    """PyTorch and CuPy ignore the read-only flag, so they can write to a tensor through `stop_gradient` of it."""
+    (x._root if x._is_read_only else x)._expose()
+
+
 def export(
     x: Tensor,
     *,
@@ -71,7 +76,7 @@ def export(
         raise CopyRequiredError(f"this tensor cannot be exported without a copy: {obstacle}")
     if copied := bool(obstacle or copy):
         x = basic.transfer(x, device=device, source=x.device) if moves else basic.copy(x)
-    x._expose()
+    expose(x)
     backend, array = device._backend, x._array
     backend.lend(array, stream)
 

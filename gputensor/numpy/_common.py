@@ -80,6 +80,8 @@ def writing(name: str, target: object, *others: object) -> Iterator[Tensor]:
     x = beside(name, target, device_of(target, *others))
     if x is not target and innermost.get() is not None:
         x = basic.copy(x)  # a transform may yet refuse to let the values go
+    elif x is not target and x._is_read_only and target.flags.writeable:
+        x = basic.copy(x)  # of a mapped file, which the tensor does not share
     yield x
     if x is not target:
         deliver(name, x, target)

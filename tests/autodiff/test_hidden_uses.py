@@ -217,6 +217,32 @@ def test_the_gradient_is_at_the_values_that_were_used(share, product):
     assert_same(pullback(1.0)[0], 2 * X)
 
 
+def test_numpy_of_a_differentiated_tensor_is_a_constant(device):
+    def f(x):
+        y = x * 2
+        before = y.numpy()
+        for host in (before, y[1:].numpy()):
+            with pytest.raises(ValueError, match="read-only"):
+                host[0] = 7
+        y += 1
+        return gt.sum(y * before)
+
+    assert gt.grad(f)(gt.asarray(X)).tolist() == (4 * X).tolist()
+
+
+def test_a_library_that_ignores_the_read_only_flag(device):
+    library = torch if device == "cpu" else pytest.importorskip("cupy")
+
+    def f(x, take):
+        y = gt.exp(x)
+        total = gt.sum(y)
+        take(gt.stop_gradient(y))[...] = 5
+        return total
+
+    for take in (library.from_dlpack, library.asarray):
+        assert np.allclose(gt.grad(f)(gt.asarray(X), take).numpy(), np.exp(X), rtol=1e-14, atol=0)
+
+
 def test_cupy_refills_a_tensor(cuda):
     import cupy
 

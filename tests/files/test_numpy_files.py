@@ -88,3 +88,23 @@ def test_a_byte_order_mark_is_not_data(tmp_path, read):
 def test_an_open_file_can_be_read_in_parts(read):
     file = io.StringIO("1\n2\n3\n4\n")
     assert [read(file, max_rows=2).tolist() for _ in range(2)] == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("stored", ["<f8", ">f8"])
+def test_a_write_to_numpys_memmap_arrives_or_is_refused(device, tmp_path, stored):
+    mapped = np.memmap(path := tmp_path / "x", stored, "w+", shape=(2, 3))
+    for given in (mapped, mapped.T, mapped[0]):
+        if device == "cpu" and stored == "<f8":
+            gnp.asarray(given)[0] = 1
+            assert np.fromfile(path, stored)[0] == 1
+            mapped[...] = 0
+        else:
+            with pytest.raises(ValueError, match="read-only"):
+                gnp.asarray(given)[0] = 1
+    for separate in (gnp.array(mapped), gnp.asarray(mapped, gt.float32), gnp.asarray(mapped.copy())):
+        separate += 1
+        assert separate.all() and not mapped.any()
+    gnp.add(gt.ones(3), 1, out=mapped[0])
+    gnp.copyto(mapped[1], gt.arange(3.0))
+    gnp.put(mapped, [0], gt.asarray(7.0))
+    assert np.fromfile(path, stored).tolist() == [7, 2, 2, 0, 1, 2]

@@ -47,6 +47,7 @@ def test_as_numpy_reads_them(line, device):
     np.matvec(v, p), np.vecmat(v, p), np.matvec(m, 2), np.vecmat(2, m), np.interp(v, [0, 1], [1, 2], left=1j)
     np.sort(v, kind="stable", stable=True), v.argsort(kind="q", stable=False), v.sort(kind="heap", stable=True)
     np.take_along_axis(v, b, 0), np.put_along_axis(v, b, 0, 0), np.searchsorted(v, 0, sorter=k[:2])
+    np.searchsorted(v, 0, sorter=b)
     np.dot(f, f, out=o), np.dot(s, s, out=s.astype("f4")), s.dot(s, s.astype(complex)), np.r_["0,2,5", v]
 """)
 def test_what_numpy_refuses(line, device):
