@@ -121,6 +121,8 @@ class Context(Block):
             if queue is not None:
                 queue.close()
             _entries.set(entries[:-1])
+            if queue is not None:
+                queue.wait_for_writes()
 
     def cancel(self) -> None:
         """Drops the work that is queued. Its results raise `CancelledError`, and later ops run as usual."""

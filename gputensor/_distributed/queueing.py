@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
@@ -10,6 +11,7 @@ from .._core import layout
 from .._core.backend import Array
 from .._core.blocks import Holding
 from .._core.dispatch import BYSTANDER, Bystander, Results, Transform, Value, innermost
+from .._core.errors import CancelledError
 from .._core.locks import fork_safe_lock
 from .._core.op import NO_ATTRIBUTES, OPS, Attributes, Op, View, Write, check_devices
 from .._core.shapes import Spec
@@ -37,7 +39,7 @@ class Queue(Bystander):
 
     def __init__(self) -> None:
         super().__init__()
-        self._tasks: dict[Task[None], None] = {}
+        self._tasks: dict[Task[None], bool] = {}  # with whether each writes
         # By the identity of a base, which each entry keeps alive: the last task that uses its memory.
         self._last: dict[int, Task[None]] = {}
         self._spoiled: dict[int, tuple[Tensor, BaseException]] = {}  # bases that have missed a write
@@ -70,6 +72,13 @@ class Queue(Bystander):
         for holding in self._holdings:
             holding._leave(None)
         self._holdings, self._spoiled = [], {}
+
+    def wait_for_writes(self) -> None:
+        """After `close`, since one that is still running would land on what later code writes."""
+        for task, writes in self._tasks.copy().items():
+            if writes:
+                with contextlib.suppress(CancelledError):  # in a forked child it does not run
+                    task.wait()
 
     def finish(self) -> None:
         """Ops outside are not queued, so all that is queued must be done first."""
@@ -161,7 +170,7 @@ class Queue(Bystander):
             cast(Pending, result._array).task = task
         try:
             with self._lock:
-                self._tasks[task] = None
+                self._tasks[task] = writes
                 self._last |= dict.fromkeys(map(id, roots), task)
             backlog.worker.submit(task)
         except BaseException:
@@ -186,6 +195,8 @@ class Queue(Bystander):
 
         def work() -> None:
             computed = op.execute(operands, attributes)
+            if not self.active:  # later code may have written to the operands meanwhile
+                raise CancelledError("this value was never computed: its block was interrupted")
             for result, each in zip(results, computed if type(computed) is tuple else (computed,)):
                 _fulfil(result, each._array)
 

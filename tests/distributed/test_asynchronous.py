@@ -201,6 +201,30 @@ def test_after_cancel_a_read_still_waits_for_the_write_that_is_running(gate, mon
         assert x.tolist() == [5]
 
 
+def test_after_ctrl_c_the_write_that_was_running_cannot_undo_a_later_one(gate, monkeypatch):
+    x, runners = gt.zeros(1), gt.Device("cpu")._runners
+    assign = runners[OPS["assign"]]
+    monkeypatch.setitem(runners, OPS["assign"], lambda target, value: assign(target, OPS["gate"].numpy(value)))
+    with pytest.raises(KeyboardInterrupt), gt.Context(asynchronous=True):
+        x[...] = 5
+        gate.entered.wait()
+        threading.Timer(0.1, gate.opened.set).start()
+        raise KeyboardInterrupt
+    assert x.tolist() == [5]
+
+
+def test_after_ctrl_c_the_op_that_was_running_cannot_show_a_later_write(gate):
+    x = gt.zeros(1)
+    with pytest.raises(KeyboardInterrupt), gt.Context(asynchronous=True):
+        y = gate(x)
+        gate.entered.wait()
+        raise KeyboardInterrupt
+    x += 1
+    gate.opened.set()
+    with pytest.raises(gt.CancelledError):
+        y.tolist()
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 def test_nothing_waits_for_work_that_cannot_run():
     code = """
