@@ -16,7 +16,7 @@ from .._core.device import Device, DeviceLike, cpu
 from .._core.dispatch import borrowed, intercepted
 from .._core.dtypes import DType, DTypeLike
 from .._core.errors import CopyRequiredError
-from .._core.fp_errors import ignore_fp_errors
+from .._core.fp_errors import ignore_fp_errors, quietly
 from .._core.op import device_mismatch
 from .._core.settings import default_device, device_or_default
 from .._core.symbolic import SymNumber
@@ -81,7 +81,7 @@ def _from_host(obj: object, dtype: DType | None, device: Device, copy: bool | No
     if isinstance(obj, bytes):
         obj = memoryview(obj)  # as a buffer, where NumPy would see a string
     made_here = isinstance(obj, _HOST_TYPES) and not isinstance(obj, np.ndarray)
-    with np.errstate(all="ignore"):  # `ignore_fp_errors` would hide the transforms from a tensor inside
+    with quietly():  # `ignore_fp_errors` would hide the transforms from a tensor inside
         host: HostArray = np.asarray(obj, dtype if made_here else None)
     if dtype is None and host.dtype.kind in "OUS":
         raise TypeError(f"asarray: cannot make a tensor of numbers from this {type(obj).__name__} (dtype {host.dtype})")

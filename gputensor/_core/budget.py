@@ -48,6 +48,6 @@ class Charge:
                 self._budgets.append(budget)
 
     def __del__(self) -> None:
-        while self._budgets:
+        while getattr(self, "_budgets", None):  # Ctrl-C may have kept `__init__` from starting
             with (budget := self._budgets.pop()).lock:
                 budget.used -= self._size

@@ -33,5 +33,8 @@ def trapped() -> Mapping[str, str]:
 
 
 def quietly() -> Holding[object]:
-    """For steps whose NaNs and infinities are expected. It is also a decorator."""
+    """For steps whose NaNs and infinities are expected. It is also a decorator.
+
+    Ctrl-C can leave `numpy.errstate` in force, and the errors that the user asked for would pass in silence.
+    """
     return Holding(_variable, _IGNORE)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _imp
+import _thread
 import importlib
 import os
 import sys
@@ -29,13 +30,27 @@ def in_forked_child(action: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=action)
 
 
+if TYPE_CHECKING or sys.version_info < (3, 13):
+    _Lock = threading.RLock
+else:
+
+    class _Lock(Block, _thread.RLock):
+        """Ctrl-C can skip even a C `__exit__`: as a loop turns in Python 3.13, and after `__enter__` in 3.14."""
+
+        __slots__ = ()
+        _depth = _thread.RLock._recursion_count
+
+        def _leave(self, kind):
+            self.release()
+
+
 def fork_safe_lock(*, awaited: bool = False) -> threading.RLock:
     """It is free in a child, unless the thread that forked holds it.
 
     Args:
         awaited: Whether a fork waits for it, because what it guards would be of no use half changed.
     """
-    lock = threading.RLock()
+    lock = _Lock()
     _locks.add(weakref.ref(lock, _locks.discard))
     if awaited:
         _awaited.append(lock)
@@ -107,16 +122,21 @@ in_forked_child(_stepping.clear)
 in_forked_child(_pausing.clear)
 
 
+def _begin_step(thread: int) -> None:
+    """A function of its own, since in Python 3.13 Ctrl-C at the turn of a loop can skip the `finally` around it."""
+    _stepping[thread] = None
+    while _pausing:
+        del _stepping[thread]
+        time.sleep(1e-4)
+        _stepping[thread] = None
+
+
 def as_one_step(step: Callable[..., T], *arguments: object) -> T:
     """Runs writes that belong together. Steps never wait for each other."""
     if (thread := threading.get_ident()) in _stepping:
         return step(*arguments)
     try:
-        _stepping[thread] = None
-        while _pausing:
-            del _stepping[thread]
-            time.sleep(1e-4)
-            _stepping[thread] = None
+        _begin_step(thread)
         return step(*arguments)
     finally:
         _stepping.pop(thread, None)

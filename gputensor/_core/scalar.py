@@ -18,6 +18,7 @@ import numpy as np
 
 from . import dtypes
 from .dtypes import KIND, DType, HostArray
+from .fp_errors import quietly
 
 Operand: TypeAlias = "Value | bool | int | float"
 
@@ -178,7 +179,7 @@ def lift(value: Operand, dtype: DType) -> Value:
     if KIND[dtype] in "iu":
         bits = int(value) % (1 << 8 * dtype.itemsize)
     else:
-        with np.errstate(over="ignore"):
+        with quietly():
             bits = np.array(value, dtype).view(dtypes.integer_of(dtype, signed=False)).item()
     return Value("literal", dtype, detail=bits)
 

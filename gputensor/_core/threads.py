@@ -68,6 +68,8 @@ def in_this_context(function: Callable[[], T]) -> Callable[[], T]:
 
 def start_daemon(name: str, target: Callable[[], object]) -> None:
     """Ctrl-C inside `Thread.start` can leave the new thread stuck, so a bare thread, which gets none, calls that."""
+    if sys.is_finalizing():  # Python 3.11 would start a thread that never runs
+        raise RuntimeError("cannot start a thread while the interpreter exits")
     started: queue.SimpleQueue[RuntimeError | None] = queue.SimpleQueue()
 
     def start() -> None:
@@ -84,7 +86,7 @@ def start_daemon(name: str, target: Callable[[], object]) -> None:
 
 def uninterrupted(function: Callable[[], T]) -> T:
     """Calls it where no signal handler runs, which is on any thread but the main one. Ctrl-C waits for its end."""
-    if threading.get_ident() != threading.main_thread().ident:
+    if threading.get_ident() != threading.main_thread().ident or sys.is_finalizing():  # when no new thread would run
         return function()
     results: list[T] = []
     errors: list[BaseException] = []

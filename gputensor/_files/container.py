@@ -21,6 +21,7 @@ from .._core.backend import HostArray
 from .._core.device import Device, cpu
 from .._core.dtypes import DType
 from .._core.errors import FormatError
+from .._core.fp_errors import quietly
 from .._core.locks import BetweenSteps, wait_for_writes
 from .._core.shapes import Shape
 from .._core.tensor import Tensor
@@ -94,7 +95,7 @@ def _as_bfloat16(float8: str) -> HostArray:
     import ml_dtypes
 
     codes = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, float8))
-    with np.errstate(all="ignore"):
+    with quietly():
         return np.asarray(codes.astype(np.float32), dtypes.bfloat16())
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ import torch
 from .._backends import cuda
 from .._core import dtypes
 from .._core.backend import Array
+from .._core.blocks import Block, Raised
 from .._core.device import Device
 from .._core.dispatch import attach, differentiating
 from .._core.settings import using
@@ -52,19 +53,26 @@ class _Shared(NamedTuple):
         return _calls.was_overwritten(self.memory, self.snapshot)
 
 
-@contextlib.contextmanager
-def _rewound(shared: Sequence[_Shared]) -> Iterator[None]:
+class _Rewound(Block):
     """Puts overwritten values back for a while, since PyTorch's saved tensors cannot be moved to the copies."""
-    overwritten = [each for each in shared if each.overwritten]
-    targets = [wrap(each.memory, each.snapshot.device) for each in overwritten]
-    present = [basic.copy(target) for target in targets]
-    try:
-        for target, each in zip(targets, overwritten):
+
+    def __init__(self, shared: Sequence[_Shared]) -> None:
+        self._overwritten = [each for each in shared if each.overwritten]
+        self._present: list[tuple[Tensor, Tensor]] = []  # each target, and a copy of it
+
+    def __enter__(self) -> None:
+        targets = [wrap(each.memory, each.snapshot.device) for each in self._overwritten]
+        self._present = [(target, basic.copy(target)) for target in targets]
+        for target, each in zip(targets, self._overwritten):
             basic.assign.execute((target, each.snapshot), {})
-        yield
-    finally:
-        for target, values in zip(targets, present):
-            basic.assign.execute((target, values), {})
+
+    def _depth(self) -> int:
+        return bool(self._present)
+
+    def _leave(self, kind: Raised) -> None:
+        for operands in self._present:
+            basic.assign.execute(operands, {})
+        self._present = []
 
 
 def _address(tensor: torch.Tensor) -> int:
@@ -104,7 +112,7 @@ def through_torch(
             followed = dtypes.is_inexact(x.dtype) and bool(differentiating([x]))
             given.append(_Shared(snapshot, x._array, to_torch(_calls.untracked(x)).requires_grad_(followed)))
         inputs = [*earlier_inputs, *given]
-        with _rewound([*earlier_inputs, *earlier_results]):
+        with _Rewound([*earlier_inputs, *earlier_results]):
             outputs = f(*[each.theirs for each in given])
             results = _received(outputs, [each.theirs for each in (*inputs, *earlier_results)])
     if any(each.theirs._version for each in given):

@@ -177,12 +177,15 @@ class ThreadPool:
         try:
             self._wanted = helpers
             if self._asleep:
-                for worker in range(helpers):
-                    if worker in self._asleep and (alarm := self._alarms[worker]).empty():
-                        alarm.put(None)
+                self._wake(helpers)
             self._launch(self._state, job, operands)
         finally:
             self._wanted = 0
+
+    def _wake(self, helpers: int) -> None:
+        for worker in range(helpers):
+            if worker in self._asleep and (alarm := self._alarms[worker]).empty():
+                alarm.put(None)
 
     def _hire(self, wanted: int) -> None:
         with self._hiring:

@@ -189,7 +189,7 @@ class CudaGraph:
             raise NativeError("cuGraphLaunch", status)
 
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing, pid: Callable[[], int] = os.getpid) -> None:
-        if finalizing() or pid() != self._process:
+        if finalizing() or pid() != getattr(self, "_process", None):  # Ctrl-C may have cut `__init__` short
             return
         for name, handle in (("cuGraphExecDestroy", self._executable), ("cuGraphDestroy", self._handle)):
             if handle:  # the driver lets launches that are queued finish

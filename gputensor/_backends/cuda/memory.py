@@ -111,7 +111,10 @@ class Block(Allocation):
             self.lent = True
 
     def __del__(self) -> None:
-        self.heap.in_use -= self.size if self.pooled else 0
+        try:
+            self.heap.in_use -= self.size if self.pooled else 0
+        except AttributeError:  # Ctrl-C kept `__init__` from starting
+            return
         if not self.pooled or self.users != [self.home] or self.lent or self.borrowers:
             self.heap.retire(self)
 
