@@ -67,6 +67,23 @@ def _cpu_unless_asked():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _strict_unless_marked(request, monkeypatch):
+    """A test of the compiler would otherwise pass without it, if `jit` fell back on plain Python."""
+    if not request.node.get_closest_marker("lenient"):
+        monkeypatch.setitem(gt.jit.__kwdefaults__, "strict", True)
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """A list that gets each program that `jit` compiles."""
+    from gputensor._jit import function
+
+    found, compiled = [], function.Compiled
+    monkeypatch.setattr(function, "Compiled", lambda traced, *rest: found.append(traced) or compiled(traced, *rest))
+    return found
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
 def device(request):
     """Each device in turn, as the default."""

@@ -80,12 +80,19 @@ def draw():
     return 0 <= rng.random(1).item() < 1
 
 
+_compiled_draw = gt.jit(lambda: rng.random(1))
+
+
+def compiled_draw():
+    return 0 <= _compiled_draw().item() < 1
+
+
 def save():
     gt.save(path := f"{_folder.name}/x.safetensors", {"x": x})
     return gt.load(path)["x"].tolist() == [1, 2]
 
 
-BLOCKS = [contexts, tape, queue, queue_in_tape, second_derivative_in_queue, trace, product, draw, save]
+BLOCKS = [contexts, tape, queue, queue_in_tape, second_derivative_in_queue, trace, product, draw, compiled_draw, save]
 WORK = [*BLOCKS, new_kernel, thread_pool]
 
 

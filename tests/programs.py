@@ -1,5 +1,6 @@
 """Random programs. Each is a function of its seed and of its arguments' shapes, so it can be traced."""
 
+import copy
 import math
 import random
 
@@ -32,15 +33,17 @@ class Program:
     def __init__(self, seed, length=12, writes=True):
         self.seed, self.length, self.writes = seed, length, writes
 
-    def __call__(self, x, y, z, scale):
+    def __call__(self, *arguments):
+        return copy.copy(self).run(*arguments)  # whose state then ends with the call
+
+    def run(self, x, y, z, scale):
         self.random, self.pool, self.scale = random.Random(self.seed), [x, y, z], scale
         steps = [self.unary, self.binary, self.binary, self.binary, self.view, self.view, self.reduce, self.reduce]
         steps += [self.other] + [self.write] * 3 * self.writes
         for _ in range(self.length):
             if (made := self.random.choice(steps)(self.pick())) is not None and made.size < 1 << 18:
                 self.pool.append(made)
-        results, self.pool = [self.pool[-1], self.pick(), self.pick()], None
-        return results
+        return [self.pool[-1], self.pick(), self.pick()]
 
     def pick(self):
         return self.random.choice(self.pool[-3:] if self.random.random() < 0.6 else self.pool)
@@ -126,7 +129,7 @@ class Program:
 class Shuffle(Program):
     """Mostly copies and writes, all of which it returns, which strains the reuse of memory."""
 
-    def __call__(self, x, y, z, scale):
+    def run(self, x, y, z, scale):
         self.random, self.pool, self.scale = random.Random(self.seed), [x, y, z], scale
         steps = [self.write] * 4 + [gt.Tensor.copy] * 2 + [self.replace, self.view, self.binary]
         for _ in range(self.length):

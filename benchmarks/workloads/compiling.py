@@ -18,7 +18,7 @@ def _long_program(library):
         rng, total = np.random.default_rng(0), x
         for _ in range(links.shape[0]):
             a, b, c = rng.uniform(0.25, 0.5, 3).tolist()
-            first, second = (getattr(xp, name) for name in rng.choice(["tanh", "sin", "cos", "abs"], 2))
+            first, second = ((xp.tanh, xp.sin, xp.cos, xp.abs)[place] for place in rng.choice(4, 2))
             y = first(x * a + b)
             centre = xp.mean(y) if rng.random() < 0.2 else xp.negative(y)
             x = second(y - centre) * c + y

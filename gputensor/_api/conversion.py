@@ -13,7 +13,7 @@ from .. import _dlpack
 from .._core import dtypes, layout, scalar, shapes
 from .._core.backend import HostArray
 from .._core.device import Device, DeviceLike, cpu
-from .._core.dispatch import borrowed, intercepted
+from .._core.dispatch import borrowed, check_host_effect, intercepted
 from .._core.dtypes import DType, DTypeLike
 from .._core.errors import CopyRequiredError
 from .._core.fp_errors import ignore_fp_errors, quietly
@@ -29,6 +29,7 @@ _HOST_TYPES = (np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
 def _warn_of_imaginary_parts(source: DType, target: DType) -> None:
     if source.kind == "c" and dtypes.KIND[target] not in "bc":
+        check_host_effect("a cast discards imaginary parts, with a warning each time", "Take the real part first")
         warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 4)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._core import dtypes, shapes
 from .._core.device import Device, DeviceLike
+from .._core.dispatch import check_host_effect
 from .._core.dtypes import KIND, DType, DTypeLike
 from .._core.locks import fork_safe_lock
 from .._core.op import Elementwise
@@ -277,6 +278,12 @@ def locks_for(tensors: Sequence[Tensor]) -> list[threading.RLock]:
     return [owner._lock for key in sorted(map(id, tensors)) if (owner := _owners.get(key))]
 
 
+def check_seeded(seed: _Argument) -> _Argument:
+    if seed is None:
+        check_host_effect("a generator is made from fresh entropy", "Give it a seed, or make it outside the function")
+    return seed
+
+
 def default_rng(
     seed: SupportsIndex | Sequence[int] | Generator | None = None, device: DeviceLike | None = None
 ) -> Generator:
@@ -289,7 +296,7 @@ def default_rng(
         if device is not None and Device(device) is not seed.device:
             raise ValueError(f"default_rng: the given generator is on {seed.device}, not {Device(device)}")
         return seed
-    entropy: Any = seed.tolist() if isinstance(seed, Tensor) else seed
+    entropy: Any = seed.tolist() if isinstance(seed, Tensor) else check_seeded(seed)
     try:
         (key,) = np.random.SeedSequence(entropy).generate_state(1, np.uint64).view(np.int64)
     except (TypeError, ValueError) as error:

@@ -6,17 +6,16 @@ import abc
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from .._api.elementwise import imag, real, sqrt
 from .._api.operands import beside
 from .._core import containers, dtypes
 from .._core.containers import Tree
 from .._core.device import Device
-from .._core.dispatch import intercepted, untransformed
+from .._core.dispatch import intercepted, is_concrete, untransformed
 from .._core.dtypes import DType
 from .._core.locks import as_one_step
-from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, TensorLike
 from .._ops import basic
 
@@ -62,11 +61,28 @@ class _Optimiser(abc.ABC):
         _check(type(self).__name__, lr=lr)
         self.params, self.lr = params, lr
         self._state: dict[tuple[int, int], tuple[Tensor, ...]] = {}  # by slot, and real or imaginary part
-        self._slots()
+        self._slots(params)
 
-    def _slots(self) -> list[int]:
+    def _started(self) -> None:
+        """One that is made in a trace starts afresh on each call, so its state is traced too."""
+        found = _located(self.params)
+        if not all(is_concrete(x) for x, _ in found):
+            for slot, (x, _) in enumerate(found):
+                for part, each in enumerate(_parts(x)):
+                    self._state[slot, part] = self._initial(basic.cast(each, dtypes.widened(each.dtype)))
+                self._start(x.device)
+
+    def _start(self, device: Device) -> None:
+        """Makes what the parameters on a device share."""
+
+    def _current(self, name: str) -> Any:
+        """A compiled step follows what is assigned to an attribute."""
+        found = intercepted(lambda transform: transform.attribute(self, name))
+        return getattr(self, name) if found is None else found
+
+    def _slots(self, params: Tree) -> list[int]:
         """Each parameter's. State follows its tensor, or passes to a new tensor that has taken that one's place."""
-        name, found, owners = type(self).__name__, _located(self.params), list(self._owners)
+        name, found, owners = type(self).__name__, _located(params), list(self._owners)
         known, present = {id(x): slot for slot, (x, _) in enumerate(owners)}, {id(x) for x, _ in found}
         if len(present) < len(found) or not present <= known.keys():
             _check_parameters(name, [x for x, _ in found])
@@ -91,7 +107,8 @@ class _Optimiser(abc.ABC):
         as_one_step(self._step, grads)
 
     def _step(self, grads: Tree) -> None:
-        name, slots, pairs = type(self).__name__, self._slots(), []
+        params = self._current("params")
+        name, slots, pairs = type(self).__name__, self._slots(params), []
 
         def collect(parameter: Tensor, given: TensorLike | None) -> None:
             slope = None if given is None else beside(name, given, parameter.device)
@@ -101,7 +118,7 @@ class _Optimiser(abc.ABC):
                 )
             pairs.append((parameter, slope))
 
-        containers.map_leaves(collect, self.params, grads)  # all are checked before any changes
+        containers.map_leaves(collect, params, grads)  # all are checked before any changes
         shared = self._begin({place: x.device for place, (x, slope) in zip(slots, pairs) if slope is not None})
         for place, (parameter, slope) in zip(slots, pairs):
             if slope is not None:
@@ -117,9 +134,7 @@ class _Optimiser(abc.ABC):
 
     @property
     def _rate(self) -> float:
-        """A compiled step follows the schedule too."""
-        followed = None if isinstance(self.lr, (Tensor, SymNumber)) else intercepted(lambda t: t.attribute(self, "lr"))
-        return self.lr if followed is None else cast(float, followed)
+        return cast(float, self._current("lr"))
 
     def _begin(self, changing: dict[int, Device]) -> Callable[[int, Tensor], list[Tensor]]:
         """Is told which slots will change. The function gives what an update needs besides its state."""
@@ -155,6 +170,7 @@ class SGD(_Optimiser):
         super().__init__(params, lr)
         _check("SGD", momentum=momentum, weight_decay=weight_decay)
         self._momentum, self._decay, self._nesterov = momentum, weight_decay, nesterov
+        self._started()
 
     def _initial(self, x: Tensor) -> tuple[Tensor, ...]:
         return (_zeros_like(x),) if self._momentum else ()
@@ -200,6 +216,11 @@ class Adam(_Optimiser):
         self._decay, self._decoupled = weight_decay, decoupled_weight_decay
         # Each parameter's steps so far. They are on the device with the rest, so a step has no state on the host.
         self._counts: dict[_Counter, Tensor] = {}
+        self._started()
+
+    def _start(self, device: Device) -> None:
+        if device not in self._counts:
+            self._counts[device] = basic.filled(0, (len(self._owners),), dtypes.float64, device)
 
     def _counter(self, slot: int, device: Device) -> tuple[_Counter, int]:
         """Where a slot's count is. A vector never grows, since a compiled step may hold it, so latecomers go alone."""

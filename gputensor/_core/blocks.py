@@ -54,6 +54,7 @@ class Block:
 
     __slots__ = ()
     __exit__ = _Exit()
+    _is_traceable = True  # whether all that it does shows in the ops that are traced inside
 
     def _depth(self) -> int:
         """How many times it is open, for this thread or task."""

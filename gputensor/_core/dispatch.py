@@ -195,7 +195,7 @@ class Transform(Block, abc.ABC):
     def borrow(self, tensor: Tensor) -> None:
         """Is told of a tensor that has just been made over another library's memory."""
 
-    def from_host(self, host: HostArray, device: Device) -> Tensor | None:
+    def from_host(self, values: HostArray, device: Device) -> Tensor | None:
         """A tensor of these values, which need not share their memory."""
         return None
 
@@ -203,9 +203,20 @@ class Transform(Block, abc.ABC):
         """A run-time number as an operand."""
         return None
 
-    def attribute(self, owner: object, name: str) -> SymNumber | None:
-        """What stands for an object's float attribute, which may change between calls."""
+    def value_of(self, tensor: Tensor) -> HostArray | None:
+        """The values of a tensor that is not concrete, if they are the same on every call."""
         return None
+
+    def attribute(self, owner: object, name: str) -> object:
+        """What stands for an attribute that the user may assign between calls."""
+        return None
+
+    def draw(self, owner: object, name: str, args: Sequence[object], kwargs: Attributes) -> tuple[object] | None:
+        """What stands for the result of a method of a generator on the host."""
+        return None
+
+    def settle(self) -> None:
+        """Runs any ops that it has put off."""
 
     def stand_in(self, copy: Tensor, source: Tensor) -> None:
         """Is told of a copy that would be a view of `source`, if its index were concrete."""

@@ -101,6 +101,9 @@ class Primitive(Generic[Result]):
     signals = False
     pole: Callable[..., Tensor] | None = None
     underflows = False
+    # Whether some values of such operands make it raise. It is given their dtypes and devices, and the attributes.
+    fallible: Callable[[Sequence[Any], Attributes], bool] = staticmethod(lambda operands, attributes: False)
+    first_index = 0  # if its last operands are indices of consecutive axes from `axis`, the place of the first
     holds_ops = False  # whether it runs other ops, which report their own errors
 
     def __init__(
@@ -194,7 +197,7 @@ class Primitive(Generic[Result]):
         except NotReady:
             return self.dispatch((a, b))
         result._device, result._flags = device, self.flags
-        result._link = result._marks = result._storage = None
+        result._layout = result._link = result._marks = result._storage = None
         return result
 
     def result_devices(self, operands: Sequence[Tensor], attributes: Attributes, count: int) -> list[Device]:

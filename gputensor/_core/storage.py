@@ -88,7 +88,7 @@ class Storage:
                 if (kept := reference()) is None or kept._storage is not self:
                     continue
                 if max(start, low) < min(stop, high):
-                    kept._array, kept._storage = backend.copy(kept._array), Storage()
+                    kept._array, kept._storage, kept._layout = backend.copy(kept._array), Storage(), None
                 else:
                     staying.append((low, high, reference))
             entries[near] = staying

@@ -38,6 +38,11 @@ def blamed(line: Line | None) -> Holding[Line | None]:
     return Holding(_blamed, line or _blamed.get())
 
 
+def blame(line: Line) -> None:
+    """The same, for the rest of this context, where the stack is not that of the user's code."""
+    _blamed.set(line)
+
+
 def users_line() -> Line:
     """The innermost file and line on the stack that is not ours, unless another is `blamed`."""
     if (line := _blamed.get()) is not None:
@@ -76,13 +81,18 @@ _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge)
 
 
 def _is_number(x: object) -> bool:
-    return isinstance(x, SymNumber) or type(x) in (bool, int, float, complex)
+    return x.on_host if isinstance(x, SymNumber) else type(x) in (bool, int, float, complex)
 
 
 class SymNumber:
     """A Python number that each call supplies. Arithmetic on it is done by Python, on the host, at each call."""
 
     kind: type
+    on_host = True  # if not, the device computes it, and it does its own arithmetic
+
+    def operand(self, dtype: Any, device: Any) -> Any:
+        """One that is not `on_host`, as a 0-d tensor."""
+        raise NotImplementedError
 
     def evaluate(self, bindings: Bindings) -> Any:
         raise NotImplementedError
@@ -125,7 +135,7 @@ class SymNumber:
             )
         raise tracing_error(
             f"the value of {self!r} is needed, but it may differ from call to call",
-            "Name that argument in static_argnames, give that size in the TensorSpec, or use gputensor's functions",
+            "Give that size in the TensorSpec, or use gputensor's functions",
         )
 
     __bool__ = __float__ = __int__ = __index__ = __complex__ = __round__ = __array__ = _refuse
@@ -134,12 +144,10 @@ class SymNumber:
 
 
 class Parameter(SymNumber):
-    """A float argument of a compiled function."""
+    """A number that a compiled function is given. Whatever its kind, it comes as a float."""
 
-    kind = float
-
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, kind: type = float) -> None:
+        self._name, self.kind = name, kind
 
     def evaluate(self, bindings: Bindings) -> Any:
         if self not in bindings:
@@ -178,6 +186,8 @@ class Derived(SymNumber):
         self.function, self.arguments = function, arguments
         kinds = {x.kind if isinstance(x, SymNumber) else type(x) for x in arguments}
         self.kind = complex if complex in kinds else float if float in kinds or function is operator.truediv else int
+        if function is complex:
+            self.kind = complex
         if function in _COMPARISONS or (kinds == {bool} and function in (operator.and_, operator.or_)):
             self.kind = bool
 

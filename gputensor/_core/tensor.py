@@ -46,10 +46,11 @@ class Tensor(Methods):
     """An n-dimensional array on a device. Make one with `asarray`, `zeros`, `from_dlpack` and the like."""
 
     __module__ = "gputensor"
-    __slots__ = ("__weakref__", "_array", "_device", "_flags", "_link", "_marks", "_storage")
+    __slots__ = ("__weakref__", "_array", "_device", "_flags", "_layout", "_link", "_marks", "_storage")
     _array: Array
     _device: Device
     _flags: int
+    _layout: Any  # what compiled functions have found its shape, strides and flags to be, until one changes
     _link: Link | None
     _marks: dict[Transform, Any] | None
     _storage: Storage | None
@@ -108,19 +109,19 @@ class Tensor(Methods):
         return self._flags & (READ_ONLY | SCALAR)
 
     def _with_traits(self, traits: int) -> Self:
-        self._flags = self._flags & ~(READ_ONLY | SCALAR) | traits
+        self._flags, self._layout = self._flags & ~(READ_ONLY | SCALAR) | traits, None
         return self
 
     def _mark_scalar(self, scalar: bool = True) -> Self:
-        self._flags |= SCALAR * scalar
+        self._flags, self._layout = self._flags | SCALAR * scalar, None
         return self
 
     def _mark_array(self) -> Self:
-        self._flags &= ~SCALAR
+        self._flags, self._layout = self._flags & ~SCALAR, None
         return self
 
     def _freeze(self) -> Self:
-        self._flags |= READ_ONLY
+        self._flags, self._layout = self._flags | READ_ONLY, None
         return self
 
     def _views(self) -> list[Link]:
@@ -142,6 +143,8 @@ class Tensor(Methods):
     def _read(self, action: str) -> HostArray:
         """The values, for code that will neither keep them nor write to them."""
         if innermost.get() is not None or isinstance(self._array, Placeholder):
+            if (known := intercepted(operator.methodcaller("value_of", self))) is not None:
+                return known  # type: ignore[no-any-return]
             refuse_tracked(self, action, reading=True)
         return self._device._backend.to_host(self._array)
 
@@ -202,7 +205,7 @@ def wrap(data: Array, device: Device, flags: int = 0) -> Tensor:
     """A tensor over an array that no other tensor holds."""
     tensor = _new(Tensor)
     tensor._array, tensor._device, tensor._flags = data, device, flags
-    tensor._link = tensor._marks = tensor._storage = None
+    tensor._layout = tensor._link = tensor._marks = tensor._storage = None
     return tensor
 
 
@@ -220,6 +223,8 @@ class _Varying(NamedTuple):
 def constant(value: Number | np.generic | HostArray | SymNumber, dtype: DType, device: Device) -> Tensor:
     """A number as an operand of an elementwise op or a write. It takes no device memory."""
     if isinstance(value, SymNumber):
+        if not value.on_host:
+            return value.operand(dtype, device)  # type: ignore[no-any-return]
         if (found := intercepted(operator.methodcaller("number", value, dtype, device))) is not None:
             return found  # type: ignore[no-any-return]
         if device._backend.components and not free_symbols(value):

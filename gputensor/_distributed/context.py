@@ -13,6 +13,7 @@ from .._backends import cuda
 from .._core.blocks import Block, Raised
 from .._core.budget import Budget
 from .._core.device import Device, DeviceLike, opened
+from .._core.dispatch import active_transforms
 from .._core.settings import Settings, default_device, settings
 from .._core.threads import context_variable
 from . import pending
@@ -76,6 +77,7 @@ class Context(Block):
         if tf32 is not None and not isinstance(tf32, (bool, np.bool_)):  # a string such as "highest" would be true
             raise TypeError(f"Context: tf32 must be True or False, not {tf32!r}")
         self._tf32 = tf32
+        self._is_traceable = stream is threads is memory_limit is None and not asynchronous
         self._queues: weakref.WeakSet[Queue] = weakref.WeakSet()
         self._streams = {} if stream is None else cuda.adopt_stream(stream, self._device)
 
@@ -132,6 +134,8 @@ class Context(Block):
 
 def synchronize(device: DeviceLike | None = None) -> None:
     """Waits for all work on a device (by default, on every device in use), and raises any error that it met."""
+    for transform in active_transforms():
+        transform.settle()
     for each in opened() if device is None else [Device(device)]:
         if on_own_thread():  # a user's op must not wait for itself
             if not each._backend.is_local:

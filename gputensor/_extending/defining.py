@@ -295,7 +295,7 @@ def define(
             domain=only(*allowed),
             attributes=dict.fromkeys(signature.attributes, schema.plain),
         )
-        op.signals = True
+        op.signals, op.fallible = True, lambda operands, attributes: str(operands[0].device) == "cpu"
         op.cuda, op.devices = source, ("cpu", "cuda")[: 1 + bool(source)]
 
         def call(*arguments: TensorLike, **keywords: object) -> Tree:

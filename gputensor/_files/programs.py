@@ -21,7 +21,7 @@ from .._ir.custom import Custom
 from .._ir.ir import NUMBER, RESULT, Node, Program
 from .._ir.subcomputations import Body, Subcomputation, Transposed, call
 from .._ir.traced import Result, Traced
-from .._jit.compiling import Jitted
+from .._jit.compiling import Specialised
 from .._jit.control import Control
 from .._jit.graph import TensorSpec, open_spec
 from .._ops import basic, collectives, everything, indexing
@@ -336,7 +336,7 @@ class Portable(NamedTuple):
     def on(self, device: Device) -> Callable[[Sequence[Tensor], Sequence[float]], list[Tensor]]:
         decoder = Decoder(self.document, device, lambda kind, content: None, Allowance(trusted=True), self.parameters)
         traced = decoder.traced(self.document["function"])[0]
-        compiled = Jitted(
-            lambda tensors, numbers: replay.run(traced, tensors, dict(zip(decoder.parameters, numbers))), internal=True
+        compiled = Specialised(
+            lambda tensors, numbers: replay.run(traced, tensors, dict(zip(decoder.parameters, numbers)))
         )
-        return lambda tensors, numbers: replay.owned(compiled(list(tensors), list(numbers)), tensors)
+        return lambda tensors, numbers: replay.owned(compiled(tensors, numbers), tensors)

@@ -14,7 +14,7 @@ import numpy as np
 from .._api.conversion import asarray
 from .._core import containers, dtypes
 from .._core.containers import Tree
-from .._core.device import Device, DeviceLike, cpu
+from .._core.device import Device, DeviceLike, cpu, unpickled_device
 from .._core.dispatch import refuse_tracked, untransformed
 from .._core.errors import FormatError
 from .._core.settings import device_or_default
@@ -245,11 +245,21 @@ def from_bytes(data: bytes, device: DeviceLike | None = None) -> object:
         raise FormatError(f"cannot load these bytes: {error}") from error.__cause__
 
 
+def _unpickle_graph(data: bytes, device: str | None) -> object:
+    # Pickles refer to this function by its module and name, so neither may change. They run code, so they are trusted.
+    place = device_or_default(device and unpickled_device(device))
+    return read(container.Reader(io.BytesIO(data), Allowance(trusted=True)), place)
+
+
 @extension
 class _Bytes(Graph):
     def to_bytes(self) -> bytes:
         """What `gputensor.save` would write: the graph, its attributes and the tensors that it captured."""
         return to_bytes(self)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        devices = [str(node.device) for node in self._traced.program.inputs]
+        return _unpickle_graph, (self.to_bytes(), devices[0] if devices else None)
 
     @staticmethod
     def from_bytes(data: bytes, device: DeviceLike | None = None) -> Graph:

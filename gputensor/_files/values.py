@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import dataclasses
 import operator
 from collections import Counter
@@ -22,12 +23,12 @@ Encoded: TypeAlias = "bool | int | str | Sequence[Encoded] | Mapping[str, Encode
 T = TypeVar("T")
 
 DEEPEST = 64
-_FUNCTIONS: dict[str, Any] = {"abs": abs, "bool": bool} | {
+_FUNCTIONS: dict[str, Any] = {"abs": abs, "bool": bool, "complex": complex} | {
     name: getattr(operator, name)
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "le", "gt", "ge", "eq", "and_", "or_")
 }
-_ERRORS = {
-    error.__name__: error for error in (ValueError, IndexError, RuntimeError, FloatingPointError, np.linalg.LinAlgError)
+_ERRORS = {name: x for name, x in vars(builtins).items() if isinstance(x, type) and issubclass(x, Exception)} | {
+    "LinAlgError": np.linalg.LinAlgError
 }
 _DTYPES = {*(dtype.name for dtype in dtypes.STANDARD), "float16", "bfloat16"}
 

@@ -41,4 +41,4 @@ class Custom(Subcomputation):
         return [*[None] * len(g), *found, *[None] * len(closure)]
 
     def called(self, *operands: Tensor) -> tuple[Tensor, ...]:
-        return super().called(*operands, *(() if isinstance(self.body, Exception) else self.body.traced.captured))
+        return super().called(*operands, *(() if isinstance(self.body, Exception) else self.body.take_captured()))

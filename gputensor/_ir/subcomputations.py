@@ -11,12 +11,14 @@ from .._core import dtypes, schema
 from .._core.containers import Tree
 from .._core.device import Device
 from .._core.dispatch import untransformed
+from .._core.locks import cached_property
 from .._core.op import Attributes, Primitive, Roles, Selection
 from .._core.shapes import Shaped, Spec
 from .._core.symbolic import Bindings, FreeSymbol, Symbol, SymNumber, resolve, structure
 from .._core.tensor import Tensor, wrap
 from .._ops import basic
 from . import replay
+from .checks import can_fail
 from .ir import INPUT, NUMBER, RESULT, Node, Program
 from .traced import Traced
 
@@ -36,6 +38,11 @@ class Body:
     def __init__(self, traced: Traced, engine: str = "fused", results: Tree = None) -> None:
         self.traced, self.free_symbols, self.engine, self.results = traced, traced.free_symbols(), engine, results
         self.count = len(traced.program.inputs) - len(traced.captured)
+
+    def take_captured(self) -> list[Tensor]:
+        """They become operands of its op. It must not keep them alive, since they may be one call's arguments."""
+        captured, self.traced.captured = self.traced.captured, []
+        return captured
 
     def replay(self, tensors: Sequence[Tensor], numbers: Sequence[object]) -> Tree:
         return replay.run(self.traced, tensors, dict(zip(self.free_symbols, numbers)))
@@ -72,6 +79,12 @@ class Subcomputation:
 
     def __repr__(self) -> str:
         return self.name
+
+    @cached_property
+    def failing(self) -> list[Node]:
+        """The nodes in it that may find an error in their data."""
+        programs = [self.program] if self.program else [body.traced.program for body in self.bodies]
+        return [node for program in programs for node in program.nodes if can_fail(node)]
 
     def called(self, *operands: Tensor) -> tuple[Tensor, ...]:
         """Its results in a trace, where each free symbol stands for itself."""
@@ -187,6 +200,7 @@ call = _Call(
     scalars=False,
     attributes={"routine": schema.instance(Subcomputation), "numbers": schema.instance(tuple)},
 )
+call.fallible = lambda operands, attributes: bool(attributes["routine"].failing)
 call.selects = lambda roles, attributes: attributes["routine"].selects(roles)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NoReturn, cast
+from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
+from typing import NoReturn, Protocol, cast
 
 import numpy as np
 
@@ -26,9 +27,10 @@ from .._core.symbolic import (
     users_line,
 )
 from .._core.tensor import CONSTANT, SCALAR, Tensor, wrap
+from .._core.threads import context_variable
 from .._ops import basic, indexing, views
 from .._ops.views import Path
-from . import ir
+from . import checks, ir
 from .custom import Custom
 from .ir import Node, Program
 from .subcomputations import Body
@@ -55,29 +57,52 @@ class TracedArray(Placeholder):
         )
 
 
+class Host(Protocol):
+    """What reads the Python of a function that is traced. It answers these hooks of `Transform` for every trace."""
+
+    def value_of(self, trace: Trace, tensor: Tensor) -> HostArray | None: ...
+    def attribute(self, owner: object, name: str) -> object: ...
+    def draw(self, owner: object, name: str, args: Sequence[object], kwargs: Attributes) -> tuple[object] | None: ...
+
+
+host: ContextVar[Host | None] = context_variable("gputensor.host", None)
+
+
 class Trace(Transform):
     """A tensor's mark is the node of its present value. One from outside becomes an input when it is first used.
 
     Args:
-        rooted: Whether a view from outside stands for a part of its base, which is then the input.
+        shared: The identities of roots that are themselves the input, when one of their views is used.
         engine: What is to run the branches and loops in it.
+
+    Attributes:
+        writes: How many it has seen.
+        tables: The identities of the inputs that it has made itself, whose values never change.
     """
 
     shields = True  # outer transforms see the finished program, not its parts
 
-    def __init__(self, *, rooted: bool, engine: str) -> None:
+    def __init__(self, *, shared: Collection[int], engine: str) -> None:
         super().__init__()
         self._engine, self._error_state = engine, None if trapped() else error_state()
+        self.tables: set[int] = set()
         self.nodes: list[Node] = []
         self.inputs: list[tuple[Tensor, Node]] = []
         self.names: list[tuple[str, Node]] = []
         self.assumptions: list[tuple[SymNumber, bool]] = []
-        self._rooted = rooted
+        self._shared, self.writes = shared, 0
+        self.is_outermost = host.get() is None
         self._views: dict[tuple[Node, int], tuple[Node, Tensor]] = {}
         # Slices at a traced index are copies that eagerly would be views. Each is kept with its base and their nodes.
         self._stand_ins: dict[int, tuple[Tensor, Tensor, Node, Node]] = {}
         self._unsaved: dict[int, Tensor] = {}  # by base, the stand-in that has a write which the base lacks
         self._borrowed: dict[int, Tensor] = {}
+
+    def forget(self) -> None:
+        """A traced tensor that outlives it must not keep the real ones alive."""
+        super().forget()
+        for held in self.inputs, self._views, self._stand_ins, self._unsaved, self._borrowed:
+            held.clear()
 
     def borrow(self, tensor: Tensor) -> None:
         """Notes memory that the function itself imports. Nothing tells whether each call would get the same."""
@@ -89,17 +114,26 @@ class Trace(Transform):
     def check_host_effect(self, problem: str, cure: str) -> None:
         raise tracing_error(problem, cure)
 
-    def from_host(self, host: HostArray, device: Device) -> Tensor:
+    def from_host(self, values: HostArray, device: Device) -> Tensor:
         """Each call starts from the values that it has now."""
-        own = np.array(host, order="C")
-        return (
-            basic.copy(wrap(device._backend.adopt(own), device))
-            if own.ndim
-            else basic.filled(own, (), own.dtype, device)
-        )
+        own = np.array(values, order="C")
+        if not own.ndim:
+            return basic.filled(own, (), own.dtype, device)
+        self.tables.add(id(table := wrap(device._backend.adopt(own), device)))
+        return basic.copy(table)
 
-    def attribute(self, owner: object, name: str) -> SymNumber:
-        return Setting(owner, name)
+    def value_of(self, tensor: Tensor) -> HostArray | None:
+        return None if (reader := host.get()) is None or tensor._is_constant else reader.value_of(self, tensor)
+
+    def attribute(self, owner: object, name: str) -> object:
+        if (reader := host.get()) is not None and (found := reader.attribute(owner, name)) is not None:
+            return found
+        return Setting(owner, name) if isinstance(getattr(owner, name), (int, float, np.number)) else None
+
+    def draw(self, owner: object, name: str, args: Sequence[object], kwargs: Attributes) -> tuple[object] | None:
+        if (reader := host.get()) is None:
+            raise tracing_error(f"{name} draws on the host, which a graph cannot repeat", "Use gt.random")
+        return reader.draw(owner, name, args, kwargs)
 
     def control_flow(self, in_python: Callable[[], Value], as_op: Callable[[str], Value]) -> Value:
         return as_op(self._engine) if self.active else super().control_flow(in_python, as_op)
@@ -134,7 +168,9 @@ class Trace(Transform):
         """The tensor that holds the mark for this one's memory, and the views from there down to it."""
         chain = []
         while not (tensor._marks and self in tensor._marks):
-            if tensor._link is None or not (self._rooted or self._is_ours(tensor)):
+            if tensor._link is None or not (
+                self._is_ours(tensor) or (self._shared and id(tensor._root) in self._shared)
+            ):
                 self._capture(tensor)
                 break
             chain.append(tensor)
@@ -188,6 +224,8 @@ class Trace(Transform):
         inputs = [self.follow(operand) for operand in operands]
         spec = ir.infer(op, inputs, attributes)
         if op is indexing.nonzero:
+            if (mask := self.value_of(operands[0])) is not None:
+                return self.from_host(np.flatnonzero(mask), operands[0]._device)
             raise shape_depends_on_values("a boolean index, nonzero or unique")
         devices = op.result_devices(operands, attributes, 1 if isinstance(spec, Spec) else len(spec))
         device = devices[0] if isinstance(spec, Spec) else operands[0]._device
@@ -212,6 +250,9 @@ class Trace(Transform):
         base = self.locate(source)[0]
         self._stand_ins[id(copy)] = copy, base, self.follow(base), self.follow(copy)
 
+    def is_stand_in(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._stand_ins
+
     def attach(self, results: Sequence[Tensor], operands: Sequence[Tensor], pullback: Pullback) -> Sequence[Tensor]:
         """The graph keeps the pullback, since it may be differentiated later."""
         body: Body | Exception
@@ -234,7 +275,7 @@ class Trace(Transform):
                 "the function writes to another library's memory, which it imported only once, when it was traced",
                 "Import it outside the function, or with copy=True",
             )
-        others = [self.follow(operand) for operand in operands[1:]]
+        others, self.writes = [self.follow(operand) for operand in operands[1:]], self.writes + 1
         # The last step of `x[i] += v` puts the changed slice back.
         if op is indexing.scatter and self._unsaved.get(id(base)) is operands[1]:
             del self._unsaved[id(base)]
@@ -261,8 +302,8 @@ class Trace(Transform):
         written = [place for place, (_, node) in enumerate(self.inputs) if finals[place] is not node]
         values = [*outputs.values(), *(finals[place] for place in written)]
         used = set(ir.ancestry(values, set()))
-        checks = [node for node in self.nodes if node.op is basic.require and node not in used]
-        program = Program([node for _, node in self.inputs], values + checks, self.nodes)
+        unused = checks.checks((node for node in self.nodes if node not in used), used)
+        program = Program([node for _, node in self.inputs], values + unused, self.nodes)
         captured, strides = [x for x, _ in self.inputs[arguments:]], [x._array.strides for x, _ in self.inputs]
         return Traced(
             program, len(outputs), written, outline, captured, strides, self.nodes, self.names, self.assumptions
@@ -274,10 +315,10 @@ def _path(chain: Sequence[Tensor]) -> Path:
 
 
 def trace_function(
-    run: Callable[[Trace], Callable[[], object]], *, rooted: bool = False, engine: str = "fused"
+    run: Callable[[Trace], Callable[[], object]], *, shared: Collection[int] = (), engine: str = "fused"
 ) -> Traced:
     """Traces `run`, which makes its arguments with the trace and returns a function of nothing to call on them."""
-    trace = Trace(rooted=rooted, engine=engine)
+    trace = Trace(shared=shared, engine=engine)
     try:
         with Holding(assumptions, trace.assumptions), trace:
             call = run(trace)

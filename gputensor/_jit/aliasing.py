@@ -5,18 +5,15 @@ from __future__ import annotations
 import functools
 import operator
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from itertools import compress, count, repeat
+from collections.abc import Callable, Sequence
+from itertools import compress, repeat
 
 from .._core import layout
 from .._core.dispatch import innermost, is_concrete
 from .._core.placeholder import Placeholder
 from .._core.tensor import Tensor
-from .._ir import ir
-from .._ops import views
-from . import signature
 
-_array_of, _link_of = operator.attrgetter("_array"), operator.attrgetter("_link")
+_array_of = operator.attrgetter("_array")
 
 
 def writes_to_shared(inputs: Sequence[Tensor], written: Sequence[int]) -> bool:
@@ -61,45 +58,3 @@ def overlaps_among(like: Sequence[Tensor], written: Sequence[int]) -> Callable[[
         return by_roots(inputs) if queued else by_addresses(inputs)
 
     return overlaps
-
-
-def _path(tensor: Tensor) -> views.Path:
-    return tuple((link.op, link.attributes) for link in tensor._views())
-
-
-def _views_among(tensors: Sequence[Tensor]) -> Iterator[int]:
-    return compress(count(), map(_link_of, tensors))
-
-
-def roots_of(tensors: Sequence[Tensor]) -> list[Tensor]:
-    roots = list(tensors)
-    for place in _views_among(tensors):
-        roots[place] = tensors[place]._root
-    return roots
-
-
-def bases_of(tensors: list[Tensor], captured_roots: list[Tensor], key: list[object]) -> list[Tensor]:
-    """The distinct bases that are not captured. How each tensor comes from its base goes into the key.
-
-    A view that shares its root with nothing, such as a batch of a data set, is its own base wherever it lies.
-    """
-    bases, captured = roots_of(tensors), tuple(map(id, captured_roots))
-    roots = (*captured, *map(id, bases))
-    for place in _views_among(tensors):
-        if roots.count(id(bases[place])) == 1:
-            bases[place] = tensors[place]
-        else:
-            key.append((place, ir.frozen(_path(tensors[place]))))
-    distinct = dict(zip((*captured, *map(id, bases)), (*captured_roots, *bases)))
-    key += "rooted", captured, tuple(map(dict(zip(distinct, count())).get, map(id, bases)))
-    inputs: list[Tensor] = []
-    signature.flatten([*distinct.values()][len(set(captured)) :], key, inputs, [])
-    return inputs
-
-
-def rebased(tensor: Tensor, bases: dict[int, Tensor]) -> Tensor:
-    root = tensor if id(tensor) in bases else tensor._root
-    if id(root) not in bases:
-        return tensor
-    view = views.through(bases[id(root)], () if root is tensor else _path(tensor))
-    return view._with_traits(view._traits | tensor._traits)

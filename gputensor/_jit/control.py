@@ -26,7 +26,7 @@ from .._ir.subcomputations import Body, Numbers, Subcomputation, crosses
 from .._ir.tracing import trace_body
 from .._ops import basic
 from .aliasing import writes_to_shared
-from .compiling import Jitted
+from .compiling import Specialised
 
 
 def _tensors(name: str, tree: Tree, device: Device) -> Tree:
@@ -103,7 +103,7 @@ class Control(Subcomputation):
             raise ValueError(f"{kind} cannot have {len(bodies)} functions")
         super().__init__(kind, self._run, results, free_symbols)
         self.crosses = any(crosses(node) for body in bodies for node in body.traced.program.nodes)
-        self._compiled = [Jitted(body.replay, engine=body.engine, internal=True) for body in bodies]
+        self._compiled = [Specialised(body.replay, body.engine) for body in bodies]
         self.bodies, self.operands, self.captures, self.changed = bodies, operands, captures, changed
 
     def _run(self, values: Sequence[Tensor], numbers: Numbers) -> list[Tensor]:
@@ -133,11 +133,12 @@ class Control(Subcomputation):
 def _as_op(name: str, bodies: Sequence[Body], operands: Tree, results: Tree, exposed: Sequence[Tensor] = ()) -> Tree:
     """Records a branch or a loop as one op. The bodies' first arguments are the `exposed` tensors, if any."""
     given = containers.leaves(operands)
-    captured = list({id(x): x for body in bodies for x in body.traced.captured}.values())
+    own = [body.take_captured() for body in bodies]
+    captured = list({id(x): x for each in own for x in each}.values())
     written: dict[int, Tensor] = {}
-    for body in bodies:
+    for body, its in zip(bodies, own):
         inputs: list[Tensor | None] = [*exposed] or [None] * body.count
-        inputs += body.traced.captured
+        inputs += its
         written |= {id(x): x for place in body.traced.written if (x := inputs[place]) is not None}
     tensors = list({id(x): x for x in (*given, *captured)}.values())
     changed = [place for place, x in enumerate(tensors) if id(x) in written]
@@ -156,7 +157,7 @@ def _as_op(name: str, bodies: Sequence[Body], operands: Tree, results: Tree, exp
     ]
     places, specs = {id(x): place for place, x in enumerate(tensors)}, containers.leaves(results)
     outline = containers.map_leaves(lambda x: places[id(x)], operands)
-    captures = [[places[id(x)] for x in body.traced.captured] for body in bodies]
+    captures = [[places[id(x)] for x in each] for each in own]
     routine = Control(name, bodies, outline, captures, changed, [*specs, *(tensors[n] for n in changed)], free_symbols)
     outputs = routine.called(*tensors)
     for place, value in zip(changed, outputs[len(specs) :]):

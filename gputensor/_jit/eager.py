@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 from .._core.containers import P
 from .._core.tensor import Tensor
-from .compiling import Jitted
+from .function import Jitted
 
 _WORTH_TRACING = 512  # each new shape is traced, which takes as long as a hundred small ops
 _PLAIN = (Tensor, int, float, bool, type(None))  # host data would go to the default device, and not beside x
 
 
 def fused(f: Callable[P, Tensor]) -> Callable[P, Tensor]:
-    compiled = Jitted(f, internal=True)
+    compiled = Jitted(f)
 
     @functools.wraps(f)
     def function(*args: P.args, **kwargs: P.kwargs) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._api.operands import beside, tensor
@@ -23,9 +23,10 @@ from .._ir.ir import Node, Program
 from .._ir.traced import Result, Traced
 from .._ir.tracing import Trace, trace_function
 from .._ops import views
-from . import signature
+from . import frontend
 from .aliasing import overlaps_among, writes_to_shared
-from .compiling import Jitted
+from .compiling import Specialised
+from .function import parameter_names
 
 _anonymous = itertools.count()
 
@@ -83,16 +84,16 @@ def named(x: TensorLike, name: str) -> Tensor:
     return views.named.dispatch((x,), {"name": name})._mark_scalar(x._is_scalar)
 
 
-def _record(f: Callable[..., Tree], specs: Tree, rooted: bool = False) -> Traced:
+def _record(f: Callable[..., Tree], specs: Tree, shared: Collection[int] = ()) -> Traced:
     """`specs` holds the arguments, with a node in place of each tensor."""
 
     def prepare(trace: Trace) -> Callable[[], Tree]:
         arguments = containers.map_leaves(lambda node: trace.argument(node.spec, node.device), specs)
-        return lambda: f(*arguments)
+        return lambda: frontend.read_graph(trace, f, arguments)
 
-    traced, count = trace_function(prepare, rooted=rooted), len(containers.leaves(specs))
-    if not rooted and writes_to_shared(traced.captured, [place - count for place in traced.written if place >= count]):
-        return _record(f, specs, True)
+    traced, count = trace_function(prepare, shared=shared), len(containers.leaves(specs))
+    if not shared and writes_to_shared(traced.captured, [place - count for place in traced.written if place >= count]):
+        return _record(f, specs, {id(x._root) for x in traced.captured})
     return traced
 
 
@@ -142,10 +143,10 @@ class Graph:
         self._order = list(traced.nodes or traced.program.nodes)
         self._extensions: list[tuple[set[Node], Traced]] = []  # each with the nodes that it added
         self._values: dict[str, Node] = {}
-        self._plans: dict[object, Jitted[[list[Tensor]], list[Tensor]]] = {}
+        self._plans: dict[object, Specialised] = {}
         self._lock = fork_safe_lock()
         self._name_all([*self._inputs.items(), *_named_values(traced)])
-        self._compiled = Jitted(self._replay, internal=True)
+        self._compiled = Specialised(self._replay)
         return self
 
     def _name_all(self, entries: Sequence[tuple[str, Node]]) -> None:
@@ -254,9 +255,9 @@ class Graph:
         inputs, written = [*tensors, *self._traced.captured], self._traced.written
         if written and overlaps_among(inputs, written)(inputs):
             raise ValueError(f"{self.name}: it writes to a tensor that shares memory with another of its inputs")
-        return self._compiled(tensors, list(numbers))
+        return self._compiled(tensors, numbers)
 
-    def _replay(self, tensors: list[Tensor], numbers: list[float]) -> Tree:
+    def _replay(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> Tree:
         bindings = self._bind(dict(zip(self._inputs, tensors))) | dict(zip(self._numbers, numbers, strict=True))
         return replay.run(self._traced, [*tensors, *self._traced.captured], bindings)
 
@@ -278,7 +279,7 @@ class Graph:
         results = plan([self._tensor(name, value) for name, value in feeds.items()])
         return results[0] if isinstance(fetches, str) else results
 
-    def _plan(self, fed: tuple[str, ...], wanted: tuple[str, ...]) -> Jitted[[list[Tensor]], list[Tensor]]:
+    def _plan(self, fed: tuple[str, ...], wanted: tuple[str, ...]) -> Specialised:
         captured = dict(self._captured)
         program = Program(
             [*(self._values[name] for name in fed), *captured], [self._values[n] for n in wanted], self._order
@@ -287,7 +288,7 @@ class Graph:
             raise ValueError(f"{self.name}: fetching {list(wanted)} needs a feed for {missing}")
         extensions = [traced for nodes, traced in self._extensions if not nodes.isdisjoint(program.nodes)]
 
-        def compute(tensors: list[Tensor]) -> list[Tensor]:
+        def compute(tensors: Sequence[Tensor], _: object) -> list[Tensor]:
             bindings = self._bind(dict(zip(fed, tensors)), extensions)
             if unbound := [symbol for symbol in program.free_symbols() if symbol not in bindings]:
                 raise ValueError(f"{self.name}: no feed gives the size {unbound[0]}")
@@ -296,7 +297,7 @@ class Graph:
                 result._mark_scalar()
             return results
 
-        return Jitted(compute, internal=True)
+        return Specialised(compute)
 
     def extend(self, f: Callable[..., Tree], **specs: TensorSpec | Shaped) -> None:
         """Adds what `f` computes. What has been compiled stays so, and calling the graph returns what it did.
@@ -306,7 +307,7 @@ class Graph:
         """
         with self._lock:
             new = {name: ir.placeholder(open_spec(spec), default_device()) for name, spec in specs.items()}
-            known, names = self._values | new, signature.parameter_names(f)
+            known, names = self._values | new, parameter_names(f)
             if unknown := [name for name in names if name not in known]:
                 raise KeyError(
                     f"{self.name} has no value named {unknown[0]!r}; give its spec, or use one of {list(known)}"
@@ -352,7 +353,7 @@ def trace(f: Callable[..., Tree], *specs: Tree) -> Graph:
     """
     if not callable(f):
         raise TypeError(f"trace: expected a function, got {type(f).__name__}")
-    names = list(f._arguments) if isinstance(f, Graph) else signature.parameter_names(f)
+    names = list(f._arguments) if isinstance(f, Graph) else parameter_names(f)
     names += [f"argument{place}" for place in range(len(names), len(specs))]
     node_for = lambda leaf: ir.placeholder(
         open_spec(leaf), leaf.device if isinstance(leaf, Tensor) else default_device()

@@ -200,5 +200,6 @@ require = Elementwise(
     exact=True,
     attributes={"fault": schema.instance(scalar.Fault)},
 )
+require.fallible = lambda operands, attributes: True
 for _op in (full, copy, where, conj, make_complex, require):
     _op.signals = False  # they only move values

@@ -206,6 +206,8 @@ scatter: Write = Write(
     attributes={"axis": _leaves_room(2), "combine": _combines, "unique": schema.flag},
 )
 element.selects = set_element.selects = Selection.ELEMENTS
+gather.first_index, gather.fallible = 1, lambda operands, attributes: True
+scatter.first_index, scatter.fallible = 2, lambda operands, attributes: not attributes["unique"]
 gather.selects = lambda roles, _: _picked(roles[1:])
 scatter.selects = lambda roles, attributes: Selection.ALL if attributes["combine"] else _picked(roles[2:])
 nonzero: Primitive[Tensor] = Primitive(

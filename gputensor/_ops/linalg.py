@@ -103,7 +103,9 @@ def factorisation(
         return infer(a, *rest, **attributes)
 
     domain = dtypes.only(dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
-    return Primitive(name, inputs, doc, infer=checked, domain=domain, **options)
+    op: Primitive[Any] = Primitive(name, inputs, doc, infer=checked, domain=domain, **options)
+    op.fallible = lambda operands, attributes: name not in ("det", "slogdet", "qr")
+    return op
 
 
 def _infer_solve(a: Shaped, b: Shaped) -> Spec:

@@ -222,5 +222,6 @@ hypot = Elementwise(
 log.pole = log2.pole = log10.pole = lambda x: x == 0
 log1p.pole = lambda x: x == -1
 atanh.pole = lambda x: abs(x) == 1
+power.fallible = lambda operands, attributes: operands[0].dtype.kind == "i"
 power.pole = lambda a, b: (a == 0) & (b.real < 0)
 exp.underflows = power.underflows = True

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 
 from .._api import standard as xp
+from .._api.generator import check_seeded
 from .._api.operands import TensorLike
 from .._core import dtypes, shapes
-from .._core.dispatch import check_host_effect
+from .._core.dispatch import intercepted
 from .._core.dtypes import DTypeLike
 from .._core.shapes import ShapeLike
 from .._core.tensor import Tensor
@@ -19,20 +20,18 @@ from ._common import deliver
 
 Seed: TypeAlias = TensorLike | np.random.SeedSequence | np.random.BitGenerator | None
 
-_ON_THE_HOST = "NumPy draws them on the host, and they go to the default device. It cannot be traced or differentiated."
+_ON_THE_HOST = "NumPy draws them on the host, for the default device. They have no gradient, and no graph."
 
 
 def _on_host(value: object) -> Any:
     return np.asarray(value)[()] if isinstance(value, Tensor) else value
 
 
-def _draw(source: object, name: str, *args: object, **kwargs: object) -> Any:
+def _draw(source: _Source, name: str, *args: object, **kwargs: object) -> Any:
     """The one place where a host generator is used."""
-    check_host_effect(
-        f"numpy.random.{name} draws on the host, so a compiled function would repeat one draw for ever",
-        "Use a generator from gt.random.default_rng(seed), made outside the function",
-    )
-    return getattr(source, name)(*map(_on_host, args), **{key: _on_host(value) for key, value in kwargs.items()})
+    if (found := intercepted(lambda transform: transform.draw(source, name, args, kwargs))) is not None:
+        return found[0]
+    return getattr(source._host, name)(*map(_on_host, args), **{key: _on_host(x) for key, x in kwargs.items()})
 
 
 def _placed(drawn: object) -> object:
@@ -44,7 +43,7 @@ def _placed(drawn: object) -> object:
 
 def _method(name: str, parameters: str, doc: str) -> Callable[..., Any]:
     def method(self: _Source, *args: object, **kwargs: object) -> object:
-        return _placed(_draw(self._host, name, *args, **kwargs))
+        return _placed(_draw(self, name, *args, **kwargs))
 
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"{name}({parameters})\n\n{doc}\n\n{_ON_THE_HOST}"
@@ -97,36 +96,36 @@ class _Source:
 
     def bytes(self, length: int) -> builtins.bytes:
         """Random bytes, as a `bytes` object."""
-        drawn: builtins.bytes = _draw(self._host, "bytes", length)
+        drawn: builtins.bytes = _draw(self, "bytes", length)
         return drawn
 
     def _permuted(self, name: str, x: Tensor, axis: int) -> Tensor:
         axis = shapes.as_axis(name, axis, x.ndim)
-        return xp.take(x, _draw(self._host, "permutation", x.shape[axis]), axis=axis)
+        return xp.take(x, _draw(self, "permutation", x.shape[axis]), axis=axis)
 
 
 class RandomState(_Source):
     """NumPy's legacy generator. Its methods take tensors as parameters, and return tensors on the default device.
 
-    It draws on the host, so it cannot be traced, and refuses a parameter that is being differentiated.
+    It draws on the host, so no graph can hold it, and it refuses a parameter that is being differentiated.
     """
 
     __module__ = "gputensor.numpy.random"
 
     def __init__(self, seed: Seed = None) -> None:
-        self._host = np.random.RandomState(_on_host(seed))
+        self._host = np.random.RandomState(_on_host(check_seeded(seed)))
 
     def seed(self, seed: Seed = None) -> None:
         """Starts the stream again from a seed. The module's `seed` seeds NumPy's global generator too."""
-        _draw(self._host, "seed", seed)
+        _draw(self, "seed", seed)
 
     def get_state(self, legacy: bool = True) -> Any:
         """The state, in NumPy's own form."""
-        return _draw(self._host, "get_state", legacy=legacy)
+        return _draw(self, "get_state", legacy=legacy)
 
     def set_state(self, state: Mapping[str, object] | tuple[object, ...]) -> None:
         """Restores what `get_state` returned, here or in NumPy."""
-        _draw(self._host, "set_state", state)
+        _draw(self, "set_state", state)
 
     multivariate_normal = _method(
         "multivariate_normal", "mean, cov, size=None, check_valid='warn', tol=1e-08", "Normal vectors."
@@ -145,29 +144,29 @@ class RandomState(_Source):
         if _is_population(x):
             x[...] = self._permuted("shuffle", x, 0)
         else:
-            _draw(self._host, "shuffle", x)
+            _draw(self, "shuffle", x)
 
     def permutation(self, x: TensorLike) -> Any:
         """A copy reordered along its first axis, or a shuffled `arange(x)`. A tensor stays on its device."""
         if _is_population(x):
             return self._permuted("permutation", x, 0)
-        return _placed(_draw(self._host, "permutation", x))
+        return _placed(_draw(self, "permutation", x))
 
     def choice(
         self, a: TensorLike, size: ShapeLike | None = None, replace: bool = True, p: TensorLike | None = None
     ) -> Any:
         """A sample from a vector, or from `arange(a)`, with probabilities `p`. A tensor stays on its device."""
         if not _is_population(a):
-            return _placed(_draw(self._host, "choice", a, size, replace, p))
+            return _placed(_draw(self, "choice", a, size, replace, p))
         if a.ndim != 1:
             raise ValueError(f"choice: expected a vector, got shape {a.shape}")
-        return xp.take(a, _draw(self._host, "choice", len(a), size, replace, p))
+        return xp.take(a, _draw(self, "choice", len(a), size, replace, p))
 
 
 class Generator(_Source):
     """NumPy's generator. Its methods take tensors as parameters, and return tensors on the default device.
 
-    It draws on the host, so it cannot be traced, and refuses a parameter that is being differentiated.
+    It draws on the host, so no graph can hold it, and it refuses a parameter that is being differentiated.
     """
 
     __module__ = "gputensor.numpy.random"
@@ -184,7 +183,7 @@ class Generator(_Source):
 
     def spawn(self, n_children: int) -> list[Generator]:
         """New generators with independent streams."""
-        return [Generator(child.bit_generator) for child in _draw(self._host, "spawn", n_children)]
+        return [Generator(child.bit_generator) for child in _draw(self, "spawn", n_children)]
 
     integers = _method(
         "integers", "low, high=None, size=None, dtype=int64, endpoint=False", "Integers from `low` to below `high`."
@@ -198,8 +197,8 @@ class Generator(_Source):
 
     def _filling(self, name: str, out: Tensor | None, *args: object) -> object:
         if out is None:
-            return _placed(_draw(self._host, name, *args))
-        out[...] = _draw(self._host, name, *args, out=np.empty(out.shape, out.dtype))
+            return _placed(_draw(self, name, *args))
+        out[...] = _draw(self, name, *args, out=np.empty(out.shape, out.dtype))
         return out
 
     def random(self, size: ShapeLike | None = None, dtype: DTypeLike = xp.float64, out: Tensor | None = None) -> Any:
@@ -233,20 +232,20 @@ class Generator(_Source):
         if _is_population(x):
             x[...] = self._permuted("shuffle", x, axis)
         else:
-            _draw(self._host, "shuffle", x, axis)
+            _draw(self, "shuffle", x, axis)
 
     def permutation(self, x: TensorLike, axis: int = 0) -> Any:
         """A copy with its slices along an axis reordered, or a shuffled `arange(x)`. A tensor stays on its device."""
         if _is_population(x):
             return self._permuted("permutation", x, axis)
-        return _placed(_draw(self._host, "permutation", x, axis))
+        return _placed(_draw(self, "permutation", x, axis))
 
     def permuted(self, x: TensorLike, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
         """A copy with each line along an axis reordered on its own, or with all the elements reordered."""
         values = xp.asarray(x)
         if out is not None and out.shape != values.shape:
             raise ValueError(f"permuted: out has shape {out.shape}, and x {values.shape}")
-        places = _draw(self._host, "permuted", np.arange(values.size).reshape(values.shape), axis=axis)
+        places = _draw(self, "permuted", np.arange(values.size).reshape(values.shape), axis=axis)
         return deliver("permuted", xp.take(values, places), out)
 
     def choice(
@@ -260,26 +259,26 @@ class Generator(_Source):
     ) -> Any:
         """A sample of slices along an axis, or of `arange(a)`, with probabilities `p`. A tensor stays on its device."""
         if not _is_population(a):
-            return _placed(_draw(self._host, "choice", a, size, replace, p, axis, shuffle))
+            return _placed(_draw(self, "choice", a, size, replace, p, axis, shuffle))
         count = a.shape[shapes.as_axis("choice", axis, a.ndim)]
-        return xp.take(a, _draw(self._host, "choice", count, size, replace, p, shuffle=shuffle), axis=axis)
+        return xp.take(a, _draw(self, "choice", count, size, replace, p, shuffle=shuffle), axis=axis)
 
 
 def default_rng(seed: Seed | Generator | np.random.Generator = None) -> Generator:
     """A generator with the stream of NumPy's for this seed. Given a generator, it carries on that one's stream.
 
-    It draws on the host and cannot be traced; `gputensor.random.default_rng` draws on the device and can.
+    It draws on the host. `gputensor.random.default_rng` draws on the device, as part of a graph.
     """
     if isinstance(seed, Generator):
         return seed
-    return Generator(np.random.default_rng(_on_host(seed)).bit_generator)
+    return Generator(np.random.default_rng(_on_host(check_seeded(seed))).bit_generator)
 
 
 class _Global(RandomState):
     """NumPy's own global stream, so that one seed also settles the libraries that draw from it."""
 
     def __init__(self) -> None:
-        self._host = np.random
+        self._host = np.random.mtrand._rand
 
 
 GLOBAL = _Global()

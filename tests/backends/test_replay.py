@@ -414,13 +414,13 @@ def test_buffers_that_are_alive_together_never_share_memory(cuda):
 
 
 def test_the_python_of_a_warm_step_does_not_grow_with_its_kernels(simulator):
-    def loss(layers, x):
-        for layer in layers:
-            x = gt.tanh(x @ layer["w"] + layer["b"])
-        return gt.sum(x * x)
-
     def lines(depth):
-        layers = [{"w": gt.ones((4, 4)), "b": gt.ones(4)} for _ in range(depth)]
+        def loss(layers, x):
+            for layer in layers * depth:
+                x = gt.tanh(x @ layer["w"] + layer["b"])
+            return gt.sum(x * x)
+
+        layers = [{"w": gt.ones((4, 4)), "b": gt.ones(4)} for _ in range(2)]
         optimiser, batches = gt.optim.SGD(layers, 0.1), list(gt.ones((2, 2, 4)))
 
         @gt.jit
@@ -434,7 +434,7 @@ def test_the_python_of_a_warm_step_does_not_grow_with_its_kernels(simulator):
         with simulator.free_driver():
             return min(lines_run(lambda turn=turn: step(layers, batches[turn % 2])) for turn in range(4))
 
-    assert lines(2) == lines(12) <= 400
+    assert lines(1) == lines(6) <= 400
 
 
 def test_eager_ops_run_few_lines_of_python(simulator):

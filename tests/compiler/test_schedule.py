@@ -37,7 +37,7 @@ def test_random_graphs_equal_eager(device, exhaustive):
 
 
 def scheduled(f, *arguments):
-    return engines.scheduled(gt.jit(f)._prepare(arguments, {})[0].traced)
+    return engines.scheduled(gt.jit(f)._read(arguments, {})[0].traced)
 
 
 def with_steps(schedule, steps):

@@ -103,16 +103,10 @@ def test_compiled_gradients(device, name):
         assert_same(found, expected.numpy(), 64)
 
 
-def test_a_long_loop_is_not_unrolled():
-    runs = []
-
-    def step(total, x):
-        runs.append(1)
-        return total * 0.5 + x, total
-
-    f = lambda xs: gt.scan(step, 0.0, xs)[0]
-    slope = gt.jit(gt.grad(f))(gt.ones(3000))
-    assert (slope[-3:].tolist(), len(runs)) == ([0.25, 0.5, 1], 1)
+def test_a_long_loop_is_not_unrolled(programs):
+    f = lambda xs: gt.scan(lambda total, x: (total * 0.5 + x, total), 0.0, xs)[0]
+    assert gt.jit(gt.grad(f))(gt.ones(3000))[-3:].tolist() == [0.25, 0.5, 1]
+    assert len(programs[0].program.nodes) < 20
 
 
 def test_a_traced_integer_indexes_for_reading_and_writing(device, wrap):
@@ -130,12 +124,15 @@ def test_a_traced_integer_indexes_for_reading_and_writing(device, wrap):
     assert gt.grad(lambda x: gt.sum(wrap(prefix_sums)(x)))(x).tolist() == [[1, 3], [2, 2], [2, 1]]
 
 
-def test_a_write_that_a_traced_index_would_lose_is_an_error():
+def test_a_write_that_a_traced_index_would_lose_is_left_to_python():
     def f(x, i):
         x[i[0]][0] = 5
 
-    with pytest.raises(gt.TracingError, match="in one step"):
-        gt.jit(f)(gt.ones((2, 2)), gt.asarray([1]))
+    x = gt.ones((2, 2))
+    with pytest.raises(gt.TracingError, match="eagerly it is a view"):
+        gt.jit(f)(x, gt.asarray([1]))
+    gt.jit(f, strict=False)(x, gt.asarray([1]))
+    assert x.tolist() == [[1, 1], [5, 1]]
 
 
 def test_floats_reach_the_bodies(wrap):
@@ -165,7 +162,7 @@ def test_bad_programs(wrap):
     with pytest.raises(ValueError, match="one length"):
         wrap(lambda x: gt.scan(lambda total, x: (total, None), 0.0, (x, x[1:])))(x)
     with pytest.raises(TypeError, match="branches' results differ"):
-        gt.jit(lambda x: gt.cond(x[0] > 0, gt.sum, gt.cos, x))(x)
+        gt.trace(lambda x: gt.cond(x[0] > 0, gt.sum, gt.cos, x), x)
 
 
 @pytest.mark.parametrize("size", ["n", "m", None, 4])

@@ -9,6 +9,8 @@ import gputensor as gt
 from tests.jit.corpus import PROGRAMS
 from tests.jit.observe import difference, identity, observe
 
+pytestmark = pytest.mark.lenient
+
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_is_unchanged(name, device):

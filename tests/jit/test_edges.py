@@ -51,24 +51,21 @@ def test_draws_take_floats_as_arguments(device):
         gt.synchronize(device)
 
 
+@pytest.mark.lenient
 @pytest.mark.parametrize("imported", [gt.from_dlpack, lambda x: gt.asarray(x, copy=False)])
-def test_memory_imported_while_tracing_is_not_written_to(imported):
-    with pytest.raises(gt.TracingError, match="imported only once"):
-        gt.jit(lambda x: imported(np.zeros(2))[::-1].__iadd__(x))(gt.ones(2))
-    copying = gt.jit(lambda x: gt.from_dlpack(np.zeros(2), copy=True).__iadd__(x))
-    assert [copying(gt.ones(2)).tolist() for _ in range(2)] == [[1, 1]] * 2
+def test_memory_that_is_imported_inside_is_imported_on_each_call(imported):
+    f = gt.jit(lambda x: imported(np.zeros(2))[::-1].__iadd__(x))
+    assert [f(gt.ones(2)).tolist() for _ in range(2)] == [[1, 1]] * 2
 
 
 @pytest.mark.parametrize("library", ["torch", "jax.numpy"])
-def test_bridges_say_that_they_cannot_be_traced(library):
+def test_bridges_run_as_plain_python(library):
     other, name = pytest.importorskip(library), library.partition(".")[0]
-    inward = getattr(gt.interop, f"from_{name}_function")(other.sin)
-    outward = getattr(gt.interop, f"as_{name}_function")(gt.sin)
-    for f in (inward, lambda x: outward(other.ones(2))):
-        with pytest.raises(gt.TracingError, match=f"_{name}_function runs another library's code"):
-            gt.jit(f)(gt.ones(2))
-    with pytest.raises(gt.TracingError, match=f"to_{name}"):
-        gt.jit(getattr(gt.interop, f"to_{name}"))(gt.ones(2))
+    f, x = getattr(gt.interop, f"from_{name}_function")(other.sin), gt.ones(2, dtype=gt.float32)
+    assert_same(gt.jit(lambda x: f(x * 2) + 1, strict=False)(x), (f(x * 2) + 1).numpy())
+    for refused in f, getattr(gt.interop, f"to_{name}"):
+        with pytest.raises(gt.TracingError, match="cannot be a graph"):
+            gt.trace(refused, x)
 
 
 def test_gradients_of_writes_that_count_places(device):
@@ -112,27 +109,24 @@ def test_a_repeated_number_may_fill_nothing(device):
     assert gt.jit(lambda: gt.ones((0, 3)))().shape == (0, 3)
 
 
-def test_batches_beside_parameters_that_are_both_given_and_captured_share_a_trace(device):
-    w, data, traces = gt.zeros(2), gt.arange(12.0).reshape(6, 2), []
+def test_batches_beside_parameters_that_are_both_given_and_captured_share_a_trace(device, programs):
+    w, data = gt.zeros(2), gt.arange(12.0).reshape(6, 2)
 
     @gt.jit
     def step(given, batch):
-        traces.append(1)
         w[...] += batch
         return given + 0
 
     assert [step(w, batch).tolist() for batch in data] == gt.cumulative_sum(data, axis=0).tolist()
-    assert len(traces) == 2  # the first finds that w is written
+    assert len(programs) == 1
 
 
-def test_an_argument_that_holds_itself_is_refused():
+def test_an_argument_that_holds_itself():
     loop = [gt.ones(1)]
     loop += [loop, loop]
-    with pytest.raises(RecursionError):
-        gt.jit(len)(loop)
+    assert gt.jit(lambda loop: loop[1][2][0] + len(loop))(loop).tolist() == [4]
 
 
-def test_a_result_that_is_fed_back_is_not_traced_again(device):
-    traces, x = [], gt.ones((2, 2))
-    f = gt.jit(lambda x: traces.append(1) or x + 1)
-    assert f(f(f(x))).tolist() == [[4, 4]] * 2 and len(traces) == 1
+def test_a_result_that_is_fed_back_is_not_traced_again(device, programs):
+    f, x = gt.jit(lambda x: x + 1), gt.ones((2, 2))
+    assert f(f(f(x))).tolist() == [[4, 4]] * 2 and len(programs) == 1

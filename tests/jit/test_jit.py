@@ -1,33 +1,20 @@
-"""What `jit` promises: the eager meaning, a bounded cache, and errors that say what to do."""
+"""What `jit` promises: the eager meaning of tensors, and a bounded cache."""
 
 import dataclasses
 import functools
 import gc
 import pickle
 import threading
-import warnings
 import weakref
 
 import numpy as np
 import pytest
 
 import gputensor as gt
-import gputensor.numpy as gnp
 from gputensor._jit import engines
+from gputensor._jit.compiling import Specialised
 
 from ..support import assert_same
-
-
-def counted(f):
-    """The function, and a list that gets an entry each time that its Python code runs."""
-    runs = []
-
-    @functools.wraps(f)
-    def function(*args, **kwargs):
-        runs.append(1)
-        return f(*args, **kwargs)
-
-    return function, runs
 
 
 @pytest.fixture(params=["fused", "interpret"])
@@ -35,15 +22,14 @@ def jit(request):
     return functools.partial(gt.jit, engine=request.param)
 
 
-def test_floats_are_weak_inputs_and_the_rest_is_static(device, jit):
-    f, runs = counted(lambda x, scale, power: (x * (scale + 1)) ** power)
-    compiled, x = jit(f), gt.asarray([1, 2], dtype=gt.float32)
+def test_floats_are_weak_inputs_and_an_integer_becomes_one_once_it_changes(device, jit, programs):
+    compiled, x = jit(lambda x, scale, power: (x * (scale + 1)) ** power), gt.asarray([1, 2], dtype=gt.float32)
     assert_same(compiled(x, 1.0, 2), np.float32([4, 16]))
     assert_same(compiled(x, 2.0, 2), np.float32([9, 36]))
-    assert len(runs) == 1
-    assert_same(compiled(x, 2.0, 1), np.float32([3, 6]))
-    assert_same(compiled(np.array([1.0]), 2.0, 1), [3.0])
-    assert len(runs) == 3
+    assert len(programs) == 1
+    for power in 1, 3, 0:
+        assert_same(compiled(x, 2.0, power), np.float32([3, 6]) ** power, 2)
+    assert len(programs) == 2
 
 
 def test_static_arguments_that_are_equal_but_differ(jit):
@@ -203,8 +189,6 @@ def test_random_draws_are_fresh_and_follow_the_eager_stream(device, jit):
     draw = jit(lambda x: x + ours.random(4) * ours.random(4))
     for _ in range(3):
         assert_same(draw(gt.zeros(4)), (eager.random(4) * eager.random(4)).numpy())
-    with pytest.raises(gt.TracingError, match=r"gt\.random"):
-        jit(lambda: gnp.random.rand(3))()
 
 
 @pytest.mark.parametrize("order", ["jgg", "gjg", "ggj", "jgjgj"])
@@ -247,47 +231,11 @@ def test_fusion_changes_no_rounding(device, jit):
     assert not np.signbit(jit(lambda x: x + 0)(gt.asarray([-0.0])).numpy())
 
 
-@pytest.mark.parametrize(
-    ("f", "cure"),
-    [
-        (lambda x, s: x if x[0] > 0 else -x, r"gt\.cond"),
-        (lambda x, s: x[x > 0], r"gt\.where"),
-        (lambda x, s: gt.unique_values(x), r"gt\.where"),
-        (lambda x, s: gt.repeat(x, x.astype(gt.int64)), r"gt\.where"),
-        (lambda x, s: float(x[0]), "outside"),
-        (lambda x, s: np.asarray(x), "outside"),
-        (lambda x, s: np.from_dlpack(x), "outside"),
-        (lambda x, s: x if s > 0 else -x, "static_argnames"),
-    ],
-)
-def test_what_needs_a_value_names_the_line_and_the_cure(f, cure):
-    with pytest.raises(gt.TracingError, match=rf"(?s)test_jit\.py:{f.__code__.co_firstlineno}\b.*{cure}"):
-        gt.jit(f)(gt.ones(2), 1.0)
-
-
-def test_a_captured_value_cannot_be_frozen_by_reading_it():
-    flag = gt.asarray(True)
-    with pytest.raises(gt.TracingError):
-        gt.jit(lambda x: x if flag else -x)(gt.ones(2))
-
-
-def test_a_caught_error_leaves_the_trace_valid(device):
-    @gt.jit
-    def f(x):
-        y = x + 1
-        for probe in (bool, np.asarray, gt.nonzero, lambda y: y + gt.ones(7)):
-            with pytest.raises(ValueError):
-                probe(y)
-        assert "traced" in repr(y)
-        return y * 2
-
-    assert_same(f(gt.ones(2)), [4.0, 4.0])
-
-
+@pytest.mark.lenient
 @pytest.mark.parametrize("size", [2, 1 << 17])
 def test_a_leaked_tracer(device, size):
     leaked = []
-    gt.jit(lambda x, s: leaked.extend([x + 1, s]))(gt.ones(size), 1.0)
+    Specialised(lambda tensors, numbers: leaked.extend([tensors[0] + 1, *numbers]))([gt.ones(size)], [1.0])
     (y, s), real = leaked, gt.ones(size)
     uses = [gt.exp, gt.sum, gt.sort, np.asarray, np.from_dlpack, pickle.dumps, gt.jit(gt.exp), lambda y: y[0]]
     uses += [lambda y: y[1:], lambda y: real + y, lambda y: y @ y, real.__iadd__, lambda y: y.__iadd__(1)]
@@ -298,16 +246,14 @@ def test_a_leaked_tracer(device, size):
     assert bool(gt.all(real == 1))
 
 
-def test_an_error_in_the_data_has_the_line_that_was_traced(jit):
+def test_an_error_in_the_data_has_the_users_line(jit):
     pick = lambda x, i: x[i]
     with pytest.raises(IndexError) as caught:
         jit(pick)(gt.ones(3), gt.asarray([5]))
+    assert pick.__code__ in [entry.frame.code.raw for entry in caught.traceback]
+    with pytest.raises(IndexError) as caught:
+        gt.trace(pick, gt.ones(3), gt.asarray([0]))(gt.ones(3), gt.asarray([5]))
     assert f"test_jit.py:{pick.__code__.co_firstlineno}" in caught.value.__notes__[0]
-
-
-def test_changing_a_container_is_an_error():
-    with pytest.raises(gt.TracingError, match="changed a list, dict"):
-        gt.jit(lambda state: state.update(x=state["x"] + 1))({"x": gt.ones(1)})
 
 
 def test_bad_arguments():
@@ -317,37 +263,41 @@ def test_bad_arguments():
         gt.jit(gt.exp, engine="fast")
     with pytest.raises(ValueError, match="'y'"):
         gt.jit(lambda x: x, static_argnames=["y"])
-    with pytest.raises(TypeError, match="must be hashable"):
-        gt.jit(lambda x: x)({1})
 
 
-def test_retracing_warns_once_and_the_cache_is_bounded():
-    class Key:
-        pass
-
-    compiled, x, keys = gt.jit(lambda x, option: x + 1, engine="interpret"), gt.ones(1), []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for _ in range(200):
-            compiled(x, key := Key())
-            keys.append(weakref.ref(key))
-    (warning,) = caught
-    assert "'option' changed" in str(warning.message) and warning.filename == __file__
+def test_the_cache_is_bounded():
+    compiled, x, kinds = gt.jit(lambda x, kind: x + 1, engine="interpret"), gt.ones(1), []
+    for _ in range(200):
+        compiled(x, kind := type("Option", (), {}))
+        kinds.append(weakref.ref(kind))
     gc.collect()
-    assert sum(each() is not None for each in keys) <= 65
+    assert sum(each() is not None for each in kinds) <= 65
 
 
-def test_a_compiled_function_keeps_no_argument_alive():
-    compiled, x = gt.jit(gt.value_and_grad(lambda x: gt.sum(x * x))), gt.ones(3)
+@pytest.mark.lenient
+@pytest.mark.parametrize(
+    "f",
+    [
+        gt.value_and_grad(lambda x: gt.sum(x * x)),
+        lambda x: gt.while_loop(lambda y: y[0] < 3, lambda y: y + x, x * 0),
+        lambda x: x[1:] * 2 if x[0] > 0 else -x[1:],
+        lambda x: x[1:].numpy().sum(),
+    ],
+)
+def test_a_compiled_function_keeps_no_argument_alive(f):
+    compiled, x = gt.jit(f), gt.ones(3)
     reference = weakref.ref(x)
-    compiled(x)
-    del x
-    assert reference() is None
+    gc.disable()
+    try:
+        compiled(x)
+        del x
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
-def test_threads_share_one_trace():
-    f, runs = counted(lambda x: gt.sum(gt.exp(x) * 0 + x))
-    compiled, barrier, found = gt.jit(f), threading.Barrier(4), {}
+def test_threads_share_one_trace(programs):
+    compiled, barrier, found = gt.jit(lambda x: gt.sum(gt.exp(x) * 0 + x)), threading.Barrier(4), {}
 
     def work(number):
         with gt.Context("cpu"):
@@ -359,12 +309,13 @@ def test_threads_share_one_trace():
     for action in ("start", "join"):
         for thread in threads:
             getattr(thread, action)()
-    assert (found, len(runs)) == ({number: {number * 65536.0} for number in range(4)}, 1)
+    assert (found, len(programs)) == ({number: {number * 65536.0} for number in range(4)}, 1)
 
 
 def test_another_engine(monkeypatch):
     monkeypatch.setattr(engines, "ENGINES", dict(engines.ENGINES))
-    monkeypatch.setattr("gputensor._jit.compiling.ENGINES", engines.ENGINES)
+    for module in "function", "custom_engines":
+        monkeypatch.setattr(f"gputensor._jit.{module}.ENGINES", engines.ENGINES)
     seen = []
     gt.register_engine("spy", lambda graph: seen.append([node.op for node in graph.nodes]) or graph)
     x = gt.ones(2)
@@ -400,7 +351,7 @@ def test_scipy_can_be_compiled():
 import numpy as np, scipy.special, scipy.stats, gputensor as gt
 x = np.random.default_rng(0).normal(size=(3, 50))
 for f in (scipy.special.logsumexp, scipy.special.softmax, scipy.stats.zscore):
-    np.testing.assert_allclose(gt.jit(lambda x: f(x, axis=1))(gt.asarray(x)).numpy(), f(x, axis=1), 1e-12)
+    np.testing.assert_allclose(gt.jit(lambda x: f(x, axis=1), strict=True)(gt.asarray(x)).numpy(), f(x, axis=1), 1e-12)
 """,
         SCIPY_ARRAY_API="1",
         GPUTENSOR_DEVICE="cpu",

@@ -28,15 +28,13 @@ REFUSALS = re.compile(
     |allclose|array_equ|shares?_memory|tobytes|tolist|item\(|is_integer|\ in\ i$|vectorize|hash
     |range\(k|\[:k\[0|\[i\[0|{\*k}
     |^(max|sorted|round|int|float|complex|bool)\(
+    # It shares the host's memory, or reads or changes what belongs to one tensor object.
+    |from(buffer|string)|setflags|\.base
     # The graph may be differentiated later, and no gradient passes from one kind of float to another's bytes.
     |^[zvs]\.view\((float|complex)
     """,
     re.VERBOSE,
 )
-# A float that is an argument may not settle a shape either.
-SIZED_BY_FLOATS = re.compile(r"arange|grid\[")
-# Text shows that a tensor is traced. Host memory is copied, and an argument's flags are the function's own.
-DIFFERENT = re.compile(r"^(f?'.*[{%]|str\()|frombuffer|setflags")
 
 
 def listed(data, *tests, module=gnp):
@@ -122,11 +120,10 @@ def outcome(source, data, module, transform, floats):
     used = {node.id for node in ast.walk(code) if isinstance(node, ast.Name)}
     tensors = {name: gt.asarray(array, copy=True) for name, array in data.items() if name in used}
 
-    def function(**arguments):
-        names = arguments | {"np": module, "nan": np.nan, "inf": np.inf}
-        exec(ast.unparse(statements), names)
-        return eval(ast.unparse(expression), names)
-
+    names, parameters = {"np": module, "nan": np.nan, "inf": np.inf}, ", ".join([*tensors, *replacer.floats])
+    body = [*map(ast.unparse, statements), f"return {ast.unparse(expression)}"]
+    exec(f"def function({parameters}): {'; '.join(body)}", names)
+    function = names["function"]
     try:
         with warnings.catch_warnings(action="ignore"):
             value = transform(function)(**tensors, **replacer.floats)
@@ -158,16 +155,11 @@ def compare(actual, expected, ours, theirs):
 def check(line, data, module, engine):
     problems = []
     for source in expressions(line):
-        if DIFFERENT.search(source):
-            continue
         expected, theirs = outcome(source, data, module, lambda f: f, False)
         for floats in [False, True][: 1 + bool(re.search(r"\d\.\d|\de", source))]:
             actual, ours = outcome(source, data, module, lambda f: gt.jit(f, engine=engine), floats)
-            if isinstance(actual, gt.TracingError) and (
-                REFUSALS.search(source)
-                or (floats and (isinstance(expected, Exception) or SIZED_BY_FLOATS.search(source)))
-            ):
-                continue
+            if isinstance(actual, gt.TracingError) and (REFUSALS.search(source) or isinstance(expected, Exception)):
+                actual, ours = outcome(source, data, module, lambda f: gt.jit(f, engine=engine, strict=False), floats)
             try:
                 compare(actual, expected, ours, theirs)
                 compare([*ours.values()], [*theirs.values()], {}, {})

@@ -7,6 +7,8 @@ import pytest
 from tests.jit.observe import identity
 from tests.jit.random_programs import Program
 
+pytestmark = pytest.mark.lenient
+
 
 @pytest.mark.parametrize("first", range(40))
 def test_a_random_program_is_unchanged(first, exhaustive):

@@ -24,7 +24,7 @@ def outcome(module, expression, wrap=lambda f: f):
     names = {"np": module, "a": lambda *x: module.array(x, float), "inf": np.inf, "nan": np.nan}
     try:
         with np.errstate(all="raise"):
-            wrap(lambda: eval(expression, names))()
+            wrap(eval(f"lambda: {expression}", names))()
     except FloatingPointError as error:
         return str(error).partition(" encountered")[0]
     return None
@@ -116,7 +116,8 @@ def test_a_callback(device):
         assert gt.log(gt.zeros(2)).tolist() == [-np.inf] * 2
         with pytest.raises(gt.TracingError, match="errstate"):
             gt.jit(gt.log)(gt.zeros(2))
-    assert seen == ["divide by zero"]
+        assert gt.jit(gt.log, strict=False)(gt.zeros(2)).tolist() == [-np.inf] * 2
+    assert seen == ["divide by zero"] * 2
 
 
 def test_a_queued_op(device):

@@ -99,7 +99,7 @@ def test_gradients(record, device, exhaustive):
 
 
 # The shapes of their results depend on values.
-UNTRACEABLE = {"array_index", "mask", "nonzero", "unique"}
+UNTRACEABLE = {"mask", "nonzero", "unique"}
 
 
 def pulled_back(f):
@@ -144,9 +144,9 @@ def test_compiled(record, device, exhaustive):
 
 
 @pytest.mark.parametrize("record", [r for r in RECORDS if r.name in UNTRACEABLE], ids=lambda record: record.name)
-def test_a_shape_that_depends_on_values_cannot_be_compiled(record):
+def test_a_shape_that_depends_on_values_cannot_be_a_graph(record):
     with pytest.raises(gt.TracingError, match="depends on values"):
-        gt.jit(record.call)(*sample(record, record.shapes[0], gt.float64))
+        gt.trace(record.call, *sample(record, record.shapes[0], gt.float64))
 
 
 @pytest.mark.parametrize("record", [r for r in RECORDS if r.bad], ids=lambda record: record.name)

@@ -123,13 +123,12 @@ def test_a_warm_token_is_one_graph_launch_with_the_eager_choice(gpt2, folder, si
     assert compiled == gpt2.generate(config, weights, prompt, 10).tolist()
 
 
-def test_one_trace_serves_every_token_of_texts_of_one_length(gpt2, folder, monkeypatch):
+def test_one_trace_serves_every_token_of_texts_of_one_length(gpt2, folder, programs):
     config, weights = gpt2.load(folder)
     gpt2.generate(config, weights, gt.asarray(PROMPT), 10)
-    lengths = []
-    monkeypatch.setattr(gpt2, "attention", lambda *given, f=gpt2.attention: lengths.append(len(given[2])) or f(*given))
+    programs.clear()
     gpt2.generate(config, weights, gt.asarray(PROMPT[:3]), 12)
-    assert lengths == [3, 3]  # the prompt, in each block
+    assert len(programs) <= 1  # for the prompt, unless another test has had one as long
 
 
 def test_compiled_fine_tuning_follows_pytorchs_adam(gpt2, torch, reference, folder, device):
