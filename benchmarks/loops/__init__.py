@@ -1,0 +1,1 @@
+"""Textbook NumPy programs with loops, timed beside NumPy, Numba and JAX."""
