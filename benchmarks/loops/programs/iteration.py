@@ -37,7 +37,7 @@ def logistic_sgd(xs, ys, rate, epochs):
     return w, bias
 
 
-@program(lambda r, k, n: (r.standard_normal(k), r.uniform(-1, 1, n)), small=(20, 8), full=(1000, 100000), wrt=0)
+@program(lambda r, k, n: (r.standard_normal(k), r.uniform(-1, 1, n)), small=(20, 8), full=(1600, 100000), wrt=0)
 def horner(coefficients, x):
     y = np.zeros_like(x)
     for c in reversed(coefficients):

@@ -9,7 +9,7 @@ def plane(r, n, steps):
     return np.linspace(-2, 0.6, n)[None, :] + 1j * np.linspace(-1.2, 1.2, n)[:, None], steps
 
 
-@program(plane, small=(10, 20), full=(300, 100))
+@program(plane, small=(10, 20), full=(400, 150))
 def mandelbrot(c, steps):
     z = np.zeros_like(c)
     counts = np.zeros(c.shape, dtype=np.int64)
@@ -63,7 +63,7 @@ def collatz(start):
     return steps
 
 
-@program(lambda r, n, steps: (r.integers(0, 2, (n, n), np.uint8), steps), small=(10, 15), full=(200, 300))
+@program(lambda r, n, steps: (r.integers(0, 2, (n, n), np.uint8), steps), small=(10, 15), full=(200, 700))
 def life(z, steps):
     for _ in range(steps):
         n = z[:-2, :-2] + z[:-2, 1:-1] + z[:-2, 2:] + z[1:-1, :-2] + z[1:-1, 2:] + z[2:, :-2] + z[2:, 1:-1] + z[2:, 2:]

@@ -59,7 +59,7 @@ def crc32(data):
     return crc ^ 0xFFFFFFFF
 
 
-@program(lambda r, n: (r.integers(0, 2**16, n, np.uint32),), small=(40,), full=(300000,))
+@program(lambda r, n: (r.integers(0, 2**16, n, np.uint32),), small=(40,), full=(600000,))
 def fletcher32(words):
     low, high = 0, 0
     for i in range(len(words)):

@@ -39,7 +39,7 @@ def lu(a):
     return a
 
 
-@program(lambda r, m, n: (r.standard_normal((m, n)),), small=(16, 12), full=(500, 300), wrt=0)
+@program(lambda r, m, n: (r.standard_normal((m, n)),), small=(16, 12), full=(700, 400), wrt=0)
 def gram_schmidt(a):
     m, n = a.shape
     v = a.copy()
@@ -70,7 +70,7 @@ def sparse_matvec(starts, columns, values, x):
     return y
 
 
-@program(lambda r, n: (0.5 / np.arange(2, n + 2) ** 0.5,), small=(20,), full=(6000,), wrt=0)
+@program(lambda r, n: (0.5 / np.arange(2, n + 2) ** 0.5,), small=(20,), full=(9000,), wrt=0)
 def durbin(r):
     """Solves the Yule-Walker equations."""
     y = np.zeros_like(r)

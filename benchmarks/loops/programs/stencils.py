@@ -18,7 +18,7 @@ def heat_1d(u0, alpha, steps):
     return a
 
 
-@program(lambda r, n, steps: (r.random((n, n)), r.random((n, n)), steps), small=(12, 20), full=(256, 300), wrt=1)
+@program(lambda r, n, steps: (r.random((n, n)), r.random((n, n)), steps), small=(12, 20), full=(256, 600), wrt=1)
 def jacobi_2d(p, source, steps):
     """Poisson's equation, relaxed in place."""
     h = 1.0 / (p.shape[0] - 1)
@@ -31,7 +31,7 @@ def jacobi_2d(p, source, steps):
     return p
 
 
-@program(lambda r, n, steps: (r.uniform(0.3, 0.5, (n, n)), steps), small=(12, 24), full=(128, 800), wrt=0)
+@program(lambda r, n, steps: (r.uniform(0.3, 0.5, (n, n)), steps), small=(12, 24), full=(128, 1400), wrt=0)
 def wave_2d(speed, steps):
     """Leapfrog acoustics, with a Ricker source and a row of receivers."""
     n, m = speed.shape
@@ -68,7 +68,7 @@ def burgers(u, dt, nu, steps):
     return u
 
 
-@program(lambda r, n, steps: (r.random((n, n, n), np.float32), steps), small=(6, 12), full=(64, 40))
+@program(lambda r, n, steps: (r.random((n, n, n), np.float32), steps), small=(6, 12), full=(64, 250))
 def heat_3d(a, steps):
     b = a.copy()
     for _ in range(steps):
