@@ -12,7 +12,7 @@ from .._core.device import Device
 from .._core.op import Elementwise
 from .._core.scalar import Fault
 from .._core.shapes import Spec
-from .._core.symbolic import SymNumber
+from .._core.symbolic import SymNumber, same
 from .._ops import basic, comparison
 from . import ir
 from .ir import Marker, Node
@@ -38,6 +38,20 @@ def _bounds(node: Node) -> list[tuple[Node, int]]:
     """Each index of an op, and the size of its axis."""
     shape = ir.region(node.inputs[0].spec, node.path).shape
     return list(zip(node.inputs[node.op.first_index :], shape[node.attributes["axis"] :]))
+
+
+def surely_computed(values: Iterable[Node]) -> set[Node]:
+    """What they depend on, but for what the compiler may drop: all that is overwritten, and all that goes nowhere."""
+    found, waiting = set(), list(values)
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            inputs = node.inputs
+            if node.op is basic.assign:
+                shape = ir.region(node.spec, node.path).shape
+                inputs = inputs[:1] if any(same(size, 0) for size in shape) else inputs[same(shape, node.shape) :]
+            waiting += inputs
+    return found
 
 
 def checks(nodes: Iterable[Node], others: Iterable[Node] = ()) -> list[Node]:

@@ -301,7 +301,7 @@ class Trace(Transform):
         finals = [self.follow(tensor) for tensor, _ in self.inputs]
         written = [place for place, (_, node) in enumerate(self.inputs) if finals[place] is not node]
         values = [*outputs.values(), *(finals[place] for place in written)]
-        used = set(ir.ancestry(values, set()))
+        used = checks.surely_computed(values)
         unused = checks.checks((node for node in self.nodes if node not in used), used)
         program = Program([node for _, node in self.inputs], values + unused, self.nodes)
         captured, strides = [x for x, _ in self.inputs[arguments:]], [x._array.strides for x, _ in self.inputs]

@@ -159,12 +159,12 @@ def isclose(a: TensorLike, b: TensorLike, rtol: Real = 1e-5, atol: Real = 1e-8, 
 
 
 def allclose(a: TensorLike, b: TensorLike, rtol: Real = 1e-5, atol: Real = 1e-8, equal_nan: bool = False) -> bool:
-    """Whether `isclose` holds everywhere. It waits for the device, and cannot be traced."""
+    """Whether `isclose` holds everywhere. Unless it is compiled, it waits for the device."""
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
 def array_equal(a1: TensorLike | None, a2: TensorLike | None, equal_nan: bool = False) -> bool:
-    """Whether the shapes and the values are the same. It waits for the device, and cannot be traced."""
+    """Whether the shapes and the values are the same. Unless it is compiled, it waits for the device."""
     if a1 is None or a2 is None:
         return a1 is a2
     x, y = tensors("array_equal", a1, a2)

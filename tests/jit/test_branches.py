@@ -235,3 +235,50 @@ def test_a_graph_refuses_what_a_file_could_not_repeat():
         with pytest.raises(gt.TracingError, match=rf"test_branches\.py:{f.__code__.co_firstlineno}\b"):
             gt.trace(f, gt.ones(2))
     assert (log, state, next(counter)) == ([], {}, 0)
+
+
+def test_a_list_that_changes_in_many_branches_compiles(device):
+    def clip(gradients):
+        kept = []
+        for i in range(len(gradients)):
+            if (norm := np.linalg.norm(gradients[i])) > 3:
+                gradients[i] = gradients[i] / norm
+                kept.append(-gradients[i])
+            else:
+                kept.append(gradients[i])
+        return np.stack(gradients), np.stack(kept)
+
+    run = lambda f: f([np.full(2, n % 5.0) for n in range(24)])
+    assert difference(observe(lambda: run(clip)), observe(lambda: run(gt.jit(clip)))) is None
+
+
+def test_a_list_whose_length_depends_on_many_branches_is_refused_at_once(device):
+    def positive(x):
+        return np.stack([each for each in x if each > 0])
+
+    with pytest.raises(gt.TracingError, match="too many branches"):
+        gt.jit(positive)(np.arange(-3.0, 5.0))
+
+
+def test_convergence_tests_compile(device):
+    def halve(x):
+        while not np.allclose(x, 0, atol=0.1):
+            x = x / 2
+        return x, np.array_equal(x, x * 1), np.array_equal(x, x[1:])
+
+    x, *answers = gt.jit(halve)(np.ones(2))
+    assert (x.tolist(), answers) == ([0.0625] * 2, [True, False])
+
+
+def test_the_spread_of_equal_selected_values_has_the_slope_0(device):
+    assert gt.jit(gt.grad(lambda x: x[x > 0].std()))(np.array([1.0, -1, 1])).tolist() == [0, 0, 0]
+
+
+def test_an_index_is_checked_although_its_result_is_overwritten(device):
+    def f(w, i):
+        w[::2] -= w[i]
+        w[:] = 2
+
+    with pytest.raises(IndexError):
+        gt.jit(f)(w := np.ones(4), np.array([4]))
+        w.numpy()

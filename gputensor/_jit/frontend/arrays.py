@@ -15,7 +15,7 @@ from ..._core.device import cpu
 from ..._core.dispatch import differentiating
 from ..._core.settings import using
 from ..._core.tensor import Tensor, constant
-from . import folding, library, masks, numbers, origins, text, trees
+from . import folding, library, masks, numbers, numpys, origins, text
 from .numbers import Computed
 from .paths import family
 from .reading import Reading, model
@@ -79,7 +79,9 @@ def _method(r: Reading, owner: Value, name: str, /, *args: Value, **kwargs: Valu
     function = getattr(Tensor, name)
     if name == "numpy" or not origins.is_pure(function):
         raise Unsupported(f"it calls {name}() on an array")
-    return library.call(r, function, [owner, *args], kwargs, is_numpy=_is_numpy(sample))
+    if _is_numpy(sample):
+        return numpys.call(r, function, getattr(sample.kind, name), [owner, *args], kwargs)
+    return library.call(r, function, [owner, *args], kwargs)
 
 
 def _is_numpy(value: Value) -> bool:
@@ -138,7 +140,9 @@ def operate(r: Reading, operation: Callable[..., Value], operands: Sequence[Valu
     is_numpy = not any(type(x) is Tensor or (type(x) is Masked and x.kind is Tensor) for x in samples)
     if not is_numpy and _is_numpy(samples[0]) and samples[0].kind is np.ndarray and operation.__name__[0] == "i":
         raise Unsupported("it updates a NumPy array with a tensor")
-    return library.call(r, operation, operands, integers=_takes_integers(r, operands), is_numpy=is_numpy)
+    if is_numpy:
+        return numpys.call(r, operation, operation, operands, integers=_takes_integers(r, operands))
+    return library.call(r, operation, operands, integers=_takes_integers(r, operands))
 
 
 @model("library")
@@ -146,11 +150,24 @@ def _native(r: Reading, function: Value, /, *args: Value) -> Value:
     return library.call(r, function, args)
 
 
+def _compared(r: Reading, name: str, args: Sequence[Value], kwargs: Keywords) -> Value:
+    """The functions that would wait to give a `bool`, or MISSING."""
+    if name == "allclose":
+        return r.boolean(r.truth(r.call(np.all, [r.call(np.isclose, args, kwargs)])))
+    arrays = [like(r.narrowed(each)) for each in args] if name == "array_equal" and not kwargs else []
+    if len(arrays) != 2 or any(each is None for each in arrays):
+        return MISSING
+    is_alike = r.as_tensor(arrays[0]).shape == r.as_tensor(arrays[1]).shape
+    return is_alike and r.boolean(r.truth(r.call(np.all, [r.call(operator.eq, args)])))
+
+
 def call_ours(r: Reading, function: Value, args: Sequence[Value], kwargs: Keywords) -> Value:
     if type(function) is types.FunctionType and not origins.is_pure(function):
         raise Unsupported(f"it calls {name_of(function)}")
     apply: Callable[..., Value] = lambda operands, keywords: call_ours(r, function, operands, keywords)
     name = getattr(function, "__name__", "")
+    if (found := _compared(r, name, args, kwargs)) is not MISSING:
+        return found
     if (found := masks.called(r, function, name, args, kwargs, apply)) is not MISSING:
         return found
     is_elementwise = type(function).__name__ == "ufunc" or name in ("where", "asarray", "array", "clip", "full")
@@ -158,13 +175,6 @@ def call_ours(r: Reading, function: Value, args: Sequence[Value], kwargs: Keywor
     return library.call(
         r, function, args, kwargs, integers=integers and (name not in ("asarray", "array") or not args[1:])
     )
-
-
-def _leaves(r: Reading, value: Value) -> list[Value]:
-    if type(value := r.narrowed(value)) is Choice:
-        return [leaf for _, each in value.alternatives for leaf in _leaves(r, each)]
-    parts = None if is_constant(value) else trees.children(r, value)
-    return [value] if parts is None else [leaf for each in parts.values() for leaf in _leaves(r, each)]
 
 
 def _as_ours(function: Value, method: str | None, /, *args: object, **kwargs: object) -> object:
@@ -186,8 +196,10 @@ def call_numpys(
     apply: Callable[..., Value] = lambda operands, keywords: call_numpys(r, function, operands, keywords)
     if not method and (found := masks.called(r, function, function.__name__, args, kwargs, apply)) is not MISSING:
         return found
+    if (found := _compared(r, function.__name__, args, kwargs)) is not MISSING:
+        return found
     native = getattr(function, method) if method else function
-    leaves = _leaves(r, (*args, *kwargs.values()))
+    leaves = numpys.leaves(r, (*args, *kwargs.values()))
     if any(type(each) is Tensor or (type(each) is Masked and each.kind is Tensor) for each in leaves):
         return library.call(r, functools.partial(native), args, kwargs)
     if all(is_constant(each) or type(each) is Varying for each in leaves):
@@ -199,13 +211,13 @@ def call_numpys(
     ours = functools.partial(_as_ours, function, method or ("__call__" if isinstance(function, np.ufunc) else None))
     try:
         integers = isinstance(function, np.ufunc) and not method and not kwargs and _takes_integers(r, args)
-        return library.call(r, ours, args, kwargs, integers=integers, is_numpy=True)
+        return numpys.call(r, ours, native, args, kwargs, integers=integers)
     except TypeError as error:
         if "is not implemented for tensors" not in str(error):
             raise
     if any(type(each) in (NumPyArray, Computed, Masked) for each in leaves) and not isinstance(function, np.ufunc):
         raise Unsupported(f"it calls {name_of(function)} on an array")  # whose result may be a view of it
     result = r.host(native, [*map(r.constant, args)], {name: r.constant(each) for name, each in kwargs.items()})
-    if not all(is_constant(each) or type(each) is np.ndarray for each in _leaves(r, result)):
+    if not all(is_constant(each) or type(each) is np.ndarray for each in numpys.leaves(r, result)):
         raise Unsupported(f"it calls {name_of(function)}")
     return library.unbound(r, result)

@@ -75,7 +75,7 @@ class Frame(Holder):
         self.globals = attributes.load(r, function, "__globals__") if is_outside else function.__globals__
         if is_outside:
             r.outside.pin(self.globals)
-        self.builtins, self.flow = function.__builtins__, flow_of(self.code, self.code.co_filename)  # type: ignore[attr-defined]
+        self.builtins, self.flow = getattr(function, "__builtins__"), flow_of(self.code, self.code.co_filename)  # noqa: B009
         self.is_users = origins.is_users_file(self.code.co_filename)
         variables = _bound(r, function, self.code, args, kwargs)
         cells = attributes.load(r, function, "__closure__") if self.code.co_freevars else ()

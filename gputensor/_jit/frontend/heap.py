@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._core.symbolic import Line, users_line
 from .paths import Paths
-from .predicates import Predicate
+from .predicates import Predicate, either
 from .values import MISSING, Call, Choice, Raised, Split, Unsupported, Value, Varying, is_constant
 
 CELL = vars(types.CellType)["cell_contents"]
@@ -239,14 +239,25 @@ class Heap:
         seen, count, view = self._views.pop(id(owner), (None, 0, MISSING))
         if seen is not path or (not journal and owner not in self._outside):
             count, view = 0, self._whole(owner)
+        appended: list[tuple[Predicate, Value]] = []  # on some paths so far. Once on all, they are one item
         for entry in journal[count:]:
-            if not path & entry.path:
+            if not (both := path & entry.path):
                 continue
-            is_sure = path.implies(entry.path)
+            is_sure, function = both is path, entry.function if isinstance(entry, Mutation) else None
+            if appended and (function is not list.append or any(both & other for other, _ in appended)):
+                raise Split(appended[0][0])
             if isinstance(entry, Mutation):
-                if not is_sure:
+                if is_sure:
+                    entry.function(view, *entry.arguments)
+                elif function is list.__setitem__ and type(place := entry.arguments[0]) is int:
+                    view[place] = self._paths.merged([(entry.path, entry.arguments[1]), (~entry.path, view[place])])
+                elif function is list.append:
+                    appended.append((entry.path, entry.arguments[0]))
+                    if (path & self._paths.scope.whole).implies(either(own for own, _ in appended)):
+                        view.append(self._paths.merged(appended))
+                        appended = []
+                else:
                     raise Split(entry.path)
-                entry.function(view, *entry.arguments)
                 continue
             for key, value in entry.values.items():
                 if not is_sure and (value is MISSING or key not in view):
@@ -254,6 +265,8 @@ class Heap:
                 write(
                     view, key, value if is_sure else self._paths.merged([(entry.path, value), (~entry.path, view[key])])
                 )
+        if appended:
+            raise Split(appended[0][0])
         self._views[id(owner)] = path, len(journal), view
         return view
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import itertools
 import types
 from collections.abc import Sequence
 
@@ -28,6 +29,7 @@ _NULL: Value = object()
 _MOST_STEPS = 500_000  # a second or two. Plain Python would take a hundredth of that on each call
 _MOST_NODES = 20_000
 _DEEPEST = 48
+_MOST_SPLITS = 64
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
 
@@ -181,8 +183,8 @@ class Machine(Reading):
                     continue
             self._execute(frame, fork)
 
-    def _execute(self, frame: Frame, fork: Fork) -> None:
-        """One instruction."""
+    def _execute(self, frame: Frame, fork: Fork, splits: itertools.count[int] | None = None) -> None:
+        """One instruction. `splits` counts how often it has had to run again."""
         self.path = fork.path = fork.path & self.scope.whole
         if fork.path is FALSE:
             return
@@ -203,8 +205,10 @@ class Machine(Reading):
             if self.progress != progress or not all(sides) or split.predicate.parts[0].age > age:  # type: ignore[index]
                 self._give_up(path, Unsupported("it needs to know which branch was taken"))
                 return
+            if next(splits := splits or itertools.count()) > _MOST_SPLITS:
+                raise Unsupported("it has too many branches that cannot be merged", final=True) from None
             for side in sides:
-                self._execute(frame, fork.along(side))
+                self._execute(frame, fork.along(side), splits)
         except Raised as raised:
             self._unwind(frame, fork, raised.error)
         except Abandoned:

@@ -120,6 +120,11 @@ def _extreme(dtype: dtypes.DType, sign: int) -> float:
     return sign * math.inf if dtypes.KIND[dtype] == "f" else np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
 
 
+def _root(x: Tensor) -> Tensor:
+    """With the slope 0 at 0, as `std` has."""
+    return xp.where(x == 0, 0, xp.sqrt(x))
+
+
 def _reduced(name: str, x: Tensor, mask: Tensor, axes: tuple[int, ...], correction: float) -> Tensor:
     if name in ("sum", "any", "count_nonzero", "prod", "all"):
         return getattr(xp, name)(_or(mask, x, name in ("prod", "all")), axis=axes)  # type: ignore[no-any-return]
@@ -134,7 +139,7 @@ def _reduced(name: str, x: Tensor, mask: Tensor, axes: tuple[int, ...], correcti
         return basic.cast(mean, dtype)._mark_scalar()
     squares = xp.sum(xp.square(xp.abs(_or(mask, x - mean, 0))), axis=axes)
     variance = squares / basic.cast(chosen - correction, squares.dtype)
-    return basic.cast(variance if name == "var" else xp.sqrt(variance), dtypes.real_of(dtype))._mark_scalar()
+    return basic.cast(variance if name == "var" else _root(variance), dtypes.real_of(dtype))._mark_scalar()
 
 
 _REDUCTIONS = {"amax": "max", "amin": "min"} | {

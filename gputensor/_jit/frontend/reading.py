@@ -86,6 +86,7 @@ class Reading(Paths, abc.ABC):
     Attributes:
         counted_on_integers: Whether one has been.
         waits: Whether an error in an op must be known by the time that the call returns, even on a GPU.
+        warnings_raise: Whether NumPy's would be errors, once that has mattered.
         originals: By the identity of what native code was given: it, and the value that it was made from.
     """
 
@@ -93,6 +94,7 @@ class Reading(Paths, abc.ABC):
         super().__init__(trace, outside)
         self.heap, self.mode, self.varies_integers = Heap(self), mode, varies_integers
         self.counted_on_integers = self.waits = False
+        self.warnings_raise: bool | None = None
         self.originals: dict[int, tuple[object, Value]] = {}
         self.offsets: dict[int, tuple[Value, Value, int]] = {}  # integers that are another plus a constant
         self.generators: dict[int, Value] = {}  # by their identity, copies of the random generators that were used

@@ -10,7 +10,7 @@ from ..._core import dtypes
 from ..._core.symbolic import same
 from ..._core.tensor import Tensor
 from ..._ops import basic
-from . import folding, library, masks, numbers
+from . import folding, library, masks, numbers, numpys
 from .numbers import Computed
 from .paths import is_scalar
 from .reading import Reading
@@ -147,7 +147,9 @@ def read(r: Reading, array: Value, key: Value) -> Value:
         array = r.single(array)  # the result stands for a view of one tensor
     if is_numpy:
         entries = [NumPyArray(each.to_device("cpu")) if type(each) is Tensor else each for each in entries]
-    result = library.call(r, operator.getitem, [array, _as_key(key, entries)], is_numpy=is_numpy)
+        result = numpys.call(r, operator.getitem, operator.getitem, [array, _as_key(key, entries)])
+    else:
+        result = library.call(r, operator.getitem, [array, _as_key(key, entries)])
     if bounds is not None:
         if axis:
             raise Unsupported("the length of a slice depends on a tensor's value")
