@@ -211,7 +211,7 @@ def read(x: Tensor, key: Any) -> Tensor:
     return result._mark_array() if any(entry is ... for entry in entries) else result
 
 
-def _value_for(x: Tensor, value: TensorLike, ndim: int) -> Tensor:
+def value_for(x: Tensor, value: TensorLike, ndim: int) -> Tensor:
     if type(value) is Tensor:
         if value._array.dtype is x._array.dtype and value._array.ndim <= ndim:
             return value
@@ -226,7 +226,7 @@ def _value_for(x: Tensor, value: TensorLike, ndim: int) -> Tensor:
 
 def write(x: Tensor, key: object, value: Any) -> None:
     plain, integers = ((key,), True) if type(key) is int else _plain(key)
-    if integers and len(plain) == x._array.ndim and not (value := _value_for(x, value, 0))._array.ndim:
+    if integers and len(plain) == x._array.ndim and not (value := value_for(x, value, 0))._array.ndim:
         return indexing.set_element.dispatch((x, value), {"key": plain})
     if plain is None:
         entries, spare = _parse(x, key)
@@ -235,13 +235,13 @@ def write(x: Tensor, key: object, value: Any) -> None:
         plain = _basic_key(entries, spare)
     whole = plain.count(_ALL) == len(plain) <= x._array.ndim
     target = x if whole else views.index.dispatch((x,), {"key": plain})
-    return basic.assign.dispatch((target, _value_for(x, value, target._array.ndim)))
+    return basic.assign.dispatch((target, value_for(x, value, target._array.ndim)))
 
 
 def _write_at_arrays(x: Tensor, entries: list[_KeyEntry], spare: int, value: TensorLike) -> None:
     mask = entries[0]
     if len(entries) == 1 and _is_array(mask) and mask.dtype == dtypes.bool_ and mask.shape == x.shape[: mask.ndim]:
-        value = _value_for(x, value, spare + 1)
+        value = value_for(x, value, spare + 1)
         if value.ndim <= spare:  # the same wherever the mask is true, so there is no need to count or to wait
             shapes.check_broadcast("assign", value.shape, x.shape[mask.ndim :])
             mask = views.reshaped(beside("index", mask, x._device), mask.shape + (1,) * spare)
@@ -260,7 +260,7 @@ def _write_uncounted(x: Tensor, entries: list[_KeyEntry], spare: int, mask: Tens
     mask = mask if mask.ndim else mask[None]
     after = view.shape[axis + mask.ndim :]
     _check_mask(mask, view.shape[axis : axis + mask.ndim])
-    value = _value_for(x, value, axis + 1 + len(after))
+    value = value_for(x, value, axis + 1 + len(after))
     place = value.ndim - 1 - len(after)
     count = value.shape[place] if place >= 0 else 1
     shapes.check_broadcast("assign", value.shape, (*view.shape[:axis], count, *after))
@@ -277,7 +277,7 @@ def _write_uncounted(x: Tensor, entries: list[_KeyEntry], spare: int, mask: Tens
 
 def _scatter(x: Tensor, selection: _Selection, value: TensorLike, combine: str | None) -> None:
     view, indices, axis, unique = selection
-    value = _value_for(x, value, len(indexing.gather.infer(view, *indices, axis=axis).shape))
+    value = value_for(x, value, len(indexing.gather.infer(view, *indices, axis=axis).shape))
     indexing.scatter(view, value, *indices, axis=axis, combine=combine, unique=unique)
 
 

@@ -96,12 +96,13 @@ class Trace(Transform):
         # Slices at a traced index are copies that eagerly would be views. Each is kept with its base and their nodes.
         self._stand_ins: dict[int, tuple[Tensor, Tensor, Node, Node]] = {}
         self._unsaved: dict[int, Tensor] = {}  # by base, the stand-in that has a write which the base lacks
+        self._shown: list[Tensor] = []  # the bases of an outer trace's stand-ins that it has captured
         self._borrowed: dict[int, Tensor] = {}
 
     def forget(self) -> None:
         """A traced tensor that outlives it must not keep the real ones alive."""
         super().forget()
-        for held in self.inputs, self._views, self._stand_ins, self._unsaved, self._borrowed:
+        for held in self.inputs, self._views, self._stand_ins, self._unsaved, self._shown, self._borrowed:
             held.clear()
 
     def borrow(self, tensor: Tensor) -> None:
@@ -181,6 +182,8 @@ class Trace(Transform):
         data = tensor._array
         if type(data) is TracedArray and not data.trace.active:
             data.refuse()
+        if type(data) is TracedArray and (entry := data.trace._stand_ins.get(id(tensor._root))):
+            self._shown.append(entry[1]._root)
         if tensor._is_constant and type(data) is not TracedArray:
             node = self._add(ir.number(cast(HostArray, data), data.dtype, tensor._device))
         else:
@@ -210,10 +213,7 @@ class Trace(Transform):
     def _check_stand_ins(self, base: Tensor) -> None:
         entry = self._stand_ins.get(id(base))
         if id(base) in self._unsaved or (entry and entry[1]._marks[self] is not entry[2]):  # type: ignore[index]
-            raise tracing_error(
-                "a slice at a traced index is a copy here, where eagerly it is a view, and one of the two has changed",
-                "Index in one step, as in x[i, j] = value, or say that a copy is wanted with x[i].copy()",
-            )
+            raise _stale()
 
     def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
         if not self.active:
@@ -300,6 +300,8 @@ class Trace(Transform):
         outline = containers.map_leaves(lambda x: next(results) if isinstance(x, Tensor) else x, returned, stop=Result)
         finals = [self.follow(tensor) for tensor, _ in self.inputs]
         written = [place for place, (_, node) in enumerate(self.inputs) if finals[place] is not node]
+        if any(self.inputs[place][0]._root is base for base in self._shown for place in written):
+            raise _stale()
         values = [*outputs.values(), *(finals[place] for place in written)]
         used = checks.surely_computed(values)
         unused = checks.checks((node for node in self.nodes if node not in used), used)
@@ -308,6 +310,13 @@ class Trace(Transform):
         return Traced(
             program, len(outputs), written, outline, captured, strides, self.nodes, self.names, self.assumptions
         )
+
+
+def _stale() -> Exception:
+    return tracing_error(
+        "a slice at a traced index is a copy here, where eagerly it is a view, and one of the two has changed",
+        "Index in one step, as in x[i, j] = value, or say that a copy is wanted with x[i].copy()",
+    )
 
 
 def _path(chain: Sequence[Tensor]) -> Path:

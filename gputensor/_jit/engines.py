@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from typing import TypeAlias
 from .._codegen.schedule import Call, Launch, Schedule
 from .._compiler import scheduling, stages
 from .._compiler.executable import Executable
+from .._compiler.native import Native, NotNative, suits
 from .._core.device import cpu
 from .._core.fp_errors import quietly
 from .._core.locks import as_one_step
@@ -29,9 +31,22 @@ def scheduled(traced: Traced) -> scheduling.Scheduled:
     return scheduling.schedule(traced.program, traced.strides, traced.count, traced.written)
 
 
+def native(traced: Traced) -> Native | None:
+    """The program as one native function, if it has loops that suit that."""
+    with contextlib.suppress(NotNative):
+        return Native(traced) if suits(traced.program) else None
+    return None
+
+
 def _fused(traced: Traced, ready: scheduling.Scheduled | None = None) -> Evaluator:
-    local = all(node.device._backend.is_local for node in (*traced.program.inputs, *traced.program.nodes))
-    run, written = Executable(ready or scheduled(traced)).run if local else stages.runner(traced), traced.written
+    run: Evaluator
+    if (whole := native(traced)) is not None:
+        run = whole.run
+    elif all(node.device._backend.is_local for node in (*traced.program.inputs, *traced.program.nodes)):
+        run = Executable(ready or scheduled(traced)).run
+    else:
+        run = stages.runner(traced)
+    written = traced.written
 
     def run_writing(inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
         prepare_writes("jit", [*map(inputs.__getitem__, written)])
@@ -124,7 +139,8 @@ def evaluator(engine: str, traced: Traced, recovery: Recovery | None = None) -> 
     recovery, program = recovery or Recovery(traced, is_resumed=False), traced.program
     if not recovery.is_needed or not traced.written:
         return recovery.guarded(ENGINES[engine](traced))
-    if engine == "fused" and all(x.device._backend.is_local for x in (*program.inputs, *program.nodes)):
+    is_local = all(x.device._backend.is_local for x in (*program.inputs, *program.nodes))
+    if engine == "fused" and is_local and not suits(program):
         ready, first = scheduled(traced), Program(program.inputs, checks.checks(recovery.failing), program.nodes)
         if not recovery.devices and _fails_before_writing(ready.schedule):
             return recovery.guarded(_fused(traced, ready))

@@ -18,7 +18,7 @@ from ..._core.threads import uninterrupted
 from .. import disk_cache
 
 if TYPE_CHECKING:
-    from llvmlite.binding import ExecutionEngine, TargetMachine
+    from llvmlite.binding import ExecutionEngine, ModuleRef, TargetMachine
 
 T = TypeVar("T")
 
@@ -113,18 +113,29 @@ def fuses() -> bool:
     return "fma" in features() or not is_x86()
 
 
-def _object_code(source: str, target: Target, level: int = 2) -> bytes:
-    """The IR is explicit about vectors, so no optimiser runs on it."""
+def _optimise(module: ModuleRef, machine: TargetMachine) -> None:
+    """Variables become registers, and what does not change in a loop moves out of it."""
+    options = _llvm().create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = options.loop_interleaving = False
+    builder = _llvm().create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+
+
+def _object_code(source: str, target: Target, level: int = 2, optimise: bool = False) -> bytes:
+    """A kernel's IR is explicit about vectors and registers, so it needs no optimiser."""
     machine = _shared_machine(target, level)
     with _llvm().parse_assembly(source) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()  # LLVM would abort the process
+        if optimise:
+            _optimise(module, machine)
         return machine.emit_object(module)  # type: ignore[no-any-return]
 
 
 def _link(code: bytes, source: str) -> ExecutionEngine:
     llvm = _llvm()
     implied = [name + "f" * (bits == "32") for name, bits in _MAY_BECOME_A_CALL.findall(source)]
+    implied += ["memcpy", "memmove", "memset"] * ("alloca" in source)  # which the optimiser may make of loops
     for name in (*_DECLARED.findall(source), *implied):  # LLVM would link a function that it cannot find to address 0
         if (address := c_function(name)) is None:
             raise DeviceError(f"cpu: a kernel needs the C library's {name}, which this system lacks; update the system")
@@ -151,7 +162,7 @@ class Code(int):
     lease: _Lease
 
 
-def compile_functions(source: str, *names: str, level: int = 2) -> list[Code]:
+def compile_functions(source: str, *names: str, level: int = 2, optimise: bool = False) -> list[Code]:
     """The addresses of these functions, which come from the disk cache if they were ever compiled before.
 
     `level` is the code generator's effort. At 0 it takes a quarter of the time.
@@ -160,9 +171,9 @@ def compile_functions(source: str, *names: str, level: int = 2) -> list[Code]:
     def compiled() -> list[Code]:
         while _expired:
             del _engines[_expired.pop()]
-        key = disk_cache.key_of(_llvm().llvm_version_info, *host(), level, source)
+        key = disk_cache.key_of(_llvm().llvm_version_info, *host(), level, optimise, source)
         if (code := disk_cache.load(key)) is None:
-            disk_cache.store(key, code := _object_code(source, host(), level))
+            disk_cache.store(key, code := _object_code(source, host(), level, optimise))
         engine, lease = _link(code, source), _Lease()
         _engines[weakref.ref(lease, _expired.append)] = engine
         functions = [Code(engine.get_function_address(name)) for name in names]

@@ -180,7 +180,7 @@ class Lanes:
     def _render(self, value: Value) -> str:
         let, name = self.function.let, value.instruction
         if name == "literal":
-            return f"splat ({register_type(value.dtype)} {_literal(value)})"
+            return f"splat ({register_type(value.dtype)} {literal(value)})"
         if name in expansions.EXPANSIONS and is_vectorised(value):
             return self.evaluate(expansions.EXPANSIONS[name](*value.arguments))
         if name == "cast":
@@ -258,7 +258,7 @@ class Lanes:
 
     def _lookup(self, table: Sequence[float], places: tuple[str, str]) -> str:
         """One of 32 float32s for each lane, by the low bits of its place."""
-        vector, entries = "<16 x float>", [_literal(scalar.lift(each, dtypes.float32)) for each in table]
+        vector, entries = "<16 x float>", [literal(scalar.lift(each, dtypes.float32)) for each in table]
         low, high = ((vector, self.constant("float", half)) for half in (entries[:16], entries[16:]))
 
         def permuted(part: str) -> str:
@@ -305,7 +305,7 @@ class Lanes:
         return let(f"{opcode} {before} {name} to {after}")
 
 
-def _literal(value: Value) -> str:
+def literal(value: Value) -> str:
     kind = register_type(value.dtype)
     if kind == "float":  # LLVM spells every float as the bits of a double
         (number,) = struct.unpack("<f", struct.pack("<I", value.detail))

@@ -15,7 +15,7 @@ from ..._core.device import cpu
 from ..._core.dispatch import differentiating
 from ..._core.settings import using
 from ..._core.tensor import Tensor, constant
-from . import folding, library, masks, numbers, numpys, origins, text
+from . import folding, library, masks, numbers, numpys, origins, ragged, text
 from .numbers import Computed
 from .paths import family
 from .reading import Reading, model
@@ -27,6 +27,7 @@ from .values import (
     Masked,
     NumPyArray,
     Raised,
+    Section,
     Unsupported,
     Value,
     Varying,
@@ -65,11 +66,22 @@ def number(r: Reading, array: Value, *, is_explicit: bool = False) -> Value:
         return numbers.item(stop_gradient(x) if is_explicit and dtypes.is_inexact(x.dtype) else x)
 
 
+def _on_parts(
+    r: Reading, function: Value, name: str, args: Sequence[Value], kwargs: Keywords, apply: Callable[..., Value]
+) -> Value:
+    """A call on selections or sections that needs no fixed shape, or MISSING."""
+    found = masks.called(r, function, name, args, kwargs, apply)
+    return ragged.called(r, function, name, args, kwargs, apply) if found is MISSING else found
+
+
 def _method(r: Reading, owner: Value, name: str, /, *args: Value, **kwargs: Value) -> Value:
+    if name == "fill" and type(r.alone(owner)) is Section and not kwargs:
+        return r.call(operator.setitem, [owner, ..., *args])
     owner = r.narrowed(owner)
     apply: Callable[..., Value] = lambda operands, keywords: _method(r, operands[0], name, *operands[1:], **keywords)
-    if (found := masks.called(r, None, name, [owner, *args], kwargs, apply)) is not MISSING:
+    if (found := _on_parts(r, None, name, [owner, *args], kwargs, apply)) is not MISSING:
         return found
+    owner = library.fixed(r, owner) if type(owner) is Section else owner
     sample = representative(owner)
     if name == "tolist" and not (type(sample) is not Masked and not r.as_tensor(sample).ndim):
         known = None if type(sample) is Masked else folding.known(r.scope.trace, r.as_tensor(r.readable(owner)))
@@ -85,7 +97,7 @@ def _method(r: Reading, owner: Value, name: str, /, *args: Value, **kwargs: Valu
 
 
 def _is_numpy(value: Value) -> bool:
-    return type(value) is NumPyArray or (type(value) is Masked and value.kind is not Tensor)
+    return type(value) is NumPyArray or (type(value) in (Masked, Section) and value.kind is not Tensor)
 
 
 def _of_selection(r: Reading, value: Masked, name: str) -> Value:
@@ -99,7 +111,8 @@ def _of_selection(r: Reading, value: Masked, name: str) -> Value:
 @model("array_attribute")
 def attribute(r: Reading, owner: Value, name: str) -> Value:
     """MISSING if the owner is no array."""
-    if type(owner := r.narrowed(owner)) is Masked:
+    owner = r.alone(owner)
+    if type(owner := owner if type(owner) is Section else r.narrowed(owner)) in (Masked, Section):
         sample: Value = owner
     elif (sample := like(owner)) is None:
         return MISSING
@@ -110,8 +123,8 @@ def attribute(r: Reading, owner: Value, name: str) -> Value:
         return kind
     if kind is not Tensor and (name in _MEMORY or not hasattr(Tensor, name)):
         raise Unsupported(f"it uses {name} of a NumPy array")
-    if type(sample) is Masked:
-        if (found := _of_selection(r, sample, name)) is not MISSING:
+    if type(sample) in (Masked, Section):
+        if (found := (_of_selection if type(sample) is Masked else ragged.attribute)(r, sample, name)) is not MISSING:
             return found
     elif name in _DESCRIPTIONS or name == "device":
         return getattr(r.as_tensor(sample), name)
@@ -136,6 +149,7 @@ def _takes_integers(r: Reading, operands: Sequence[Value]) -> bool:
 
 def operate(r: Reading, operation: Callable[..., Value], operands: Sequence[Value]) -> Value:
     """One of Python's operators, with an array among its operands."""
+    operands = [library.fixed(r, each) if type(each) is Section else each for each in operands]
     samples = [representative(each) for each in operands]
     is_numpy = not any(type(x) is Tensor or (type(x) is Masked and x.kind is Tensor) for x in samples)
     if not is_numpy and _is_numpy(samples[0]) and samples[0].kind is np.ndarray and operation.__name__[0] == "i":
@@ -168,7 +182,7 @@ def call_ours(r: Reading, function: Value, args: Sequence[Value], kwargs: Keywor
     name = getattr(function, "__name__", "")
     if (found := _compared(r, name, args, kwargs)) is not MISSING:
         return found
-    if (found := masks.called(r, function, name, args, kwargs, apply)) is not MISSING:
+    if (found := _on_parts(r, function, name, args, kwargs, apply)) is not MISSING:
         return found
     is_elementwise = type(function).__name__ == "ufunc" or name in ("where", "asarray", "array", "clip", "full")
     integers = is_elementwise and not kwargs and len(args) <= 3 and _takes_integers(r, args) and name != "full"
@@ -194,13 +208,13 @@ def call_numpys(
     if not origins.is_pure(function):
         raise Unsupported(f"it calls {name_of(function)}")
     apply: Callable[..., Value] = lambda operands, keywords: call_numpys(r, function, operands, keywords)
-    if not method and (found := masks.called(r, function, function.__name__, args, kwargs, apply)) is not MISSING:
+    if not method and (found := _on_parts(r, function, function.__name__, args, kwargs, apply)) is not MISSING:
         return found
     if (found := _compared(r, function.__name__, args, kwargs)) is not MISSING:
         return found
     native = getattr(function, method) if method else function
     leaves = numpys.leaves(r, (*args, *kwargs.values()))
-    if any(type(each) is Tensor or (type(each) is Masked and each.kind is Tensor) for each in leaves):
+    if any(type(each) is Tensor or (type(each) in (Masked, Section) and each.kind is Tensor) for each in leaves):
         return library.call(r, functools.partial(native), args, kwargs)
     if all(is_constant(each) or type(each) is Varying for each in leaves):
         _, given, named, _ = r.spelled_call("", args, kwargs)
@@ -215,7 +229,9 @@ def call_numpys(
     except TypeError as error:
         if "is not implemented for tensors" not in str(error):
             raise
-    if any(type(each) in (NumPyArray, Computed, Masked) for each in leaves) and not isinstance(function, np.ufunc):
+    if any(type(each) in (NumPyArray, Computed, Masked, Section) for each in leaves) and not isinstance(
+        function, np.ufunc
+    ):
         raise Unsupported(f"it calls {name_of(function)} on an array")  # whose result may be a view of it
     result = r.host(native, [*map(r.constant, args)], {name: r.constant(each) for name, each in kwargs.items()})
     if not all(is_constant(each) or type(each) is np.ndarray for each in numpys.leaves(r, result)):

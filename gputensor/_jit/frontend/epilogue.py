@@ -11,14 +11,14 @@ from typing import Any
 from ..._core.tensor import READ_ONLY, Tensor
 from ..._ir.traced import Result
 from ..._ir.tracing import TracedArray
-from ..._ops import views
+from ..._ops import basic, views
 from . import attributes, heap, origins, trees
 from .heap import Mutation, Stores, base_of, raw_copy
 from .numbers import Computed
 from .paths import family, is_scalar
 from .predicates import Predicate
 from .reading import Reading, describe
-from .values import MISSING, Call, Choice, Late, Masked, NumPyArray, Unsupported, Value, Varying, is_constant
+from .values import MISSING, Call, Choice, Late, Masked, NumPyArray, Section, Unsupported, Value, Varying, is_constant
 
 
 def _as_numpy(x: Tensor) -> Value:
@@ -27,6 +27,11 @@ def _as_numpy(x: Tensor) -> Value:
 
 def _viewed(base: Tensor, path: views.Path, traits: int) -> Tensor:
     return views.through(base, path)._with_traits(traits)
+
+
+def _slice(start: int, length: int, step: int) -> slice:
+    stop = start + length * step
+    return slice(start, stop if stop >= 0 else None, step) if length > 0 else slice(0)
 
 
 def _blank(kind: type, base: Any, *arguments: Value) -> Value:
@@ -142,6 +147,8 @@ class Epilogue:
             return self._choice(value)
         if kind is Masked:
             return self._selection(value)
+        if kind is Section:
+            return self._section(value)
         if kind is slice:
             return f"slice({self._value(value.start)}, {self._value(value.stop)}, {self._value(value.step)})"
         with r.along(r.top.whole):
@@ -160,8 +167,21 @@ class Epilogue:
     def _selection(self, value: Masked) -> str:
         if value.gathered is not None:
             return self._value(value.gathered)
-        text = f"{self._value(value.full)}[{self._value(value.mask if value.bounds is None else value.bounds)}]"
+        text = f"{self._value(value.full)}[{self._value(value.mask)}]"
         return self._named(value, text if value.kind is Tensor else self._script.call(_as_numpy, text), self._reads)
+
+    def _section(self, value: Section) -> str:
+        number = lambda x: str(x) if isinstance(x, int) else self._value(Computed(basic.copy(x)))
+        parts = [
+            "slice(None)"
+            if span is None
+            else number(span.start)
+            if span.extent is None
+            else self._script.call(_slice, number(span.start), number(span.extent.length), str(span.step))
+            for span in value.spans
+        ]
+        base = self._value(value.base if value.kind is Tensor else NumPyArray(value.base))
+        return self._named(value, f"{base}[{', '.join(parts)}]", self._reads)
 
     def _is_unshared(self, value: Value) -> bool:
         if is_scalar(value):

@@ -16,7 +16,7 @@ from .heap import base_of
 from .numbers import Computed
 from .predicates import FALSE, Predicate
 from .reading import Reading, describe, model, models
-from .values import MISSING, NumPyArray, Raised, StandIn, Unsupported, Value, Varying, is_atom, is_constant
+from .values import MISSING, NumPyArray, Raised, Section, StandIn, Unsupported, Value, Varying, is_atom, is_constant
 
 
 class Step(NamedTuple):
@@ -92,7 +92,7 @@ class Cursor(Iterator):
         ended = r.path & ~going
         with r.along(going):
             item = self.at(position)
-        self.position = position + 1 if isinstance(position, int) else Computed(position.tensor + 1)
+        self.position = position + 1 if isinstance(position, int) else numbers.shifted(position, 1, 1)
         return Step(going, item, ended)
 
 
@@ -158,7 +158,9 @@ def _range(r: Reading, *bounds: Value) -> Value:
     with r.predicated():
         span: Value = stop if type(start) is int and not start else numbers.binary(operator.sub, stop, start)
         length = span.tensor if step == 1 else -(-span.tensor // step)
-        return Range(start, Computed(length.clip(0)), step)
+        return Range(
+            start, Computed(length.clip(0), (0, max(max(x // step + (abs(step) > 1) for x in span.bounds), 0))), step
+        )
 
 
 def _counting(r: Reading, start: Value, step: Value, position: Value) -> Value:
@@ -166,7 +168,7 @@ def _counting(r: Reading, start: Value, step: Value, position: Value) -> Value:
         if type(position) is int:
             return start + step * position
         if abs(start) + abs(step) < 2**20:  # no loop turns often enough to overflow this
-            return position if (start, step) == (0, 1) else Computed(start + step * position.tensor)
+            return position if (start, step) == (0, 1) else numbers.shifted(position, start, step)
     return r.call(operator.add, [start, r.call(operator.mul, [step, position])])
 
 
@@ -201,14 +203,14 @@ def over_builtin(r: Reading, value: Value) -> Iterator | None:
 
 @model(iter)
 def iterate(r: Reading, value: Value) -> Iterator:
-    kind = type(value := r.single(value))
+    kind = type(value := value if type(value := r.view(value)) is Section else r.single(value))
     if isinstance(value, Iterator):
         return value
     if kind is range:
         return Cursor(r, value.__len__, functools.partial(_counting, r, value.start, value.step), True)
     if kind is Range:
         return Cursor(r, lambda: value.length, functools.partial(_counting, r, value.start, value.step), True)
-    if kind is Tensor or kind is NumPyArray:
+    if kind in (Tensor, NumPyArray, Section):
         length = r.call(len, [value])
         return Cursor(r, lambda: length, lambda place: r.call(operator.getitem, [value, place]), True)
     if kind is DictView:

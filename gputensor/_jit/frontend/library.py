@@ -20,7 +20,7 @@ from ..._core.symbolic import Derived, Parameter, SymNumber, free_symbols
 from ..._core.tensor import Tensor
 from ..._ir.tracing import Trace
 from ..._ops import basic
-from . import origins, trees
+from . import folding, numbers, origins, spans, trees
 from .iterators import DictView, Iterator, Stream, items
 from .numbers import Computed
 from .paths import family, is_scalar
@@ -29,11 +29,13 @@ from .values import (
     NO_KEYWORDS,
     NUMBERS,
     Choice,
+    Extent,
     Intrinsic,
     Keywords,
     Masked,
     NumPyArray,
     Raised,
+    Section,
     Split,
     StandIn,
     Unsupported,
@@ -102,7 +104,7 @@ class Binding:
         integers: Whether an integer that changes can be symbolic. Most functions would need it as a size or an axis.
         passing: Whether most values will only be handed to a callback, or on from one.
         is_result: Whether it is too late to run the instruction again for each alternative of a choice.
-        fixed: Whether to give constants wherever guards can make them so.
+        constants: Whether to give constants wherever guards can make them so.
     """
 
     def __init__(
@@ -113,10 +115,10 @@ class Binding:
         integers: bool = False,
         passing: bool = False,
         is_result: bool = False,
-        fixed: bool = False,
+        constants: bool = False,
     ) -> None:
         self._r, self._device = r, device or default_device()
-        self._integers, self._passing, self._is_result, self._fixed = integers or passing, passing, is_result, fixed
+        self._integers, self._passing, self._is_result, self._fixed = integers or passing, passing, is_result, constants
         self.made_from: dict[int, tuple[Tensor, Value]] = {}  # the tensors that stand for choices and NumPy's arrays
         self.choices: list[Choice] = []
         self.is_symbolic = False
@@ -146,8 +148,10 @@ class Binding:
             return self._choice(value)
         if kind is Masked:
             return self.bind(gathered(r, value))
+        if kind is Section:
+            return self.bind(fixed(r, value))
         if kind is slice:
-            return slice(*(Binding(r, fixed=True).bind(each) for each in (value.start, value.stop, value.step)))
+            return slice(*(Binding(r, constants=True).bind(each) for each in (value.start, value.stop, value.step)))
         if kind is DictView or (kind is set and not self._passing):
             return self._noted([self.bind(each) for each in items(r, value)], value)
         if isinstance(value, Iterator):
@@ -265,9 +269,22 @@ def gathered(r: Reading, value: Masked) -> Tensor | NumPyArray:
     if r.scope_of(value) is not r.scope:
         value._refuse()
     with r.predicated():
-        found = value.full[value.mask if value.bounds is None else r.constant(value.bounds)]
+        found = value.full[value.mask]
     value.gathered = found if value.kind is Tensor else NumPyArray(found)
     return value.gathered
+
+
+def fixed(r: Reading, value: Section) -> Tensor | NumPyArray:
+    """With fixed lengths: windows are presumed whole, and other lengths must be constants."""
+    extents = []
+    for length, size, is_window in value.extents:
+        if isinstance(length, Tensor) and is_window:
+            with r.predicated():
+                numbers.checked(ok := length == size, ok)
+        elif isinstance(length, Tensor) and not (size := int(folding.insisted(r.scope.trace, r.outside, length) or 0)):
+            value._refuse()
+        extents.append(Extent(size, size))
+    return r.narrowed(spans.with_extents(value, extents))  # type: ignore[no-any-return]
 
 
 def unbound(r: Reading, value: object, binding: Binding | None = None, is_numpy: bool = False) -> Value:
@@ -312,6 +329,8 @@ def _device(r: Reading, values: Sequence[Value], kwargs: Keywords) -> Device | N
         value = value.alternatives[0][1] if type(value) is Choice else value
         if type(value) is Tensor or (type(value) is Masked and value.kind is Tensor):
             return (value.full if isinstance(value, Masked) else value).device
+        if type(value) is Section and value.kind is Tensor:
+            return value.base.device
         if type(value) in (tuple, list) and (inner := _device(r, items(r, value), NO_KEYWORDS)):
             return inner
     return None
@@ -335,8 +354,8 @@ def call(
     callee = Binding(r).callee(function) if is_ours else function
     passing = callee is not function or (is_ours and _holds_callback(function))
     device, progress = cpu() if is_numpy else _device(r, args, kwargs), r.progress
-    for fixed in (False, True):
-        binding = Binding(r, device, integers=integers, passing=passing, fixed=fixed)
+    for constants in (False, True):
+        binding = Binding(r, device, integers=integers, passing=passing, constants=constants)
         # A dataclass that can be called is data, unless it is the function that a transform is given first.
         first = [binding.callee(x) for x in args[:1] if not passing and _is_users_callable(x)]
         given = [*first, *map(binding.bind, args[len(first) :])]
@@ -349,7 +368,7 @@ def call(
                 raise r.originals[id(error)][1] from None
             if r.progress == progress and binding.choices:
                 raise Split(binding.choices[0].alternatives[0][0]) from None
-            if r.progress != progress or fixed or not binding.is_symbolic:
+            if r.progress != progress or constants or not binding.is_symbolic:
                 raise
         else:
             return unbound(r, result, binding, is_numpy)

@@ -16,11 +16,11 @@ from .carrying import Carrier, IsFree, alternatives, tagged
 from .frames import Fork, Frame, Region, Turn
 from .heap import Stores
 from .iterators import Cursor
-from .numbers import Computed
+from .numbers import MOST_TURNS, Computed, bounds_of
 from .paths import Scope, is_scalar
 from .predicates import FALSE, Predicate
 from .reading import Reading
-from .values import MISSING, Masked, NumPyArray, Split, Unsupported, Value
+from .values import MISSING, Masked, NumPyArray, Section, Split, Unsupported, Value
 
 _UNROLLED_NODES = 2000  # which take a second or two to compile
 _UNROLLED_EXITS = 8  # turns that may be the last. Each runs whether or not it is needed
@@ -96,6 +96,8 @@ class _Loop:
         def is_free(value: Value) -> bool:
             if type(value) is Masked and self._r.scope_of(value) is scope:
                 value._refuse()
+            if type(value) is Section and self._r.scope_of(value) is scope:
+                raise Unsupported("a loop keeps a view of an array from one turn to the next")
             if (x := _tensor_of(value)) is None:
                 return self._r.scope_of(value) is scope
             is_view = not _is_traced_by(scope.trace, x._root) or scope.trace.is_stand_in(x._root)
@@ -150,7 +152,8 @@ class _Loop:
         outer, frame.region = frame.region, Region([start], start.place)
         try:
             if cursor is not None and position is not None:
-                cursor.position, cursor.scope, cursor.last, cursor.is_sure = Computed(position), r.scope, r.path, True
+                cursor.position = Computed(position, (0, max(min(bounds_of(cursor.length())[1], MOST_TURNS) - 1, 0)))
+                cursor.scope, cursor.last, cursor.is_sure = r.scope, r.path, True
             self._run()
             arrived = [fork.along(path) for fork in frame.region.outcomes if (path := fork.path & r.scope.whole)]
         finally:

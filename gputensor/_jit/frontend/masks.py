@@ -58,8 +58,7 @@ def count(r: Reading, value: Masked) -> Computed:
 def _whole(r: Reading, value: Value) -> Value:
     if type(value) is not Masked:
         return value
-    full = value.full if value.bounds is None else _or(value.mask, value.full, 1)
-    return full if value.kind is Tensor else NumPyArray(full)
+    return value.full if value.kind is Tensor else NumPyArray(value.full)
 
 
 def _fits(r: Reading, like: Masked, value: Value) -> bool:
@@ -114,15 +113,15 @@ def update(r: Reading, operation: Callable[[Value, Value], Value], target: Maske
     return target
 
 
-def _extreme(dtype: dtypes.DType, sign: int) -> float:
+def extreme(dtype: dtypes.DType, sign: int) -> float:
     if dtypes.KIND[dtype] == "b":
         return sign > 0
     return sign * math.inf if dtypes.KIND[dtype] == "f" else np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
 
 
-def _root(x: Tensor) -> Tensor:
+def root(x: Tensor) -> Tensor:
     """With the slope 0 at 0, as `std` has."""
-    return xp.where(x == 0, 0, xp.sqrt(x))
+    return xp.where(x == 0, 0, xp.sqrt(x))._mark_scalar()
 
 
 def _reduced(name: str, x: Tensor, mask: Tensor, axes: tuple[int, ...], correction: float) -> Tensor:
@@ -131,7 +130,7 @@ def _reduced(name: str, x: Tensor, mask: Tensor, axes: tuple[int, ...], correcti
     chosen = xp.sum(mask, dtype=dtypes.int64) * math.prod(x.shape[axis] for axis in axes[mask.ndim :])
     chosen = numbers.checked(chosen > correction, chosen)
     if name in ("max", "min"):
-        return getattr(xp, name)(_or(mask, x, _extreme(x.dtype, 1 if name == "min" else -1)), axis=axes)  # type: ignore[no-any-return]
+        return getattr(xp, name)(_or(mask, x, extreme(x.dtype, 1 if name == "min" else -1)), axis=axes)  # type: ignore[no-any-return]
     dtype = x.dtype if dtypes.is_inexact(x.dtype) else dtypes.float64
     x = basic.cast(x, dtypes.widened(dtype))
     mean = xp.sum(_or(mask, x, 0), axis=axes) / basic.cast(chosen, dtypes.real_of(x.dtype))
@@ -139,7 +138,7 @@ def _reduced(name: str, x: Tensor, mask: Tensor, axes: tuple[int, ...], correcti
         return basic.cast(mean, dtype)._mark_scalar()
     squares = xp.sum(xp.square(xp.abs(_or(mask, x - mean, 0))), axis=axes)
     variance = squares / basic.cast(chosen - correction, squares.dtype)
-    return basic.cast(variance if name == "var" else _root(variance), dtypes.real_of(dtype))._mark_scalar()
+    return basic.cast(variance if name == "var" else root(variance), dtypes.real_of(dtype))._mark_scalar()
 
 
 _REDUCTIONS = {"amax": "max", "amin": "min"} | {
@@ -158,6 +157,17 @@ def _reduction(r: Reading, name: str, value: Masked, args: Sequence[Value], kwar
     return result if value.kind is Tensor else NumPyArray(result)
 
 
+def is_elementwise(function: Value, name: str, args: Sequence[Value]) -> bool:
+    is_ufunc = type(function).__name__ == "ufunc" and len(args) == function.nin and name not in ("matmul", "vecdot")
+    is_standard = origins.is_ours(function) and getattr(function, "__module__", "").endswith(("elementwise", "special"))
+    return is_ufunc or is_standard or name in _ELEMENTWISE or (name == "where" and len(args) == 3)
+
+
+def is_wide(x: Tensor) -> bool:
+    """Whether it can hold any integer that changes."""
+    return x.dtype == dtypes.int64 or dtypes.is_inexact(x.dtype)
+
+
 def called(
     r: Reading, function: Value, name: str, args: Sequence[Value], kwargs: Keywords, apply: Callable[..., Value]
 ) -> Value:
@@ -166,8 +176,6 @@ def called(
         return MISSING
     if name in _REDUCTIONS and type(first := r.single(args[0])) is Masked:
         return _reduction(r, _REDUCTIONS[name], first, args[1:], kwargs)
-    is_ufunc = type(function).__name__ == "ufunc" and len(args) == function.nin and name != "matmul"
-    is_standard = origins.is_ours(function) and getattr(function, "__module__", "").endswith(("elementwise", "special"))
-    if kwargs or not (is_ufunc or is_standard or name in _ELEMENTWISE or (name == "where" and len(args) == 3)):
+    if kwargs or not is_elementwise(function, name, args):
         return MISSING
     return elementwise(r, lambda operands: apply(operands, NO_KEYWORDS), args)

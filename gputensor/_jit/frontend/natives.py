@@ -31,6 +31,7 @@ from .values import (
     Late,
     Masked,
     Raised,
+    Section,
     Unsupported,
     Value,
     Varying,
@@ -131,7 +132,7 @@ def _extreme(
 def _fold(r: Reading, function: Callable[..., Value], iterable: Value, /, *args: Value, **kwargs: Value) -> Value:
     if (found := _known_items(r, iterable := r.single(iterable))) and _is_known((*args, *kwargs.values())):
         return r.host(function, [found, *args], kwargs)
-    if type(iterable) is Masked and function is sum and not args and not kwargs:
+    if type(iterable) in (Masked, Section) and function is sum and not args and not kwargs:
         return r.call(r.call(getattr, [iterable, "sum"]), [0])
     return r.call(polyfills.total if function is sum else polyfills.product, [iterable, *args], kwargs)
 
@@ -193,8 +194,8 @@ def _is_instance(value: Value, kinds: Value) -> bool:
     rule = next(meta for meta in type(kinds).__mro__ if "__instancecheck__" in vars(meta))
     if rule not in (type, abc.ABCMeta) and not origins.is_ours(rule):
         raise Unsupported(f"it asks whether something is an instance of {name_of(kinds)}")
-    if isinstance(value, Masked) and value.kind is Tensor:
-        return isinstance(value.full, kinds)
+    if isinstance(value, (Masked, Section)) and value.kind is Tensor:
+        return isinstance(value.full if isinstance(value, Masked) else value.base, kinds)
     return issubclass(kind_of(value), kinds) if kind_of(value) is not type(value) else isinstance(value, kinds)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from ..._ops import basic
 from .values import NUMBERS, StandIn, Unsupported, Value, kind_of
 
 LARGEST = 2**62  # so a float64 estimate is enough to rule out an overflow
+MOST_TURNS = 2**53
+_ANY = (-(2**63), 2**63 - 1)
+Bounds: TypeAlias = tuple[int, int]
 _DTYPES = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64, complex: dtypes.complex128}
 _KINDS = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
@@ -69,18 +72,24 @@ def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> C
 
 
 class Computed(SymNumber, StandIn):
-    """To the library it is a symbolic number, so it promotes as Python's do."""
+    """To the library it is a symbolic number, so it promotes as Python's do.
+
+    Args:
+        bounds: The least and the most that an integer can be on its path, which spare it checks.
+    """
 
     on_host, what = False, "a tensor's value in Python"
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, bounds: Bounds = _ANY) -> None:
         self.tensor, self.kind = tensor._mark_scalar(), _KINDS[tensor.dtype.kind]
+        self.bounds = (0, 1) if self.kind is bool else bounds if self.kind is int and _fits(bounds) else _ANY
 
     def operand(self, dtype: DType, device: Device) -> Tensor:
         x = self.tensor
         if self.kind in (int, float) and dtype.kind in "iu" and x.dtype != dtype:
             limits = np.iinfo(dtype)
-            x = checked((x >= max(limits.min, -LARGEST)) & (x <= min(limits.max, LARGEST)), x)
+            if not limits.min <= self.bounds[0] <= self.bounds[1] <= limits.max or self.kind is float:
+                x = checked((x >= max(limits.min, -LARGEST)) & (x <= min(limits.max, LARGEST)), x)
         return basic.cast(x.to_device(device), dtype)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
@@ -108,6 +117,42 @@ for _function in (*_GROWING, *_DIVISIONS, *_BITWISE, *_COMPARISONS, operator.lsh
         setattr(Computed, f"__r{_function.__name__.rstrip('_')}__", _operator(_function, reflected=True))
 
 
+def _fits(bounds: Bounds) -> bool:
+    return _ANY[0] < bounds[0] <= bounds[1] < _ANY[1]
+
+
+def bounds_of(number: Value) -> Bounds:
+    return number.bounds if type(number) is Computed else (number, number) if type(number) in (bool, int) else _ANY
+
+
+def _bounds_after(function: Callable[[Any, Any], Any], left: Bounds, right: Bounds) -> Bounds | None:
+    """None if the result may need more than 64 bits."""
+    (low, high), (least, most) = left, right
+    if function is operator.mod:
+        return (0, most - 1) if least > 0 else _ANY
+    if function is operator.and_ and max(low, least) >= 0:
+        return 0, min(top for bottom, top in (left, right) if bottom >= 0)
+    if function in _BITWISE:
+        return (0, 2 ** max(high, most).bit_length() - 1) if min(low, least) >= 0 else _ANY
+    if function is operator.rshift:
+        return min(low, 0), max(high, 0)
+    is_tame = {
+        operator.floordiv: least > 0,
+        operator.lshift: 0 <= least <= most < 64,
+        operator.pow: 0 <= least == most < 64,
+    }
+    if not is_tame.get(function, True):
+        return None
+    corners = [function(a, b) for a in left for b in right] + [0] * (function is operator.pow and low < 0)
+    return (min(corners), max(corners)) if _ANY[0] <= min(corners) and max(corners) <= _ANY[1] else None
+
+
+def shifted(position: Computed, start: int, step: int) -> Computed:
+    """`start + step * position`, for a loop's counter."""
+    ends = [start + step * each for each in position.bounds]
+    return Computed(start + step * position.tensor, (min(ends), max(ends)))
+
+
 def as_tensor(number: Value, kind: type, device: Device) -> Tensor:
     """A constant, symbolic or computed number, as a 0-d tensor of the dtype that holds this kind."""
     if type(number) is Computed:
@@ -122,7 +167,8 @@ def item(x: Tensor) -> Computed:
     x = basic.copy(x.reshape(()))
     if x.dtype == dtypes.uint64:
         x = checked(x < LARGEST, x)
-    return Computed(basic.cast(x, _DTYPES[_KINDS[dtypes.KIND[x.dtype]]]))
+    limits = (int(np.iinfo(x.dtype).min), int(np.iinfo(x.dtype).max)) if x.dtype.kind in "iu" else _ANY
+    return Computed(basic.cast(x, _DTYPES[_KINDS[dtypes.KIND[x.dtype]]]), limits)
 
 
 def _device(numbers: Iterable[Value]) -> Device:
@@ -140,22 +186,28 @@ def binary(function: Callable[[Any, Any], Any], left: Value, right: Value) -> Co
     a, b = (as_tensor(x, kind, _device((left, right))) for x in (left, right))
     if kind is complex and function not in (operator.add, operator.sub, operator.mul, operator.truediv):
         raise Unsupported(f"it takes {function.__name__} of a complex number that depends on a tensor's value")
-    if function in _DIVISIONS and not (type(right) in NUMBERS and right):
+    if function in _DIVISIONS and not (type(right) in NUMBERS and right) and bounds_of(right)[0] <= 0:
         b = xp.where(checked(b != 0, b) == 0, 1, b)
     if kind is not int:
         result: Tensor = function(a, right if function is operator.pow and type(right) in NUMBERS else b)
         return Computed(checked(xp.isfinite(result), result) if function is operator.pow else result)
     if function is operator.truediv:
+        if all(abs(end) < 2**53 for each in (left, right) for end in bounds_of(each)):
+            return Computed(_wide(a) / _wide(b))
         return Computed(checked((abs(_wide(a)) < 2**53) & (abs(_wide(b)) < 2**53), _wide(a) / _wide(b)))
     if function is operator.pow and type(right) is int and right < 0:
         return binary(function, left, float(right))
-    if function in (operator.pow, operator.lshift, operator.rshift):
+    if function in (operator.pow, operator.lshift, operator.rshift) and bounds_of(right)[0] < 0:
         b = xp.maximum(checked(b >= 0, b), 0)
-    if function is operator.lshift:
-        return Computed(checked(abs(_wide(a)) * 2.0 ** _wide(b) < LARGEST, a << b))
-    if function in (*_GROWING, operator.floordiv):
-        return Computed(checked(abs(function(_wide(a), _wide(b))) < LARGEST, function(a, b)))
-    return Computed(function(a, b))
+    result = function(a, b)
+    if function in _COMPARISONS:
+        return Computed(result)
+    if (bounds := _bounds_after(function, bounds_of(left), bounds_of(right))) is not None:
+        return Computed(result, bounds)
+    if function in (operator.add, operator.sub):  # it has wrapped if its sign is not the one that it must have
+        return Computed(checked((a ^ result) & (b ^ result if function is operator.add else a ^ b) >= 0, result))
+    estimate = _wide(a) * 2.0 ** _wide(b) if function is operator.lshift else function(_wide(a), _wide(b))
+    return Computed(checked(abs(estimate) < LARGEST, result))
 
 
 @quietly()
@@ -170,7 +222,7 @@ def called(function: Callable[..., Any], numbers: list[Value]) -> Computed:
     if kind is complex or (function in _ROUNDINGS and numbers[1:]) or (function is operator.index and kind is float):
         raise Unsupported(f"it takes {function.__name__} of a {kind.__name__} that depends on a tensor's value")
     if kind is not float and (function in _ROUNDINGS or function is operator.index):
-        return Computed(as_tensor(numbers[0], int, device))
+        return Computed(as_tensor(numbers[0], int, device), bounds_of(numbers[0]))
     reals = [as_tensor(x, float, device) for x in numbers]
     if function in _ROUNDINGS:
         return Computed(basic.cast(checked(abs(reals[0]) < LARGEST, _ROUNDINGS[function](reals[0])), dtypes.int64))

@@ -10,7 +10,21 @@ import numpy as np
 
 from ..._core.symbolic import SymNumber
 from ..._core.tensor import Tensor
-from . import arrays, attributes, containers, folding, iterators, library, masks, numbers, polyfills, subscripts, text
+from . import (
+    arrays,
+    attributes,
+    containers,
+    folding,
+    iterators,
+    library,
+    masks,
+    numbers,
+    polyfills,
+    ragged,
+    slicing,
+    subscripts,
+    text,
+)
 from .iterators import DictView, Range
 from .numbers import Computed
 from .paths import is_scalar
@@ -24,6 +38,7 @@ from .values import (
     Masked,
     NumPyArray,
     Raised,
+    Section,
     StandIn,
     Unsupported,
     Value,
@@ -37,7 +52,7 @@ _NAMES = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "a
 _PLAIN = {getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__") for name in _NAMES}
 _MIRRORS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _COMPARISONS = [getattr(operator, name) for name in _MIRRORS]
-_ARRAYS = (Tensor, NumPyArray, Masked)
+_ARRAYS = (Tensor, NumPyArray, Masked, Section)
 
 
 def _is_array(value: Value) -> bool:
@@ -104,13 +119,25 @@ def _of_arrays(r: Reading, function: Callable[..., Value], left: Value, right: V
             found = masks.update(r, function, left, right) if type(left) is Masked else MISSING
         if found is not MISSING:
             return found
+    if Section in (type(left), type(right)) and function not in _PLAIN:
+        combine = ragged.product if function is operator.matmul else ragged.elementwise
+        if (found := combine(r, lambda operands: binary(r, function, *operands), [left, right])) is not MISSING:
+            return found
     return arrays.operate(r, function, [left, right])
 
 
-def _note_offset(r: Reading, function: Callable[..., Value], left: Value, right: Value, result: Value) -> Value:
-    if function in (operator.add, operator.sub) and type(right) is int and is_scalar(result):
-        _, base, offset = r.offsets.get(id(left), (left, left, 0))
-        r.offsets[id(result)] = result, base, function(offset, right)
+def _note_form(r: Reading, function: Callable[..., Value], left: Value, right: Value, result: Value) -> Value:
+    """Of an integer that may be the bound of a slice."""
+    is_wide = lambda x: kind_of(x) is int or (slicing.is_integer(x) and r.as_tensor(x).dtype == np.int64)
+    if function in (operator.add, operator.sub, operator.mul) and all(map(is_wide, (result, left, right))):
+        first, second = (
+            r.form(each)
+            for each in ((right, left) if function is operator.mul and type(left) is int else (left, right))
+        )
+        if function is not operator.mul:
+            r.forms[id(result)] = result, {x: function(first.get(x, 0), second.get(x, 0)) for x in (*first, *second)}
+        elif set(second) == {None}:
+            r.forms[id(result)] = result, {x: factor * second[None] for x, factor in first.items()}
     return result
 
 
@@ -118,18 +145,20 @@ def _note_offset(r: Reading, function: Callable[..., Value], left: Value, right:
 def binary(r: Reading, function: Callable[..., Value], left: Value, right: Value) -> Value:
     if is_atom(left) and is_atom(right):
         return r.host(function, [left, right])
+    if function in _PLAIN and function is not operator.imatmul and type(left := r.view(left)) is Section:
+        return ragged.update(r, function, left, right)
     if kind_of(left := _operand(r, left)) is str and function in (operator.mod, operator.imod):
         return text.pure(r, operator.mod, left, right)
     right = _operand(r, right)
     if (_is_array(left) or _is_array(right)) and _is_array_op(function, left, right):
-        return _note_offset(r, function, left, right, _of_arrays(r, function, left, right))
+        return _note_form(r, function, left, right, _of_arrays(r, function, left, right))
     if _is_instance(left) or _is_instance(right):
         return _by_protocol(r, function, left, right)
     function, kinds = _PLAIN.get(function, function), (type(left), type(right))
     if Late in kinds:
         return text.late(r, function, [left, right])
     if Computed in kinds:
-        return _note_offset(r, function, left, right, _of_numbers(r, function, left, right))
+        return _note_form(r, function, left, right, _of_numbers(r, function, left, right))
     given = [r.call(set, [x]) if type(x) is DictView and x.part == "keys" else x for x in (left, right)]
     return r.host(function, given)
 
@@ -164,6 +193,8 @@ def _of_numbers(r: Reading, function: Callable[..., Value], left: Value, right: 
 def _unary(r: Reading, function: Callable[[Value], Value], value: Value) -> Value:
     if type(value := _operand(r, value)) is Masked:
         return masks.elementwise(r, lambda operands: _unary(r, function, *operands), [value])
+    if type(value) is Section:
+        return ragged.elementwise(r, lambda operands: _unary(r, function, *operands), [value])
     if _is_array(value):
         return arrays.operate(r, function, [value])
     if _is_instance(value):
@@ -246,6 +277,8 @@ model(operator.is_not)(lambda r, left, right: r.call(operator.not_, [_is(r, left
 
 @model(len)
 def _length(r: Reading, value: Value) -> Value:
+    if type(value := r.alone(value)) is Section:
+        return ragged.length(value.extents[0])
     if (sample := arrays.like(value := r.narrowed(value))) is not None:
         if not (x := r.as_tensor(sample)).ndim and type(sample) is Tensor:
             raise Raised(TypeError("len() of a 0-d tensor"))
@@ -278,6 +311,8 @@ def _contains(r: Reading, container: Value, item: Value) -> Value:
 
 @model(operator.getitem)
 def _getitem(r: Reading, owner: Value, key: Value) -> Value:
+    if type(owner := r.view(owner)) is Section:
+        return subscripts.read(r, owner, key)
     if type(owner := r.narrowed(owner)) is Masked:
         owner = library.gathered(r, owner)
     if arrays.like(owner) is not None:
@@ -293,9 +328,9 @@ def _getitem(r: Reading, owner: Value, key: Value) -> Value:
 
 @model(operator.setitem)
 def _setitem(r: Reading, owner: Value, key: Value, value: Value) -> None:
-    if type(owner := r.single(owner)) is Masked:
+    if type(owner := r.view(owner)) is not Section and type(owner := r.single(owner)) is Masked:
         owner = library.gathered(r, owner)
-    if type(owner) is Tensor or type(owner) is NumPyArray:
+    if type(owner) in (Tensor, NumPyArray, Section):
         subscripts.write(r, owner, key, value)
     else:
         r.call(attributes.special(r, owner, "__setitem__"), [key, value])

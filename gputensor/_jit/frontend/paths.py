@@ -20,7 +20,7 @@ from ..._ir.checks import LEAVES_THE_GRAPH
 from ..._ir.ir import Node
 from ..._ir.tracing import Trace
 from ..._ops import basic
-from . import numbers
+from . import numbers, spans
 from .numbers import Computed
 from .outside import EXACT, Outside
 from .predicates import TRUE, Predicate, either, holds
@@ -31,6 +31,7 @@ from .values import (
     Choice,
     Masked,
     NumPyArray,
+    Section,
     Split,
     Value,
     Varying,
@@ -172,11 +173,25 @@ class Paths:
 
     # Choices.
 
-    def narrowed(self, value: Value) -> Value:
+    def alone(self, value: Value) -> Value:
         """Without the alternatives that this path rules out."""
         if type(value) is Choice:
             left = [(predicate, each) for predicate, each in value.alternatives if predicate & self.path]
             value = left[0][1] if len(left) == 1 else value if len(left) == len(value.alternatives) else Choice(left)
+        return value
+
+    def view(self, value: Value) -> Value:
+        """The same. If it may be a section, it is no choice."""
+        if type(value := self.alone(value)) is Choice and any(type(x) is Section for _, x in value.alternatives):
+            raise Split(value.alternatives[0][0])
+        return value
+
+    def narrowed(self, value: Value) -> Value:
+        """The value alone, for all but indexing and in-place operators. A section of a fixed shape becomes a copy."""
+        if type(value := self.alone(value)) is Section and not value.is_ragged:
+            with self.predicated():
+                self.scope.trace.stand_in((x := spans.read(value))._root, value.base)
+            return x if value.kind is Tensor else NumPyArray(x)
         if type(value) is Masked and value.gathered is not None:
             return value.gathered
         # A cluster's variable, which each op reads as it is then.
@@ -214,6 +229,8 @@ class Paths:
         """The value, for an op that only reads it. A choice among like tensors or numbers becomes one."""
         if type(value := self.narrowed(value)) is not Choice:
             return value
+        if any(type(each) is Section for _, each in value.alternatives):
+            value = Choice([(predicate, self.narrowed(each)) for predicate, each in value.alternatives])
         families = [family(each) for _, each in value.alternatives]
         if families[0] is None or len(set(families)) > 1:
             self._split(value, families)
@@ -251,7 +268,8 @@ class Paths:
         for predicate, each in others:
             result = basic.where(self.condition(predicate, result.device), self.as_tensor(each, home), result)
         if kind_of(last) in NUMBERS:
-            return Computed(result)
+            lows, highs = zip(*(numbers.bounds_of(each) for _, each in alternatives))
+            return Computed(result, (min(lows), max(highs)))
         result = self.made((result if others else basic.copy(result))._mark_scalar(first._is_scalar))
         return result if type(last) is Tensor else NumPyArray(result)
 

@@ -12,7 +12,7 @@ from ..._core.dispatch import Results, Transform, differentiating, innermost
 from ..._core.op import Attributes, Elementwise, Fold, Op, View, Write
 from ..._core.shapes import Spec
 from ..._core.tensor import Tensor
-from ..._ops import basic, indexing
+from ..._ops import basic, indexing, sections
 from ..control import cond
 
 _CHEAP = 1 << 14  # elements, which take about as long as it takes to branch around them
@@ -64,6 +64,8 @@ class Predicated(Transform):
     def _apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
         if op is basic.require:
             return self.hand_on(op, (self._or(operands[0], True), operands[1]), attributes)
+        if op is sections.read:
+            return self.hand_on(op, operands, attributes)
         if op.first_index and (safe := self._in_range(op, operands, attributes)):
             return self.hand_on(op, safe, attributes)
         is_simple = isinstance(op, (Elementwise, Fold)) or op in (basic.empty, indexing.element, indexing.concat)
@@ -105,6 +107,9 @@ class Predicated(Transform):
 
     def _write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
         op.infer(*(x._array for x in operands), **attributes)
+        if op is sections.write:
+            self.hand_on(op, (*operands[:3], self._or(operands[3], 0), *operands[4:]), attributes)  # of no length
+            return
         target, value, *indices = (self._in_range(op, operands, attributes) if op.first_index else None) or operands
         if not self._is_private(target._root):
             if op is indexing.set_element:

@@ -96,7 +96,7 @@ class Reading(Paths, abc.ABC):
         self.counted_on_integers = self.waits = False
         self.warnings_raise: bool | None = None
         self.originals: dict[int, tuple[object, Value]] = {}
-        self.offsets: dict[int, tuple[Value, Value, int]] = {}  # integers that are another plus a constant
+        self.forms: dict[int, tuple[Value, dict[int | None, int]]] = {}
         self.generators: dict[int, Value] = {}  # by their identity, copies of the random generators that were used
         self.functions: dict[int, types.FunctionType] = {}  # those that it has defined
         self.entered: dict[int, Predicate] = {}  # our context managers that are open
@@ -223,6 +223,16 @@ class Reading(Paths, abc.ABC):
         if varying:
             return self.outside.derive(text, result, any(each.is_drawn for each in varying))
         return result if is_atom(result) else self.made(result)
+
+    def form(self, value: Value) -> dict[int | None, int]:
+        """An integer as a sum of multiples of others, which are given by their identity, and of 1, which is None."""
+        return {None: value} if type(value) is int else self.forms.setdefault(id(value), (value, {id(value): 1}))[1]
+
+    def distance(self, start: Value, stop: Value) -> int | None:
+        """`stop - start`, if that is a constant."""
+        first, second = self.form(start), self.form(stop)
+        gaps = {term: second.get(term, 0) - first.get(term, 0) for term in (*first, *second)}
+        return None if any(gap for term, gap in gaps.items() if term is not None) else gaps.get(None, 0)
 
     def index(self, value: Value) -> int:
         return self.constant(self.call(operator.index, [value]))  # type: ignore[no-any-return]

@@ -7,16 +7,14 @@ import operator
 import numpy as np
 
 from ..._core import dtypes
+from ..._core.device import cpu
 from ..._core.symbolic import same
 from ..._core.tensor import Tensor
-from ..._ops import basic
-from . import folding, library, masks, numbers, numpys
+from . import folding, library, masks, numpys, ragged, slicing, spans
 from .numbers import Computed
-from .paths import is_scalar
 from .reading import Reading
-from .values import Choice, Masked, NumPyArray, Unsupported, Value, Varying, is_atom, is_constant, kind_of
-
-_ALL = slice(None)
+from .slicing import is_integer
+from .values import Choice, Masked, NumPyArray, Section, Value, Varying, is_atom, is_constant
 
 
 def _tensor(value: Tensor | NumPyArray) -> Tensor:
@@ -39,84 +37,6 @@ def _mask(r: Reading, x: Tensor, entries: list[Value]) -> Tensor | None:
     return mask.to_device(x.device) if folding.known(r.scope.trace, mask) is None else None
 
 
-def _is_integer(value: Value) -> bool:
-    if type(value) in (Tensor, NumPyArray):
-        return is_scalar(value) and _tensor(value).dtype.kind in "iu"
-    return type(value) is not Choice and issubclass(kind_of(value), (int, np.integer)) and kind_of(value) is not bool
-
-
-def _bound(r: Reading, value: Value) -> Value:
-    """A slice's bound as None, a constant, a varying integer or a computed one."""
-    if type(value := r.single(value)) in (Tensor, NumPyArray) and _is_integer(value):
-        return r.call(operator.index, [value])
-    return value
-
-
-def _width(r: Reading, part: slice, start: Value, stop: Value) -> int | None:
-    """Of a slice that moves but keeps its length."""
-    if type(start) is Varying and type(stop) is Varying:
-        return r.constant(r.host(operator.sub, [stop, start]))  # type: ignore[no-any-return]
-    (_, first, low), (_, second, high) = (r.offsets.get(id(x), (x, x, 0)) for x in (part.start, part.stop))
-    return high - low if first is second else None
-
-
-def _within(r: Reading, value: Value, low: int, high: int) -> Value:
-    """An integer that must lie between these, as the library takes it. Python would not wait to find otherwise."""
-    if type(value) is Varying:
-        r.counted_on_integers = True
-        if not r.constant(r.host(_is_between, [value, low, high])):
-            return r.constant(value)
-        return r.outside.symbol(r.call(operator.index, [value]))
-    with r.predicated():
-        return Computed(numbers.checked((value.tensor >= low) & (value.tensor <= high), value.tensor))
-
-
-def _is_between(value: int, low: int, high: int) -> bool:
-    return bool(low <= value <= high)
-
-
-def _resolved(r: Reading, x: Tensor, entries: list[Value]) -> tuple[list[Value], int | None, slice | None]:
-    """The entries as the library takes them. A slice of unknown length is left as `:`, and given with its axis."""
-    is_basic = all(_is_integer(each) or type(each) is slice for each in entries) and len(entries) <= x.ndim
-    resolved, axis, bounds, moving = list(entries), None, None, 0
-    for place, entry in enumerate(entries if is_basic else ()):
-        size = x.shape[place]
-        if type(size) is not int:
-            continue
-        if type(entry) is Computed or (type(entry) is Varying and r.varies_integers):
-            resolved[place] = _within(r, entry, -size, size - 1)
-        if type(entry) is not slice or is_constant(entry) or entry.step is not None:
-            continue
-        start, stop = _bound(r, entry.start), _bound(r, entry.stop)
-        kinds, is_alone = {type(start), type(stop)}, sum(not is_constant(each) for each in entries) == 1
-        if Computed not in kinds and not (kinds == {Varying} and r.varies_integers):
-            resolved[place] = slice(start, stop)
-        elif (
-            is_alone
-            and 0 < (width := _width(r, entry, start, stop) or 0) <= size
-            and not any(map(_is_integer, entries))
-        ):
-            if type(first := _within(r, start, 0, size - width)) is not int:
-                resolved[place], moving = basic.counting(width, x.device) + first, moving + 1
-        elif Computed in kinds and bounds is None:
-            axis, bounds, resolved[place] = (
-                sum(type(each) is slice for each in entries[:place]),
-                slice(start, stop),
-                _ALL,
-            )
-    return resolved, axis if bounds else -1 if moving else None, bounds
-
-
-def _span(r: Reading, view: Tensor, bounds: slice) -> Tensor:
-    """The mask of the first axis that a slice picks."""
-    size, ends = view.shape[0], []
-    for end, default in (bounds.start, 0), (bounds.stop, size):
-        x = r.as_tensor(default if end is None else end, view.device)
-        ends.append(basic.where(x < 0, x + size, x))
-    places = basic.counting(size, view.device)
-    return (places >= ends[0]) & (places < ends[1])
-
-
 def _entries(r: Reading, key: Value) -> list[Value]:
     key = r.narrowed(key)
     key = r.single(key) if type(key) is Choice and tuple in (type(each) for _, each in key.alternatives) else key
@@ -132,52 +52,96 @@ def _as_key(key: Value, entries: list[Value]) -> Value:
     return tuple(entries) if len(entries) != 1 or type(key) is tuple else entries[0]
 
 
+def _is_element(x: Tensor, entries: list[Value]) -> bool:
+    return len(entries) == x.ndim and all(map(is_integer, entries))
+
+
+def _checked(r: Reading, x: Tensor, entries: list[Value]) -> list[Value]:
+    """The indices of an element. The CPU's own check is as prompt as Python's."""
+    is_open = lambda entry: type(entry) is Varying or (type(entry) is Computed and x.device is not cpu())
+    return [
+        slicing.within(r, entry, -size, size - 1) if type(size) is int and is_open(entry) else entry
+        for entry, size in zip(entries, x.shape)
+    ]
+
+
+def _moves(x: Tensor, entry: Value) -> bool:
+    """An index that is a tensor on a GPU stays one, since its check does not wait."""
+    if type(entry) is slice:
+        return not is_constant(entry)
+    return is_integer(entry) and not is_constant(entry) and (type(entry) is not Tensor or x.device is cpu())
+
+
+def _section(r: Reading, array: Value, like: Tensor, entries: list[Value]) -> Section | None:
+    if type(array) is not Section:
+        if _is_element(like, entries) or not any(_moves(like, each) for each in entries):
+            return None
+        array = r.single(array)
+        array = Section(_tensor(array), [None] * like.ndim, np.ndarray if type(array) is NumPyArray else Tensor)
+    return slicing.section(r, array, entries)
+
+
+def _like(array: Value) -> Tensor:
+    array = array.alternatives[0][1] if type(array) is Choice else array
+    return array.base if type(array) is Section else _tensor(array)
+
+
+def _whole(r: Reading, array: Value) -> Value:
+    return library.fixed(r, array) if type(array := r.narrowed(array)) is Section else array
+
+
 def read(r: Reading, array: Value, key: Value) -> Value:
-    """`array` is a tensor, an array of NumPy's, or a choice among like ones."""
-    like = array.alternatives[0][1] if type(array) is Choice else array
-    is_numpy = type(like) is NumPyArray
+    """`array` is a tensor, an array of NumPy's, a choice among like ones, or a section."""
+    entries = [*key] if type(key) is tuple and is_constant(key) else _entries(r, key)
+    if (found := _section(r, array, _like(array), entries)) is not None:
+        if found.axes and any(found.spans):
+            found.source = array, key
+            return r.made(found)
+        with r.predicated():
+            x = spans.read(found) if any(found.spans) else found.base if found.axes else found.base[()]
+        return x if found.kind is Tensor else NumPyArray(x)
+    if len(entries) == 1 and type(entries[0]) is Section:
+        return ragged.gathered(r, _whole(r, array), entries[0])
+    x, array = _like(array := _whole(r, array)), array
+    is_numpy = type(array.alternatives[0][1] if type(array) is Choice else array) is NumPyArray
     if is_constant(key):
         return library.call(r, operator.getitem, [array, key], is_numpy=is_numpy)
-    entries = _entries(r, key)
-    if (mask := _mask(r, _tensor(like), entries)) is not None:
+    if (mask := _mask(r, x, entries)) is not None:
         return masks.selection(r, _tensor(r.readable(array)), mask, np.ndarray if is_numpy else Tensor)
-    entries, axis, bounds = _resolved(r, _tensor(like), entries)
-    is_element = len(entries) == _tensor(like).ndim and not any(type(each) is slice for each in entries)
-    if not is_element and (axis is not None or any(_is_integer(each) and not is_constant(each) for each in entries)):
+    if _is_element(x, entries):
+        entries = _checked(r, x, entries)
+    elif any(is_integer(each) and not is_constant(each) for each in entries):
         array = r.single(array)  # the result stands for a view of one tensor
-    if is_numpy:
-        entries = [NumPyArray(each.to_device("cpu")) if type(each) is Tensor else each for each in entries]
-        result = numpys.call(r, operator.getitem, operator.getitem, [array, _as_key(key, entries)])
-    else:
-        result = library.call(r, operator.getitem, [array, _as_key(key, entries)])
-    if bounds is not None:
-        if axis:
-            raise Unsupported("the length of a slice depends on a tensor's value")
-        return r.made(Masked(_tensor(result), _span(r, _tensor(result), bounds), kind_of(result), bounds))
-    if axis is not None:
-        r.scope.trace.stand_in(_tensor(result), _tensor(array))
-    return result
+    if not is_numpy:
+        return library.call(r, operator.getitem, [array, _as_key(key, entries)])
+    entries = [NumPyArray(each.to_device("cpu")) if type(each) is Tensor else each for each in entries]
+    return numpys.call(r, operator.getitem, operator.getitem, [array, _as_key(key, entries)])
 
 
-def write(r: Reading, array: Tensor | NumPyArray, key: Value, value: Value) -> None:
-    x, value = _tensor(array), r.narrowed(value)
+def write(r: Reading, array: Tensor | NumPyArray | Section, key: Value, value: Value) -> None:
+    if type(value := r.alone(value)) is Section and value.source[0] is array and value.source[1] is key:
+        return  # the last step of `x[i] += y`
+    entries = [*key] if type(key) is tuple and is_constant(key) else _entries(r, key)
+    if (found := _section(r, array, _like(array), entries)) is not None:
+        if any(found.spans):
+            return ragged.store(r, found, value)
+        array, key = found.base if found.kind is Tensor else NumPyArray(found.base), ...
+    elif type(array) is Section:  # by a mask, say
+        copy = r.call(r.call(getattr, [_whole(r, array), "copy"]), ())
+        write(r, copy, key, value)
+        return ragged.store(r, array, copy)
+    x, value = _like(array), r.narrowed(value)
     if type(array) is NumPyArray and type(value) is Tensor:
         value = value.to_device("cpu")
     if not is_constant(key):
-        entries = _entries(r, key)
         is_selection = type(value) is Masked or (
             type(value) is Choice and Masked in (type(y) for _, y in value.alternatives)
         )
         if is_selection and (mask := _mask(r, x, entries)) is not None and masks.store(r, x, mask, value):
-            return
-        entries, axis, bounds = _resolved(r, x, entries)
-        if bounds is not None:
-            view = library.call(r, operator.getitem, [x, tuple(entries)])
-            if axis or not masks.store(r, view, _span(r, view, bounds), value):
-                raise Unsupported("the length of a slice depends on a tensor's value")
-            return
+            return None
+        entries = _checked(r, x, entries) if _is_element(x, entries) else entries
         key = _as_key(key, [r.constant(each) if type(each) is Varying else each for each in entries])
-    is_wide = x.dtype == dtypes.int64 or dtypes.is_inexact(x.dtype)
-    if not is_wide or (dtypes.KIND[x.dtype] == "i" and type(value) is Varying and value.kind is not int):
+    if not masks.is_wide(x) or (dtypes.KIND[x.dtype] == "i" and type(value) is Varying and value.kind is not int):
         value = r.constant(value) if type(value) is Varying else value  # which may be out of range
     library.call(r, operator.setitem, [x, key, value], integers=True)
+    return None

@@ -27,6 +27,7 @@ from .values import (
     Late,
     Masked,
     NumPyArray,
+    Section,
     StandIn,
     Unsupported,
     Value,
@@ -50,7 +51,9 @@ def snapshot(r: Reading, value: Value) -> Value:
     if kind is Tensor or kind is NumPyArray:
         return _copy(value) if kind is Tensor else NumPyArray(_copy(value.tensor))
     if kind is Masked:
-        return Masked(_copy(value.full), value.mask, value.kind, value.bounds)
+        return Masked(_copy(value.full), value.mask, value.kind)
+    if kind is Section:
+        return Section(_copy(value.base), value.spans, value.kind)
     if kind is Choice:
         return Choice([(predicate, snapshot(r, each)) for predicate, each in value.alternatives])
     if kind is set:
@@ -62,9 +65,9 @@ def snapshot(r: Reading, value: Value) -> Value:
 
 def _example(r: Reading, value: Value) -> Value:
     kind = type(value)
-    if kind is Tensor or kind is NumPyArray or kind is Masked:
-        x = value if kind is Tensor else value.tensor if kind is NumPyArray else value.full
-        ones = np.ones((1,) * x.ndim, x.dtype)
+    if kind in (Tensor, NumPyArray, Masked, Section):
+        x = value if kind is Tensor else getattr(value, {NumPyArray: "tensor", Masked: "full", Section: "base"}[kind])
+        ones = np.ones((1,) * (len(value.axes) if kind is Section else x.ndim), x.dtype)
         return wrap(ones, cpu())._mark_scalar(x._is_scalar) if getattr(value, "kind", Tensor) is Tensor else ones[()]
     if kind is Computed or kind is Varying or kind is Late:
         return value.kind(1) if kind is Computed else value.value if kind is Varying else value.example
@@ -92,7 +95,7 @@ def _depends_on_device(r: Reading, value: Value) -> bool:
         return any(_depends_on_device(r, each) for _, each in value.alternatives)
     parts = trees.children(r, value) if isinstance(value, tuple) or base_of(value) else None
     if parts is None:
-        return type(value) in (Tensor, NumPyArray, Masked, Computed, Late)
+        return type(value) in (Tensor, NumPyArray, Masked, Section, Computed, Late)
     return any(_depends_on_device(r, each) for each in parts.values())
 
 

@@ -7,7 +7,7 @@ import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -144,15 +144,52 @@ class Masked(StandIn):
     """`full[mask]`, where `mask` covers the first axes. Elementwise ops and reductions need not know its length.
 
     Attributes:
-        bounds: If it is the view `full[bounds]`, that slice. Otherwise `full` is a copy.
         gathered: The tensor itself, once something has needed it and the mask has turned out to be constant.
     """
 
     what = "a selection whose shape depends on values"
 
-    def __init__(self, full: Tensor, mask: Tensor, kind: type, bounds: slice | None = None) -> None:
-        self.full, self.mask, self.kind, self.bounds = full, mask, kind, bounds
+    def __init__(self, full: Tensor, mask: Tensor, kind: type) -> None:
+        self.full, self.mask, self.kind = full, mask, kind
         self.gathered: Tensor | NumPyArray | None = None
+
+
+class Extent(NamedTuple):
+    """The length of an axis, and the most that it can be. A window has that size except at the ends."""
+
+    length: int | Tensor
+    size: int
+    is_window: bool = False
+
+
+class Span(NamedTuple):
+    """A slice of an axis, or with no extent an index. It is in range."""
+
+    start: Tensor
+    extent: Extent | None
+    step: int = 1
+
+
+class Section(StandIn):
+    """A view of `base` that the device finds. Each axis has a span, or None if it is whole.
+
+    Attributes:
+        axes: Those of the base that it keeps.
+        source: The array and the key that gave it.
+    """
+
+    what = "a slice whose length depends on values"
+    source: tuple[Value, Value] = (None, None)
+
+    def __init__(self, base: Tensor, spans: Sequence[Span | None], kind: type) -> None:
+        self.base, self.spans, self.kind = base, spans, kind
+        self.axes = [axis for axis, span in enumerate(spans) if span is None or span.extent is not None]
+        self.is_ragged = any(type(each.length) is not int for each in self.extents)
+
+    @property
+    def extents(self) -> list[Extent]:
+        own = ((self.spans[axis], self.base.shape[axis]) for axis in self.axes)
+        return [span.extent if span and span.extent else Extent(size, size) for span, size in own]
 
 
 class Intrinsic(StandIn):

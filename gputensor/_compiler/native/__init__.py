@@ -1,0 +1,11 @@
+"""Programs with loops of small ops, as one native function for the CPU.
+
+Kernels that Python launches take a microsecond each, which is a thousand times what a scalar op needs. Here a whole
+program is written as LLVM IR: scalars stay in registers, elementwise ops and views are evaluated where they are used,
+and writes are made in place.
+"""
+
+from .function import NotNative
+from .program import Native, suits
+
+__all__ = ["Native", "NotNative", "suits"]
