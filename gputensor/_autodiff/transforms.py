@@ -109,9 +109,17 @@ class Recording:
         return alias
 
     def pull(
-        self, cotangents: Sequence[Tensor | None], *, last_use: bool, selection: Selection = Selection.ALL
+        self,
+        cotangents: Sequence[Tensor | None],
+        *,
+        last_use: bool,
+        selection: Selection = Selection.ALL,
+        totals: Sequence[Tensor | None] = (),
     ) -> tuple[Tree, ...]:
+        """The cotangents of the chosen arguments, added to their `totals` if they have any."""
         backward = Backward()
+        for source, total in zip(self._sources, totals):
+            backward.send(source, total, False)
         for node, cotangent in zip(self._results, cotangents):
             if node is not None and cotangent is not None:
                 backward.send(node, cotangent, False, widest(None, selection))

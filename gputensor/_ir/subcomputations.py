@@ -54,7 +54,7 @@ class Subcomputation:
     Args:
         results: Tensors or nodes with the shape, dtype and device of each result.
         free_symbols: The run-time numbers and sizes that it needs.
-        compiler: What compiles a function made of this one, if it can be traced as a whole.
+        compiler: What makes a faster function of its `plain` one, and of its gradient's.
     """
 
     forwards = False  # whether its results are just its first operands
@@ -68,14 +68,15 @@ class Subcomputation:
         function: Function,
         results: Sequence[Tensor | Node],
         free_symbols: Sequence[FreeSymbol] = (),
-        compiler: Callable[[Function], Function] | None = None,
+        compiler: Callable[[Subcomputation], Function] | None = None,
     ) -> None:
         self.name, self.free_symbols, self._compiler = name, tuple(free_symbols), compiler
-        self._plain, self.function = function, compiler(function) if compiler else function
+        self.plain = function
         self.specs = tuple(Spec(each.shape, each.dtype) for each in results)
         self.devices: list[Device] = [each.device for each in results]
         self._selections: dict[Roles, Selection] = {}
         self._pullbacks: dict[object, Subcomputation] = {}
+        self.function = compiler(self) if compiler else function
 
     def __repr__(self) -> str:
         return self.name
@@ -159,7 +160,7 @@ class Transposed(Subcomputation):
         operands, cotangents = tensors[: len(self.wanted)], iter(tensors[len(self.wanted) :])
         places = [place for place, is_wanted in enumerate(self.wanted) if is_wanted]
         recording = Recording(
-            self.name, lambda *inputs: list(self.parent._plain(inputs, numbers)), operands, {}, places, False
+            self.name, lambda *inputs: list(self.parent.plain(inputs, numbers)), operands, {}, places, False
         )
         return recording.pull(
             [next(cotangents) if is_given else None for is_given in self.given], last_use=True, selection=self.selection

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from .._api.generator import locks_for
+from .._compiler.native import Native
 from .._compiler.stages import settings_of
 from .._core.containers import Tree
+from .._core.device import cpu
 from .._core.dispatch import active_transforms, innermost, untransformed
 from .._core.locks import cached_property, fork_safe_lock
 from .._core.placeholder import Placeholder
@@ -20,7 +21,7 @@ from .._ir.subcomputations import Function, Subcomputation, call
 from .._ir.traced import Traced
 from .._ir.tracing import Trace, trace_function
 from . import layouts
-from .engines import Evaluator, Recovery, evaluator
+from .engines import Evaluator, Recovery, evaluator, native
 
 MOST_SIGNATURES = 64
 
@@ -68,7 +69,8 @@ class Compiled:
         function: Function = lambda tensors, numbers: replay.interpret(
             program, tensors, dict(zip(free_symbols, numbers))
         )
-        compiler = functools.partial(Specialised, engine=self._engine)
+        engine = self._engine
+        compiler = lambda routine: Specialised(routine.plain, engine)
         routine = Subcomputation("jit", function, program.outputs, free_symbols, compiler)
         routine.program = program
         return routine
@@ -141,3 +143,31 @@ class Specialised:
             if len(self._cache) > MOST_SIGNATURES:
                 del self._cache[next(iter(self._cache))]
             return function
+
+
+class Natively:
+    """A loop or its gradient as one native function, where that suits it. Otherwise Python drives its turns."""
+
+    def __init__(self, routine: Subcomputation) -> None:
+        self._routine = routine
+        self._cache: dict[Hashable, Native | None] = {}
+
+    def __call__(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> Sequence[Tensor]:
+        routine = self._routine
+        if any(each._device is not cpu() for each in tensors):
+            return routine.plain(tensors, numbers)
+        if (key := (layouts.context(), *map(layouts.layout_of, tensors))) not in self._cache:
+            if len(self._cache) >= MOST_SIGNATURES:
+                self._cache.clear()
+            self._cache[key] = native(_alone(routine, tensors))
+        if (found := self._cache.get(key)) is None:
+            return routine.plain(tensors, numbers)
+        return found.run(tensors, dict(zip(routine.free_symbols, numbers)))
+
+
+def _alone(routine: Subcomputation, tensors: Sequence[Tensor]) -> Traced:
+    def prepare(trace: Trace) -> Callable[[], Tree]:
+        made = [trace.argument(Spec(x.shape, x.dtype), x.device, 0, x._array.strides) for x in tensors]
+        return lambda: routine.called(*made)
+
+    return trace_function(prepare)

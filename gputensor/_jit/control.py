@@ -26,7 +26,7 @@ from .._ir.subcomputations import Body, Numbers, Subcomputation, crosses
 from .._ir.tracing import trace_body
 from .._ops import basic
 from .aliasing import writes_to_shared
-from .compiling import Specialised
+from .compiling import Natively, Specialised
 
 
 def _tensors(name: str, tree: Tree, device: Device) -> Tree:
@@ -101,7 +101,8 @@ class Control(Subcomputation):
     ) -> None:
         if {"cond": 2, "while_loop": 2, "scan": 1}[kind] != len(bodies):
             raise ValueError(f"{kind} cannot have {len(bodies)} functions")
-        super().__init__(kind, self._run, results, free_symbols)
+        is_fused = all(body.engine == "fused" for body in bodies)
+        super().__init__(kind, self._run, results, free_symbols, Natively if is_fused else None)
         self.crosses = any(crosses(node) for body in bodies for node in body.traced.program.nodes)
         self._compiled = [Specialised(body.replay, body.engine) for body in bodies]
         self.bodies, self.operands, self.captures, self.changed = bodies, operands, captures, changed

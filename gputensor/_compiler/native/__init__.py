@@ -6,6 +6,7 @@ and writes are made in place.
 """
 
 from .function import NotNative
-from .program import Native, suits
+from .program import Native
+from .routines import are_small, suits
 
-__all__ = ["Native", "NotNative", "suits"]
+__all__ = ["Native", "NotNative", "are_small", "suits"]

@@ -127,6 +127,7 @@ class Array:
     extents: Extents | None = None
     fill: complex = 0
     choice: tuple[Value, Array, Array] | None = None
+    is_uniform: bool = False
 
     @property
     def size(self) -> int:
@@ -134,7 +135,7 @@ class Array:
 
 
 def constant(value: Scalar, shape: Shape = ()) -> Array:
-    return Array(shape, value.dtype, lambda site, place, guard: value)
+    return Array(shape, value.dtype, lambda site, place, guard: value, is_uniform=True)
 
 
 def loaded(address: Address, dtype: DType, guard: Value | None) -> Scalar:
@@ -152,7 +153,9 @@ def stored(memory: Memory, *, is_owned: bool = False) -> Array:
 def mapped(array: Array, shape: Shape, source: Callable[[Place], Place], extents: Extents | None = None) -> Array:
     """A view, whose element at each place is the array's at another."""
     rule: Rule = lambda site, place, guard: site.element(array, source(place), guard)
-    return Array(shape, array.dtype, rule, array.reads, array.cost, extents=extents, fill=array.fill)
+    return Array(
+        shape, array.dtype, rule, array.reads, array.cost, extents=extents, fill=array.fill, is_uniform=array.is_uniform
+    )
 
 
 def padded(array: Array, extents: Extents, fill: complex) -> Array:

@@ -6,20 +6,29 @@ import contextlib
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ..._backends.cpu.instructions import LlvmFunction
-from ..._core.dtypes import DType
+from ..._core.dtypes import DType, HostArray, int64
 from ..._core.scalar import Fault, Value
 from ..._core.shapes import Shape
 from ..._ir.ir import Node
 
-_ON_THE_STACK = 512  # bytes
+ON_THE_STACK = 512  # bytes
 _BETWEEN_POLLS = 1 << 27  # elements, which take some hundredths of a second
 # The words at the start of the workspace. The first four say what the function wants of Python, or what went wrong.
 SAVE, RESTORE, CALL, RELEASE, CALLBACK, THREAD = range(4, 10)
 POLL = -1
-Request: TypeAlias = Callable[..., None]  # of the workspace
+
+
+class Workspace(NamedTuple):
+    """Of one call: the memory that it shares with Python, and any other that Python has lent it."""
+
+    words: HostArray
+    held: dict[object, HostArray]
+
+
+Request: TypeAlias = Callable[[Workspace], None]
 
 
 class NotNative(Exception):
@@ -28,15 +37,9 @@ class NotNative(Exception):
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory that no other buffer overlaps, unless neither is written.
-
-    Attributes:
-        pointer: Its name in the text.
-        offset: In the workspace, if it lies there.
-    """
+    """Memory that no other buffer overlaps, unless neither is written."""
 
     pointer: str
-    offset: int | None = None
 
 
 class Function(LlvmFunction):
@@ -49,6 +52,7 @@ class Function(LlvmFunction):
         scopes: The values that each enclosing block has computed, by their structure.
         node: The one that is being written.
         workspace: Its size in bytes.
+        cleared: The words of it that must be 0 at first.
     """
 
     def __init__(self) -> None:
@@ -60,12 +64,22 @@ class Function(LlvmFunction):
         self.node: Node | None = None
         self.workspace = 128
         self._stack: list[str] = []
-        self._fuel = self.variable("i64")
-        self.do(f"store i64 {_BETWEEN_POLLS}, ptr {self._fuel}")
+        self.cleared: list[int] = []
+        self._fuel = self.variable("i64", str(_BETWEEN_POLLS))
 
-    def variable(self, kind: str) -> str:
+    def variable(self, kind: str, initial: str | None = None) -> str:
         self._stack.append(f"  {(name := self.name())} = alloca {kind}, align 64")
+        self._stack += [] if initial is None else [f"  store {kind} {initial}, ptr {name}"]
         return name
+
+    def words(self, count: int) -> int:
+        """The place of some new ones in the workspace."""
+        first = self._reserved((count,), int64) // 8
+        self.cleared += range(first, first + count)
+        return first
+
+    def word(self, place: int) -> str:
+        return self.let(f"getelementptr i64, ptr %workspace, i64 {place}")
 
     def operand(self, place: int, offset: int = 0) -> Buffer:
         self.sources.append((place, offset))
@@ -77,14 +91,9 @@ class Function(LlvmFunction):
         return offset
 
     def allocate(self, shape: Shape, dtype: DType) -> Buffer:
-        if (size := math.prod(shape) * dtype.itemsize) <= _ON_THE_STACK and len(self._stack) < 512:
+        if (size := math.prod(shape) * dtype.itemsize) <= ON_THE_STACK and len(self._stack) < 4096:
             return Buffer(self.variable(f"[{max(size, 1)} x i8]"))
         return self.operand(0, self._reserved(shape, dtype))
-
-    def shared(self, shape: Shape, dtype: DType) -> Buffer:
-        """Memory that Python uses too."""
-        offset = self._reserved(shape, dtype)
-        return Buffer(self.let(f"getelementptr i8, ptr %workspace, i64 {offset}"), offset)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -104,7 +113,7 @@ class Function(LlvmFunction):
         self._begin(f"{label}.end")
 
     @contextlib.contextmanager
-    def repeating(self, work: int) -> Iterator[Callable[[str], None]]:
+    def repeating(self, work: int = 0) -> Iterator[Callable[[str], None]]:
         """Gives the function that leaves the loop unless a condition holds. Each turn does about so much work."""
         label = f"while{next(self._names)}"
 
@@ -116,13 +125,17 @@ class Function(LlvmFunction):
         self._begin(label)
         with self.scope():
             yield only_while
+        if work:
+            self._spend(work)
+        self.do(f"br label %{label}")
+        self._begin(f"{label}.end")
+
+    def _spend(self, work: int) -> None:
         fuel = self.let(f"sub i64 {self.let(f'load i64, ptr {self._fuel}')}, {work}")
         self.do(f"store i64 {fuel}, ptr {self._fuel}")
         with self.when(self.let(f"icmp slt i64 {fuel}, 0"), is_rare=True):
             self.do(f"store i64 {_BETWEEN_POLLS}, ptr {self._fuel}")
             self._call_back(POLL)  # for Ctrl-C, and for work that is cancelled
-        self.do(f"br label %{label}")
-        self._begin(f"{label}.end")
 
     def _leave(self, status: int) -> None:
         self.do(f"ret i32 {status}")
@@ -130,7 +143,7 @@ class Function(LlvmFunction):
 
     def _report(self, numbers: Sequence[object]) -> None:
         for place, number in enumerate(numbers):
-            self.do(f"store i64 {number}, ptr {self.let(f'getelementptr i64, ptr %workspace, i64 {place}')}")
+            self.do(f"store i64 {number}, ptr {self.word(place)}")
 
     def fail(self, fault: Fault, numbers: Sequence[str]) -> None:
         self._report([len(self.failures), *numbers])

@@ -19,7 +19,8 @@ from ..._core.shapes import Shape
 from . import arrays
 from .arrays import TINY, Address, Array, Extents, Index, Memory, Place, Site
 from .elements import Scalars, Vectors, counter, known
-from .function import Function
+from .function import ON_THE_STACK, Buffer, Function
+from .stacks import Trail
 
 State = tuple[Scalar, ...]
 _LONG_SUM = 4096  # beyond which float32 is summed as float64, since the lanes do not add pairwise
@@ -53,9 +54,21 @@ def _like(state: State, names: Sequence[Value]) -> State:
     return tuple(Complex(next(left), next(left)) if isinstance(each, Complex) else next(left) for each in state)
 
 
+def is_small(x: Array | Memory) -> bool:
+    return x.size * x.dtype.itemsize <= ON_THE_STACK
+
+
 class Nests:
+    """`trails` are those of the buffers whose writes may have to be undone."""
+
     def __init__(self, function: Function) -> None:
         self.function = function
+        self.trails: dict[Buffer, Trail] = {}
+
+    def trail(self, buffer: Buffer) -> Trail:
+        if buffer not in self.trails:
+            self.trails[buffer] = Trail(self.function, buffer)
+        return self.trails[buffer]
 
     def fixed(self, element: Scalar) -> Scalar:
         """Its present value. Equal integer arithmetic gives one value, so it is plain when two blocks are the same."""
@@ -111,6 +124,31 @@ class Nests:
         self.write(memory := self.allocate(array.shape, array.dtype), array, array.extents)
         return arrays.padded(arrays.stored(memory, is_owned=True), array.extents or (), array.fill)
 
+    def copied(self, array: Array) -> Memory:
+        self.write(memory := self.allocate(array.shape, array.dtype), array)
+        return memory
+
+    def move(self, moves: list[tuple[Memory, Array]]) -> None:
+        """Makes the writes as if all at once."""
+        while moves := [pair for pair in moves if not is_at(pair[1], pair[0])]:
+            readers = [sum(memory.buffer in x.reads for _, x in moves if x is not own) for memory, own in moves]
+            target, value = moves.pop(readers.index(min(readers)))
+            moves = [(memory, self.materialised(x) if target.buffer in x.reads else x) for memory, x in moves]
+            self.write(target, value)
+
+    def _save(self, target: Memory, extents: Extents | None) -> None:
+        """Puts a block on its buffer's trail, in runs that are as long as its strides allow."""
+        if (trail := self.trails.get(target.buffer)) is None:
+            return
+        counters, size = _counters(target.shape, extents), scalar.lift(step := target.dtype.itemsize, dtypes.int64)
+        for axis in reversed(range(target.ndim)):
+            if (each := counters[axis]) is not None and target.strides[axis] == step:
+                counters[axis], size, step = None, each.detail.stop * step, step * target.shape[axis]
+                if extents and extents[axis] is not None:
+                    break
+        with self.loops(counters):
+            trail.save(*map(Scalars(self.function).evaluate, (target.address(_place(counters)).offset.value, size)))
+
     def write(self, target: Memory, value: Array, extents: Extents | None = None) -> None:
         """The value is broadcast, and may read the target."""
         element: Callable[[Site, Place], Scalar] = lambda site, at: site.element(
@@ -121,6 +159,7 @@ class Nests:
         counters, site = _counters(target.shape, extents), Site()
         # Only what decides whether to write at all can be a loop around code that is unrolled.
         if target.size <= TINY and all(end is None or size == 1 for size, end in zip(target.shape, extents or ())):
+            self._save(target, extents)
             places = [[*map(Index, each)] for each in itertools.product(*map(range, target.shape))]
             with self.loops([each for each, size in zip(counters, target.shape) if size == 1]):
                 scalars = Scalars(self.function)
@@ -132,6 +171,7 @@ class Nests:
             self.write(copy := self.allocate(target.shape, target.dtype), value, extents)
             self.write(target, arrays.stored(copy), extents)
             return
+        self._save(target, extents)
         long = [axis for axis, size in enumerate(target.shape) if size > 1]
         axis = min(reversed(long), key=lambda axis: abs(target.strides[axis]))
         along, size = counters[axis], target.shape[axis]
@@ -259,9 +299,11 @@ class Nests:
             scalars.store(result.address(_place(counters)), scalar.convert(value, dtype))
         return arrays.stored(result, is_owned=True)
 
-    def each_place(self, shape: Shape) -> tuple[Place, contextlib.AbstractContextManager[None]]:
+    def each_place(
+        self, shape: Shape, extents: Extents | None
+    ) -> tuple[Place, contextlib.AbstractContextManager[None]]:
         """A place, and the loops in which it is each of a shape's in turn."""
-        return _place(counters := _counters(shape, None)), self.loops(counters)
+        return _place(counters := _counters(shape, extents)), self.loops(counters)
 
 
 def _structure(element: Value) -> Hashable | None:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import itertools
 import math
+import operator
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,18 +17,20 @@ from ..._core import dtypes, scalar, shapes
 from ..._core.device import cpu
 from ..._core.dtypes import HostArray
 from ..._core.layout import contiguous_strides
-from ..._core.op import OPS, Attributes, Elementwise, Reduction, Scan, View
+from ..._core.op import OPS, Attributes, Elementwise, Reduction, Scan, View, Write
 from ..._core.scalar import Scalar, Value
 from ..._core.shapes import Spec
 from ..._core.tensor import wrap
-from ..._ir.ir import Node
-from ..._ops import arithmetic, basic, folds, indexing, products, sections, views
+from ..._ir.ir import Marker, Node
+from ..._ops import arithmetic, basic, folds, indexing, linalg, products, sections, views
 from . import arrays
 from .arrays import TINY, Array, Extents, Index, Memory, Place, Site
-from .function import NotNative
-from .nests import Nests
+from .elements import Scalars
+from .function import NotNative, Workspace
+from .nests import Nests, is_small
 
 _LARGEST_PRODUCT = 1 << 17  # multiplications, beyond which BLAS is worth a call of Python
+_LARGEST_SYSTEM = 6  # equations, whose solution is written out in full
 _SLOW = 8  # the cost of an op that is no single instruction
 _QUICK = (
     "add",
@@ -46,9 +52,16 @@ def is_slow_in_python(node: Node) -> bool:
     if node.op is products.matmul:
         (rows, inner), columns = node.inputs[0].shape[-2:], node.shape[-1]
         return min(rows, columns) > 1 and math.prod(node.shape) * inner > _LARGEST_PRODUCT
+    if node.op is linalg.solve:
+        return (
+            node.dtype.kind != "f"
+            or len(node.shape) > 2
+            or not 0 < node.shape[0] <= _LARGEST_SYSTEM
+            or not 0 < node.shape[1] <= TINY
+        )
     if isinstance(node.op, Elementwise):
         return node.op.name == "pow" and not dtypes.is_inexact(node.dtype)
-    return not isinstance(node.op, (View, Reduction, Scan)) and node.op not in _READS
+    return not isinstance(node.op, (View, Reduction, Scan, Write, Marker)) and node.op not in _READS
 
 
 def viewed(memory: Memory, op: View, attributes: Attributes) -> Memory | None:
@@ -75,11 +88,14 @@ class Ops(Nests):
     def result(self, node: Node, given: Sequence[Array]) -> Array | list[Array]:
         op, attributes = node.op, node.attributes
         if is_slow_in_python(node):
-            return self._in_python(node, given)
+            results = self._in_python(node, given)
+            return results[0] if isinstance(node.spec, Spec) else results
         if isinstance(op, View):
             return self.view(given[0], op, attributes)
         if isinstance(op, Elementwise):
             return self.elementwise(op, given, node.spec, attributes)
+        if op is linalg.solve:
+            return self._solution(node, *given)
         if isinstance(op, Reduction):
             return self._reduction(op, given[0], attributes["axes"], node.dtype)
         if isinstance(op, Scan):
@@ -102,8 +118,7 @@ class Ops(Nests):
             long = iter([axis for axis, size in enumerate(array.shape) if size != 1])
             steps = [(None, 0, 1, 0) if size == 1 else (next(long), 0, size, 1) for size in shape]
             return self._indexed(array, shape, steps)
-        self.write(memory := self.allocate(array.shape, array.dtype), array)
-        return self.view(arrays.stored(memory), op, attributes)
+        return self.view(arrays.stored(self.copied(array)), op, attributes)
 
     def _indexed(
         self, array: Array, shape: shapes.Shape, steps: list[tuple[int | None, int, int | None, int]]
@@ -255,6 +270,15 @@ class Ops(Nests):
             combine = attributes["combine"] and OPS[attributes["combine"]]
             self._scatter(whole, value, others, attributes["axis"], combine)
 
+    def placed(self, node: Node, base: Array, value: Array, bounds: Sequence[Array]) -> Array | None:
+        """A block that is written at the start of an array of zeros, as a gradient's are, is just padded."""
+        if not base.is_uniform or value.shape != base.shape or -1 in node.attributes["steps"]:
+            return None
+        numbers = [Site().element(x, [Index()] * len(x.shape)) for x in (base, *bounds[::2])]
+        if not all(isinstance(x, Value) and x.instruction == "literal" and not x.detail for x in numbers):
+            return None
+        return arrays.padded(value, self._block(base, bounds, base.shape, node.attributes["steps"])[1], 0)
+
     def _combine(self, part: Array, value: Array, op: Any, ends: Extents | None = None) -> None:
         assert part.memory is not None
         self.write(
@@ -266,7 +290,15 @@ class Ops(Nests):
             self._combine(self._at(target, [*map(self.number, indices)], axis), value, op)
             return
         value, *indices = (self.materialised(x) if x.reads & target.reads else x for x in (value, *indices))
-        place, loops = self.each_place(shape)
+        # Padding adds nothing.
+        is_padded = (
+            op is arithmetic.add
+            and value.extents
+            and value.fill == 0
+            and len(value.shape) >= len(target.shape) - len(indices) + len(shape)
+        )
+        ends = value.extents[axis : axis + len(shape)] if is_padded and value.extents else None
+        place, loops = self.each_place(shape, ends if value.shape[axis : axis + len(shape)] == shape else None)
         with loops:
             found = [self.fixed(Site().element(each, arrays.broadcast(place, each.shape))) for each in indices]
             part = self._at(target, found, axis)
@@ -277,30 +309,67 @@ class Ops(Nests):
 
     # The rest.
 
-    def _in_python(self, node: Node, given: Sequence[Array]) -> Array | list[Array]:
-        specs = [node.spec] if isinstance(node.spec, Spec) else node.spec
-        operands, results = (
-            [arrays.dense(self.function.shared(x.shape, x.dtype), x.shape, x.dtype) for x in each]
-            for each in (given, specs)
-        )
-        for memory, array in zip(operands, given):
-            self.write(memory, array)
-        self.function.request(functools.partial(_run, node, operands, results))
-        found = [arrays.stored(memory, is_owned=True) for memory in results]
-        return found[0] if isinstance(node.spec, Spec) else found
+    def _solution(self, node: Node, a: Array, b: Array) -> Array:
+        """By elimination with partial pivoting, as in LAPACK. Python is left to report a matrix that is singular."""
+        (size, width), scalars, site = node.shape, Scalars(self.function), Site()
+        rows: list[list[Any]] = [
+            [site.element(x, [Index(row), Index(n)]) for x in (a, b) for n in range(x.shape[1])] for row in range(size)
+        ]
+        for k in range(size):
+            for n in range(k + 1, size):
+                swaps = abs(rows[n][k]) > abs(rows[k][k])
+                rows[k], rows[n] = (
+                    [scalar.select(swaps, x, y) for x, y in zip(rows[i], rows[j])] for i, j in ((n, k), (k, n))
+                )
+            for n in range(k + 1, size):
+                rows[n] = [x - rows[n][k] / rows[k][k] * y for x, y in zip(rows[n], rows[k])]
+        found: dict[tuple[int, int], Any] = {}
+        for column, k in itertools.product(range(width), reversed(range(size))):
+            later = (rows[k][n] * found[n, column] for n in range(k + 1, size))
+            found[k, column] = functools.reduce(operator.sub, later, rows[k][size + column]) / rows[k][k]
+        result = self.allocate(*node.spec)
+        for place, element in found.items():
+            scalars.store(result.address([*map(Index, place)]), element)
+        is_regular = functools.reduce(operator.and_, [abs(rows[k][k]) > 0 for k in range(size)])
+        with self.function.when(scalars.evaluate(~is_regular), is_rare=True):
+            self.write(result, self._in_python(node, [a, b])[0])
+        return arrays.stored(result, is_owned=True)
+
+    def _in_python(self, node: Node, given: Sequence[Array]) -> list[Array]:
+        """It is given the addresses of the operands and the results."""
+        # Memory on the stack whose address is known outside could not stay in registers.
+        operands = [x.memory if x.memory is not None and not is_small(x) else self.copied(x) for x in given]
+        results = [self.allocate(*spec) for spec in ([node.spec] if isinstance(node.spec, Spec) else node.spec)]
+        first = self.function.words(len(memories := [*operands, *results]))
+        for place, memory in enumerate(memories, first):
+            pointer = Scalars(self.function).pointer(memory.address([Index()] * memory.ndim))
+            self.function.do(f"store ptr {pointer}, ptr {self.function.word(place)}")
+        self.function.request(functools.partial(_run, node, first, memories))
+        return [arrays.stored(memory, is_owned=True) for memory in results]
 
 
-def _run(node: Node, operands: Sequence[Memory], results: Sequence[Memory], workspace: HostArray) -> None:
-    def array(memory: Memory) -> HostArray:
-        return np.ndarray(memory.shape, memory.dtype, workspace, memory.buffer.offset or 0)
+def _at_address(address: int, memory: Memory) -> HostArray:
+    if not memory.size:
+        return np.empty(memory.shape, memory.dtype)
+    reach = [stride * (size - 1) for size, stride in zip(memory.shape, memory.strides)]
+    before = -sum(each for each in reach if each < 0)
+    data = (ctypes.c_char * (sum(map(abs, reach)) + memory.dtype.itemsize)).from_address(address - before)
+    return np.ndarray(memory.shape, memory.dtype, data, before, memory.strides)
 
+
+def _run(node: Node, first: int, memories: Sequence[Memory], workspace: Workspace) -> None:
+    given = [*map(_at_address, workspace.words[first : first + len(memories)].tolist(), memories)]
+    # A subcomputation may keep its operands, and so may an error.
+    operands = [x.copy() if node.op.holds_ops else x for x in given[: len(node.inputs)]]
     try:
-        found = node.op.execute(tuple(wrap(array(each), cpu()) for each in operands), node.attributes)
+        found = node.op.execute(tuple(wrap(each, cpu()) for each in operands), node.attributes)
     except Exception as error:
         node.blame(error)
+        traceback.clear_frames(error.__traceback__)
+        del given, operands
         raise
-    for memory, result in zip(results, found if isinstance(found, tuple) else [found]):
-        array(memory)[...] = result._array
+    for array, result in zip(given[len(node.inputs) :], found if isinstance(found, tuple) else [found]):
+        array[...] = result._array
 
 
 _READS: dict[object, Callable[..., Array]] = {

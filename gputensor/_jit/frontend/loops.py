@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
+from ..._compiler.native import are_small
 from ..._core.dispatch import innermost
 from ..._core.errors import TracingError
 from ..._core.tensor import Tensor
@@ -23,6 +24,7 @@ from .reading import Reading
 from .values import MISSING, Masked, NumPyArray, Section, Split, Unsupported, Value
 
 _UNROLLED_NODES = 2000  # which take a second or two to compile
+_UNROLLED_SMALL = 150  # ops that a native loop would run, with no launches
 _UNROLLED_EXITS = 8  # turns that may be the last. Each runs whether or not it is needed
 _MOST_ATTEMPTS = 8
 
@@ -292,10 +294,9 @@ class Loops:
             last.number + 1, fork.path, nodes, last.first_nodes, last.uncertain + may_have_ended
         )
         is_open = left is None and (may_have_ended or _is_for(frame, fork))
-        is_long = (
-            nodes - turn.first_nodes > _UNROLLED_NODES
-            if left is None
-            else left > 2 and (nodes - last.nodes) * left > _UNROLLED_NODES
+        count = nodes - turn.first_nodes if left is None else (nodes - last.nodes) * left * (left > 2)
+        is_long = count > _UNROLLED_NODES or (
+            count > _UNROLLED_SMALL and key not in self._refusals and are_small(r.scope.trace.nodes[last.nodes :])
         )
         if key not in self._refusals and (is_open or is_long or (may_have_ended and (left or 0) > _UNROLLED_EXITS)):
             try:

@@ -1,0 +1,160 @@
+"""Branches and loops, which keep their state in memory that LLVM turns into registers where it is small."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..._core import containers, dtypes, scalar
+from ..._core.op import Write
+from ..._ir.ir import Node, Program
+from ..._ops import basic, sections
+from . import arrays, routines
+from .arrays import Array, Index, Memory
+from .elements import Scalars, counter, known
+from .nests import is_small
+from .scopes import Binder, Builder, Scope
+
+
+class Control:
+    """One that is being written.
+
+    Attributes:
+        given: Its operands.
+        changed: The memory of those that its bodies write to, by their place.
+    """
+
+    def __init__(self, builder: Builder, routine: Any, given: list[Array], binder: Binder) -> None:
+        self.builder, self.routine, self.given, self.binder = builder, routine, given, binder
+        self.ops, self.function = builder.ops, builder.ops.function
+        self.changed: dict[int, Memory] = {}
+        self.state = routines.state_of(routine)
+        self.rows = containers.leaves(routine.operands[1]) if routine.name == "scan" else []
+        nodes = [node for body in routine.bodies for node in body.traced.program.nodes]
+        self.work = sum(routines.sizes(nodes)) + 256 * any(node.op is sections.read for node in nodes) + 1
+
+    def claim(self, memory: Memory, place: int | None = None) -> Memory:
+        """Memory that is about to be written, which no operand but this one may then read."""
+        self.given[:] = [
+            self.ops.materialised(x) if n != place and memory.buffer in x.reads else x for n, x in enumerate(self.given)
+        ]
+        return memory
+
+    def is_alone(self, place: int) -> bool:
+        """Whether an operand has just one part to play."""
+        captured = (n for each in self.routine.captures for n in each)
+        return [*captured, *containers.leaves(self.routine.operands)].count(place) == 1
+
+    def own(self, scope: Scope, place: int, *, is_state: bool) -> Memory:
+        others = [x for n, x in enumerate(self.given) if n != place or (is_state and not self.is_alone(place))]
+        return self.claim(scope.owned(self.given[place], others), place)
+
+    def hoist(self, skipped: Sequence[int]) -> None:
+        """What does not change is computed once."""
+        if self.routine.name != "cond":
+            self.given[:] = [
+                self.ops.materialised(x) if x.cost and n not in skipped else x for n, x in enumerate(self.given)
+            ]
+
+    def operand(self, place: int) -> Array | Memory:
+        array = self.given[place]
+        return self.changed.get(place) or (array if array.memory is None else arrays.stored(array.memory))
+
+    def inputs(self, number: int, state: Sequence[Array | Memory], turn: Index | None = None) -> list[Array | Memory]:
+        rows = [self.ops.row(self.given[place], turn) for place in self.rows] if turn is not None else []
+        rest = routines.places_of(self.routine, number)[len(state) + len(rows) :]
+        return [*state, *rows, *map(self.operand, rest)]
+
+    def holds(self, array: Array) -> str:
+        return Scalars(self.function).evaluate(scalar.parts(scalar.convert(self.ops.number(array), dtypes.bool_))[0])
+
+    @contextlib.contextmanager
+    def turns(self, count: str, *, backwards: bool = False) -> Iterator[Index]:
+        let, variable = self.function.let, self.function.variable("i64")
+        self.function.do(f"store i64 0, ptr {variable}")
+        with self.function.repeating(self.work) as only_while:
+            only_while(let(f"icmp slt i64 {(done := let(f'load i64, ptr {variable}'))}, {count}"))
+            self.function.do(f"store i64 {(after := let(f'add nsw i64 {done}, 1'))}, ptr {variable}")
+            turn = counter(known(count, dtypes.int64))
+            turn.detail.name = let(f"sub nsw i64 {count}, {after}") if backwards else done
+            yield Index.of(turn)
+
+    def branches(self) -> Iterator[int]:
+        holds = self.holds(self.given[self.routine.operands[0]])
+        for number, condition in enumerate([holds, self.function.let(f"xor i1 {holds}, true")]):
+            with self.function.when(condition):
+                yield number
+
+    def _body(self, number: int, inputs: Sequence[Array | Memory], targets: Sequence[Memory]) -> None:
+        """Leaves its results in the targets, and the new values of what it changes in place."""
+        body = routines.flat(self.routine.bodies[number].traced)
+        is_step = number == len(self.routine.bodies) - 1  # whose results take the place of the state
+        finals = {
+            n: x
+            for n, x in body.finals.items()
+            if isinstance(inputs[n], Memory) and not (is_step and n < len(self.state))
+        }
+        program = body.giving([*finals.values(), *body.returned, *body.checks])
+        memories = [x for x in map(inputs.__getitem__, finals) if isinstance(x, Memory)]
+        self.builder.run(program, inputs, self.binder, [*memories, *targets])
+
+    def test(self, state: Sequence[Array | Memory]) -> str:
+        flag = self.ops.allocate((), routines.flat(self.routine.bodies[0].traced).returned[0].dtype)
+        self._body(0, self.inputs(0, state), [flag])
+        return self.holds(arrays.stored(flag))
+
+    def _while_loop(self, state: Sequence[Memory]) -> None:
+        order = _rotation(self.routine, state)
+        with self.function.repeating(self.work) as only_while:
+            only_while(self.test(state))
+            # Buffers that change places are not copied. The body is written again for each order, until they are back.
+            self._rotate(state, state, order)
+
+    def _rotate(self, home: Sequence[Memory], now: Sequence[Memory], order: list[int]) -> None:
+        after = [now[place] for place in order]
+        self._body(1, self.inputs(1, now), after)
+        if all(x is y for x, y in zip(after, home)):
+            return
+        going = self.test(after)
+        with self.function.when(going):
+            self._rotate(home, after, order)
+        with self.function.when(self.function.let(f"xor i1 {going}, true"), is_rare=True):
+            self.ops.move([*zip(home, map(arrays.stored, after))])
+
+    def write(self, scope: Scope) -> list[Array]:
+        routine = self.routine
+        state = [self.own(scope, place, is_state=True) for place in self.state]
+        self.changed = {place: self.own(scope, place, is_state=False) for place in routine.changed}
+        self.hoist([*filter(self.is_alone, self.state), *self.changed])
+        results = [
+            self.ops.allocate(*spec) for spec in routine.specs[len(state) : len(routine.specs) - len(self.changed)]
+        ]
+        if routine.name == "while_loop":
+            self._while_loop(state)
+        elif routine.name == "scan":
+            with self.turns(str(self.given[self.rows[0]].shape[0])) as turn:
+                parts = [self.ops.row(arrays.stored(stack), turn).memory for stack in results]
+                self._body(0, self.inputs(0, state, turn), [*state, *(x for x in parts if x is not None)])
+        else:
+            for number in self.branches():
+                self._body(number, self.inputs(number, []), results)
+        found = [arrays.stored(memory, is_owned=True) for memory in (*state, *results, *self.changed.values())]
+        return [x if x.shape else self.ops.materialised(x) for x in found]
+
+
+def _origin(node: Node, program: Program) -> int | None:
+    """The input that a value is, but for writes to it."""
+    while isinstance(node.op, Write) or node.op is basic.copy:
+        node = node.inputs[0]
+    return next((place for place, each in enumerate(program.inputs) if each is node), None)
+
+
+def _rotation(routine: Any, state: Sequence[Memory]) -> list[int]:
+    """For each part of the state, the part whose memory it takes over after a turn."""
+    body, same = routines.flat(routine.bodies[1].traced), [*range(len(state))]
+    origins = [_origin(node, body.program) for node in body.returned]
+    order = [n if x is None or x >= len(state) or is_small(state[n]) else x for n, x in enumerate(origins)]
+    twice = [order[n] for n in order]
+    is_short = same in (twice, [order[n] for n in twice])
+    return order if is_short and not routine.bodies[0].traced.written else same
