@@ -122,6 +122,10 @@ def _simplify(node: Node) -> Node:
     if op is basic.assign:
         if not node.path:
             return spread(inputs[1], node.shape)
+        if ir.is_whole(node):
+            return node.derive(
+                views.reshape, spread(inputs[1], ir.region(node.spec, node.path).shape), shape=node.shape
+            )
         if _shows(inputs[1], inputs[0], node.path) or 0 in ir.region(node.spec, node.path).shape:
             return inputs[0]
     return node

@@ -49,7 +49,11 @@ def surely_computed(values: Iterable[Node]) -> set[Node]:
             inputs = node.inputs
             if node.op is basic.assign:
                 shape = ir.region(node.spec, node.path).shape
-                inputs = inputs[:1] if any(same(size, 0) for size in shape) else inputs[same(shape, node.shape) :]
+                inputs = (
+                    inputs[:1]
+                    if any(same(size, 0) for size in shape)
+                    else inputs[same(shape, node.shape) or ir.is_whole(node) :]
+                )
             waiting += inputs
     return found
 

@@ -5,6 +5,7 @@ A view is a value like any other, and a write is a node that stands for the whol
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -84,6 +85,18 @@ def region(spec: Spec, path: Path, *, checked: bool = False) -> Spec:
             op.check([spec], attributes)
         spec = op.infer(spec, **attributes)
     return spec
+
+
+def is_whole(node: Node) -> bool:
+    """Whether a write's path only adds and drops axes of size 1."""
+    shape = node.shape
+    for op, attributes in node.path:
+        after = op.infer(Spec(shape, node.dtype), **attributes).shape
+        is_plain = op.name == "index" and all(type(x) is not slice or x.step in (None, 1) for x in attributes["key"])
+        if not is_plain or symbolic.is_symbolic((shape, after)) or math.prod(after) != math.prod(shape):
+            return False
+        shape = after
+    return True
 
 
 def infer(op: Op, inputs: Sequence[Node], attributes: Attributes, path: Path = ()) -> Any:

@@ -250,6 +250,9 @@ class Trace(Transform):
         base = self.locate(source)[0]
         self._stand_ins[id(copy)] = copy, base, self.follow(base), self.follow(copy)
 
+    def is_input(self, tensor: Tensor) -> bool:
+        return any(each is tensor for each, _ in self.inputs)
+
     def is_stand_in(self, tensor: Tensor) -> bool:
         return id(tensor) in self._stand_ins
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from ..._core import dtypes
-from ..._core.scalar import Value, select
+from ..._core.scalar import Value, call, lift, select
 from .vector_math import circular, error_function, exponentials, logarithms
 
 
@@ -45,6 +46,22 @@ def rounded_to_odd(x: Value) -> Value:
     return result.bitcast(dtypes.float32)
 
 
+def _hypot(x: Value, y: Value) -> Value:
+    """Scaled by a power of two, so that the squares neither overflow nor vanish."""
+    a, b = abs(x).cast(dtypes.float64), abs(y).cast(dtypes.float64)
+    large, small = select(a < b, b, a), select(a < b, a, b)
+    if x.dtype == dtypes.float64:
+        one = lift(1, x.dtype)
+        down, up = (
+            select(large > 2.0**500, one / n, select(large < 2.0**-500, one * n, one)) for n in (2.0**600, 2.0**-600)
+        )
+        large, small = large * down, small * down
+    size = call("sqrt", call("fma", large, large, small * small))
+    return select(
+        (a == math.inf) | (b == math.inf), math.inf, size * up if x.dtype == dtypes.float64 else size.cast(x.dtype)
+    )  # type: ignore[no-any-return]
+
+
 def _multiply_high(a: Value, b: Value) -> Value:
     return ((a.cast(dtypes.uint64) * b.cast(dtypes.uint64)) >> 32).cast(a.dtype)
 
@@ -55,6 +72,7 @@ EXPANSIONS: dict[str, Callable[..., Value]] = {
     "exp": exponentials.exp,
     "exp_gradient": lambda slope, y: slope * y,
     "expm1": exponentials.expm1,
+    "hypot": _hypot,
     "tanh": exponentials.tanh,
     "log": logarithms.log,
     "log1p": logarithms.log1p,

@@ -77,11 +77,12 @@ def _clamped(x: Value, most: Value | int) -> Value:
 
 
 def _wrapped(index: Value, axis: int, size: int, guard: Value | None) -> Value:
-    place = scalar.select(index < 0, index + size, index)
-    outside = place.cast(dtypes.uint64) >= size
-    return scalar.checked(
-        place, outside if guard is None else outside & guard, indexing.OUT_OF_BOUNDS, index, axis, size
+    # Checked first, the index has a range that LLVM knows, and which may spare later checks.
+    outside = (index + size).cast(dtypes.uint64) >= 2 * size
+    index = scalar.checked(
+        index, outside if guard is None else outside & guard, indexing.OUT_OF_BOUNDS, index, axis, size
     )
+    return scalar.select(index < 0, index + size, index)  # type: ignore[no-any-return]
 
 
 class Ops(Nests):

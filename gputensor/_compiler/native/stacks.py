@@ -19,7 +19,7 @@ class Stack:
     def _grow(self, workspace: Workspace) -> None:
         words = workspace.words[self._word : self._word + 3]
         # The next call starts with as much as this one came to need.
-        size = self._usual = max(self._usual, 2 * int(words[1]), int(words[2]))
+        size = self._usual = max(self._usual, 4 * int(words[1]), int(words[2]))
         memory = pool.allocate((size,), dtypes.uint8)
         if (old := workspace.held.get(self)) is not None:
             memory[: old.size] = old

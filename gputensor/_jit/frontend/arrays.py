@@ -15,7 +15,7 @@ from ..._core.device import cpu
 from ..._core.dispatch import differentiating
 from ..._core.settings import using
 from ..._core.tensor import Tensor, constant
-from . import folding, library, masks, numbers, numpys, origins, ragged, text
+from . import folding, library, masks, numbers, numpys, origins, ragged, rows, text
 from .numbers import Computed
 from .paths import family
 from .reading import Reading, model
@@ -69,9 +69,11 @@ def number(r: Reading, array: Value, *, is_explicit: bool = False) -> Value:
 def _on_parts(
     r: Reading, function: Value, name: str, args: Sequence[Value], kwargs: Keywords, apply: Callable[..., Value]
 ) -> Value:
-    """A call on selections or sections that needs no fixed shape, or MISSING."""
+    """A call on selections, sections or a loop's list that needs no fixed shape or list of items, or MISSING."""
     found = masks.called(r, function, name, args, kwargs, apply)
-    return ragged.called(r, function, name, args, kwargs, apply) if found is MISSING else found
+    for module in rows, ragged:
+        found = module.called(r, function, name, args, kwargs, apply) if found is MISSING else found
+    return found
 
 
 def _method(r: Reading, owner: Value, name: str, /, *args: Value, **kwargs: Value) -> Value:

@@ -108,7 +108,8 @@ class Carrier:
     def _chosen(self, values: Alternatives, like: Tensor) -> Tensor:
         if not values:
             return basic.filled(0, like.shape, like.dtype, like.device)
-        return self._r.as_tensor(self._r.selected(values) if values[1:] else values[0][1], self._device).to_device(
+        is_one = all(each is values[0][1] for _, each in values)
+        return self._r.as_tensor(values[0][1] if is_one else self._r.selected(values), self._device).to_device(
             like.device
         )
 

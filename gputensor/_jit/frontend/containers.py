@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from . import attributes, iterators, trees
+from . import attributes, iterators, rows, trees
 from .heap import Mutation, base_of, raw_copy
 from .iterators import DictView, items
 from .reading import Reading, describe, model
@@ -83,7 +83,7 @@ def _of_dict(r: Reading, owner: Value, name: str, args: Sequence[Value], kwargs:
 
 def _appended(r: Reading, owner: Value) -> list[Value] | None:
     """The new items of an outside list that has only grown. So a history need not be read whole."""
-    if type(owner) is not list or owner not in r.outside:
+    if type(owner) is not list or owner not in r.outside or id(owner) in r.heap.rows:
         return None
     entries = [entry for entry in r.heap.journal(owner) if entry.path & r.path]
     if all(isinstance(x, Mutation) and x.function is list.append and r.path.implies(x.path) for x in entries):
@@ -132,6 +132,8 @@ def method(r: Reading, descriptor: Value, owner: Value, args: Sequence[Value], k
     if not isinstance(owner, descriptor.__objclass__):
         raise TypeError(f"{descriptor.__qualname__} is called on a {describe(owner)}")
     if isinstance(owner, dict) and (found := _of_dict(r, owner, name, args, kwargs)) is not NotImplemented:
+        return found
+    if type(owner) is list and (found := rows.method(r, owner, name, args, iterators.Cursor)) is not NotImplemented:
         return found
     if name == "__len__":
         return _length(r, owner)

@@ -18,7 +18,22 @@ from .numbers import Computed
 from .paths import family, is_scalar
 from .predicates import Predicate
 from .reading import Reading, describe
-from .values import MISSING, Call, Choice, Late, Masked, NumPyArray, Section, Unsupported, Value, Varying, is_constant
+from .rows import Block
+from .values import (
+    MISSING,
+    NUMBERS,
+    Call,
+    Choice,
+    Late,
+    Masked,
+    NumPyArray,
+    Section,
+    Unsupported,
+    Value,
+    Varying,
+    is_constant,
+    kind_of,
+)
 
 
 def _as_numpy(x: Tensor) -> Value:
@@ -54,6 +69,7 @@ class Epilogue:
         self._reads: list[str] = []  # which may wait for the device, and find an error, so they come before any change
         self._lines: list[str] = []
         self._names: dict[int, tuple[str, Value]] = {}
+        self._has_blocks = False
         self._references = trees.references(r, [result])
         for entry in r.heap.log:
             if isinstance(entry, Call):
@@ -61,6 +77,9 @@ class Epilogue:
             elif entry.owner in r.outside:
                 self._change(entry, r.outside.source(entry.owner).name)
         self._lines.append(f"return {self._value(result)}")
+        r.top.check_lent()
+        if len({id(x) for x, _ in r.top.lent} & {id(x._root) for x in self.tensors}) + self._has_blocks > 1:
+            raise Unsupported("it keeps an array both in a list that a compiled loop has made, and outside it")
 
     def lines(self, results: Sequence[Result], inputs: Sequence[str], outputs: str) -> list[str]:
         """Given where each of its tensors is, and the names of the program's inputs and of its outputs."""
@@ -147,6 +166,8 @@ class Epilogue:
             return self._choice(value)
         if kind is Masked:
             return self._selection(value)
+        if kind is Block:
+            return self._block(value)
         if kind is Section:
             return self._section(value)
         if kind is slice:
@@ -169,6 +190,12 @@ class Epilogue:
             return self._value(value.gathered)
         text = f"{self._value(value.full)}[{self._value(value.mask)}]"
         return self._named(value, text if value.kind is Tensor else self._script.call(_as_numpy, text), self._reads)
+
+    def _block(self, value: Block) -> str:
+        length, sample, self._has_blocks = value.extent.length, value.sample, True
+        whole = self._value(NumPyArray(value.tensor) if kind_of(sample) not in (Tensor, *NUMBERS) else value.tensor)
+        part = f"{whole}[:{self._value(length if isinstance(length, int) else Computed(basic.copy(length)))}]"
+        return self._named(value, f"{part}.tolist()" if kind_of(sample) in NUMBERS else f"[*{part}]", self._reads)
 
     def _section(self, value: Section) -> str:
         number = lambda x: str(x) if isinstance(x, int) else self._value(Computed(basic.copy(x)))

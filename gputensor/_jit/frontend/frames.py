@@ -59,6 +59,7 @@ class Turn(NamedTuple):
     nodes: int  # traced so far
     first_nodes: int  # at the start of the first turn
     uncertain: int  # how many turns may have been the last
+    growths: int  # of its scope, by then
 
 
 class Frame(Holder):

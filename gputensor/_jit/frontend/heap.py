@@ -84,12 +84,14 @@ class Heap:
     Attributes:
         log: In the order in which plain Python would have made the changes.
         changes: Counts every change, held back or not.
+        rows: The `Rows` of each list that the loop which is being read appends to.
     """
 
     def __init__(self, paths: Paths) -> None:
         self._paths, self._outside = paths, paths.outside
         self.log: list[Stores | Mutation | Call] = []
         self.changes = self._epoch = 0
+        self.rows: dict[int, Any] = {}
         self._journals: dict[int, list[Stores | Mutation]] = {}
         self._originals: dict[int, Value] = {}  # of the outside containers that have been read whole
         self._known: dict[tuple[int, Hashable], Value] = {}
@@ -233,6 +235,8 @@ class Heap:
 
     def contents(self, owner: Value) -> Any:
         """A built-in container with its present items. The caller must neither change it nor keep it."""
+        if id(owner) in self.rows:
+            raise Unsupported("a loop that is compiled once reads all of a list that it appends to")
         journal, path = self.journal(owner), self._paths.path
         if not journal and owner not in self._outside and type(owner) in _CONTAINERS:
             return owner
@@ -269,6 +273,11 @@ class Heap:
             raise Split(appended[0][0])
         self._views[id(owner)] = path, len(journal), view
         return view
+
+    def defer(self, owner: Value, function: Callable[..., Any], arguments: Sequence[Value]) -> None:
+        """A change that is made only if the container is read, or outlives the call."""
+        self._record(Mutation(self._paths.path, owner, function, arguments))
+        self.changes += 1
 
     def mutate(self, owner: Value, function: Callable[..., Any], arguments: Sequence[Value], *, blind: bool) -> Value:
         """Calls a method of the built-in type. A `blind` one cannot fail and returns nothing, so it reads nothing."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 from ..._core.tensor import Tensor
-from . import attributes, numbers
+from . import attributes, numbers, rows
 from .heap import base_of
 from .numbers import Computed
 from .predicates import FALSE, Predicate
@@ -192,6 +192,8 @@ def over_builtin(r: Reading, value: Value) -> Iterator | None:
     """By the built-in type of a container."""
     if isinstance(value, tuple):
         return _fixed(r, tuple(tuple.__iter__(value)))
+    if type(value) is list and (found := rows.method(r, value, "__iter__", (), Cursor)) is not NotImplemented:
+        return found  # type: ignore[no-any-return]
     if (base := base_of(value)) is list:
         return Cursor(r, lambda: len(r.heap.contents(value)), lambda place: r.heap.contents(value)[place], False)
     if base is set and r.heap.journal(value):

@@ -78,6 +78,8 @@ class Callback(Opaque):
                 result = r.call(
                     self._value, [unbound(r, x) for x in args], {k: unbound(r, x) for k, x in kwargs.items()}
                 )
+                if r.scope.lent and r.scope is not r.top:
+                    raise Unsupported("a function that the library calls reads a list that a compiled loop has made")
                 return Binding(r, passing=True, is_result=True).bind(result)
             except Raised as raised:
                 r.originals[id(raised.error)] = raised.error, raised

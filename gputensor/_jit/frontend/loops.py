@@ -9,16 +9,18 @@ from typing import NamedTuple
 from ..._compiler.native import are_small
 from ..._core.dispatch import innermost
 from ..._core.errors import TracingError
+from ..._core.symbolic import structure
 from ..._core.tensor import Tensor
 from ..._ir.tracing import Trace, TracedArray
 from ..control import while_loop
-from . import trees
+from . import numpys, trees
 from .carrying import Carrier, IsFree, alternatives, tagged
+from .collecting import Collector
 from .frames import Fork, Frame, Region, Turn
 from .heap import Stores
 from .iterators import Cursor
 from .numbers import MOST_TURNS, Computed, bounds_of
-from .paths import Scope, is_scalar
+from .paths import Growth, Scope, is_scalar
 from .predicates import FALSE, Predicate
 from .reading import Reading
 from .values import MISSING, Masked, NumPyArray, Section, Split, Unsupported, Value
@@ -44,6 +46,10 @@ def _tensor_of(value: Value) -> Tensor | None:
     return value if type(value) is Tensor else value.tensor if type(value) in (NumPyArray, Computed) else None
 
 
+def _shape_of(x: Tensor) -> Hashable:
+    return structure(x.shape), x.dtype
+
+
 def _is_traced_by(trace: Trace, x: Tensor) -> bool:
     return type(x._array) is TracedArray and x._array.trace is trace
 
@@ -54,16 +60,23 @@ class _Loop:
     Args:
         run: Reads the frame's region to its end.
         holders: All else that holds values which the loop may see.
+        growths: What the last turn appended to lists.
     """
 
-    def __init__(self, r: Reading, frame: Frame, fork: Fork, run: Callable[[], None], holders: list[Value]) -> None:
+    def __init__(
+        self, r: Reading, frame: Frame, fork: Fork, run: Callable[[], None], holders: list[Value], growths: list[Growth]
+    ) -> None:
         self._r, self._frame, self._fork, self._run, self._device = r, frame, fork, run, r.device
         self._cursor: Cursor | None = fork.stack[-1] if _is_for(frame, fork) else None
+        self._last = FALSE  # where a `for` loop has had its last item
         self._carriers: dict[_Slot, Carrier] = {}
         self._owners: dict[int, Value] = {}
         self._ends: dict[int, int] = {fork.place: len(fork.stack)}  # where turns end, and the depth of the stack there
         self._shared = trees.references(r, [*self._held(fork).values(), *holders])
         self._position = 0 if self._cursor is None else self._cursor.position
+        turns = MOST_TURNS if self._cursor is None else max(bounds_of(self._cursor.length())[1] - self._position, 0)
+        older = [each for each in growths if self._shared[id(each.owner)] or each.owner in r.outside]
+        self._collector, self._lent, self._leaves_early = Collector(r, older, turns), set[Hashable](), False
 
     def _held(self, fork: Fork) -> dict[_Slot, Value]:
         live = self._frame.flow.live[fork.place]
@@ -92,6 +105,10 @@ class _Loop:
             and not trace.is_stand_in(root)
         )
 
+    def _has_moved(self, value: Value) -> bool:
+        """Whether it was in a variable that is carried from now on, as in `a, b = b, a`."""
+        return any(self._before(slot) is value for slot in self._carriers) and self._was_free(value)
+
     def _is_free_in(self, scope: Scope) -> IsFree:
         """At the end of a turn, where all that the turn has made must be."""
 
@@ -105,7 +122,7 @@ class _Loop:
             is_view = not _is_traced_by(scope.trace, x._root) or scope.trace.is_stand_in(x._root)
             if is_view and _is_traced_by(scope.trace, x) and not is_scalar(value):
                 raise Unsupported("a loop keeps a view of an array from one turn to the next")
-            return _is_traced_by(scope.trace, x)
+            return _is_traced_by(scope.trace, x) or self._has_moved(value)
 
         return is_free
 
@@ -161,12 +178,10 @@ class _Loop:
         finally:
             frame.region = outer
         if cursor is not None:
-            arrived = [
-                x
-                for fork in arrived
-                for x in (self._tested(fork) if fork.place == self._fork.place else [fork])
-                if x.path
-            ]
+            others = [fork for fork in arrived if fork.place != self._fork.place]
+            turned, self._leaves_early = [fork for fork in arrived if fork.place == self._fork.place], bool(others)
+            tested = self._tested(frame.joined(r, turned)) if turned else ()
+            arrived, self._last = [x for x in (*tested, *others) if x.path], tested[1].path if tested else FALSE
         return [
             frame.joined(r, [x for x in arrived if x.place == place])
             for place in dict.fromkeys(x.place for x in arrived)
@@ -190,14 +205,42 @@ class _Loop:
             self._check_apart(fork.path, [values[slot] for slot in carried], is_free, {})
             for slot in carried:
                 grew |= self._carriers[slot].widen(fork.path, values[slot], fork.place, is_free)
-        if grew:
+        if not self._collector.has_room(scope) or grew:
             raise _Widened
+        scope.check_lent()
+        if any(not _is_traced_by(scope.trace, x) for x, _ in scope.lent):
+            raise Unsupported("a loop that is compiled once appends an array that is older than it")
         codes = [(fork.path, list(self._ends).index(fork.place)) for fork in outcomes]
         new = [self._code(codes)]
         new += [] if position is None else [position + 1]
         for slot, carrier in self._carriers.items():
-            new += carrier.pack([(fork.path, values[slot]) for fork, values in found if slot in values], is_free)
+            new += carrier.pack(
+                self._sources([(fork, values[slot]) for fork, values in found if slot in values]), is_free
+            )
+        kept = {id(x._root) for x in self._kept(found)} if scope.lent else set()
+        self._lent = {_shape_of(x) for x, _ in scope.lent if id(x) in kept or scope.trace.is_input(x)}
+        written = (x for x, node in scope.trace.inputs if scope.trace.follow(x) is not node and not x._is_scalar)
+        own = {id(x.buffer) for x in r.heap.rows.values()}
+        if any(_shape_of(x._root) in self._lent and id(x._root) not in own for x in written):
+            raise Unsupported("a loop that is compiled once writes to an array that may be in a list")
         return new
+
+    def _kept(self, found: list[tuple[Fork, dict[_Slot, Value]]]) -> Iterator[Tensor]:
+        """The tensors that a turn hands on."""
+        for fork, values in found:
+            with self._r.along(fork.path):
+                leaves = [
+                    x for slot, value in values.items() if slot in self._carriers for x in numpys.leaves(self._r, value)
+                ]
+            yield from (x for x in map(_tensor_of, leaves) if x is not None)
+
+    def _sources(self, found: list[tuple[Fork, Value]]) -> list[tuple[Predicate, Value]]:
+        """A value need not depend on whether its turn was the last, unless that makes a difference."""
+        if not found or found[0][0].place != self._fork.place or (self._leaves_early and found[1:]):
+            return [(fork.path, value) for fork, value in found]
+        if self._cursor is None or any(value is not found[0][1] for _, value in found):
+            return [(fork.path, value) for fork, value in found]
+        return [(found[0][0].path | self._last, found[0][1])]
 
     def _code(self, codes: list[tuple[Predicate, int]]) -> Tensor:
         """0 to go on, the number of the place at which the loop has ended, or -1 if it is not entered."""
@@ -235,6 +278,7 @@ class _Loop:
                 carrier.widen(path, value, fork.place, self._was_free)
             state += carrier.pack(initial, self._was_free)
         r.path = fork.path
+        self._collector.open()
         return while_loop(lambda state: state[0] == 0, self._body, state)  # type: ignore[no-any-return]
 
     def compile(self) -> list[Fork]:
@@ -250,7 +294,13 @@ class _Loop:
                     continue
             else:
                 raise Unsupported("the shape or the type of a value changes with each turn of a loop")
+            is_counted = cursor is not None and type(cursor.length()) is int
+            with r.along(fork.path):
+                self._collector.close(takes_all=is_counted and not self._leaves_early)
+            for x in (x for x in rest if _shape_of(x) in self._lent):
+                r.lend(x)
         finally:
+            self._collector.discard()
             if cursor is not None:
                 cursor.position, cursor.scope, cursor.last, cursor.is_sure = self._position, scope, last, False
         if not (exits := list(self._ends)[1:]):
@@ -286,21 +336,25 @@ class Loops:
         """The forks after the loop, or None if the fork is to take another turn itself."""
         r, nodes, last = self._r, len(self._r.scope.trace.nodes), frame.turns.get(fork.place)
         if last is None or not fork.has_turned:
-            frame.turns[fork.place] = Turn(0, fork.path, nodes, nodes, 0)
+            frame.turns[fork.place] = Turn(0, fork.path, nodes, nodes, 0, len(r.scope.growths))
             return None
         r.path, key = fork.path, (id(frame.flow), fork.place)
         may_have_ended, left = last.path & r.scope.whole is not fork.path, _turns_left(frame, fork)
         turn = frame.turns[fork.place] = Turn(
-            last.number + 1, fork.path, nodes, last.first_nodes, last.uncertain + may_have_ended
+            last.number + 1, fork.path, nodes, last.first_nodes, last.uncertain + may_have_ended, len(r.scope.growths)
         )
+        growths = r.scope.growths[last.growths :]
         is_open = left is None and (may_have_ended or _is_for(frame, fork))
         count = nodes - turn.first_nodes if left is None else (nodes - last.nodes) * left * (left > 2)
         is_long = count > _UNROLLED_NODES or (
-            count > _UNROLLED_SMALL and key not in self._refusals and are_small(r.scope.trace.nodes[last.nodes :])
+            count > _UNROLLED_SMALL
+            and key not in self._refusals
+            and not growths
+            and are_small(r.scope.trace.nodes[last.nodes :])
         )
         if key not in self._refusals and (is_open or is_long or (may_have_ended and (left or 0) > _UNROLLED_EXITS)):
             try:
-                return _Loop(r, frame, fork, run, holders).compile()
+                return _Loop(r, frame, fork, run, holders, growths).compile()
             except Unsupported as refusal:
                 if refusal.final:
                     raise

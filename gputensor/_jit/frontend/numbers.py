@@ -204,6 +204,9 @@ def binary(function: Callable[[Any, Any], Any], left: Value, right: Value) -> Co
         return Computed(result)
     if (bounds := _bounds_after(function, bounds_of(left), bounds_of(right))) is not None:
         return Computed(result, bounds)
+    if function in (operator.add, operator.sub) and type(right) is int:
+        step = function(0, right)
+        return Computed(checked(a <= _ANY[1] - step if step > 0 else a >= _ANY[0] - step, result))
     if function in (operator.add, operator.sub):  # it has wrapped if its sign is not the one that it must have
         return Computed(checked((a ^ result) & (b ^ result if function is operator.add else a ^ b) >= 0, result))
     estimate = _wide(a) * 2.0 ** _wide(b) if function is operator.lshift else function(_wide(a), _wide(b))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from .values import (
     NumPyArray,
     Section,
     Split,
+    Unsupported,
     Value,
     Varying,
     is_atom,
@@ -44,18 +45,37 @@ T = TypeVar("T")
 _MOST_ALTERNATIVES = 4  # of one type of number, before they become one that the device computes
 
 
+class Growth(NamedTuple):
+    """At most `count` items like the sample have been appended to a list. If it `is_sure`, just so many."""
+
+    owner: Value
+    sample: Value
+    count: int  # type: ignore[assignment]
+    is_sure: bool
+
+
 class Scope:
     """The function, or the body of a loop in it, which is traced by itself.
 
     Attributes:
         whole: The paths through it that have not been given up.
         carries: Whether its stores to older objects can be carried from turn to turn.
+        lent: Arrays that are items of lists whose rows are copies of them, each with its value then.
     """
 
     def __init__(self, trace: Trace, whole: Predicate, *, carries: bool) -> None:
         self.trace, self.whole, self.carries = trace, whole, carries
         self.tests: dict[Node, Predicate] = {}
         self.lowered: dict[tuple[Predicate, int], Tensor] = {}
+        self.growths: list[Growth] = []
+        self.lent: list[tuple[Tensor, Node]] = []
+
+    def grown(self, owner: Value, sample: Value, count: int, *, is_sure: bool) -> None:
+        self.growths.append(Growth(owner, sample, count, is_sure))
+
+    def check_lent(self) -> None:
+        if any(self.trace.follow(x) is not node for x, node in self.lent):
+            raise Unsupported("it writes to an array that is in a list which a compiled loop has made")
 
 
 def is_scalar(value: Value) -> bool:
@@ -125,6 +145,10 @@ class Paths:
         if self.scope is not self.top or not self.is_certain:
             self._births[id(value)] = self.scope, self.path, value
         return value
+
+    def lend(self, x: Tensor) -> None:
+        if not x._is_scalar:
+            self.scope.lent.append((x._root, self.scope.trace.follow(x._root)))
 
     def scope_of(self, value: Value) -> Scope | None:
         """None for an outside object."""

@@ -183,6 +183,7 @@ def read_graph(trace: Trace, function: Callable[..., Tree], args: Sequence[Tree]
 
     def run() -> Tree:
         result = _called(machine, function, args, {})
+        machine.top.check_lent()
         for entry in machine.heap.outside_changes():
             blame(entry.line)
             what = f"stores to {next(iter(entry.values))!r} in" if isinstance(entry, Stores) else "changes"

@@ -10,6 +10,8 @@ from ..._core import dtypes
 from ..._core.device import cpu
 from ..._core.symbolic import same
 from ..._core.tensor import Tensor
+from ..._ir.ir import frozen
+from ..._ops import views
 from . import folding, library, masks, numpys, ragged, slicing, spans
 from .numbers import Computed
 from .reading import Reading
@@ -118,9 +120,19 @@ def read(r: Reading, array: Value, key: Value) -> Value:
     return numpys.call(r, operator.getitem, operator.getitem, [array, _as_key(key, entries)])
 
 
+def _shows(value: Value, array: Value, key: Value) -> bool:
+    """Whether it is the view `array[key]`, and has just been written to."""
+    if type(value) not in (Tensor, NumPyArray) or type(array) is Section or (link := _tensor(value)._link) is None:
+        return False
+    is_same = link.op is views.index and link.base is _tensor(array) and not link.base._is_read_only
+    return is_same and frozen(link.attributes["key"]) == frozen(key if type(key) is tuple else (key,))
+
+
 def write(r: Reading, array: Tensor | NumPyArray | Section, key: Value, value: Value) -> None:
     if type(value := r.alone(value)) is Section and value.source[0] is array and value.source[1] is key:
         return  # the last step of `x[i] += y`
+    if is_constant(key) and _shows(value, array, key):
+        return None
     entries = [*key] if type(key) is tuple and is_constant(key) else _entries(r, key)
     if (found := _section(r, array, _like(array), entries)) is not None:
         if any(found.spans):

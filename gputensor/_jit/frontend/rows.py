@@ -1,0 +1,253 @@
+"""Lists that a compiled loop appends to. Their items are the rows of one tensor.
+
+A list holds its arrays themselves, and a row is a copy. So each array that goes in or comes out is `lent`, and the
+reading is given up if one of those is written to.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._core import dtypes
+from ..._core.tensor import Tensor
+from ..._ops import basic
+from . import spans
+from .heap import Mutation, raw_copy
+from .numbers import Computed
+from .paths import family, is_scalar
+from .predicates import TRUE, Predicate
+from .reading import Reading
+from .slicing import within
+from .values import MISSING, NUMBERS, Extent, Keywords, NumPyArray, Section, Span, StandIn, Unsupported, Value, kind_of
+
+_MOST_EXPANDED = 2000
+_WHOLE = ("array", "asarray", "sum", "mean", "std", "var", "max", "min", "argmax", "argmin", "cumsum", "diff", "median")
+
+
+class Block(StandIn):
+    """Some items of a list: the first rows of a tensor. They are of the sample's family."""
+
+    what = "a list that a compiled loop has made"
+
+    def __init__(self, r: Reading, tensor: Tensor, extent: Extent, sample: Value) -> None:
+        self._r, self.tensor, self.extent, self.sample = r, tensor, extent, sample
+
+    def at(self, place: Value) -> Value:
+        r = self._r
+        with r.predicated():
+            x = basic.copy(self.tensor[place])._mark_scalar(is_scalar(self.sample))
+        r.lend(x)
+        return Computed(x) if kind_of(self.sample) in NUMBERS else x if type(self.sample) is Tensor else NumPyArray(x)
+
+    def __iter__(self) -> Iterator[Value]:  # type: ignore[override]
+        if not isinstance(length := self.extent.length, int) or length > _MOST_EXPANDED:
+            self._refuse()
+        return map(self.at, range(length))
+
+
+@dataclass(eq=False)
+class Rows:
+    """A list's items after the first `skipped`.
+
+    Attributes:
+        count: It changes in place.
+        is_readable: Whether the list has no others but those.
+    """
+
+    buffer: Tensor
+    count: Tensor
+    sample: Value
+    skipped: int
+    most: int = 0
+    is_exact: bool = True
+    is_readable: bool = True
+
+    def add(self, r: Reading, value: Value) -> None:
+        buffer = self.buffer
+        with r.predicated():
+            x = value.tensor if type(value) is Block else r.as_tensor(value, buffer.device)
+            extent, x = (
+                value.extent if type(value) is Block else None,
+                basic.cast(x.to_device(buffer.device), buffer.dtype),
+            )
+            span = Span(basic.copy(self.count), extent)
+            spans.write(Section(buffer, [span, *[None] * (buffer.ndim - 1)], Tensor), x)
+            self.count += 1 if extent is None else extent.length
+
+    def block(self, r: Reading) -> Block:
+        return Block(
+            r, self.buffer, Extent(self.most if self.is_exact else basic.copy(self.count), self.most), self.sample
+        )
+
+
+def size_of(value: Value) -> int:
+    return value.extent.size if type(value) is Block else 1
+
+
+def parts(r: Reading, owner: Value) -> list[tuple[Predicate, Value]] | None:
+    """The items and the blocks of a list that has only grown, each with the path on which it is there."""
+    if type(owner) is not list or owner in r.outside:
+        return None
+    found = [(TRUE, each) for each in raw_copy(owner)]
+    for entry in (entry for entry in r.heap.journal(owner) if entry.path & r.path):
+        if not isinstance(entry, Mutation) or entry.function not in (list.append, list.extend):
+            return None
+        (given,) = entry.arguments
+        found += [
+            (entry.path, x) for x in (given if entry.function is list.extend and type(given) is tuple else [given])
+        ]
+    return found
+
+
+def sample_of(r: Reading, value: Value) -> Value:
+    return value.sample if type(value) is Block else r.readable(value)
+
+
+def gathered(r: Reading, found: Sequence[tuple[Predicate, Value]], sample: Value, room: int, skipped: int = 0) -> Rows:
+    like = r.as_tensor(sample)
+    if not all(type(size) is int and size for size in like.shape):
+        raise Unsupported("a loop that is compiled once collects arrays that have no fixed size")
+    most = sum(size_of(each) for _, each in found)
+    buffer = r.made(basic.blank((most + room, *like.shape), like.dtype, like.device))
+    rows = Rows(buffer, r.made(basic.copy(spans.integer(0, like))._mark_array()), sample, skipped, most)
+    for path, each in found:
+        rows.is_exact &= r.path.implies(path) and (type(each) is not Block or type(each.extent.length) is int)
+        with r.along(r.path & path):
+            rows.add(r, each if type(each) is Block else r.readable(each))
+    return rows
+
+
+def alike(r: Reading, found: Sequence[tuple[Predicate, Value]], sample: Value) -> int:
+    """How many must be left out at the start, for the rest to be of the sample's family."""
+    own = []
+    for path, each in found:
+        with r.along(r.path & path):
+            own.append(family(sample_of(r, each)))
+    return max((place + 1 for place, each in enumerate(own) if each != family(sample)), default=0)
+
+
+def _with_blocks(r: Reading, owner: Value) -> list[tuple[Predicate, Value]] | None:
+    """None for a list that no compiled loop has added to."""
+    is_looped = any(isinstance(x, Mutation) and Block in map(type, x.arguments) for x in r.heap.journal(owner))
+    return parts(r, owner) if is_looped else None
+
+
+def _sample(found: Sequence[tuple[Predicate, Value]]) -> Value:
+    return next((each.sample for _, each in reversed(found) if type(each) is Block), MISSING)
+
+
+def _readable(r: Reading, owner: Value) -> tuple[Block, int] | None:
+    """Its items but for the first few, and how many those are."""
+    if (rows := r.heap.rows.get(id(owner))) is not None:
+        if not rows.is_readable:
+            raise Unsupported("a loop that is compiled once reads a list that it appends to")
+        return Block(r, rows.buffer, Extent(basic.copy(rows.count), len(rows.buffer)), rows.sample), rows.skipped
+    if not (found := _with_blocks(r, owner)) or (sample := _sample(found)) is MISSING:
+        return None
+    skipped = alike(r, found, sample)
+    if skipped == len(found) or not all(r.path.implies(path) and type(x) is not Block for path, x in found[:skipped]):
+        return None
+    return gathered(r, found[skipped:], sample, 0).block(r), skipped
+
+
+def _length(block: Block) -> int | Computed:
+    length, size, _ = block.extent
+    return length if isinstance(length, int) else Computed(length, (0, size))
+
+
+def _item(r: Reading, block: Block, skipped: int, key: Value) -> Value:
+    index, length = r.readable(r.call(operator.index, [key])), _length(block)
+    if type(index) is not Computed:
+        index = r.constant(index)
+        if 0 <= index < skipped or (type(length) is int and not -length <= index < length + skipped):
+            return NotImplemented
+    index = r.call(operator.add, [index, length if type(index) is int and index < 0 else -skipped])
+    if type(index) is Computed:
+        r.abandon(r.path & r.truth(r.call(operator.ge, [index, length])))
+        index = within(r, index, 0, block.extent.size - 1).tensor  # type: ignore[union-attr]
+    return block.at(index)
+
+
+def as_list(r: Reading, block: Block) -> list[Value]:
+    r.heap.defer(made := r.made([]), list.extend, [block])
+    return made
+
+
+def method(r: Reading, owner: Value, name: str, args: Sequence[Value], cursor: Callable[..., Value]) -> Value:
+    """NotImplemented unless a compiled loop appends to the list, or has done, and this needs no list of its items."""
+    if name == "append" and len(args) == 1:
+        value, rows = r.narrowed(args[0]), r.heap.rows.get(id(owner))
+        r.scope.grown(owner, value, 1, is_sure=r.is_certain)
+        if rows is None:
+            return NotImplemented
+        if family(value := r.readable(value)) != family(rows.sample) or not r.scope.carries:
+            raise Unsupported("a loop that is compiled once appends values of different types")
+        r.lend(r.as_tensor(value))
+        r.heap.changes += 1
+        return rows.add(r, value)
+    if name not in ("__len__", "__getitem__", "__iter__") or (found := _readable(r, owner)) is None:
+        return NotImplemented
+    (block, skipped), is_closed = found, id(owner) not in r.heap.rows
+    if name == "__len__":
+        return r.call(operator.add, [_length(block), skipped])
+    if name == "__getitem__" and type(key := r.single(args[0])) is not slice:
+        return _item(r, block, skipped, key)
+    if skipped or not is_closed:
+        return NotImplemented
+    if name == "__iter__":
+        size = len(r.heap.journal(owner))
+
+        def length() -> Value:
+            if len(r.heap.journal(owner)) != size or id(owner) in r.heap.rows:
+                raise Unsupported("it changes a list while it iterates over it")
+            return _length(block)
+
+        return cursor(r, length, lambda place: block.at(place.tensor if type(place) is Computed else place), True)
+    if type(block.extent.length) is not int or not len(part := block.tensor[r.constant(key)]):
+        return NotImplemented
+    return as_list(r, Block(r, part, Extent(len(part), len(part)), block.sample))
+
+
+def _joins(r: Reading, value: Value, like: Tensor) -> bool:
+    """Whether it leaves the dtype and the shape of a stack of these as they are."""
+    if family(value) is None:
+        return False
+    x = r.as_tensor(value, like.device)
+    return x.shape == like.shape and dtypes.promote(x.dtype, like.dtype) == like.dtype
+
+
+def called(
+    r: Reading, function: Value, name: str, args: Sequence[Value], kwargs: Keywords, apply: Callable[..., Value]
+) -> Value:
+    """An array function of such a list, or MISSING. `apply` calls it on other arguments."""
+    if not args or type(owner := r.alone(args[0])) is not list or id(owner) in r.heap.rows:
+        return MISSING
+    if name not in (*_WHOLE, "stack", "vstack", "concatenate") or not (found := _with_blocks(r, owner)):
+        return MISSING
+    if (sample := _sample(found)) is MISSING:
+        return MISSING
+    for path, each in found:
+        with r.along(r.path & path):
+            if not _joins(r, sample_of(r, each), r.as_tensor(sample)):
+                return MISSING
+    block = gathered(r, found, sample, 0).block(r)
+    is_ours = type(sample) is Tensor or (kind_of(sample) in NUMBERS and not function.__module__.startswith("numpy"))
+    x = block.tensor if is_ours else block.tensor.to_device("cpu")
+    whole: Value = x if is_ours else NumPyArray(x)
+    if not isinstance(length := block.extent.length, int):
+        r.abandon(r.path & r.test(length == 0))  # an empty list has no dtype or shape to give
+        whole = r.made(spans.leading(x, [block.extent, *(Extent(n, n) for n in x.shape[1:])], kind_of(whole)))
+    if name in _WHOLE:
+        return whole if name in _WHOLE[:2] and not (args[1:] or kwargs) else apply([whole, *args[1:]], kwargs)
+    options = r.constant(dict(zip(("axis",), args[1:])) | dict(kwargs))
+    if (axis := options.pop("axis", 0)) is None or options:
+        return MISSING
+    if name == "stack" or (name, x.ndim) == ("vstack", 2):
+        return r.call(r.call(getattr, [r.call(np.moveaxis, [whole, 0, axis]), "copy"]), ()) if axis else whole
+    if axis or x.ndim < 2 or not isinstance(length, int):
+        return MISSING
+    return r.call(r.call(getattr, [whole, "reshape"]), [(-1, *x.shape[2:])])
