@@ -49,12 +49,19 @@ def check(got, expected):
 
 def check_gradient(gradient, p, make):
     """Compares with central differences of NumPy's loss, along a random direction."""
-    direction, step = np.random.default_rng(1).standard_normal(gradient.shape), 1e-7
-    losses = [
-        p.loss(np)(*[a + h * direction if i == p.wrt else a for i, a in enumerate(make())]) for h in (step, -step)
-    ]
-    rounding = 1e-14 * abs(losses[0]) / step
-    np.testing.assert_allclose(np.sum(gradient * direction), (losses[0] - losses[1]) / (2 * step), 1e-3, rounding)
+    direction = np.random.default_rng(1).standard_normal(gradient.shape)
+    for step in 1e-7, 1e-10:  # a branch may make the loss jump within the longer step
+        ahead, behind = (
+            p.loss(np)(*[a + h * direction if i == p.wrt else a for i, a in enumerate(make())]) for h in (step, -step)
+        )
+        if np.isclose(
+            found := np.sum(gradient * direction),
+            slope := (ahead - behind) / (2 * step),
+            1e-3,
+            1e-14 * abs(ahead) / step,
+        ):
+            return
+    raise AssertionError(f"the slope is {found}, and by differences {slope}")
 
 
 def run_numpy(p, make):

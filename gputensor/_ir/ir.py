@@ -88,11 +88,12 @@ def region(spec: Spec, path: Path, *, checked: bool = False) -> Spec:
 
 
 def is_whole(node: Node) -> bool:
-    """Whether a write's path only adds and drops axes of size 1."""
+    """Whether a write's path leads to all the elements, in their order."""
     shape = node.shape
     for op, attributes in node.path:
         after = op.infer(Spec(shape, node.dtype), **attributes).shape
-        is_plain = op.name == "index" and all(type(x) is not slice or x.step in (None, 1) for x in attributes["key"])
+        is_forwards = all(type(x) is not slice or x.step in (None, 1) for x in attributes.get("key", ()))
+        is_plain = op.name in ("index", "reshape") and is_forwards
         if not is_plain or symbolic.is_symbolic((shape, after)) or math.prod(after) != math.prod(shape):
             return False
         shape = after

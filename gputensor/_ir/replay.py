@@ -25,7 +25,7 @@ def _bound(path: Path, bindings: Bindings) -> Path:
     return tuple((op, resolve(attributes, bindings)) for op, attributes in path) if bindings else path
 
 
-def evaluate(node: Node, operands: list[Any], bindings: Bindings) -> Any:
+def evaluate(node: Node, operands: list[Any], bindings: Bindings, *, in_place: bool = False) -> Any:
     attributes = resolve(node.attributes, bindings)
     if node.op is NUMBER:
         return constant(attributes["value"], node.dtype, node.device)
@@ -34,7 +34,7 @@ def evaluate(node: Node, operands: list[Any], bindings: Bindings) -> Any:
     if bindings and type(node.spec) is Spec and any(type(n) is int and n < 0 for n in resolve(node.shape, bindings)):
         raise ValueError(f"{node.op.name}: these sizes make a part of the shape {node.shape} negative")
     if isinstance(node.op, Write):
-        changed = basic.copy(operands[0])
+        changed = operands[0] if in_place else basic.copy(operands[0])
         views.edit(
             changed, _bound(node.path, bindings), lambda part: node.op.dispatch((part, *operands[1:]), attributes)
         )

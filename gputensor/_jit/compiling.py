@@ -152,7 +152,7 @@ class Natively:
         self._routine = routine
         self._cache: dict[Hashable, Native | None] = {}
 
-    def __call__(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> Sequence[Tensor]:
+    def __call__(self, tensors: Sequence[Tensor], numbers: Any) -> Sequence[Tensor]:
         routine = self._routine
         if any(each._device is not cpu() for each in tensors):
             return routine.plain(tensors, numbers)

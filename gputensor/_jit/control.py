@@ -6,6 +6,7 @@ calls their compiled forms. So the two mean the same, and a tape can differentia
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -248,19 +249,40 @@ def _scan(operands: tuple[Tree, Tree], step: Callable[[Tree], Tree], outline: Ca
     return state, ys if length else containers.map_leaves(blank, outline())
 
 
-def scan(step: Callable[[Tree, Tree], tuple[Tree, Tree]], state: Tree, xs: Tree) -> tuple[Tree, Tree]:
+def scan(
+    step: Callable[[Tree, Tree], tuple[Tree, Tree]],
+    state: Tree,
+    xs: Tree = None,
+    *,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Tree, Tree]:
     """Runs `state, y = step(state, x)` for each `x` along the first axis of `xs`.
 
     It returns the last state and the `y`s stacked along a new first axis. Each of `state`, `xs` and `y` may be
     a container, and `y` may be None. The state is as in `while_loop`, and each `x` is read-only.
+
+    Args:
+        length: The number of steps. With it `xs` may be None, and so is each `x`.
+        reverse: Whether to start from the last `x`. Each `y` is still in the place of its `x`.
     """
     device = device_of(containers.leaves((state, xs)))
+    if length is not None and operator.index(length) < 0:
+        raise ValueError(f"scan: length must not be negative, got {length}")
+    if length is not None and not containers.leaves(xs):
+        turns = basic.counting(length, device)
+        return scan(lambda state, _: step(state, xs), state, turns, reverse=reverse)
     state, xs = _tensors("scan", (state, xs), device)
     lengths = [x.shape[:1] for x in containers.leaves(xs)]
     if not lengths or any(not each or each != lengths[0] for each in lengths):
         raise ValueError(
             f"scan: xs must be tensors with first axes of one length, not {[x.shape for x in containers.leaves(xs)]}"
         )
+    if length is not None and lengths[0] != (length,):
+        raise ValueError(f"scan: length is {length}, but xs has {lengths[0][0]} rows")
+    if reverse:
+        state, ys = scan(step, state, containers.map_leaves(lambda x: x[::-1], xs))
+        return state, containers.map_leaves(lambda y: basic.copy(y[::-1]), ys)
 
     def advance(pair: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
         for x in containers.leaves(pair[1]):

@@ -18,7 +18,7 @@ from .._core.locks import as_one_step
 from .._core.op import prepare_writes
 from .._core.symbolic import Bindings
 from .._core.tensor import Tensor
-from .._ir import checks, replay
+from .._ir import checks, printing, replay
 from .._ir.ir import Program
 from .._ir.traced import Traced
 from .._ops.basic import require
@@ -36,6 +36,14 @@ def native(traced: Traced) -> Native | None:
     with contextlib.suppress(NotNative):
         return Native(traced) if suits(traced.program) else None
     return None
+
+
+def launches(traced: Traced) -> str:
+    if (whole := native(traced)) is None:
+        return printing.launches(scheduled(traced).schedule)
+    return "\n".join(
+        ["1 native function, with all of its loops", *(f"it calls Python for {each}" for each in whole.calls)]
+    )
 
 
 def _fused(traced: Traced, ready: scheduling.Scheduled | None = None) -> Evaluator:

@@ -21,11 +21,10 @@ from .._core.errors import TracingError
 from .._core.locks import fork_safe_lock
 from .._core.symbolic import Bindings
 from .._core.tensor import Tensor
-from .._ir import printing
 from . import frontend, layouts
 from .aliasing import overlaps_among
 from .compiling import MOST_SIGNATURES, Compiled
-from .engines import ENGINES, Failure, Recovery, scheduled
+from .engines import ENGINES, Failure, Recovery, launches, native, scheduled
 from .frontend import MISS, PLAIN, Read, Request, Unsupported
 from .lazy import Lazy, Stretches
 
@@ -197,7 +196,7 @@ class Jitted(frontend.Transparent, Generic[P, R]):
         read = self._read(args, kwargs)[0]
         if read.traced is not None:
             lines = [f"plain Python takes over if {reason}" for reason in dict.fromkeys(read.rare)]
-            return "\n".join([printing.launches(scheduled(read.traced).schedule), *lines])
+            return "\n".join([launches(read.traced), *lines])
         if not isinstance(read.refusal, Unsupported):
             raise read.refusal  # type: ignore[misc]
         return f"plain Python, with its stretches of array ops fused, because {read.refusal}"
@@ -206,6 +205,8 @@ class Jitted(frontend.Transparent, Generic[P, R]):
         """The source of each fused kernel for these arguments: LLVM IR on the CPU, and CUDA C++ on a GPU."""
         if (read := self._read(args, kwargs)[0]).traced is None:
             raise TracingError(f"jit: {self._name} does not compile whole, because {read.refusal}")
+        if (whole := native(read.traced)) is not None:
+            return [whole.source]
         steps = scheduled(read.traced).schedule.steps
         return [local_backend(step.device).source(step) for step in steps if isinstance(step, Launch)]
 

@@ -153,4 +153,4 @@ write: _Write = _Write(
     numpy=_numpy_write,
     attributes={**_GEOMETRY, "add": schema.flag},
 )
-read.selects, write.selects = Selection.SLICES, Selection.SLICES
+read.selects, write.selects = Selection.ELEMENTS, Selection.ELEMENTS

@@ -126,7 +126,7 @@ def test_a_traced_integer_indexes_for_reading_and_writing(device, wrap):
 
 def test_a_write_that_a_traced_index_would_lose_is_left_to_python():
     def f(x, i):
-        x[i[0]][0] = 5
+        x[i[0]].reshape(2)[0] = 5
 
     x = gt.ones((2, 2))
     with pytest.raises(gt.TracingError, match="eagerly it is a view"):

@@ -57,9 +57,8 @@ def _hypot(x: Value, y: Value) -> Value:
         )
         large, small = large * down, small * down
     size = call("sqrt", call("fma", large, large, small * small))
-    return select(
-        (a == math.inf) | (b == math.inf), math.inf, size * up if x.dtype == dtypes.float64 else size.cast(x.dtype)
-    )  # type: ignore[no-any-return]
+    size = size * up if x.dtype == dtypes.float64 else size.cast(x.dtype)
+    return select((a == math.inf) | (b == math.inf), math.inf, size)  # type: ignore[no-any-return]
 
 
 def _multiply_high(a: Value, b: Value) -> Value:

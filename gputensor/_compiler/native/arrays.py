@@ -82,6 +82,9 @@ class Memory(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def row(self, index: Index) -> Memory:
+        return Memory(self.buffer, self.shape[1:], self.strides[1:], self.dtype, self.address([index]).offset)
+
     def address(self, place: Place) -> Address:
         return Address(self.buffer, self.offset + linear(place, self.strides))
 

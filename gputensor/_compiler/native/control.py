@@ -134,8 +134,7 @@ class Control:
             self._while_loop(state)
         elif routine.name == "scan":
             with self.turns(str(self.given[self.rows[0]].shape[0])) as turn:
-                parts = [self.ops.row(arrays.stored(stack), turn).memory for stack in results]
-                self._body(0, self.inputs(0, state, turn), [*state, *(x for x in parts if x is not None)])
+                self._body(0, self.inputs(0, state, turn), [*state, *(stack.row(turn) for stack in results)])
         else:
             for number in self.branches():
                 self._body(number, self.inputs(number, []), results)

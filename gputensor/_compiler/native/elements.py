@@ -12,7 +12,7 @@ from ..._core import dtypes, scalar
 from ..._core.dtypes import DType
 from ..._core.scalar import FAULTS, Complex, Scalar, Value
 from .arrays import Address
-from .function import Function
+from .function import RARELY, Function
 
 _SCALAR = ("add", "sub", "mul", "div", "and", "or", "xor", "shl", "shr", "lt", "le", "eq", "ne", "select", "neg")
 
@@ -89,6 +89,10 @@ class Scalars(Lanes):
             with function.when(given[1], is_rare=True):
                 function.fail(FAULTS[value.detail], given[2:])
             return given[0]
+        if name == "select" and value.kind == "f" and set(value.arguments[1:]).isdisjoint(value.arguments[0].arguments):
+            # The weights make it a branch, as it was in Python. A loop then need not wait for the condition.
+            kind = self.type(value.dtype)
+            return function.let(f"select i1 {given[0]}, {kind} {given[1]}, {kind} {given[2]}{RARELY}")
         is_half = any(dtypes.is_half(each.dtype) for each in (value, *value.arguments))
         if (
             name in _SCALAR

@@ -19,6 +19,7 @@ _BETWEEN_POLLS = 1 << 27  # elements, which take some hundredths of a second
 # The words at the start of the workspace. The first four say what the function wants of Python, or what went wrong.
 SAVE, RESTORE, CALL, RELEASE, CALLBACK, THREAD = range(4, 10)
 POLL = -1
+RARELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 
 
 class Workspace(NamedTuple):
@@ -104,7 +105,7 @@ class Function(LlvmFunction):
 
     @contextlib.contextmanager
     def when(self, condition: str, *, is_rare: bool = False) -> Iterator[None]:
-        label, weights = f"if{next(self._names)}", ', !prof !{!"branch_weights", i32 1, i32 100000}' * is_rare
+        label, weights = f"if{next(self._names)}", RARELY * is_rare
         self.do(f"br i1 {condition}, label %{label}, label %{label}.end{weights}")
         self._begin(label)
         with self.scope():

@@ -163,8 +163,8 @@ class Nests:
             places = [[*map(Index, each)] for each in itertools.product(*map(range, target.shape))]
             with self.loops([each for each, size in zip(counters, target.shape) if size == 1]):
                 scalars = Scalars(self.function)
-                for place, each in [(place, scalars.fixed(element(site, place))) for place in places]:
-                    scalars.store(target.address(place), each)
+                for at, each in [(at, scalars.fixed(element(site, at))) for at in places]:
+                    scalars.store(target.address(at), each)
             return
         found, address = element(site, place := _place(counters)), target.address(place)
         if _may_clash(target, address, counters, found):

@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import itertools
 import math
 import operator
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..._core import dtypes, scalar, shapes
-from ..._core.device import cpu
-from ..._core.dtypes import HostArray
 from ..._core.layout import contiguous_strides
 from ..._core.op import OPS, Attributes, Elementwise, Reduction, Scan, View, Write
 from ..._core.scalar import Scalar, Value
 from ..._core.shapes import Spec
-from ..._core.tensor import wrap
 from ..._ir.ir import Marker, Node
 from ..._ops import arithmetic, basic, folds, indexing, linalg, products, sections, views
 from . import arrays
 from .arrays import TINY, Array, Extents, Index, Memory, Place, Site
-from .elements import Scalars
-from .function import NotNative, Workspace
-from .nests import Nests, is_small
+from .callbacks import in_python
+from .elements import Scalars, known
+from .function import Function, NotNative
+from .nests import Nests
 
 _LARGEST_PRODUCT = 1 << 17  # multiplications, beyond which BLAS is worth a call of Python
 _LARGEST_SYSTEM = 6  # equations, whose solution is written out in full
@@ -47,11 +41,10 @@ _QUICK = (
 )
 
 
-def is_slow_in_python(node: Node) -> bool:
-    """Whether Python has to run it."""
+def needs_python(node: Node) -> bool:
     if node.op is products.matmul:
         (rows, inner), columns = node.inputs[0].shape[-2:], node.shape[-1]
-        return min(rows, columns) > 1 and math.prod(node.shape) * inner > _LARGEST_PRODUCT
+        return bool(min(rows, columns) > 1 and inner > TINY // 2 and math.prod(node.shape) * inner > _LARGEST_PRODUCT)
     if node.op is linalg.solve:
         return (
             node.dtype.kind != "f"
@@ -86,10 +79,17 @@ def _wrapped(index: Value, axis: int, size: int, guard: Value | None) -> Value:
 
 
 class Ops(Nests):
+    """`calls` are the nodes that Python runs."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.calls: list[Node] = []
+
     def result(self, node: Node, given: Sequence[Array]) -> Array | list[Array]:
         op, attributes = node.op, node.attributes
-        if is_slow_in_python(node):
-            results = self._in_python(node, given)
+        if needs_python(node):
+            self.calls.append(node)
+            results = in_python(self, node, given)
             return results[0] if isinstance(node.spec, Spec) else results
         if isinstance(op, View):
             return self.view(given[0], op, attributes)
@@ -122,7 +122,7 @@ class Ops(Nests):
         return self.view(arrays.stored(self.copied(array)), op, attributes)
 
     def _indexed(
-        self, array: Array, shape: shapes.Shape, steps: list[tuple[int | None, int, int | None, int]]
+        self, array: Array, shape: shapes.Shape, steps: Sequence[tuple[int | None, int, int | None, int]]
     ) -> Array:
         def source(place: Place) -> Place:
             found, left = [Index()] * len(array.shape), iter(place)
@@ -243,8 +243,18 @@ class Ops(Nests):
         return Array(spec.shape, spec.dtype, rule, x.reads.union(*(each.reads for each in indices)), x.cost + _SLOW)
 
     def _at(self, x: Array, indices: Sequence[Value], axis: int) -> Array:
-        picked = [Index.of(self.fixed(_wrapped(each, n, x.shape[n], None))) for n, each in enumerate(indices, axis)]
-        return self._picked(x, picked, axis)
+        return self._picked(x, [self._place(each, n, x.shape[n]) for n, each in enumerate(indices, axis)], axis)
+
+    def _place(self, index: Value, axis: int, size: int) -> Index:
+        """One comparison settles an index that is in range and not negative."""
+        function, key = self.function, (index, size)
+        if (found := next((scope[key] for scope in function.scopes if key in scope), None)) is None:
+            place, scalars = self.allocate((), dtypes.int64).address([]), Scalars(function)
+            scalars.store(place, index)
+            with function.when(scalars.evaluate(index.cast(dtypes.uint64) >= size), is_rare=True):
+                Scalars(function).store(place, _wrapped(index, axis, size, None))
+            found = function.scopes[-1][key] = known(scalars.load(place, dtypes.int64, None), dtypes.int64)
+        return Index.of(found)
 
     def row(self, x: Array, index: Index) -> Array:
         return self._picked(x, [index], 0)
@@ -333,44 +343,8 @@ class Ops(Nests):
             scalars.store(result.address([*map(Index, place)]), element)
         is_regular = functools.reduce(operator.and_, [abs(rows[k][k]) > 0 for k in range(size)])
         with self.function.when(scalars.evaluate(~is_regular), is_rare=True):
-            self.write(result, self._in_python(node, [a, b])[0])
+            self.write(result, in_python(self, node, [a, b])[0])
         return arrays.stored(result, is_owned=True)
-
-    def _in_python(self, node: Node, given: Sequence[Array]) -> list[Array]:
-        """It is given the addresses of the operands and the results."""
-        # Memory on the stack whose address is known outside could not stay in registers.
-        operands = [x.memory if x.memory is not None and not is_small(x) else self.copied(x) for x in given]
-        results = [self.allocate(*spec) for spec in ([node.spec] if isinstance(node.spec, Spec) else node.spec)]
-        first = self.function.words(len(memories := [*operands, *results]))
-        for place, memory in enumerate(memories, first):
-            pointer = Scalars(self.function).pointer(memory.address([Index()] * memory.ndim))
-            self.function.do(f"store ptr {pointer}, ptr {self.function.word(place)}")
-        self.function.request(functools.partial(_run, node, first, memories))
-        return [arrays.stored(memory, is_owned=True) for memory in results]
-
-
-def _at_address(address: int, memory: Memory) -> HostArray:
-    if not memory.size:
-        return np.empty(memory.shape, memory.dtype)
-    reach = [stride * (size - 1) for size, stride in zip(memory.shape, memory.strides)]
-    before = -sum(each for each in reach if each < 0)
-    data = (ctypes.c_char * (sum(map(abs, reach)) + memory.dtype.itemsize)).from_address(address - before)
-    return np.ndarray(memory.shape, memory.dtype, data, before, memory.strides)
-
-
-def _run(node: Node, first: int, memories: Sequence[Memory], workspace: Workspace) -> None:
-    given = [*map(_at_address, workspace.words[first : first + len(memories)].tolist(), memories)]
-    # A subcomputation may keep its operands, and so may an error.
-    operands = [x.copy() if node.op.holds_ops else x for x in given[: len(node.inputs)]]
-    try:
-        found = node.op.execute(tuple(wrap(each, cpu()) for each in operands), node.attributes)
-    except Exception as error:
-        node.blame(error)
-        traceback.clear_frames(error.__traceback__)
-        del given, operands
-        raise
-    for array, result in zip(given[len(node.inputs) :], found if isinstance(found, tuple) else [found]):
-        array[...] = result._array
 
 
 _READS: dict[object, Callable[..., Array]] = {

@@ -31,6 +31,10 @@ from .reverse import Reverse
 from .scopes import Binder, Scope
 
 
+def _zeros(like: Node) -> Node:
+    return passes.spread(ir.number(np.zeros((), like.dtype), like.dtype, like.device), like.shape)
+
+
 class _Builder:
     """What the parts share.
 
@@ -52,9 +56,9 @@ class _Builder:
         """A gradient without the operands that it does not read, which then need be neither computed nor kept."""
         if not routines.is_reverse(node):
             return node
-        routine, zero = node.attributes["routine"], lambda x: ir.number(np.zeros((), x.dtype), x.dtype, x.device)
+        routine = node.attributes["routine"]
         needed = self.plan(routine).needed | {*range(len(routine.wanted), len(node.inputs))}
-        return node.reading([x if n in needed else passes.spread(zero(x), x.shape) for n, x in enumerate(node.inputs)])
+        return node.reading([x if n in needed else _zeros(x) for n, x in enumerate(node.inputs)])
 
     def prepared(self, program: Program) -> Program:
         return passes.optimise(program.rewritten(self._lean))
@@ -110,6 +114,9 @@ class Native:
             arrays.dense(built.operand(1 + len(inputs) + place), *spec) for place, spec in enumerate(self._specs)
         ]
         builder.run(program, given, lambda bindings: bindings, [*results, *(inputs[place] for place in traced.written)])
+        self.calls = [
+            *dict.fromkeys(x.op.name + (", at {}:{}".format(*x.line) if x.line else "") for x in builder.ops.calls)
+        ]
         self._extras, self.source = builder.extras, built.module(object.__basicsize__ // 8, tuple.__basicsize__ // 8)
 
     @functools.cached_property

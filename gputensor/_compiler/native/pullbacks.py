@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from ..._autodiff.transforms import Recording
 from ..._core import containers, dtypes
-from ..._core.op import Selection
+from ..._core.op import Selection, View, Write
 from ..._core.shapes import Spec
-from ..._core.symbolic import Symbol
+from ..._core.symbolic import Bindings, Symbol
 from ..._core.tensor import Tensor
 from ..._ir import replay
 from ..._ir.ir import Node, Program
 from ..._ir.subcomputations import Transposed, selection_of
 from ..._ir.tracing import trace_body
-from ..._ops import views
+from ..._ops import basic, views
 from . import routines
 from .function import NotNative
 
@@ -73,6 +73,21 @@ def _reached(step: Step, active: set[Cell]) -> set[Node]:
         if not (is_exact or node.op is views.stop_gradient or found.isdisjoint(node.inputs)):
             found.add(node)
     return found
+
+
+def _replayed(program: Program, tensors: Sequence[Tensor], bindings: Bindings) -> list[Tensor]:
+    """With its writes made in place, so that one cotangent serves all the values of an array."""
+    last_use = {each: node for node in program.nodes for each in node.inputs} | dict.fromkeys(program.outputs)
+    written = {node.inputs[0] for node in program.nodes if isinstance(node.op, Write)}
+    values: dict[Node, Any] = {
+        node: basic.copy(x) if node in written else x for node, x in zip(program.inputs, tensors)
+    }
+    for node in program.nodes:
+        operands = [values[each] for each in node.inputs]
+        is_spare = isinstance(node.op, Write) and last_use[node.inputs[0]] is node and not operands[0]._is_constant
+        value = replay.evaluate(node, operands, bindings, in_place=is_spare)
+        values[node] = basic.copy(value) if isinstance(node.op, View) else value
+    return [values[node] for node in program.outputs]
 
 
 class Plan:
@@ -134,7 +149,7 @@ class Plan:
             primal, rest = tensors[: len(inputs)], tensors[len(inputs) :]
             own = dict(zip((step.cells[n] for n in places), rest))
             recording = Recording(
-                routine.name, lambda *given: replay.interpret(forward, given, bindings), primal, {}, places, False
+                routine.name, lambda *given: _replayed(forward, given, bindings), primal, {}, places, False
             )
             cotangents = [*(own[cell] for cell in fed), *rest[len(places) :]]
             totals = [None if cell in fed else total for cell, total in own.items()]

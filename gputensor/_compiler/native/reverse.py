@@ -6,6 +6,7 @@ the turns back one by one, and runs the pullback of each. Cotangents are updated
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -74,14 +75,13 @@ class Reverse(Control):
 
     def _pull(self, number: int, turn: Index | None) -> None:
         plan, step = self._plan, self._plan.steps[number]
-        part = lambda array, is_rows: self.ops.row(array, turn) if is_rows and turn is not None else array
         cells = [cell for cell in step.cells if cell in plan.active]
-        totals = [part(arrays.stored(self._totals[x]), x.role == "rows").memory for x in cells]
-        given = [part(self.operand(self._cotangents[n]), True) for n in plan.given(step)]
+        totals = [self._totals[x].row(turn) if x.role == "rows" and turn else self._totals[x] for x in cells]
         own = [arrays.stored(memory) if cell.role == "rows" else memory for cell, memory in zip(cells, totals)]
-        self.builder.run(
-            plan.pullbacks[number], [*self.inputs(number, self._state(), turn), *own, *given], self.binder, totals
-        )
+        given = [self.given[self._cotangents[n]] for n in plan.given(step)]
+        parts = [self.ops.row(x, turn) if turn else dataclasses.replace(x, is_owned=False) for x in given]
+        inputs = [*self.inputs(number, self._state(), turn), *own, *parts]
+        self.builder.run(plan.pullbacks[number], inputs, self.binder, totals)
 
     def _frame(self, stack: Stack, marks: Sequence[Memory], *, is_pushed: bool) -> None:
         """The small values, and the top of each trail."""
@@ -94,14 +94,14 @@ class Reverse(Control):
             self.ops.write(target, arrays.stored(source))
 
     def _loop(self, buffers: Sequence[Buffer]) -> None:
-        ((number, step),), function, scalars = self._plan.steps.items(), self.function, lambda: Scalars(self.function)
+        ((number, step),), function = self._plan.steps.items(), self.function
         stack, marks = Stack(function), [self.ops.allocate((), dtypes.int64) for _ in buffers]
         cells = [cell for cell in step.new if cell in self._values]
         program = step.body.giving([step.new[cell] for cell in cells])
 
         def advance(turn: Index | None) -> None:
             for mark, buffer in zip(marks, buffers):
-                scalars().store(mark.address([]), known(self.ops.trails[buffer].top(), dtypes.int64))
+                Scalars(function).store(mark.address([]), known(self.ops.trails[buffer].top(), dtypes.int64))
             self._frame(stack, marks, is_pushed=True)
             inputs = self.inputs(number, self._state(), turn)
             self.builder.run(program, inputs, self.binder, [self._values[cell] for cell in cells])
@@ -120,7 +120,7 @@ class Reverse(Control):
         with self.turns(count, backwards=True) as turn:
             self._frame(stack, marks, is_pushed=False)
             for mark, buffer in zip(marks, buffers):
-                self.ops.trails[buffer].rewind(scalars().load(mark.address([]), dtypes.int64, None))
+                self.ops.trails[buffer].rewind(Scalars(function).load(mark.address([]), dtypes.int64, None))
             self._pull(number, turn if self.rows else None)
 
     def write(self, scope: Scope) -> list[Array]:

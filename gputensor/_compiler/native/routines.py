@@ -18,7 +18,7 @@ from ..._ir.subcomputations import Subcomputation, Transposed, call
 from ..._ir.traced import Result, Traced
 from ..._ops import basic, sections
 from .. import passes
-from .ops import is_slow_in_python
+from .ops import needs_python
 
 LARGE = 1 << 18  # elements, for which threads gain more than launching a kernel from Python loses
 _MOST_NODES = 2000  # outside loops, where LLVM's optimiser would spend much to gain little
@@ -127,4 +127,4 @@ def suits(program: Program) -> bool:
         return False
     if trapped() and any(is_reverse(node) for each, _ in found for node in each.nodes):
         return False  # only a tape can say which op's slope is at fault
-    return sum(is_slow_in_python(x) for x in passes.lower(program).nodes if control_of(x) is None) <= _MOST_CALLS
+    return sum(needs_python(x) for x in passes.lower(program).nodes if control_of(x) is None) <= _MOST_CALLS

@@ -102,6 +102,7 @@ class Scope:
             return self._take([self._summed[node]])[0]  # type: ignore[no-any-return]
         if isinstance(node.op, Write):
             return self._write(node)
+        found: Array | list[Array]
         if routines.control_of(node) is not None:
             found = self._builder.control(self, node, self._take(node.inputs, is_reverse=routines.is_reverse(node)))
         else:

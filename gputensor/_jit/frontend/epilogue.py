@@ -191,20 +191,22 @@ class Epilogue:
         text = f"{self._value(value.full)}[{self._value(value.mask)}]"
         return self._named(value, text if value.kind is Tensor else self._script.call(_as_numpy, text), self._reads)
 
+    def _number(self, x: int | Tensor) -> str:
+        return self._value(x if isinstance(x, int) else Computed(basic.copy(x)))
+
     def _block(self, value: Block) -> str:
         length, sample, self._has_blocks = value.extent.length, value.sample, True
         whole = self._value(NumPyArray(value.tensor) if kind_of(sample) not in (Tensor, *NUMBERS) else value.tensor)
-        part = f"{whole}[:{self._value(length if isinstance(length, int) else Computed(basic.copy(length)))}]"
+        part = f"{whole}[:{self._number(length)}]"
         return self._named(value, f"{part}.tolist()" if kind_of(sample) in NUMBERS else f"[*{part}]", self._reads)
 
     def _section(self, value: Section) -> str:
-        number = lambda x: str(x) if isinstance(x, int) else self._value(Computed(basic.copy(x)))
         parts = [
             "slice(None)"
             if span is None
-            else number(span.start)
+            else self._number(span.start)
             if span.extent is None
-            else self._script.call(_slice, number(span.start), number(span.extent.length), str(span.step))
+            else self._script.call(_slice, self._number(span.start), self._number(span.extent.length), str(span.step))
             for span in value.spans
         ]
         base = self._value(value.base if value.kind is Tensor else NumPyArray(value.base))

@@ -6,9 +6,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
-from ..._compiler.native import are_small
 from ..._core.dispatch import innermost
-from ..._core.errors import TracingError
 from ..._core.symbolic import structure
 from ..._core.tensor import Tensor
 from ..._ir.tracing import Trace, TracedArray
@@ -16,18 +14,15 @@ from ..control import while_loop
 from . import numpys, trees
 from .carrying import Carrier, IsFree, alternatives, tagged
 from .collecting import Collector
-from .frames import Fork, Frame, Region, Turn
+from .frames import Fork, Frame, Region
 from .heap import Stores
 from .iterators import Cursor
 from .numbers import MOST_TURNS, Computed, bounds_of
 from .paths import Growth, Scope, is_scalar
 from .predicates import FALSE, Predicate
 from .reading import Reading
-from .values import MISSING, Masked, NumPyArray, Section, Split, Unsupported, Value
+from .values import MISSING, Masked, NumPyArray, Section, Unsupported, Value
 
-_UNROLLED_NODES = 2000  # which take a second or two to compile
-_UNROLLED_SMALL = 150  # ops that a native loop would run, with no launches
-_UNROLLED_EXITS = 8  # turns that may be the last. Each runs whether or not it is needed
 _MOST_ATTEMPTS = 8
 
 
@@ -54,7 +49,7 @@ def _is_traced_by(trace: Trace, x: Tensor) -> bool:
     return type(x._array) is TracedArray and x._array.trace is trace
 
 
-class _Loop:
+class Loop:
     """The turns of a loop after the first, which has shown the types that they work with.
 
     Args:
@@ -67,7 +62,8 @@ class _Loop:
         self, r: Reading, frame: Frame, fork: Fork, run: Callable[[], None], holders: list[Value], growths: list[Growth]
     ) -> None:
         self._r, self._frame, self._fork, self._run, self._device = r, frame, fork, run, r.device
-        self._cursor: Cursor | None = fork.stack[-1] if _is_for(frame, fork) else None
+        self._cursor: Cursor | None = fork.stack[-1] if is_for(frame, fork) else None
+        self._scope = r.scope
         self._last = FALSE  # where a `for` loop has had its last item
         self._carriers: dict[_Slot, Carrier] = {}
         self._owners: dict[int, Value] = {}
@@ -96,8 +92,8 @@ class _Loop:
         if is_scalar(value) or value in r.outside:
             return False
         if x is None:
-            return r.scope_of(value) is r.scope and self._shared[id(value)] == 1
-        trace, root = r.scope.trace, x._root
+            return r.scope_of(value) is self._scope and self._shared[id(value)] == 1
+        trace, root = self._scope.trace, x._root
         return (
             _is_traced_by(trace, root)
             and self._shared[id(root)] == 1
@@ -312,60 +308,5 @@ class _Loop:
         return [*skipped, *(self._restored(place, fork.path & path, getters) for place, path in zip(exits, paths))]
 
 
-def _is_for(frame: Frame, fork: Fork) -> bool:
+def is_for(frame: Frame, fork: Fork) -> bool:
     return frame.flow.instructions[fork.place].name == "advance"
-
-
-def _turns_left(frame: Frame, fork: Fork) -> int | None:
-    """None if that depends on values. 0 for a `for` loop over something that takes no computed position."""
-    if not _is_for(frame, fork):
-        return None
-    if type(cursor := fork.stack[-1]) is not Cursor or not cursor.is_indexed or type(cursor.position) is not int:
-        return 0
-    return length - cursor.position if type(length := cursor.length()) is int else None
-
-
-class Loops:
-    """Decides, at the start of each turn, whether to go on unrolling."""
-
-    def __init__(self, r: Reading) -> None:
-        self._r = r
-        self._refusals: dict[tuple[int, int], Unsupported] = {}
-
-    def compiled(self, frame: Frame, fork: Fork, run: Callable[[], None], holders: list[Value]) -> list[Fork] | None:
-        """The forks after the loop, or None if the fork is to take another turn itself."""
-        r, nodes, last = self._r, len(self._r.scope.trace.nodes), frame.turns.get(fork.place)
-        if last is None or not fork.has_turned:
-            frame.turns[fork.place] = Turn(0, fork.path, nodes, nodes, 0, len(r.scope.growths))
-            return None
-        r.path, key = fork.path, (id(frame.flow), fork.place)
-        may_have_ended, left = last.path & r.scope.whole is not fork.path, _turns_left(frame, fork)
-        turn = frame.turns[fork.place] = Turn(
-            last.number + 1, fork.path, nodes, last.first_nodes, last.uncertain + may_have_ended, len(r.scope.growths)
-        )
-        growths = r.scope.growths[last.growths :]
-        is_open = left is None and (may_have_ended or _is_for(frame, fork))
-        count = nodes - turn.first_nodes if left is None else (nodes - last.nodes) * left * (left > 2)
-        is_long = count > _UNROLLED_NODES or (
-            count > _UNROLLED_SMALL
-            and key not in self._refusals
-            and not growths
-            and are_small(r.scope.trace.nodes[last.nodes :])
-        )
-        if key not in self._refusals and (is_open or is_long or (may_have_ended and (left or 0) > _UNROLLED_EXITS)):
-            try:
-                return _Loop(r, frame, fork, run, holders, growths).compile()
-            except Unsupported as refusal:
-                if refusal.final:
-                    raise
-                self._refusals[key] = refusal.with_traceback(None)
-            except TracingError as error:
-                self._refusals[key] = Unsupported(str(error))
-            except Split:
-                self._refusals[key] = Unsupported("a loop changes a container on some paths only")
-            finally:
-                frame.fork, frame.turns[fork.place] = fork, turn
-        if turn.uncertain > _UNROLLED_EXITS and (left is None or left > _UNROLLED_EXITS) and key in self._refusals:
-            self._refusals[key].final = r.scope is r.top
-            raise self._refusals[key]
-        return None

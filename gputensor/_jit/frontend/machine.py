@@ -19,10 +19,10 @@ from . import attributes, calls, origins, predicates
 from .bytecode import Instruction
 from .frames import Fork, Frame
 from .iterators import Iterator, Step, items, iterate
-from .loops import Loops
 from .outside import Outside
 from .predicates import FALSE, Predicate, either
 from .reading import MODELS, Mode, Place, Reading
+from .unrolling import Unroller
 from .values import MISSING, NO_KEYWORDS, Abandoned, Keywords, Raised, Split, Unsupported, Value, is_constant, name_of
 
 _NULL: Value = object()
@@ -109,7 +109,7 @@ class Machine(Reading):
         self.rare: list[str] = []
         self.started: list[Generator] = []
         self._frames: list[Frame] = []
-        self._loops, self._steps = Loops(self), 0
+        self._loops, self._steps = Unroller(self), 0
         self._line: tuple[Frame | None, int] = None, 0
 
     def call(self, function: Value, args: Sequence[Value], kwargs: Keywords = NO_KEYWORDS) -> Value:

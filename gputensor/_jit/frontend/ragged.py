@@ -5,7 +5,7 @@ Lengths that must agree are checked. Where they do not, plain Python takes over,
 
 from __future__ import annotations
 
-import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -63,14 +63,8 @@ def _padded(r: Reading, value: Value, extents: Sequence[Extent], fill: float) ->
         return value
     own, device = value.extents, value.base.device
     with r.predicated():
-        agreed = [
-            x
-            if type(x.length) is int
-            else y
-            if type(y.length) is int
-            else y._replace(length=y.length.to_device(device))
-            for x, y in zip(own, extents[len(extents) - len(own) :])
-        ]
+        lined_up = zip(own, extents[len(extents) - len(own) :])
+        agreed = [x if type(x.length) is int else y.on(device) for x, y in lined_up]
         found = spans.read(spans.with_extents(value, agreed), fill)
     return found if value.kind is Tensor else NumPyArray(found)
 
@@ -82,10 +76,7 @@ def _result(r: Reading, value: Value, extents: Sequence[Extent]) -> Value:
         return MISSING
     x = r.as_tensor(value)
     with r.predicated():
-        extents = [
-            each if type(each.length) is int else each._replace(length=each.length.to_device(x.device))
-            for each in extents
-        ]
+        extents = [each.on(x.device) for each in extents]
         # Read once more, the compiler sees how much of it is wanted.
         return r.made(spans.leading(spans.read(spans.leading(x, extents, Tensor)), extents, kind_of(value)))
 
@@ -126,7 +117,10 @@ def store(r: Reading, target: Section, value: Value) -> None:
 
 def update(r: Reading, operation: Callable[[Value, Value], Value], target: Section, other: Value) -> Section:
     """An in-place operator."""
-    apply = lambda operands: r.call(operation, [r.call(r.call(getattr, [operands[0], "copy"]), ()), operands[1]])
+
+    def apply(operands: list[Value]) -> Value:
+        return r.call(operation, [r.call(r.call(getattr, [operands[0], "copy"]), ()), operands[1]])
+
     result = elementwise(r, apply, [target, other]) if target.is_ragged else apply([r.narrowed(target), other])
     if result is MISSING:
         raise Unsupported(f"it needs {target.what}")
@@ -164,7 +158,7 @@ def _reduction(r: Reading, name: str, value: Section, args: Sequence[Value], kwa
     axes = shapes.as_axes(name, options.get("axis"), len(extents))
     if name.startswith("arg") and len(axes) > 1:
         return MISSING
-    count = functools.reduce(lambda a, b: r.call(operator.mul, [a, b]), [length(extents[axis]) for axis in axes], 1)
+    count = r.call(math.prod, [tuple(length(extents[axis]) for axis in axes)])
     if type(count) is Computed and (name in _EXTREMES or name == "mean"):
         with r.predicated():
             numbers.checked(ok := count.tensor > 0, ok)
@@ -208,14 +202,14 @@ def called(r: Reading, function: Value, name: str, args: Sequence[Value], kwargs
         return product(r, plainly, args)
     if are_vectors and (name, len(args)) in (("outer", 2), ("cumsum", 1), ("cumprod", 1)):
         padded = [_padded(r, each, x or (), 1) for each, x in zip(_operands(r, args), own)]
-        return _result(r, plainly(padded), [x[0] for x in own if x])
+        return _result(r, apply(padded, {}), [x[0] for x in own if x])
     return MISSING
 
 
 def attribute(r: Reading, value: Section, name: str) -> Value:
     shape, base = tuple(map(length, value.extents)), value.base
     if name == "size":
-        return functools.reduce(lambda a, b: r.call(operator.mul, [a, b]), shape)
+        return r.call(math.prod, [shape])
     if name == "T":
         return r.made(Section(xp.permute_dims(base, tuple(range(base.ndim))[::-1]), value.spans[::-1], value.kind))
     return {"shape": shape, "dtype": base.dtype, "ndim": len(shape), "device": base.device}.get(name, MISSING)

@@ -173,7 +173,8 @@ def _item(r: Reading, block: Block, skipped: int, key: Value) -> Value:
 
 
 def as_list(r: Reading, block: Block) -> list[Value]:
-    r.heap.defer(made := r.made([]), list.extend, [block])
+    made: list[Value] = r.made([])
+    r.heap.defer(made, list.extend, [block])
     return made
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -60,10 +61,10 @@ def _bounds(r: Reading, part: slice, size: int) -> tuple[int | Computed | None, 
             start = within(r, start, 0, size - width)
             return start, r.call(operator.add, [start, width]), width
     is_moving = Computed in (type(start), type(stop))
-    first, last = (
-        (Computed(r.as_tensor(x)) if is_moving else r.constant(x)) if type(x) is Varying else x for x in (start, stop)
+    own: Callable[[Value], Value] = lambda x: (
+        x if type(x) is not Varying else Computed(r.as_tensor(x)) if is_moving else r.constant(x)
     )
-    return first, last, width
+    return own(start), own(stop), width
 
 
 def _place(bound: int | Computed, extent: Extent, step: int, like: Tensor) -> int | Tensor:
@@ -122,9 +123,9 @@ def _inside(r: Reading, outer: Span, inner: Span | slice | int) -> Span | None:
         picked = range(outer.extent.size)[inner]
         if isinstance(picked, range) and (not picked or abs(picked.step) != 1):
             return None
-        start, step = (picked, 1) if isinstance(picked, int) else (picked.start, picked.step)
+        first, step = (picked, 1) if isinstance(picked, int) else (picked.start, picked.step)
         extent = None if isinstance(picked, int) else Extent(len(picked), len(picked))
-        inner = Span(spans.integer(start, outer.start), extent, step)
+        inner = Span(spans.integer(first, outer.start), extent, step)
     with r.predicated():
         start = outer.start + inner.start if outer.step > 0 else outer.start - inner.start
     return Span(start, inner.extent, outer.step * inner.step if inner.extent else 1)

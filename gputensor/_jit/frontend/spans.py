@@ -25,7 +25,8 @@ def _key(section: Section) -> tuple[Tensor | slice, ...] | None:
 
 def _block(section: Section) -> tuple[list[Tensor], dict[str, tuple[int, ...]]]:
     """The operands and the attributes of the ops."""
-    bounds, sizes, steps, base = [], [], [], section.base
+    bounds: list[Tensor] = []
+    sizes, steps, base = [], [], section.base
     for span, whole in zip(section.spans, base.shape):
         start, extent, step = span or (0, Extent(whole, whole), 1)
         length, size, _ = extent or Extent(1, 1)

@@ -60,9 +60,9 @@ def _is_element(x: Tensor, entries: list[Value]) -> bool:
 
 def _checked(r: Reading, x: Tensor, entries: list[Value]) -> list[Value]:
     """The indices of an element. The CPU's own check is as prompt as Python's."""
-    is_open = lambda entry: type(entry) is Varying or (type(entry) is Computed and x.device is not cpu())
+    kinds = (Varying,) if x.device is cpu() else (Varying, Computed)
     return [
-        slicing.within(r, entry, -size, size - 1) if type(size) is int and is_open(entry) else entry
+        slicing.within(r, entry, -size, size - 1) if type(size) is int and type(entry) in kinds else entry
         for entry, size in zip(entries, x.shape)
     ]
 

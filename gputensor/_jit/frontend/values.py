@@ -161,6 +161,9 @@ class Extent(NamedTuple):
     size: int
     is_window: bool = False
 
+    def on(self, device: Device) -> Extent:
+        return self if isinstance(self.length, int) else self._replace(length=self.length.to_device(device))
+
 
 class Span(NamedTuple):
     """A slice of an axis, or with no extent an index. It is in range."""

@@ -1,0 +1,284 @@
+"""Python loops that are compiled once: their values, errors, gradients and memory."""
+
+import os
+import signal
+import threading
+
+import numpy
+import pytest
+
+import gputensor as gt
+import gputensor.numpy as np
+from benchmarks.loops.__main__ import check, check_gradient, timed
+from benchmarks.loops.programs import PROGRAMS
+from gputensor._compiler.native import stacks
+from gputensor._jit.frontend import unrolling
+
+from .observe import difference, observe
+
+DIFFERENTIABLE = [name for name, program in PROGRAMS.items() if program.wrt is not None]
+
+
+@pytest.fixture
+def rolled(monkeypatch):
+    """Short loops are compiled as long ones are."""
+    monkeypatch.setattr(unrolling, "_UNROLLED_NODES", 0)
+
+
+@pytest.fixture
+def cpu():
+    with gt.Context(device="cpu"):
+        yield
+
+
+def on_host(f):
+    def call(*args):
+        given = [gt.asarray(a) if isinstance(a, numpy.ndarray) else a for a in args]
+        result = f(*given)
+        for a, x in zip(args, given):
+            if isinstance(a, numpy.ndarray):
+                a[...] = x.numpy()
+        results = result if isinstance(result, tuple) else (result,)
+        return tuple(x.numpy() if isinstance(x, gt.Tensor) else x for x in results)
+
+    return call
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_textbook_program_equals_numpy(name, device, rolled):
+    program, make = PROGRAMS[name], lambda: PROGRAMS[name].inputs("small")
+    check(timed(on_host(gt.jit(program.bind(np))), make)[1], timed(program.bind(numpy), make)[1])
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_textbook_program_on_numpys_arrays_is_one_native_function(name, cpu, rolled):
+    program, make = PROGRAMS[name], lambda: PROGRAMS[name].inputs("small")
+    check(timed(f := gt.jit(program.bind(numpy)), make)[1], timed(program.bind(numpy), make)[1])
+    assert f.explain(*make()).startswith("1 native function")
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_the_gradient_of_a_textbook_program_agrees_with_differences(name, cpu, rolled):
+    program, make = PROGRAMS[name], lambda: PROGRAMS[name].inputs("small")
+    f = gt.jit(gt.grad(program.loss(np), program.wrt))
+    check_gradient(timed(f, make, gt.asarray)[1][0], program, make)
+    assert f.explain(*make()).startswith("1 native function")
+
+
+@pytest.mark.parametrize("name", ["cholesky", "gauss_seidel", "durbin", "pendulums"])
+@pytest.mark.parametrize("order", [lambda f, n: gt.jit(gt.grad(f, n)), lambda f, n: gt.grad(gt.jit(f), n)])
+def test_gradients_of_large_arrays_that_are_overwritten(name, order, cpu, rolled):
+    program = PROGRAMS[name]
+    sizes = {"cholesky": [12], "gauss_seidel": [10, 3], "durbin": [70], "pendulums": [70, 6]}[name]
+    make = lambda: [
+        gt.asarray(a) if hasattr(a, "shape") else a for a in program.make(numpy.random.default_rng(0), *sizes)
+    ]
+    expected = gt.grad(program.loss(np), program.wrt)(*make()).numpy()
+    numpy.testing.assert_allclose(order(program.loss(np), program.wrt)(*make()).numpy(), expected, 1e-9, 1e-12)
+
+
+def rows_in_place(a):
+    for i in range(1, len(a)):
+        row = a[i]
+        for j in range(i):
+            a[i][j] -= row[j - 1] * 0.5
+        row *= 0.9
+        row[row > 0.5] = 0.5
+    return row
+
+
+def triangle(a):
+    total = 0
+    for i in range(len(a)):
+        part = a[i, i + 1 :]
+        total += len(part) + part.sum() + np.linalg.norm(part) + sum(x for x in a[i, :i])
+        if i < len(a) - 1:
+            total += part.max() + part.mean() + np.argmin(part) + part.std() + part[-1]
+    return total
+
+
+def overlapping(a):
+    for i in range(len(a)):
+        a[0, 1 : i + 1] += a[0, :i]
+        a[1, :i] = a[1, :i][::-1]
+        a[2:, i:] -= 0.1 * a[i:, 2:].T
+        a[3, i::-1] += np.cumsum(a[4, -i - 1 :]) * 0.1
+
+
+def blocks(a):
+    flat, out = a.reshape(-1), np.zeros(9)
+    for n, i in enumerate(range(0, 33, 4)):
+        out[n] = flat[i : i + 5].sum()
+    return out
+
+
+def three_buffers(a):
+    old, now, new = np.zeros(70), np.linspace(0, 1, 70) * a[0, 0], np.zeros(70)
+    for _ in range(8):
+        new[1:-1] = now[2:] + now[:-2] - old[1:-1]
+        old, now, new = now, new, old
+    return old, now, new
+
+
+def swapped_arguments(a):
+    x, y = a[0], a[1]
+    for _ in range(7):
+        y[1:] = x[:-1] * 0.5
+        x, y = y, x
+    return x
+
+
+def lists(a):
+    xs, kept, pairs = [1.0], [], []
+    for i in range(len(a)):
+        xs.append(xs[-1] * a[i, 0] + xs[i])
+        if a[i, 1] > 0.4:
+            kept.append(a[i] * 2)
+        for j in range(4):
+            pairs.append(i * j)
+    return xs, np.array(xs), len(kept), np.stack(kept), pairs, xs[-2], sum(xs)
+
+
+@pytest.mark.parametrize("f", [rows_in_place, triangle, overlapping, blocks, three_buffers, swapped_arguments, lists])
+def test_views_and_lists_in_loops(f, device, rolled):
+    def run(f):
+        a = np.asarray(numpy.random.default_rng(0).random((6, 6)))
+        return observe(lambda: f(a), lambda: a)
+
+    assert difference(run(f), run(gt.jit(f))) is None
+
+
+def appended_and_changed(a):
+    x, frames = a[0] * 1, []
+    for _ in range(6):
+        x += 1
+        frames.append(x)
+    return np.stack(frames)
+
+
+def changed_afterwards(a):
+    x, frames = a[0], []
+    for _ in range(6):
+        x = x + 1
+        frames.append(x)
+    x *= 0
+    return np.stack(frames)
+
+
+def kept_twice(a):
+    x, frames = a[0], []
+    for _ in range(6):
+        x = x + 1
+        frames.append(x)
+    return frames, x
+
+
+def stale_view(a):
+    for i in range(6):
+        part = a[i].reshape(2, 3)
+        for j in range(6):
+            a[i, j] += part[0, 0]
+
+
+def unequal_lengths(a):
+    for i in range(1, 6):
+        a[0, :i] = a[1, : max(i % 4, 1)]
+
+
+def late_error(a):
+    for i in range(9):
+        a[0, i] += 1
+
+
+def growing(a):
+    n = 1
+    for _ in range(50):
+        n = 3 * n + 1
+    return n
+
+
+@pytest.mark.lenient
+@pytest.mark.parametrize(
+    "f", [appended_and_changed, changed_afterwards, kept_twice, stale_view, unequal_lengths, late_error, growing]
+)
+def test_what_a_compiled_loop_would_get_wrong_is_still_right(f, device, rolled):
+    def run(f):
+        a = np.asarray(numpy.random.default_rng(0).random((6, 6)))
+        return observe(lambda: f(a), lambda: a)
+
+    assert difference(run(f), run(gt.jit(f))) is None
+
+
+def test_a_singular_system_in_a_late_turn_is_reported(cpu):
+    def f(a):
+        x = np.ones(2)
+        for i in range(1000):
+            x = x + np.linalg.solve(a - (i == 900) * np.eye(2), np.ones(2))
+        return x
+
+    assert gt.jit(f)(np.array([[0.0, 2], [4, 0]])).tolist() == pytest.approx(f(np.array([[0.0, 2], [4, 0]])).tolist())
+    with pytest.raises(numpy.linalg.LinAlgError):
+        gt.jit(f)(np.eye(2))
+
+
+def test_the_code_does_not_grow_with_the_turns(cpu):
+    def decay(x, turns):
+        frames = []
+        for i in range(turns):
+            x = x * 0.5 + i
+            frames.append(x)
+        return np.stack(frames)
+
+    short, long = (gt.jit(decay).kernels(np.ones(4), turns)[0].count("\n") for turns in (1000, 10_000))
+    assert short == long
+
+
+def test_ctrl_c_stops_an_endless_loop(cpu):
+    @gt.jit
+    def spin(x):
+        while x[0] > 0:
+            x = x * 1.0 + x[1]
+        return x
+
+    spin(np.array([1.0, -1]))
+    timer = threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT])
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        spin(np.array([1.0, 0]))
+    timer.join()
+
+
+def test_a_gradient_keeps_only_what_is_overwritten(cpu, monkeypatch):
+    def loss(x, turns):
+        x = x.copy()
+        for i in range(turns):
+            x[i + 1] = np.sin(x[i]) * x[i + 1]
+        return x.sum()
+
+    sizes, allocate = [], stacks.pool.allocate
+    monkeypatch.setattr(
+        stacks, "pool", type("Pool", (), {"allocate": lambda *given: sizes.append(given[0][0]) or allocate(*given)})
+    )
+    x = np.linspace(1, 2, 50_000)
+    slope = gt.jit(gt.grad(loss))(x, 200)
+    assert 0 < sum(sizes) < x.nbytes // 10
+    numpy.testing.assert_allclose(slope.numpy(), gt.grad(loss)(x, 200).numpy(), 1e-12)
+
+
+def test_a_graph_with_moving_slices_is_saved_and_loaded(device, rolled, tmp_path):
+    program = PROGRAMS["durbin"]
+    (r,) = program.inputs("small")
+    gt.save(tmp_path / "graph.safetensors", gt.trace(program.bind(np), gt.asarray(r)))
+    found = gt.load(tmp_path / "graph.safetensors")(gt.asarray(r))
+    numpy.testing.assert_allclose(found.numpy(), program.bind(numpy)(r), 1e-10)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, gt.jit])
+def test_scan_backwards_and_for_a_length(wrap, device):
+    suffixes = wrap(lambda xs: gt.scan(lambda total, x: (total + x,) * 2, gt.zeros(()), xs, reverse=True))
+    assert [each.tolist() for each in suffixes(gt.asarray([1.0, 2, 3]))] == [6, [6, 5, 3]]
+    assert gt.grad(lambda xs: gt.sum(suffixes(xs)[1]))(gt.ones(3)).tolist() == [1, 2, 3]
+    doubled = wrap(lambda x: gt.scan(lambda x, _: (2 * x, x), x, length=3))
+    assert [each.tolist() for each in doubled(gt.ones(()))] == [8, [1, 2, 4]]
+    with pytest.raises(ValueError, match="length is 2, but xs has 3 rows"):
+        gt.scan(lambda total, x: (total, x), 0.0, gt.ones(3), length=2)
