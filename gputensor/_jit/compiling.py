@@ -156,18 +156,20 @@ class Natively:
         routine = self._routine
         if any(each._device is not cpu() for each in tensors):
             return routine.plain(tensors, numbers)
-        if (key := (layouts.context(), *map(layouts.layout_of, tensors))) not in self._cache:
+        given = tuple(n if isinstance(x, str) else x for x, n in zip(routine.free_symbols, numbers))  # sizes are fixed
+        sizes = [n for x, n in zip(routine.free_symbols, numbers) if isinstance(x, str)]
+        if (key := (layouts.context(), *map(layouts.layout_of, tensors), *sizes)) not in self._cache:
             if len(self._cache) >= MOST_SIGNATURES:
                 self._cache.clear()
-            self._cache[key] = native(_alone(routine, tensors))
+            self._cache[key] = native(_alone(routine, tensors, given))
         if (found := self._cache.get(key)) is None:
             return routine.plain(tensors, numbers)
         return found.run(tensors, dict(zip(routine.free_symbols, numbers)))
 
 
-def _alone(routine: Subcomputation, tensors: Sequence[Tensor]) -> Traced:
+def _alone(routine: Subcomputation, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Traced:
     def prepare(trace: Trace) -> Callable[[], Tree]:
         made = [trace.argument(Spec(x.shape, x.dtype), x.device, 0, x._array.strides) for x in tensors]
-        return lambda: routine.called(*made)
+        return lambda: call(*made, routine=routine, numbers=numbers)
 
     return trace_function(prepare)

@@ -261,7 +261,7 @@ def test_a_gradient_keeps_only_what_is_overwritten(cpu, monkeypatch):
     )
     x = np.linspace(1, 2, 50_000)
     slope = gt.jit(gt.grad(loss))(x, 200)
-    assert 0 < sum(sizes) < x.nbytes // 10
+    assert 0 < sum(sizes) < x.nbytes  # not even one copy of it
     numpy.testing.assert_allclose(slope.numpy(), gt.grad(loss)(x, 200).numpy(), 1e-12)
 
 

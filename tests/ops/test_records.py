@@ -187,7 +187,7 @@ def test_the_records_reach_every_primitive():
                 value, pullback = gt.vjp(record.call, *sample(record, record.shapes[0], gt.float64))
                 pullback(value)
     primitives = {name for name, op in built_in_ops().items() if not isinstance(op, Composite)}
-    # These need two devices, a graph, a Context or a GPU, and have their own tests.
+    # These need two devices, a graph, a compiled loop, a Context or a GPU, and have their own tests.
     # `call` exists once graphs are imported.
     assert primitives - spy.seen - {"call"} == {
         "transfer",
@@ -200,6 +200,8 @@ def test_the_records_reach_every_primitive():
         "pack",
         "unpack",
         "all_reduce",
+        "section.read",
+        "section.write",
     }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._core import containers, dtypes, scalar
 from ..._core.op import Write
+from ..._core.shapes import Spec
 from ..._ir.ir import Node, Program
 from ..._ops import basic, sections
 from . import arrays, routines
@@ -122,14 +123,12 @@ class Control:
         with self.function.when(self.function.let(f"xor i1 {going}, true"), is_rare=True):
             self.ops.move([*zip(home, map(arrays.stored, after))])
 
-    def write(self, scope: Scope) -> list[Array]:
+    def write(self, scope: Scope, specs: Sequence[Spec]) -> list[Array]:
         routine = self.routine
         state = [self.own(scope, place, is_state=True) for place in self.state]
         self.changed = {place: self.own(scope, place, is_state=False) for place in routine.changed}
         self.hoist([*filter(self.is_alone, self.state), *self.changed])
-        results = [
-            self.ops.allocate(*spec) for spec in routine.specs[len(state) : len(routine.specs) - len(self.changed)]
-        ]
+        results = [self.ops.allocate(*spec) for spec in specs[len(state) : len(specs) - len(self.changed)]]
         if routine.name == "while_loop":
             self._while_loop(state)
         elif routine.name == "scan":

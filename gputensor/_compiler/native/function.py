@@ -15,6 +15,8 @@ from ..._core.shapes import Shape
 from ..._ir.ir import Node
 
 ON_THE_STACK = 512  # bytes
+# Each temporary array has a place of its own in the workspace, so a function with many large ones would hold too much.
+_ROOMY, _MOST_COPIES = 1 << 28, 12
 _BETWEEN_POLLS = 1 << 27  # elements, which take some hundredths of a second
 # The words at the start of the workspace. The first four say what the function wants of Python, or what went wrong.
 SAVE, RESTORE, CALL, RELEASE, CALLBACK, THREAD = range(4, 10)
@@ -63,7 +65,7 @@ class Function(LlvmFunction):
         self.requests: list[Request] = []
         self.scopes: list[dict[Hashable, Value]] = [{}]
         self.node: Node | None = None
-        self.workspace = 128
+        self.workspace, self._largest = 128, 0
         self._stack: list[str] = []
         self.cleared: list[int] = []
         self._fuel = self.variable("i64", str(_BETWEEN_POLLS))
@@ -87,7 +89,9 @@ class Function(LlvmFunction):
         return Buffer(f"%m{len(self.sources) - 1}")
 
     def _reserved(self, shape: Shape, dtype: DType) -> int:
-        offset = self.workspace
+        offset, self._largest = self.workspace, max(self._largest, math.prod(shape) * dtype.itemsize)
+        if offset > _ROOMY + _MOST_COPIES * self._largest:
+            raise NotNative
         self.workspace += -(-math.prod(shape) * dtype.itemsize // 64) * 64 + 64  # so that sets of the cache differ
         return offset
 

@@ -81,8 +81,8 @@ class _Builder:
         routine, numbers, outer = node.attributes["routine"], node.attributes["numbers"], scope.binder
         binder: Binder = lambda bindings: dict(zip(routine.free_symbols, resolve(numbers, outer(bindings))))
         if routines.is_reverse(node):
-            return Reverse(self, node, operands, binder).write(scope)
-        return Control(self, routine, operands, binder).write(scope)
+            return Reverse(self, node, operands, binder).write(scope, node.spec)
+        return Control(self, routine, operands, binder).write(scope, node.spec)
 
     def run(
         self, program: Program, inputs: Sequence[Array | Memory], binder: Binder, targets: Sequence[Memory]

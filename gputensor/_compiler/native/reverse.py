@@ -123,7 +123,7 @@ class Reverse(Control):
                 self.ops.trails[buffer].rewind(Scalars(function).load(mark.address([]), dtypes.int64, None))
             self._pull(number, turn if self.rows else None)
 
-    def write(self, scope: Scope) -> list[Array]:
+    def write(self, scope: Scope, specs: Sequence[Spec]) -> list[Array]:
         self._start_totals(scope)
         buffers = self._start_values()
         started = [buffer for buffer in buffers if buffer not in self.ops.trails]

@@ -7,6 +7,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ..._backends.cpu.launch import default_threads
 from ..._core import containers
 from ..._core.device import cpu
 from ..._core.fp_errors import trapped
@@ -21,6 +22,7 @@ from .. import passes
 from .ops import needs_python
 
 LARGE = 1 << 18  # elements, for which threads gain more than launching a kernel from Python loses
+_MANY_THREADS = 8  # fewer do not make up for the copies of its state that a loop in Python makes
 _MOST_NODES = 2000  # outside loops, where LLVM's optimiser would spend much to gain little
 _MOST_CALLS = 16  # of Python, outside loops
 _KINDS = ("cond", "while_loop", "scan")
@@ -108,22 +110,23 @@ def sizes(nodes: Sequence[Node]) -> Iterator[int]:
             yield math.prod((node.inputs[0] if isinstance(node.op, Fold) else node).shape)
 
 
-def are_small(nodes: Sequence[Node]) -> bool:
-    """Whether they are for the CPU, with fixed sizes, and none is worth several threads."""
+def are_small(nodes: Sequence[Node], large: float = LARGE) -> bool:
+    """Whether they are for the CPU, with fixed sizes, and none is large."""
     for node in nodes:
         is_free = node.op is NUMBER or control_of(node) is not None
         fixed = () if is_free else (dict(node.attributes), *(dict(step[1]) for step in node.path))
         if node.device is not cpu() or is_symbolic((fixed, node.shape if isinstance(node.spec, Spec) else ())):
             return False
-    return all(size < LARGE for size in sizes(nodes))
+    return all(size < large for size in sizes(nodes))
 
 
 def suits(program: Program) -> bool:
-    """Whether it has loops, and all of it is small. In one that is not, each loop may suit by itself."""
+    """Whether it has loops, and nothing that is better left to threads. If it has that, each loop may suit by itself."""
     found = list(_programs(program))
     if not any(in_loop for _, in_loop in found) or len(program.nodes) > _MOST_NODES:
         return False
-    if not all(are_small([*each.inputs, *each.nodes]) for each, _ in found):
+    inside = 4 * LARGE if default_threads() >= _MANY_THREADS else math.inf
+    if not all(are_small([*each.inputs, *each.nodes], inside if in_loop else LARGE) for each, in_loop in found):
         return False
     if trapped() and any(is_reverse(node) for each, _ in found for node in each.nodes):
         return False  # only a tape can say which op's slope is at fault

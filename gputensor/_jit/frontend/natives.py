@@ -18,7 +18,7 @@ import numpy as np
 from ..._core.blocks import Block
 from ..._core.fp_errors import trapped
 from ..._core.tensor import Tensor
-from . import arrays, attributes, numbers, origins, polyfills, text
+from . import arrays, attributes, numbers, origins, polyfills, rows, text
 from .iterators import Iterator, items, iterate
 from .numbers import Computed
 from .predicates import either
@@ -110,7 +110,11 @@ def _stand_in_attribute(r: Reading, owner: Value, name: str) -> Value:
 
 def _known_items(r: Reading, iterable: Value) -> tuple[Value, ...]:
     """None of them, unless the host has them all."""
-    found = tuple(map(r.narrowed, items(r, iterable))) if type(iterable) in (list, tuple) else ()
+    found = (
+        tuple(map(r.narrowed, items(r, iterable)))
+        if type(iterable) in (list, tuple) and not rows.is_looped(r, iterable)
+        else ()
+    )
     return found if _is_known(found) else ()
 
 
@@ -146,7 +150,7 @@ def _reduce(r: Reading, function: Value, iterable: Value, initial: Value = MISSI
 model(any)(lambda r, iterable: r.call(polyfills.some, [iterable]))
 model(all)(lambda r, iterable: r.call(polyfills.every, [iterable]))
 model(map)(lambda r, function, *iterables: r.call(polyfills.mapped, [function, r.call(zip, iterables)]))
-model(itertools.starmap)(lambda r, function, rows: r.call(polyfills.mapped, [function, iterate(r, rows)]))
+model(itertools.starmap)(lambda r, function, each: r.call(polyfills.mapped, [function, iterate(r, each)]))
 model(filter)(lambda r, function, iterable: r.call(polyfills.filtered, [function, iterate(r, iterable)]))
 model(vars(itertools.chain)["from_iterable"])(lambda r, _, each: r.call(polyfills.chained, [iterate(r, each)]))
 

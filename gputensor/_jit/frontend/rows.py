@@ -43,10 +43,13 @@ class Block(StandIn):
         r.lend(x)
         return Computed(x) if kind_of(self.sample) in NUMBERS else x if type(self.sample) is Tensor else NumPyArray(x)
 
-    def __iter__(self) -> Iterator[Value]:  # type: ignore[override]
+    def __len__(self) -> int:  # type: ignore[override]
         if not isinstance(length := self.extent.length, int) or length > _MOST_EXPANDED:
             self._refuse()
-        return map(self.at, range(length))
+        return length
+
+    def __iter__(self) -> Iterator[Value]:  # type: ignore[override]
+        return map(self.at, range(len(self)))
 
 
 @dataclass(eq=False)
@@ -130,10 +133,13 @@ def alike(r: Reading, found: Sequence[tuple[Predicate, Value]], sample: Value) -
     return max((place + 1 for place, each in enumerate(own) if each != family(sample)), default=0)
 
 
+def is_looped(r: Reading, owner: Value) -> bool:
+    """Whether a compiled loop has added to it."""
+    return any(isinstance(x, Mutation) and Block in map(type, x.arguments) for x in r.heap.journal(owner))
+
+
 def _with_blocks(r: Reading, owner: Value) -> list[tuple[Predicate, Value]] | None:
-    """None for a list that no compiled loop has added to."""
-    is_looped = any(isinstance(x, Mutation) and Block in map(type, x.arguments) for x in r.heap.journal(owner))
-    return parts(r, owner) if is_looped else None
+    return parts(r, owner) if is_looped(r, owner) else None
 
 
 def _sample(found: Sequence[tuple[Predicate, Value]]) -> Value:
@@ -197,17 +203,22 @@ def method(r: Reading, owner: Value, name: str, args: Sequence[Value], cursor: C
         return r.call(operator.add, [_length(block), skipped])
     if name == "__getitem__" and type(key := r.single(args[0])) is not slice:
         return _item(r, block, skipped, key)
-    if skipped or not is_closed:
+    if not is_closed or (skipped and name != "__iter__"):
         return NotImplemented
     if name == "__iter__":
-        size = len(r.heap.journal(owner))
+        size, first = len(r.heap.journal(owner)), [each for _, each in parts(r, owner) or ()]
 
         def length() -> Value:
             if len(r.heap.journal(owner)) != size or id(owner) in r.heap.rows:
                 raise Unsupported("it changes a list while it iterates over it")
-            return _length(block)
+            return r.call(operator.add, [_length(block), skipped]) if skipped else _length(block)
 
-        return cursor(r, length, lambda place: block.at(place.tensor if type(place) is Computed else place), True)
+        def at(place: int | Computed) -> Value:
+            if isinstance(place, int):
+                return first[place] if place < skipped else block.at(place - skipped)
+            return _item(r, block, skipped, place) if skipped else block.at(place.tensor)
+
+        return cursor(r, length, at, True)
     if type(block.extent.length) is not int or not len(part := block.tensor[r.constant(key)]):
         return NotImplemented
     return as_list(r, Block(r, part, Extent(len(part), len(part)), block.sample))
