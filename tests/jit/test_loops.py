@@ -139,7 +139,25 @@ def lists(a):
     return xs, np.array(xs), len(kept), np.stack(kept), pairs, xs[-2], sum(xs)
 
 
-@pytest.mark.parametrize("f", [rows_in_place, triangle, overlapping, blocks, three_buffers, swapped_arguments, lists])
+def history(a):
+    x, errors = a[0], []
+    while (error := x.max()) > 0.01:
+        x = x * 0.5
+        errors.append(error)
+    return errors, np.array(errors).sum()
+
+
+def search(a):
+    for i in range(6):
+        for j in range(6):
+            if a[i, j] > 0.92:
+                return i
+    return -1
+
+
+@pytest.mark.parametrize(
+    "f", [history, search, rows_in_place, triangle, overlapping, blocks, three_buffers, swapped_arguments, lists]
+)
 def test_views_and_lists_in_loops(f, device, rolled):
     def run(f):
         a = np.asarray(numpy.random.default_rng(0).random((6, 6)))
@@ -207,6 +225,54 @@ def test_what_a_compiled_loop_would_get_wrong_is_still_right(f, device, rolled):
         return observe(lambda: f(a), lambda: a)
 
     assert difference(run(f), run(gt.jit(f))) is None
+
+
+@pytest.mark.parametrize(("value", "error"), [(128, OverflowError), (numpy.nan, ValueError)])
+def test_numpy_refuses_a_scalar_that_its_array_cannot_hold(value, error, rolled):
+    def copy(a, x):
+        for i in range(len(x)):
+            a[i] = x[i]
+
+    with pytest.raises(error):
+        gt.jit(copy)(a := numpy.zeros(5, numpy.int8), numpy.array([1, 2, 3, value, 5]))
+    assert a.tolist() == [1, 2, 3, 0, 0]
+
+
+def test_a_list_may_outgrow_its_room(cpu):
+    def count(x):
+        found = []
+        while x[0] < 1100:
+            found.append((x := x + 1) * 1)
+        return np.stack(found)
+
+    assert gt.jit(count)(np.zeros(1024))[:, 0].tolist() == list(range(1, 1101))
+
+
+def test_large_products_of_moving_blocks(cpu, rolled):
+    def f(a):
+        out = np.zeros_like(a)
+        for k in range(0, 80, 10):
+            out[k:, k:] += a[k:, :k] @ (a[:k, k:] + 1)
+        return out
+
+    a = np.asarray(numpy.random.default_rng(0).random((80, 80)))
+    for g in f, gt.grad(lambda a: np.sum(f(a) ** 2)):
+        numpy.testing.assert_allclose(gt.jit(g)(a).numpy(), g(a).numpy(), 1e-12)
+    assert "it calls Python for matmul" in gt.jit(f).explain(a)
+
+
+def test_a_loop_of_python_numbers_is_compiled(cpu):
+    def longest(x):
+        most = 0
+        for start in range(1, 3000):
+            n, steps = start, 0
+            while n != 1:
+                n, steps = n // 2 if n % 2 == 0 else 3 * n + 1, steps + 1
+            most = max(most, steps)
+        return x * most
+
+    assert gt.jit(longest, strict=False).explain(np.ones(1)).startswith("1 native function")
+    assert gt.jit(longest)(np.ones(1)).tolist() == [216]
 
 
 def test_a_singular_system_in_a_late_turn_is_reported(cpu):

@@ -118,6 +118,7 @@ class Array:
         is_owned: Whether it is all of a buffer that may be written to.
         extents: Beyond them, every element is `fill`.
         choice: If it is one of two arrays: the condition, the one where that holds, and the other.
+        unpadded: Where the elements within its extents lie, if they lie in memory.
     """
 
     shape: Shape
@@ -131,6 +132,7 @@ class Array:
     fill: complex = 0
     choice: tuple[Value, Array, Array] | None = None
     is_uniform: bool = False
+    unpadded: Memory | None = None
 
     @property
     def size(self) -> int:
@@ -174,7 +176,9 @@ def padded(array: Array, extents: Extents, fill: complex) -> Array:
         found = site.element(array, place, inside if guard is None else guard & inside)
         return scalar.select(inside, found, scalar.literal(fill, array.dtype))
 
-    return Array(array.shape, array.dtype, rule, array.reads, array.cost, extents=extents, fill=fill)
+    return Array(
+        array.shape, array.dtype, rule, array.reads, array.cost, extents=extents, fill=fill, unpadded=array.memory
+    )
 
 
 def _stays_below(index: Index, end: Value) -> bool:

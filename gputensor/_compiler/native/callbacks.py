@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import traceback
 from collections.abc import Sequence
 
@@ -15,7 +16,7 @@ from ..._core.shapes import Spec
 from ..._core.tensor import wrap
 from ..._ir.ir import Node
 from . import arrays
-from .arrays import Array, Index, Memory
+from .arrays import Array, Extents, Index, Memory
 from .elements import Scalars
 from .function import Workspace
 from .nests import Nests, is_small
@@ -31,7 +32,10 @@ def _at_address(address: int, memory: Memory) -> HostArray:
 
 
 def _run(node: Node, first: int, memories: Sequence[Memory], workspace: Workspace) -> None:
-    given = [*map(_at_address, workspace.words[first : first + len(memories)].tolist(), memories)]
+    words = iter(workspace.words[first : first + sum(1 + each.ndim for each in memories)].tolist())
+    given = [
+        _at_address(next(words), each._replace(shape=tuple(itertools.islice(words, each.ndim)))) for each in memories
+    ]
     # A subcomputation may keep its operands, and so may an error.
     operands = [x.copy() if node.op.holds_ops else x for x in given[: len(node.inputs)]]
     try:
@@ -45,14 +49,27 @@ def _run(node: Node, first: int, memories: Sequence[Memory], workspace: Workspac
         array[...] = result._array
 
 
-def in_python(nests: Nests, node: Node, given: Sequence[Array]) -> list[Array]:
-    """It is given the addresses of the operands and the results."""
+def _memory(nests: Nests, array: Array, extents: Extents | None) -> Memory:
     # Memory on the stack whose address is known outside could not stay in registers.
-    operands = [x.memory if x.memory is not None and not is_small(x) else nests.copied(x) for x in given]
-    results = [nests.allocate(*spec) for spec in ([node.spec] if isinstance(node.spec, Spec) else node.spec)]
-    first = nests.function.words(len(memories := [*operands, *results]))
-    for place, memory in enumerate(memories, first):
-        pointer = Scalars(nests.function).pointer(memory.address([Index()] * memory.ndim))
-        nests.function.do(f"store ptr {pointer}, ptr {nests.function.word(place)}")
-    nests.function.request(functools.partial(_run, node, first, memories))
-    return [arrays.stored(memory, is_owned=True) for memory in results]
+    memory = array.memory or (array.unpadded if extents else None)
+    if memory is None or is_small(array):
+        nests.write(memory := nests.allocate(array.shape, array.dtype), array, extents)
+    return memory
+
+
+def in_python(nests: Nests, node: Node, given: Sequence[Array], extents: Sequence[Extents] = ()) -> list[Array]:
+    """It is given the address and the shape of each operand and result. With `extents`, those are of just a part."""
+    function, specs = nests.function, [node.spec] if isinstance(node.spec, Spec) else node.spec
+    ends = [*extents] or [()] * (len(given) + len(specs))
+    memories = [*(_memory(nests, *pair) for pair in zip(given, ends)), *(nests.allocate(*spec) for spec in specs)]
+    first = function.words(sum(1 + each.ndim for each in memories))
+    places, scalars = itertools.count(first), Scalars(function)
+    for memory, own in zip(memories, ends):
+        pointer = scalars.pointer(memory.address([Index()] * memory.ndim))
+        function.do(f"store ptr {pointer}, ptr {function.word(next(places))}")
+        for size, end in itertools.zip_longest(memory.shape, own):
+            function.do(
+                f"store i64 {size if end is None else scalars.evaluate(end)}, ptr {function.word(next(places))}"
+            )
+    function.request(functools.partial(_run, node, first, memories))
+    return [arrays.padded(arrays.stored(x, is_owned=True), own, 0) for x, own in zip(memories, ends)][len(given) :]

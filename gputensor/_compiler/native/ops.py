@@ -78,6 +78,15 @@ def _wrapped(index: Value, axis: int, size: int, guard: Value | None) -> Value:
     return scalar.select(index < 0, index + size, index)  # type: ignore[no-any-return]
 
 
+def _factors(a: Array, b: Array) -> list[Extents]:
+    """How much counts of two matrices that are padded with zeros, and of their product."""
+    if len(a.shape) != 2 or len(b.shape) != 2:
+        return []
+    (rows, first), (second, columns) = (x.extents if x.extents and x.fill == 0 else (None, None) for x in (a, b))
+    inner = second if first is None else first if second is None else scalar.select(first < second, first, second)
+    return [(rows, inner), (inner, columns), (rows, columns)]
+
+
 class Ops(Nests):
     """`calls` are the nodes that Python runs."""
 
@@ -89,7 +98,7 @@ class Ops(Nests):
         op, attributes = node.op, node.attributes
         if needs_python(node):
             self.calls.append(node)
-            results = in_python(self, node, given)
+            results = in_python(self, node, given, _factors(*given) if op is products.matmul else ())
             return results[0] if isinstance(node.spec, Spec) else results
         if isinstance(op, View):
             return self.view(given[0], op, attributes)

@@ -121,7 +121,7 @@ def are_small(nodes: Sequence[Node], large: float = LARGE) -> bool:
 
 
 def suits(program: Program) -> bool:
-    """Whether it has loops, and nothing that is better left to threads. If it has that, each loop may suit by itself."""
+    """Whether it has loops, and nothing that is better left to threads. If not, each loop may suit by itself."""
     found = list(_programs(program))
     if not any(in_loop for _, in_loop in found) or len(program.nodes) > _MOST_NODES:
         return False

@@ -8,11 +8,13 @@ from ..._core.tensor import Tensor
 from ..._ops import basic
 from . import rows, spans
 from .paths import Growth, Scope, family
-from .reading import Reading
+from .reading import Mode, Reading
 from .rows import Block, Rows
 from .values import Extent, Section, Span, Unsupported
 
-_MOST_SPARE = 1 << 28  # bytes, for items that may never come
+# For items that may never come there are so many bytes, or places. If more come, plain Python takes over.
+_SPARE_BYTES, _SPARE_PLACES = 1 << 22, 1024
+_MOST_BYTES = 1 << 28
 
 
 class Collector:
@@ -37,8 +39,11 @@ class Collector:
             if family(sample := rows.sample_of(r, sample)) is None:
                 raise Unsupported("a loop that is compiled once appends what is no array and no number")
             room, found = self._each[key] * self._turns, rows.parts(r, owner)
-            if room * r.as_tensor(sample).nbytes > (2**40 if self._lists[key].is_sure else _MOST_SPARE):
-                raise Unsupported("a loop that may run for long appends to a list")
+            size = max(r.as_tensor(sample).nbytes, 1)
+            if is_capped := room * size > (2**40 if self._lists[key].is_sure else _MOST_BYTES):
+                room = max(_SPARE_BYTES // size, _SPARE_PLACES)
+                if r.mode is Mode.GRAPH or room * size > _MOST_BYTES:
+                    raise Unsupported("a loop that may run for long appends to a list")
             skipped = rows.alike(r, found or [], sample)
             is_readable = found is not None and all(
                 r.path.implies(p) and type(x) is not Block for p, x in found[:skipped]
@@ -46,6 +51,7 @@ class Collector:
             r.heap.rows[key] = made = rows.gathered(
                 r, found[skipped:] if found and is_readable else [], sample, room, skipped
             )
+            made.room, made.is_capped = room, is_capped
             made.is_readable, self._starts[key] = is_readable, made.most if made.is_exact else basic.copy(made.count)
 
     def has_room(self, scope: Scope) -> bool:
@@ -67,8 +73,9 @@ class Collector:
             r.scope.grown(owner, sample, count * self._turns, is_sure=is_sure and takes_all and r.is_certain)
         for key, (owner, *_) in self._lists.items():
             made, own = r.heap.rows.pop(key), [each for each in self._turn if id(each.owner) == key]
-            if size := sum(each.count for each in own) * self._turns:
-                block = self._added(made, self._starts[key], size, takes_all and all(each.is_sure for each in own))
+            if size := min(sum(each.count for each in own) * self._turns, made.room):
+                is_exact = takes_all and not made.is_capped and all(each.is_sure for each in own)
+                block = self._added(made, self._starts[key], size, is_exact)
                 r.heap.defer(owner, list.extend, [block])
 
     def _added(self, made: Rows, start: int | Tensor, size: int, is_exact: bool) -> Block:

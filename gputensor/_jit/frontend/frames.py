@@ -60,6 +60,7 @@ class Turn(NamedTuple):
     first_nodes: int  # at the start of the first turn
     uncertain: int  # how many turns may have been the last
     growths: int  # of its scope, by then
+    first_steps: int  # instructions read by the start of the first turn
 
 
 class Frame(Holder):

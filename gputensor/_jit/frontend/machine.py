@@ -109,7 +109,7 @@ class Machine(Reading):
         self.rare: list[str] = []
         self.started: list[Generator] = []
         self._frames: list[Frame] = []
-        self._loops, self._steps = Unroller(self), 0
+        self._loops = Unroller(self)
         self._line: tuple[Frame | None, int] = None, 0
 
     def call(self, function: Value, args: Sequence[Value], kwargs: Keywords = NO_KEYWORDS) -> Value:
@@ -192,8 +192,8 @@ class Machine(Reading):
         if self._line != (frame, instruction.line) and (frame.is_users or not any(x.is_users for x in self._frames)):
             self._line = frame, instruction.line
             blame((frame.code.co_filename, instruction.line))
-        self._steps += 1
-        if self.mode is Mode.LENIENT and (self._steps > _MOST_STEPS or len(self.top.trace.nodes) > _MOST_NODES):
+        self.steps += 1
+        if self.mode is Mode.LENIENT and (self.steps > _MOST_STEPS or len(self.top.trace.nodes) > _MOST_NODES):
             raise Unsupported("it is too long to compile", final=True)
         age, progress, path = predicates.now(), self.progress, fork.path
         try:

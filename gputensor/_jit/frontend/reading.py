@@ -86,6 +86,7 @@ class Reading(Paths, abc.ABC):
     Attributes:
         counted_on_integers: Whether one has been.
         waits: Whether an error in an op must be known by the time that the call returns, even on a GPU.
+        steps: How many instructions have been read.
         warnings_raise: Whether NumPy's would be errors, once that has mattered.
         originals: By the identity of what native code was given: it, and the value that it was made from.
     """
@@ -94,6 +95,7 @@ class Reading(Paths, abc.ABC):
         super().__init__(trace, outside)
         self.heap, self.mode, self.varies_integers = Heap(self), mode, varies_integers
         self.counted_on_integers = self.waits = False
+        self.steps = 0
         self.warnings_raise: bool | None = None
         self.originals: dict[int, tuple[object, Value]] = {}
         self.forms: dict[int, tuple[Value, dict[int | None, int]]] = {}

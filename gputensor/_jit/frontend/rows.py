@@ -17,7 +17,7 @@ from ..._core.tensor import Tensor
 from ..._ops import basic
 from . import spans
 from .heap import Mutation, raw_copy
-from .numbers import Computed
+from .numbers import Computed, checked
 from .paths import family, is_scalar
 from .predicates import TRUE, Predicate
 from .reading import Reading
@@ -59,6 +59,7 @@ class Rows:
     Attributes:
         count: It changes in place.
         is_readable: Whether the list has no others but those.
+        room: For how many more items it was made. If it `is_capped`, that may not be enough.
     """
 
     buffer: Tensor
@@ -68,6 +69,8 @@ class Rows:
     most: int = 0
     is_exact: bool = True
     is_readable: bool = True
+    room: int = 0
+    is_capped: bool = False
 
     def add(self, r: Reading, value: Value) -> None:
         buffer = self.buffer
@@ -78,8 +81,10 @@ class Rows:
                 basic.cast(x.to_device(buffer.device), buffer.dtype),
             )
             span = Span(basic.copy(self.count), extent)
-            spans.write(Section(buffer, [span, *[None] * (buffer.ndim - 1)], Tensor), x)
             self.count += 1 if extent is None else extent.length
+            if self.is_capped:
+                checked(ok := self.count <= self.most + self.room, ok)
+            spans.write(Section(buffer, [span, *[None] * (buffer.ndim - 1)], Tensor), x)
 
     def block(self, r: Reading) -> Block:
         return Block(

@@ -11,12 +11,12 @@ from ..._core.device import cpu
 from ..._core.symbolic import same
 from ..._core.tensor import Tensor
 from ..._ir.ir import frozen
-from ..._ops import views
-from . import folding, library, masks, numpys, ragged, slicing, spans
+from ..._ops import basic, views
+from . import folding, library, masks, numbers, numpys, ragged, slicing, spans
 from .numbers import Computed
 from .reading import Reading
 from .slicing import is_integer
-from .values import Choice, Masked, NumPyArray, Section, Value, Varying, is_atom, is_constant
+from .values import Choice, Masked, NumPyArray, Section, Value, Varying, is_atom, is_constant, kind_of
 
 
 def _tensor(value: Tensor | NumPyArray) -> Tensor:
@@ -128,11 +128,22 @@ def _shows(value: Value, array: Value, key: Value) -> bool:
     return is_same and frozen(link.attributes["key"]) == frozen(key if type(key) is tuple else (key,))
 
 
+def _check_fits(r: Reading, value: Value, dtype: dtypes.DType) -> None:
+    """NumPy may refuse to store one of its scalars in an array of integers, where a tensor would wrap it."""
+    for predicate, each in value.alternatives if type(value) is Choice else [(r.path, value)]:
+        if issubclass(kind := kind_of(each), (np.integer, np.floating)) and not np.can_cast(kind, dtype):
+            with r.along(r.path & predicate), r.predicated():
+                x, limits = basic.cast(r.as_tensor(each), dtypes.float64), np.iinfo(dtype)
+                numbers.checked(ok := (x >= float(limits.min)) & (x < float(limits.max + 1)), ok)
+
+
 def write(r: Reading, array: Tensor | NumPyArray | Section, key: Value, value: Value) -> None:
     if type(value := r.alone(value)) is Section and value.source[0] is array and value.source[1] is key:
         return  # the last step of `x[i] += y`
     if is_constant(key) and _shows(value, array, key):
         return None
+    if kind_of(array) is not Tensor and _like(array).dtype.kind in "iu":
+        _check_fits(r, value, _like(array).dtype)
     entries = [*key] if type(key) is tuple and is_constant(key) else _entries(r, key)
     if (found := _section(r, array, _like(array), entries)) is not None:
         if any(found.spans):

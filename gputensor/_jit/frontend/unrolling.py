@@ -14,6 +14,7 @@ from .values import Split, Unsupported, Value
 
 _UNROLLED_NODES = 2000  # which take a second or two to compile
 _UNROLLED_SMALL = 150  # ops that a native loop would run, with no launches
+_UNROLLED_STEPS = 100_000  # instructions. Arithmetic on Python's numbers is otherwise done while reading
 _UNROLLED_EXITS = 8  # turns that may be the last. Each runs whether or not it is needed
 
 
@@ -37,21 +38,32 @@ class Unroller:
         """The forks after the loop, or None if the fork is to take another turn itself."""
         r, nodes, last = self._r, len(self._r.scope.trace.nodes), frame.turns.get(fork.place)
         if last is None or not fork.has_turned:
-            frame.turns[fork.place] = Turn(0, fork.path, nodes, nodes, 0, len(r.scope.growths))
+            frame.turns[fork.place] = Turn(0, fork.path, nodes, nodes, 0, len(r.scope.growths), r.steps)
             return None
         r.path, key = fork.path, (id(frame.flow), fork.place)
         may_have_ended, left = last.path & r.scope.whole is not fork.path, _turns_left(frame, fork)
         turn = frame.turns[fork.place] = Turn(
-            last.number + 1, fork.path, nodes, last.first_nodes, last.uncertain + may_have_ended, len(r.scope.growths)
+            last.number + 1,
+            fork.path,
+            nodes,
+            last.first_nodes,
+            last.uncertain + may_have_ended,
+            len(r.scope.growths),
+            last.first_steps,
         )
         growths = r.scope.growths[last.growths :]
         is_open = left is None and (may_have_ended or is_for(frame, fork))
         count = nodes - turn.first_nodes if left is None else (nodes - last.nodes) * left * (left > 2)
-        is_long = count > _UNROLLED_NODES or (
-            count > _UNROLLED_SMALL
-            and key not in self._refusals
-            and not growths
-            and are_small(r.scope.trace.nodes[last.nodes :])
+        steps = (r.steps - turn.first_steps) * (1 if left is None else left / turn.number)
+        is_long = (
+            count > _UNROLLED_NODES
+            or steps > _UNROLLED_STEPS
+            or (
+                count > _UNROLLED_SMALL
+                and key not in self._refusals
+                and not growths
+                and are_small(r.scope.trace.nodes[last.nodes :])
+            )
         )
         if key not in self._refusals and (is_open or is_long or (may_have_ended and (left or 0) > _UNROLLED_EXITS)):
             try:
