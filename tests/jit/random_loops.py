@@ -19,7 +19,7 @@ import numpy
 
 import gputensor as gt
 import gputensor.numpy as np
-from gputensor._jit.frontend import loops
+from gputensor._jit.frontend import unrolling
 from tests.jit.observe import difference, observe
 
 MODULE = """\
@@ -153,7 +153,7 @@ class Program:
     def _functions(self):
         module = {"__name__": "random_loop"}
         exec(compile(str(self), f"<random loop {self.seed}>", "exec"), module)
-        with mock.patch.object(loops, "_UNROLLED_NODES", 0 if self.seed % 2 else loops._UNROLLED_NODES):
+        with mock.patch.object(unrolling, "_UNROLLED_NODES", 0 if self.seed % 2 else unrolling._UNROLLED_NODES):
             yield module["f"], module["loss"]
 
     def difference(self, jit=gt.jit, only=None):

@@ -148,9 +148,9 @@ def history(a):
 
 
 def search(a):
-    for i in range(6):
-        for j in range(6):
-            if a[i, j] > 0.92:
+    for i in range(60):
+        for j in range(60):
+            if a[i % 6, j % 6] > 0.92:
                 return i
     return -1
 

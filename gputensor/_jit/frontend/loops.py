@@ -173,6 +173,8 @@ class Loop:
             arrived = [fork.along(path) for fork in frame.region.outcomes if (path := fork.path & r.scope.whole)]
         finally:
             frame.region = outer
+        for fork in arrived:  # a `return` from an inner loop has yet to drop that one's iterator
+            fork.stack = [None if type(x) is Cursor and x.scope is r.scope else x for x in fork.stack]
         if cursor is not None:
             others = [fork for fork in arrived if fork.place != self._fork.place]
             turned, self._leaves_early = [fork for fork in arrived if fork.place == self._fork.place], bool(others)
