@@ -77,9 +77,11 @@ class Trace(Transform):
 
     Attributes:
         writes: How many it has seen.
+        captures_bases: Whether to take an outer trace's views afresh, so that they show its writes to their bases.
         tables: The identities of the inputs that it has made itself, whose values never change.
     """
 
+    captures_bases = False
     shields = True  # outer transforms see the finished program, not its parts
 
     def __init__(self, *, shared: Collection[int], engine: str) -> None:
@@ -165,12 +167,19 @@ class Trace(Transform):
     def _is_ours(self, tensor: Tensor) -> bool:
         return type(tensor._array) is TracedArray and tensor._array.trace is self
 
+    def _is_outer_view(self, tensor: Tensor) -> bool:
+        """One that a tape watches, or that has a name, must stay as it is."""
+        is_plain = tensor._link is not None and tensor._link.op in (views.index, views.permute_dims, views.reshape)
+        return self.captures_bases and is_plain and type(tensor._array) is TracedArray and not tensor._marks
+
     def locate(self, tensor: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The tensor that holds the mark for this one's memory, and the views from there down to it."""
         chain = []
         while not (tensor._marks and self in tensor._marks):
             if tensor._link is None or not (
-                self._is_ours(tensor) or (self._shared and id(tensor._root) in self._shared)
+                self._is_ours(tensor)
+                or self._is_outer_view(tensor)
+                or (self._shared and id(tensor._root) in self._shared)
             ):
                 self._capture(tensor)
                 break

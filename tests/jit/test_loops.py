@@ -139,6 +139,14 @@ def lists(a):
     return xs, np.array(xs), len(kept), np.stack(kept), pairs, xs[-2], sum(xs)
 
 
+def earlier_views(a):
+    inner, edge = a[1:-1, 1:-1], a.T[0]
+    for i, x in enumerate(a[:, 2]):
+        inner += 0.1 * (a[2:, 1:-1] - edge[1:-1]) * x
+        a[(i + 1) % 6] *= 0.9
+    return inner
+
+
 def history(a):
     x, errors = a[0], []
     while (error := x.max()) > 0.01:
@@ -156,7 +164,19 @@ def search(a):
 
 
 @pytest.mark.parametrize(
-    "f", [history, search, rows_in_place, triangle, overlapping, blocks, three_buffers, swapped_arguments, lists]
+    "f",
+    [
+        earlier_views,
+        history,
+        search,
+        rows_in_place,
+        triangle,
+        overlapping,
+        blocks,
+        three_buffers,
+        swapped_arguments,
+        lists,
+    ],
 )
 def test_views_and_lists_in_loops(f, device, rolled):
     def run(f):
@@ -164,6 +184,16 @@ def test_views_and_lists_in_loops(f, device, rolled):
         return observe(lambda: f(a), lambda: a)
 
     assert difference(run(f), run(gt.jit(f))) is None
+
+
+@pytest.mark.parametrize("f", [earlier_views, rows_in_place, overlapping, swapped_arguments])
+def test_gradients_through_views_in_loops(f, cpu, rolled):
+    def loss(a):
+        f(b := a.copy())
+        return np.sum(b**2)
+
+    a = np.asarray(numpy.random.default_rng(0).random((6, 6)))
+    numpy.testing.assert_allclose(gt.jit(gt.grad(loss))(a).numpy(), gt.grad(loss)(a).numpy(), 1e-10)
 
 
 def appended_and_changed(a):

@@ -174,7 +174,9 @@ class Loop:
         finally:
             frame.region = outer
         for fork in arrived:  # a `return` from an inner loop has yet to drop that one's iterator
-            fork.stack = [None if type(x) is Cursor and x.scope is r.scope else x for x in fork.stack]
+            fork.stack = [
+                None if type(x) is Cursor and x is not cursor and x.scope is r.scope else x for x in fork.stack
+            ]
         if cursor is not None:
             others = [fork for fork in arrived if fork.place != self._fork.place]
             turned, self._leaves_early = [fork for fork in arrived if fork.place == self._fork.place], bool(others)
@@ -253,7 +255,7 @@ class Loop:
         r, inner = self._r, innermost.get()
         *_, trace = inner.outward() if inner else [None]
         assert isinstance(trace, Trace)
-        mark = r.heap.mark()
+        mark, trace.captures_bases = r.heap.mark(), True
         try:
             with r.within(trace, carries=True) as scope:
                 return self._turn(state, scope, mark)
