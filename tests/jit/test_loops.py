@@ -329,11 +329,13 @@ def test_the_code_does_not_grow_with_the_turns(cpu):
     assert short == long
 
 
-def test_ctrl_c_stops_an_endless_loop(cpu):
+@pytest.mark.parametrize("in_place", [False, True])
+def test_ctrl_c_stops_an_endless_loop(cpu, in_place):
     @gt.jit
     def spin(x):
         while x[0] > 0:
-            x = x * 1.0 + x[1]
+            x = x if in_place else x.copy()
+            x[0] += x[1]
         return x
 
     spin(np.array([1.0, -1]))
@@ -378,3 +380,20 @@ def test_scan_backwards_and_for_a_length(wrap, device):
     assert [each.tolist() for each in doubled(gt.ones(()))] == [8, [1, 2, 4]]
     with pytest.raises(ValueError, match="length is 2, but xs has 3 rows"):
         gt.scan(lambda total, x: (total, x), 0.0, gt.ones(3), length=2)
+
+
+def test_a_gpu_does_not_wait_for_each_turn_of_a_counted_loop(cuda, simulator, rolled):
+    @gt.jit
+    def smooth(u, turns):
+        for t in range(turns):
+            u[1:-1] = 0.5 * (u[2:] + u[:-2]) + t % 2
+        return u
+
+    waits = []
+    for turns in 10, 40:
+        smooth(u := np.zeros(64), turns)
+        gt.synchronize()
+        with simulator.count() as counts:
+            smooth(u, turns)
+        waits.append(counts.syncs)
+    assert waits[0] == waits[1] < 3

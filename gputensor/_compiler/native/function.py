@@ -14,7 +14,7 @@ from ..._core.scalar import Fault, Value
 from ..._core.shapes import Shape
 from ..._ir.ir import Node
 
-ON_THE_STACK = 512  # bytes
+ON_THE_STACK, _LARGEST_FRAME = 512, 1 << 17  # bytes: of one array, and of all
 # Each temporary array has a place of its own in the workspace, so a function with many large ones would hold too much.
 _ROOMY, _MOST_COPIES = 1 << 28, 12
 _BETWEEN_POLLS = 1 << 27  # elements, which take some hundredths of a second
@@ -65,7 +65,7 @@ class Function(LlvmFunction):
         self.requests: list[Request] = []
         self.scopes: list[dict[Hashable, Value]] = [{}]
         self.node: Node | None = None
-        self.workspace, self._largest = 128, 0
+        self.workspace, self._largest, self._frame = 128, 0, 0
         self._stack: list[str] = []
         self.cleared: list[int] = []
         self._fuel = self.variable("i64", str(_BETWEEN_POLLS))
@@ -96,7 +96,8 @@ class Function(LlvmFunction):
         return offset
 
     def allocate(self, shape: Shape, dtype: DType) -> Buffer:
-        if (size := math.prod(shape) * dtype.itemsize) <= ON_THE_STACK and len(self._stack) < 4096:
+        if (size := math.prod(shape) * dtype.itemsize) <= ON_THE_STACK and self._frame + size < _LARGEST_FRAME:
+            self._frame += size
             return Buffer(self.variable(f"[{max(size, 1)} x i8]"))
         return self.operand(0, self._reserved(shape, dtype))
 

@@ -6,11 +6,12 @@ import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
+from ..._core.device import cpu
 from ..._core.dispatch import innermost
 from ..._core.symbolic import structure
 from ..._core.tensor import Tensor
 from ..._ir.tracing import Trace, TracedArray
-from ..control import while_loop
+from ..control import scan, while_loop
 from . import numpys, trees
 from .carrying import Carrier, IsFree, alternatives, tagged
 from .collecting import Collector
@@ -24,6 +25,7 @@ from .reading import Reading
 from .values import MISSING, Masked, NumPyArray, Section, Unsupported, Value
 
 _MOST_ATTEMPTS = 8
+_LONGEST_SCAN = 1 << 24  # turns, each of which takes a counter in memory
 
 
 class _Widened(BaseException):
@@ -70,7 +72,9 @@ class Loop:
         self._ends: dict[int, int] = {fork.place: len(fork.stack)}  # where turns end, and the depth of the stack there
         self._shared = trees.references(r, [*self._held(fork).values(), *holders])
         self._position = 0 if self._cursor is None else self._cursor.position
-        turns = MOST_TURNS if self._cursor is None else max(bounds_of(self._cursor.length())[1] - self._position, 0)
+        self._turns = turns = (
+            MOST_TURNS if self._cursor is None else max(bounds_of(self._cursor.length())[1] - self._position, 0)
+        )
         older = [each for each in growths if self._shared[id(each.owner)] or each.owner in r.outside]
         self._collector, self._lent, self._leaves_early = Collector(r, older, turns), set[Hashable](), False
 
@@ -262,6 +266,11 @@ class Loop:
         finally:
             r.heap.roll_back(mark)
 
+    def _is_scanned(self, fork: Fork) -> bool:
+        """A GPU need not wait for the test of a loop that is sure to take all of its turns."""
+        is_counted = self._cursor is not None and type(self._cursor.length()) is int and self._turns < _LONGEST_SCAN
+        return is_counted and not self._leaves_early and fork.path is self._scope.whole and self._device is not cpu()
+
     def _attempt(self, fork: Fork) -> list[Tensor]:
         r, values = self._r, self._values(fork, list(self._carriers))
         if any(
@@ -279,6 +288,11 @@ class Loop:
             state += carrier.pack(initial, self._was_free)
         r.path = fork.path
         self._collector.open()
+        if self._is_scanned(fork):
+            found = scan(lambda state, _: (self._body(state), None), state, length=self._turns)[0]
+            if self._leaves_early:
+                raise _Widened
+            return found  # type: ignore[no-any-return]
         return while_loop(lambda state: state[0] == 0, self._body, state)  # type: ignore[no-any-return]
 
     def compile(self) -> list[Fork]:

@@ -5,6 +5,7 @@ They are held in 64 bits. Where Python would raise an error or need more, a chec
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -199,7 +200,8 @@ def binary(function: Callable[[Any, Any], Any], left: Value, right: Value) -> Co
         return binary(function, left, float(right))
     if function in (operator.pow, operator.lshift, operator.rshift) and bounds_of(right)[0] < 0:
         b = xp.maximum(checked(b >= 0, b), 0)
-    result = function(a, b)
+    is_low_power = function is operator.pow and type(right) is int and 0 < right <= 4
+    result = functools.reduce(operator.mul, [a] * right) if is_low_power else function(a, b)
     if function in _COMPARISONS:
         return Computed(result)
     if (bounds := _bounds_after(function, bounds_of(left), bounds_of(right))) is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..._compiler.native import are_small
+from ..._core.device import cpu
 from ..._core.errors import TracingError
 from .frames import Fork, Frame, Turn
 from .iterators import Cursor
@@ -57,7 +58,7 @@ class Unroller:
         steps = (r.steps - turn.first_steps) * (1 if left is None else left / turn.number)
         is_long = (
             count > _UNROLLED_NODES
-            or steps > _UNROLLED_STEPS
+            or (steps > _UNROLLED_STEPS and r.device is cpu())
             or (
                 count > _UNROLLED_SMALL
                 and key not in self._refusals
