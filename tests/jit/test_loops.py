@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import types
 
 import numpy
 import pytest
@@ -11,7 +12,7 @@ import gputensor as gt
 import gputensor.numpy as np
 from benchmarks.loops.__main__ import check, check_gradient, timed
 from benchmarks.loops.programs import PROGRAMS
-from gputensor._compiler.native import stacks
+from gputensor._compiler.native import reverse, stacks
 from gputensor._jit.frontend import unrolling
 
 from .observe import difference, observe
@@ -67,7 +68,9 @@ def test_the_gradient_of_a_textbook_program_agrees_with_differences(name, cpu, r
 
 @pytest.mark.parametrize("name", ["cholesky", "gauss_seidel", "durbin", "pendulums"])
 @pytest.mark.parametrize("order", [lambda f, n: gt.jit(gt.grad(f, n)), lambda f, n: gt.grad(gt.jit(f), n)])
-def test_gradients_of_large_arrays_that_are_overwritten(name, order, cpu, rolled):
+@pytest.mark.parametrize("most_kept", [0, 1 << 26])
+def test_gradients_of_large_arrays_that_are_overwritten(name, order, most_kept, cpu, rolled, monkeypatch):
+    monkeypatch.setattr(reverse, "_MOST_KEPT", most_kept)
     program = PROGRAMS[name]
     sizes = {"cholesky": [12], "gauss_seidel": [10, 3], "durbin": [70], "pendulums": [70, 6]}[name]
     make = lambda: [
@@ -346,21 +349,40 @@ def test_ctrl_c_stops_an_endless_loop(cpu, in_place):
     timer.join()
 
 
-def test_a_gradient_keeps_only_what_is_overwritten(cpu, monkeypatch):
-    def loss(x, turns):
+@pytest.fixture
+def lent(monkeypatch):
+    """The sizes of the stacks that gradients are given."""
+    sizes, allocate = [], stacks.pool.allocate
+    counted = lambda shape, dtype: sizes.append(shape[0]) or allocate(shape, dtype)
+    monkeypatch.setattr(stacks, "pool", types.SimpleNamespace(allocate=counted))
+    return sizes
+
+
+def test_a_gradient_keeps_only_what_is_overwritten(cpu, lent):
+    def loss(x):
         x = x.copy()
-        for i in range(turns):
+        for i in range(200):
             x[i + 1] = np.sin(x[i]) * x[i + 1]
         return x.sum()
 
-    sizes, allocate = [], stacks.pool.allocate
-    monkeypatch.setattr(
-        stacks, "pool", type("Pool", (), {"allocate": lambda *given: sizes.append(given[0][0]) or allocate(*given)})
-    )
     x = np.linspace(1, 2, 50_000)
-    slope = gt.jit(gt.grad(loss))(x, 200)
-    assert 0 < sum(sizes) < x.nbytes  # not even one copy of it
-    numpy.testing.assert_allclose(slope.numpy(), gt.grad(loss)(x, 200).numpy(), 1e-12)
+    numpy.testing.assert_allclose(gt.jit(gt.grad(loss))(x).numpy(), gt.grad(loss)(x).numpy(), 1e-12)
+    assert x.nbytes < sum(lent) < 1.5 * x.nbytes  # one checkpoint, and a few numbers for each turn
+
+
+@pytest.mark.parametrize("loop", ["for", "scan"])
+def test_a_long_loop_is_run_again_in_place_of_being_kept(loop, cpu, lent, monkeypatch):
+    def loss(x):
+        if loop == "scan":
+            return gt.scan(lambda x, t: (np.sin(x + t), None), x, np.linspace(0, 1e-3, 4000))[0].sum()
+        for _ in range(4000):
+            x = np.sin(x)
+        return x.sum()
+
+    monkeypatch.setattr(reverse, "_MOST_KEPT", 1 << 14)
+    x = np.linspace(1, 2, 100)
+    numpy.testing.assert_allclose(gt.jit(gt.grad(loss))(x).numpy(), gt.grad(loss)(x).numpy(), 1e-10)
+    assert 0 < max(lent) < 4000 * x.nbytes / 10
 
 
 def test_a_graph_with_moving_slices_is_saved_and_loaded(device, rolled, tmp_path):

@@ -71,14 +71,14 @@ class Control:
         return Scalars(self.function).evaluate(scalar.parts(scalar.convert(self.ops.number(array), dtypes.bool_))[0])
 
     @contextlib.contextmanager
-    def turns(self, count: str, *, backwards: bool = False) -> Iterator[Index]:
+    def turns(self, count: str) -> Iterator[Index]:
         let, variable = self.function.let, self.function.variable("i64")
         self.function.do(f"store i64 0, ptr {variable}")
         with self.function.repeating(self.work) as only_while:
             only_while(let(f"icmp slt i64 {(done := let(f'load i64, ptr {variable}'))}, {count}"))
-            self.function.do(f"store i64 {(after := let(f'add nsw i64 {done}, 1'))}, ptr {variable}")
+            self.function.do(f"store i64 {let(f'add nsw i64 {done}, 1')}, ptr {variable}")
             turn = counter(known(count, dtypes.int64))
-            turn.detail.name = let(f"sub nsw i64 {count}, {after}") if backwards else done
+            turn.detail.name = done
             yield Index.of(turn)
 
     def branches(self) -> Iterator[int]:

@@ -22,7 +22,9 @@ from .function import Buffer
 from .nests import is_small
 from .pullbacks import Cell, Plan
 from .scopes import Binder, Builder, Scope
-from .stacks import Stack
+from .stacks import Stack, Trail
+
+_MOST_KEPT = 1 << 26  # bytes for one stretch, or as many as the starts take, so that both grow as a square root
 
 
 def _zeros(like: Array) -> Array:
@@ -37,6 +39,7 @@ class Reverse(Control):
         places = iter(range(len(self._transposed.wanted), len(given)))
         self._cotangents = {n: next(places) for n, is_given in enumerate(self._transposed.given) if is_given}
         self._values: dict[Cell, Memory] = {}  # of the cells that change and are needed
+        self._is_outermost = len(self.function.scopes) == 1 and self.routine.name != "cond"
         self._totals: dict[Cell, Memory] = {}
 
     def _start_totals(self, scope: Scope) -> None:
@@ -51,12 +54,12 @@ class Reverse(Control):
             self._totals[cell] = self.claim(scope.owned(total or _zeros(self.given[cell.place]), self.given))
 
     def _start_values(self) -> list[Buffer]:
-        """Large memory that may be written is borrowed, and put back as it was. Those buffers get a trail."""
+        """Gives the buffers that need a trail. Inside another loop they are borrowed, and put back as they were."""
         plan, traced = self._plan, []
         for cell in (cell for cell in plan.results if cell in plan.swept):
             array = self.given[cell.place]
             is_kept = cell in plan.kept and not is_small(array)
-            is_free = array.is_owned and (cell.role != "state" or self.is_alone(cell.place))
+            is_free = array.is_owned and not self._is_outermost and (cell.role != "state" or self.is_alone(cell.place))
             memory = array.memory if is_kept and is_free else None
             self._values[cell] = memory = self.claim(memory or self.ops.copied(array), cell.place)
             traced += [memory.buffer] * is_kept
@@ -83,45 +86,84 @@ class Reverse(Control):
         inputs = [*self.inputs(number, self._state(), turn), *own, *parts]
         self.builder.run(plan.pullbacks[number], inputs, self.binder, totals)
 
-    def _frame(self, stack: Stack, marks: Sequence[Memory], *, is_pushed: bool) -> None:
-        """The small values, and the top of each trail."""
-        kept = [x for cell, x in self._values.items() if cell in self._plan.kept and is_small(x)] + [*marks]
-        sizes = [memory.size * memory.dtype.itemsize for memory in kept]
-        buffer = Buffer((stack.push if is_pushed else stack.pop)(sum(sizes))) if kept else Buffer("")
-        for n, memory in enumerate(kept):
+    def _stacked(self, stack: Stack, memories: Sequence[Memory], *, is_pushed: bool) -> None:
+        """Pushes them, or pops them back."""
+        sizes = [memory.size * memory.dtype.itemsize for memory in memories]
+        buffer = Buffer((stack.push if is_pushed else stack.pop)(sum(sizes)) if memories else "")
+        trails, self.ops.trails = self.ops.trails, {}
+        for n, memory in enumerate(memories):
             saved = arrays.dense(buffer, memory.shape, memory.dtype)._replace(offset=Index(sum(sizes[:n])))
             target, source = (saved, memory) if is_pushed else (memory, saved)
             self.ops.write(target, arrays.stored(source))
+        self.ops.trails = trails
 
-    def _loop(self, buffers: Sequence[Buffer]) -> None:
-        ((number, step),), function = self._plan.steps.items(), self.function
-        stack, marks = Stack(function), [self.ops.allocate((), dtypes.int64) for _ in buffers]
-        cells = [cell for cell in step.new if cell in self._values]
-        program = step.body.giving([step.new[cell] for cell in cells])
+    def _get(self, number: Memory) -> str:
+        return Scalars(self.function).load(number.address([]), dtypes.int64, None)
 
-        def advance(turn: Index | None) -> None:
-            for mark, buffer in zip(marks, buffers):
-                Scalars(function).store(mark.address([]), known(self.ops.trails[buffer].top(), dtypes.int64))
-            self._frame(stack, marks, is_pushed=True)
-            inputs = self.inputs(number, self._state(), turn)
-            self.builder.run(program, inputs, self.binder, [self._values[cell] for cell in cells])
+    def _set(self, number: Memory, value: object) -> None:
+        Scalars(self.function).store(number.address([]), known(str(value), dtypes.int64))
 
-        if self.routine.name == "scan":
-            with self.turns(count := str(self.given[self.rows[0]].shape[0])) as turn:
-                advance(turn)
-        else:
-            function.do(f"store i64 0, ptr {(variable := function.variable('i64'))}")
+    def _number(self, value: object) -> Memory:
+        self._set(number := self.ops.allocate((), dtypes.int64), value)
+        return number
+
+    def _turn(self, number: str) -> Index | None:
+        return Index.of(known(number, dtypes.int64)) if self.rows else None
+
+    def _loop(self, trails: Sequence[Trail]) -> None:
+        """It goes back through stretches of turns. There is just one, unless that would keep too much.
+
+        Then it keeps only the values at the start of each, and runs a stretch again when it comes to it.
+        """
+        ((number, step),), function, let = self._plan.steps.items(), self.function, self.function.let
+        frames, starts, marks = Stack(function), Stack(function), [self._number(0) for _ in trails]
+        frame = [*(x for cell, x in self._values.items() if cell in self._plan.kept and is_small(x)), *marks]
+        cells, is_cut = [cell for cell in step.new if cell in self._values], self._is_outermost and bool(frame)
+        turns = self.given[self.rows[0]].shape[0] if self.rows else 2**62
+        done, first, end = self._number(0), self._number(0), self._number(turns)
+        start = [*self._values.values(), first] * is_cut
+
+        def cut() -> None:
+            kept = functools.reduce(functools.partial(function.integer, "add"), (x.top() for x in (frames, *trails)))
+            is_full = let(f"icmp sgt i64 {kept}, {function.integer('max', starts.top(), _MOST_KEPT)}")
+            is_first_round = let(f"icmp eq i64 {self._get(end)}, {turns}")
+            with function.when(let(f"and i1 {is_full}, {is_first_round}"), is_rare=True):
+                for stack in frames, *trails:
+                    stack.clear()
+                self._set(first, self._get(done))
+                self._stacked(starts, start, is_pushed=True)
+
+        self._stacked(starts, start, is_pushed=True)
+        with function.repeating() as another:
             with function.repeating(self.work) as only_while:
-                only_while(self.test(self._state()))
-                advance(None)
-                done = function.integer("add", function.let(f"load i64, ptr {variable}"), 1)
-                function.do(f"store i64 {done}, ptr {variable}")
-            count = function.let(f"load i64, ptr {variable}")
-        with self.turns(count, backwards=True) as turn:
-            self._frame(stack, marks, is_pushed=False)
-            for mark, buffer in zip(marks, buffers):
-                self.ops.trails[buffer].rewind(Scalars(function).load(mark.address([]), dtypes.int64, None))
-            self._pull(number, turn if self.rows else None)
+                only_while(let(f"icmp slt i64 {(now := self._get(done))}, {self._get(end)}"))
+                only_while("true" if self.rows else self.test(self._state()))
+                if is_cut:
+                    cut()
+                for mark, trail in zip(marks, trails):
+                    self._set(mark, trail.top())
+                self._stacked(frames, frame, is_pushed=True)
+                inputs, program = (
+                    self.inputs(number, self._state(), self._turn(now)),
+                    step.body.giving([step.new[x] for x in cells]),
+                )
+                self.builder.run(program, inputs, self.binder, [self._values[cell] for cell in cells])
+                self._set(done, function.integer("add", now, 1))
+            with function.repeating(self.work) as only_while:
+                only_while(let(f"icmp sgt i64 {self._get(done)}, {self._get(first)}"))
+                self._set(done, now := function.integer("sub", self._get(done), 1))
+                self._stacked(frames, frame, is_pushed=False)
+                for mark, trail in zip(marks, trails):
+                    trail.rewind(self._get(mark))
+                self._pull(number, self._turn(now))
+            another(let(f"icmp sgt i64 {self._get(first)}, 0") if is_cut else "false")
+            if is_cut:
+                self._set(end, self._get(first))
+                for is_pushed in False, False, True:  # drops this stretch's start, and reads the one before
+                    self._stacked(starts, start, is_pushed=is_pushed)
+                self._set(done, self._get(first))
+                for trail in trails:
+                    trail.clear()
 
     def write(self, scope: Scope, specs: Sequence[Spec]) -> list[Array]:
         self._start_totals(scope)
@@ -132,8 +174,8 @@ class Reverse(Control):
             for number in self.branches():
                 self._pull(number, None)
         else:
-            self._loop(buffers)
-        for buffer, mark in zip(buffers, marks):
+            self._loop([self.ops.trails[buffer] for buffer in buffers])
+        for buffer, mark in () if self._is_outermost else zip(buffers, marks):
             self.ops.trails[buffer].rewind(mark)
         for buffer in started:
             del self.ops.trails[buffer]

@@ -148,7 +148,9 @@ class Scope:
         """Memory with these values that may be written: their own, if nothing else needs all of it."""
         holders = [n for n, x in self._values.items() if x is array or (type(x) is list and any(y is array for y in x))]
         if array.is_owned and (memory := array.memory) is not None and not any(x is array for x in others):
-            if len(holders) == 1 and self._uses[holders[0]] == self._reverse_uses[holders[0]] and not is_small(memory):
+            # In a loop, a copy for a gradient would cost more than keeping what is overwritten.
+            is_repeated = len(self._ops.function.scopes) > 1 and not is_small(memory)
+            if is_repeated and len(holders) == 1 and self._uses[holders[0]] == self._reverse_uses[holders[0]]:
                 has_started = memory.buffer not in self._ops.trails
                 self._values[holders.pop()] = _Past(
                     array, self._ops.trail(memory.buffer).top(), len(self._ops.function.lines), has_started

@@ -28,6 +28,9 @@ class Stack:
     def top(self) -> str:
         return self._function.let(f"load i64, ptr {self._top}")
 
+    def clear(self) -> None:
+        self._function.do(f"store i64 0, ptr {self._top}")
+
     def _at(self, offset: str) -> str:
         let = self._function.let
         return let(f"getelementptr i8, ptr {let(f'load ptr, ptr {self._function.word(self._word)}')}, i64 {offset}")
