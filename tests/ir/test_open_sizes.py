@@ -1,6 +1,7 @@
 """A graph with open sizes gives what its function gives at those sizes, or refuses them. It never guesses."""
 
 import ast
+import re
 import warnings
 import zlib
 
@@ -10,7 +11,7 @@ import pytest
 import gputensor as gt
 import gputensor.numpy as gnp
 
-from ..jit.test_numpy import DIFFERENT, LINES, expressions
+from ..jit.test_numpy import LINES, expressions
 
 N, M = gt.TensorSpec(["n"], gt.float64), gt.TensorSpec(["m"], gt.float64)
 
@@ -80,6 +81,10 @@ def disagreements(source, data, module):
         for a, b in zip(wanted or (), found or ()):
             if a.dtype.kind in "biufc" and not (a.shape == b.shape and np.allclose(a, b, 1e-3, equal_nan=True)):
                 yield source, size
+
+
+# Text shows that a tensor is traced. Host memory is copied, and an argument's flags are the function's own.
+DIFFERENT = re.compile(r"^(f?'.*[{%]|str\()|frombuffer|setflags")
 
 
 @pytest.mark.parametrize("part", range(4))

@@ -12,7 +12,7 @@ import gputensor as gt
 import gputensor.numpy as np
 from benchmarks.loops.__main__ import check, check_gradient, timed
 from benchmarks.loops.programs import PROGRAMS
-from gputensor._compiler.native import reverse, stacks
+from gputensor._compiler.native import nests, reverse, stacks
 from gputensor._jit.frontend import unrolling
 
 from .observe import difference, observe
@@ -347,6 +347,25 @@ def test_ctrl_c_stops_an_endless_loop(cpu, in_place):
         timer.start()
         spin(np.array([1.0, 0]))
     timer.join()
+
+
+def test_the_gradient_of_a_turn_touches_only_its_own_row(cpu, monkeypatch):
+    def loss(a):
+        total = 0.0
+        for i, row in enumerate(a):
+            total = np.sin(total + row @ row + a[i, 1])
+        return total
+
+    sizes, write = [], nests.Nests.write
+
+    def noted(self, target, value, *rest):
+        if len(self.function.scopes) > 2 and not nests.is_at(value, target):
+            sizes.append(target.size)
+        write(self, target, value, *rest)
+
+    monkeypatch.setattr(nests.Nests, "write", noted)
+    gt.jit(gt.grad(loss))(np.ones((500, 3)))
+    assert max(sizes) == 3
 
 
 @pytest.fixture

@@ -92,8 +92,8 @@ def test_check_passes_with_the_c_library_of_windows_and_fails_without_a_function
         "check", "--device", "cpu", before=peers + c_library_without("hypotf", "fabsf", "frexpf", "ldexpf")
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    result = command("check", "--device", "cpu", before=peers + c_library_without("hypotf", "hypot"))
-    assert result.returncode == 1 and re.search("FAILED .* needs the C library's hypot,", result.stdout)
+    result = command("check", "--device", "cpu", before=peers + c_library_without("fmodf", "fmod"))
+    assert result.returncode == 1 and re.search("FAILED .* needs the C library's fmod,", result.stdout)
 
 
 def test_check_calls_every_c_function_that_an_op_can(monkeypatch):
@@ -119,7 +119,7 @@ def test_check_calls_every_c_function_that_an_op_can(monkeypatch):
 
     launch._compiled.cache_clear()
     checked = asked_for(lambda: _compiled_math(gt.float32))
-    assert {"hypot", "fmod", "lgamma"} <= asked_for(render_every_op) <= checked
+    assert {"atan2", "fmod", "lgamma"} <= asked_for(render_every_op) <= checked
 
 
 def test_check_fails_when_an_exchange_copies(monkeypatch, capsys):

@@ -77,16 +77,19 @@ def _reached(step: Step, active: set[Cell]) -> set[Node]:
 
 def _replayed(program: Program, tensors: Sequence[Tensor], bindings: Bindings) -> list[Tensor]:
     """With its writes made in place, so that one cotangent serves all the values of an array."""
-    last_use = {each: node for node in program.nodes for each in node.inputs} | dict.fromkeys(program.outputs)
+    bases: dict[Node, Node] = {}
+    for node in (node for node in program.nodes if isinstance(node.op, View)):
+        bases[node] = bases.get(node.inputs[0], node.inputs[0])
+    last_use: dict[Node, Node | None] = {bases.get(x, x): node for node in program.nodes for x in node.inputs}
+    last_use |= {bases.get(x, x): None for x in program.outputs}
     written = {node.inputs[0] for node in program.nodes if isinstance(node.op, Write)}
     values: dict[Node, Any] = {
         node: basic.copy(x) if node in written else x for node, x in zip(program.inputs, tensors)
     }
     for node in program.nodes:
         operands = [values[each] for each in node.inputs]
-        is_spare = isinstance(node.op, Write) and last_use[node.inputs[0]] is node and not operands[0]._is_constant
-        value = replay.evaluate(node, operands, bindings, in_place=is_spare)
-        values[node] = basic.copy(value) if isinstance(node.op, View) else value
+        is_spare = isinstance(node.op, Write) and last_use.get(node.inputs[0]) is node and not operands[0]._is_constant
+        values[node] = replay.evaluate(node, operands, bindings, in_place=is_spare)
     return [values[node] for node in program.outputs]
 
 
