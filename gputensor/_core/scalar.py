@@ -10,6 +10,7 @@ cast, selected and reinterpreted. Instructions, beyond those behind the operator
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple, TypeAlias
@@ -268,6 +269,9 @@ class Fault(NamedTuple):
 
     error: type[Exception]
     message: str
+
+    def filled(self, numbers: Iterable[int]) -> Exception:
+        return self.error(functools.reduce(lambda text, n: text.replace("{}", str(n), 1), numbers, self.message))
 
 
 FAULTS: dict[int, Fault] = {}

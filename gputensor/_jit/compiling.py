@@ -9,7 +9,6 @@ from .._api.generator import locks_for
 from .._compiler.native import Native
 from .._compiler.stages import settings_of
 from .._core.containers import Tree
-from .._core.device import cpu
 from .._core.dispatch import active_transforms, innermost, untransformed
 from .._core.locks import cached_property, fork_safe_lock
 from .._core.placeholder import Placeholder
@@ -154,7 +153,7 @@ class Natively:
 
     def __call__(self, tensors: Sequence[Tensor], numbers: Any) -> Sequence[Tensor]:
         routine = self._routine
-        if any(each._device is not cpu() for each in tensors):
+        if not all(each._device._backend.is_local for each in tensors):
             return routine.plain(tensors, numbers)
         given = tuple(n if isinstance(x, str) else x for x, n in zip(routine.free_symbols, numbers))  # sizes are fixed
         sizes = [n for x, n in zip(routine.free_symbols, numbers) if isinstance(x, str)]

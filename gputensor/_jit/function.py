@@ -206,7 +206,7 @@ class Jitted(frontend.Transparent, Generic[P, R]):
         if (read := self._read(args, kwargs)[0]).traced is None:
             raise TracingError(f"jit: {self._name} does not compile whole, because {read.refusal}")
         if (whole := native(read.traced)) is not None:
-            return [whole.source]
+            return [whole.source()]
         steps = scheduled(read.traced).schedule.steps
         return [local_backend(step.device).source(step) for step in steps if isinstance(step, Launch)]
 

@@ -6,20 +6,17 @@ count. Each axis goes forwards or backwards, by its step. Bounds are clamped so 
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._core import schema, shapes
-from .._core.device import cpu
 from .._core.dtypes import HostArray
-from .._core.op import NO_ATTRIBUTES, Attributes, Primitive, Selection, Write
+from .._core.op import Primitive, Selection, Write
 from .._core.shapes import Shape, Shaped, Spec
 from .._core.tensor import Tensor
-from . import arithmetic, basic, indexing, views
+from . import basic
 from .views import Patch
 
 Steps = tuple[int, ...]
@@ -68,54 +65,6 @@ def _numpy_write(
         block[...] = block + value if add else value
 
 
-def _places(x: Tensor, bounds: Sequence[Tensor], sizes: Shape, steps: Steps) -> Iterator[tuple[Tensor, Tensor]]:
-    """For each axis, distinct indices, and which of them count. They broadcast to the block."""
-    for axis, (start, length, size, step) in enumerate(zip(bounds[::2], bounds[1::2], sizes, steps)):
-        turns = views.reshaped(basic.counting(size, x.device), (size,) + (1,) * (x.ndim - axis - 1))
-        count = _clamped(length, size)
-        low = _clamped(start if step > 0 else start - count + 1, x.shape[axis] - count)
-        yield (low + turns if step > 0 else low + count - 1 - turns) % x.shape[axis], turns < count
-
-
-def _clamped(x: Tensor, most: Tensor | int) -> Tensor:
-    limit = most if isinstance(most, Tensor) else basic.number(most, x)
-    return arithmetic.minimum(arithmetic.maximum(x, basic.number(0, x)), limit)
-
-
-def _gathered(x: Tensor, *bounds: Tensor, sizes: Shape, steps: Steps, fill: float) -> Tensor:
-    indices, masks = zip(*_places(x, bounds, sizes, steps))
-    return basic.where(
-        functools.reduce(operator.and_, masks), indexing.gather(x, *indices, axis=0), basic.number(fill, x)
-    )
-
-
-def _scattered(target: Tensor, value: Tensor, *bounds: Tensor, sizes: Shape, steps: Steps, add: bool) -> None:
-    indices, masks = zip(*_places(target, bounds, sizes, steps))
-    old = indexing.gather(target, *indices, axis=0)
-    new = basic.where(functools.reduce(operator.and_, masks), old + value if add else value, old)
-    indexing.scatter(target, new, *indices, axis=0, combine=None, unique=True)
-
-
-class _Read(Primitive[Tensor]):
-    """Only the CPU has it. For other devices it is written with gathers, which transforms then see."""
-
-    def dispatch(self, operands: tuple[Tensor, ...], attributes: Attributes = NO_ATTRIBUTES) -> Tensor:
-        return (
-            super().dispatch(operands, attributes)
-            if operands[0]._device is cpu()
-            else _gathered(*operands, **attributes)
-        )
-
-
-class _Write(Write):
-    def dispatch(self, operands: tuple[Tensor, ...], attributes: Attributes = NO_ATTRIBUTES) -> None:
-        return (
-            super().dispatch(operands, attributes)
-            if operands[0]._device is cpu()
-            else _scattered(*operands, **attributes)
-        )
-
-
 def _read_gradient(g: Tensor, bounds: tuple[Tensor, ...], sizes: Shape, steps: Steps) -> Patch:
     return Patch((), lambda total: write(total, g, *bounds, sizes=sizes, steps=steps, add=True))
 
@@ -130,7 +79,7 @@ def _are_steps(value: Any, inputs: Sequence[Spec]) -> bool:
 
 
 _GEOMETRY = {"sizes": schema.shape, "steps": _are_steps}
-read: _Read = _Read(
+read: Primitive[Tensor] = Primitive(
     "section.read",
     "x *bounds:int64",
     "A copy of a block whose place and lengths are operands, padded with `fill`.",
@@ -140,7 +89,7 @@ read: _Read = _Read(
     scalars=False,
     attributes={**_GEOMETRY, "fill": lambda value, inputs: type(value) in (bool, int, float)},
 )
-write: _Write = _Write(
+write: Write = Write(
     "section.write",
     "target value *bounds:int64",
     "Overwrites such a block with the same part of a value, or adds that to it.",

@@ -12,7 +12,8 @@ import gputensor as gt
 import gputensor.numpy as np
 from benchmarks.loops.__main__ import check, check_gradient, timed
 from benchmarks.loops.programs import PROGRAMS
-from gputensor._compiler.native import nests, reverse, stacks
+from gputensor._compiler.native import nests, reverse
+from gputensor._compiler.native.cpu import function
 from gputensor._jit.frontend import unrolling
 
 from .observe import difference, observe
@@ -328,7 +329,7 @@ def test_the_code_does_not_grow_with_the_turns(cpu):
             frames.append(x)
         return np.stack(frames)
 
-    short, long = (gt.jit(decay).kernels(np.ones(4), turns)[0].count("\n") for turns in (1000, 10_000))
+    short, long = (gt.jit(decay).kernels(np.ones(4), turns)[0].count("\n") for turns in (10_000, 100_000))
     assert short == long
 
 
@@ -371,9 +372,9 @@ def test_the_gradient_of_a_turn_touches_only_its_own_row(cpu, monkeypatch):
 @pytest.fixture
 def lent(monkeypatch):
     """The sizes of the stacks that gradients are given."""
-    sizes, allocate = [], stacks.pool.allocate
-    counted = lambda shape, dtype: sizes.append(shape[0]) or allocate(shape, dtype)
-    monkeypatch.setattr(stacks, "pool", types.SimpleNamespace(allocate=counted))
+    sizes, allocate = [], function.pool.allocate
+    counted = lambda shape, dtype: sizes.extend(shape[: dtype == gt.uint8]) or allocate(shape, dtype)
+    monkeypatch.setattr(function, "pool", types.SimpleNamespace(allocate=counted))
     return sizes
 
 

@@ -143,6 +143,27 @@ def test_compiled(record, device, exhaustive):
             check_compiled(compiled, eager, arrays, 64 * max(record.ulps, 1), max(record.scale, 1))
 
 
+def in_a_loop(f):
+    """Two turns, of which the last gives the results."""
+
+    def looped(*args):
+        results = gt.scan(lambda state, _: (state, as_tuple(f(*args))), gt.zeros(()), length=2)[1]
+        return [each[1] for each in results]
+
+    return looped
+
+
+@pytest.mark.parametrize(("record", "device"), list(compiled_cases()), indirect=["device"])
+def test_in_a_native_loop(record, device, exhaustive):
+    chosen, turn, f = dtypes_of(record), zlib.crc32(record.name.encode()) // 7, in_a_loop(record.call)
+    for dtype in chosen if exhaustive else [chosen[turn % len(chosen)]]:
+        for shapes in record.shapes if exhaustive else record.shapes[:1]:
+            check_compiled(gt.jit(f), f, sample(record, shapes, dtype), record.ulps, record.scale)
+    if record.differentiable and "f" in record.kinds and (exhaustive or not turn % 4):
+        eager, arrays = pulled_back(f), sample(record, record.shapes[0], gt.float64)
+        check_compiled(gt.jit(eager), eager, arrays, 64 * max(record.ulps, 1), max(record.scale, 1))
+
+
 @pytest.mark.parametrize("record", [r for r in RECORDS if r.name in UNTRACEABLE], ids=lambda record: record.name)
 def test_a_shape_that_depends_on_values_cannot_be_a_graph(record):
     with pytest.raises(gt.TracingError, match="depends on values"):

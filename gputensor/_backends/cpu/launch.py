@@ -24,7 +24,7 @@ from .render import Pattern, Tail, render
 HostLayout: TypeAlias = tuple[Shape, Strides, DType]
 _Recipe: TypeAlias = tuple[Callable[..., str], Kernel, *tuple[Hashable, ...]]  # a renderer and its arguments
 
-_WORK_PER_THREAD = 1 << 17  # in bytes moved, where an instruction on an element counts as one more
+WORK_PER_THREAD = 1 << 17  # in bytes moved, where an instruction on an element counts as one more
 _WORTH_OPTIMISING = 2048  # elements
 _PAST_THE_CACHE = 16 << 20
 _STRIP = 32
@@ -110,7 +110,7 @@ class _PreparedLaunch:
             words += [space.shape[axis], *(strides[axis] for strides in space.strides)]
         count = math.prod(space.shape)
         function = _compiled(0 if self._fused and count * math.prod(header[:1]) < _WORTH_OPTIMISING else 2, *recipe)
-        shares = min(count * work // _WORK_PER_THREAD, count)
+        shares = min(count * work // WORK_PER_THREAD, count)
         loops = struct.pack(f"{len(words)}q", *words)
 
         def shared(limit: int | None) -> tuple[bytes, int]:

@@ -57,10 +57,12 @@ def _own(dtype: DType, transposed_a: bool, transposed_b: bool) -> compiler.Code:
     return compiler.compile_functions(render_product.render(dtype, transposed_a, transposed_b), "kernel")[0]
 
 
-class _Tiling(NamedTuple):
-    function: compiler.Code
-    table: bytes
-    count: int  # type: ignore[assignment]
+class Job(NamedTuple):
+    """A product as the pool takes it."""
+
+    words: bytes
+    workers: int
+    function: compiler.Code  # which lives as long as this does
     blas: openblas.OpenBlas | None
     swapped: bool  # whether the second operand is the matrix of a matrix-vector product
 
@@ -83,8 +85,12 @@ def _cuts(length: int, parts: int, grain: int) -> list[tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(a: HostLayout, b: HostLayout, shape: tuple[int, ...], workers: int) -> _Tiling | None:
+def job(a: HostLayout, b: HostLayout, shape: tuple[int, ...], most_threads: int) -> Job | None:
+    """None if it is left to NumPy."""
     (*batch, m, n), k, dtype, size = shape, a[0][-1], a[2], a[2].itemsize
+    if m * n * k < _WORTH_A_CALL or dtype.char not in "fd" or math.prod(batch) > 1024:
+        return None
+    workers = max(1, min(most_threads, math.prod(shape) * k * 2 // _WORTH_SHARING))
     (*outer_a, down_a, across_a), (*outer_b, down_b, across_b) = (
         (*layout.broadcast_strides(sizes[:-2], strides[:-2], tuple(batch)), *strides[-2:])
         for sizes, strides, _ in (a, b)
@@ -122,7 +128,8 @@ def _plan(a: HostLayout, b: HostLayout, shape: tuple[int, ...], workers: int) ->
     transposed = (form == _TRANSPOSED for form, _ in (left, right))
     element = "float" if size == 4 else "double"
     function = _own(dtype, *transposed) if blas is None else _caller(kind, element, blas.bits)
-    return _Tiling(function, b"".join(rows), len(rows), blas, kind == "gemv" and n > 1)
+    words = threads.prepare(function, b"".join(rows), len(rows), workers := min(workers, len(rows)), 1)
+    return Job(words, workers, function, blas, kind == "gemv" and n > 1)
 
 
 def lower(through_numpy: Callable[..., HostArray]) -> Callable[..., HostArray]:
@@ -133,16 +140,15 @@ def lower(through_numpy: Callable[..., HostArray]) -> Callable[..., HostArray]:
             return through_numpy(a, b)
         plain = a.ndim == b.ndim == 2 and a.shape[1] == b.shape[0]
         shape = (a.shape[0], b.shape[1]) if plain else products.matmul.infer(a, b).shape
-        workers = min(settings.get().threads or default_threads(), math.prod(shape) * a.shape[-1] * 2 // _WORTH_SHARING)
-        if workers < 1 or math.prod(shape[:-2]) > 1024 or not (a.flags.aligned and b.flags.aligned):
+        if math.prod(shape) * a.shape[-1] * 2 < _WORTH_SHARING or not (a.flags.aligned and b.flags.aligned):
             return through_numpy(a, b)
-        if (plan := _plan((a.shape, a.strides, dtype), (b.shape, b.strides, dtype), shape, workers)) is None:
+        layouts = (a.shape, a.strides, dtype), (b.shape, b.strides, dtype)
+        if (plan := job(*layouts, shape, settings.get().threads or default_threads())) is None:
             return through_numpy(a, b)
         result = pool.allocate(shape, dtype)
         operands = struct.pack("3Q", *((id(b), id(a)) if plan.swapped else (id(a), id(b))), id(result))
-        workers = min(workers, plan.count)
         with plan.blas or contextlib.nullcontext():
-            threads.pool().run(threads.prepare(plan.function, plan.table, plan.count, workers, 1), operands, workers)
+            threads.pool().run(plan.words, operands, plan.workers)
         return result
 
     return matmul

@@ -17,12 +17,14 @@ from ..._core.threads import start_daemon
 from . import compiler
 
 CHUNKS_PER_THREAD = 8
+HELPERS, AWAKE = 3, 32  # a word of a job, and one of the shared state
 _SPINS = 4000  # of the processor's pause instruction: 0.1 to 0.2 ms
 
 # The shared state, in 8-byte words. Word 0 is all that an idle worker reads: the next chunk (bits 0 to 23), the
 # end of the unclaimed chunks (24 to 47) and how many workers may help (48 on). Whoever claims a chunk from it
 # may then read the job, which cannot change until that chunk is done.
 #   8: chunks done   16: owned by a caller   24 to 28: kernel, loops, operands, element count, chunk size
+#   32: workers that are awake
 _SOURCE = """
 define internal void @run_chunk(ptr %state, i64 %chunk) nounwind {
   %at_job = getelementptr i64, ptr %state, i64 24
@@ -73,6 +75,8 @@ idle:
 
 define void @serve(ptr %state, i64 %worker, i64 %spins) nounwind {
 entry:
+  %at_awake = getelementptr i64, ptr %state, i64 32
+  %fewer_awake = atomicrmw add ptr %at_awake, i64 1 monotonic
   br label %again
 again:
   %left = phi i64 [%spins, %entry], [%spins, %again], [%fewer, %wait]
@@ -84,6 +88,7 @@ wait:
   %more = icmp sgt i64 %fewer, 0
   br i1 %more, label %again, label %sleep
 sleep:
+  %more_awake = atomicrmw sub ptr %at_awake, i64 1 monotonic
   ret void
 }
 
@@ -163,8 +168,9 @@ class ThreadPool:
         serve, launch = _native()
         self._serve = ctypes.CFUNCTYPE(None, pointer, word, word)(serve)
         self._launch = ctypes.CFUNCTYPE(None, pointer, ctypes.c_char_p, ctypes.c_char_p)(launch)
-        self._memory = (ctypes.c_int64 * 40)()
+        self._memory = (ctypes.c_int64 * 48)()
         self._state = pointer(-(-ctypes.addressof(self._memory) // 64) * 64)
+        self.addresses = int(launch), self._state.value or 0  # for native code that launches jobs itself
         self._alarms: dict[int, queue.SimpleQueue[None]] = {}
         self._asleep: set[int] = set()
         self._workers = self._wanted = 0
@@ -181,6 +187,10 @@ class ThreadPool:
             self._launch(self._state, job, operands)
         finally:
             self._wanted = 0
+
+    def wake(self, helpers: int) -> None:
+        self._hire(helpers)
+        self._wake(helpers)
 
     def _wake(self, helpers: int) -> None:
         for worker in range(helpers):

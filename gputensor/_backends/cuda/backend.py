@@ -23,11 +23,11 @@ from ..._core.locks import in_forked_child
 from ..._core.mirrors import mirrored
 from ..._core.op import NO_ATTRIBUTES, Attributes, Elementwise, Op, Reduction, Scan, View, Write
 from ..._core.settings import settings
-from ..._core.shapes import Shape
+from ..._core.shapes import Shape, Spec
 from ..._ops import basic, views
 from ..._ops import indexing as indexing_ops
 from ..local import LocalBackend
-from . import folds, fused, library, maps, raw, replay, scans, streams, transfers
+from . import blocks, folds, fused, library, maps, raw, replay, scans, streams, transfers
 from . import indexing as indexing  # these register themselves with the library
 from . import products as products
 from . import sorting as sorting
@@ -130,6 +130,11 @@ class CudaBackend(LocalBackend):
 
     def compile(self, schedule: Schedule) -> Callable[..., Sequence[Array]]:
         return functools.partial(self._on_device, replay.CompiledSchedule(schedule, self._function_for).run)
+
+    def run_block(
+        self, body: str, threads: int, operands: Sequence[Array | Spec], written: Sequence[int], waits: bool
+    ) -> blocks.Outcome:
+        return self._do(blocks.run, body, threads, operands, written, waits)
 
     def can_compile(self, step: Call) -> bool:
         if step.op.library is not None:  # a user's op is a kernel, or else Python that may do anything

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import struct
 
 import cupy
@@ -34,8 +33,6 @@ class Faults:
             code, *numbers = self._record.tolist()
             self._reset()
             if code:
-                fault = scalar.FAULTS[code]
-                message = functools.reduce(lambda text, n: text.replace("{}", str(n), 1), numbers, fault.message)
-                error = fault.error(message)
+                error = scalar.FAULTS[code].filled(numbers)
                 error.add_note(f"An earlier op on cuda:{self._heap.index} met this; its results are not valid.")
                 raise error

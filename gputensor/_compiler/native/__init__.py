@@ -1,7 +1,7 @@
-"""Programs with loops of small ops, as one native function for the CPU.
+"""Programs with loops of small ops, as one native function: machine code on the CPU, or one kernel on a GPU.
 
 Kernels that Python launches take a microsecond each, which is a thousand times what a scalar op needs. Here a whole
-program is written as LLVM IR: scalars stay in registers, elementwise ops and views are evaluated where they are used,
+program is one function: scalars stay in registers, elementwise ops and views are evaluated where they are used,
 and writes are made in place.
 """
 

@@ -14,9 +14,35 @@ from ..._core.dtypes import DType
 from ..._core.layout import Strides, contiguous_strides
 from ..._core.scalar import Complex, Scalar, Value
 from ..._core.shapes import Shape
-from .function import Buffer
 
 TINY = 16  # elements, which are worked on one by one, and so can stay in registers
+SMALL = 512  # bytes, which cost less to copy than to keep track of
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that no other buffer overlaps, unless neither is written. Each thread has its own private ones."""
+
+    pointer: str
+    is_private: bool = False
+
+
+@dataclass
+class Counter:
+    """The detail of a loop's counter, which stays below `stop`, and so below `most`. Its loop gives it a `name`."""
+
+    stop: Value
+    most: int
+    name: str = ""
+
+
+def counter(stop: Value, most: int) -> Value:
+    return Value("counter", dtypes.int64, (), Counter(stop, most))
+
+
+def known(name: str, dtype: DType) -> Value:
+    """A value that an earlier instruction has computed."""
+    return Value("known", dtype, (), name)
 
 
 class Index:
@@ -148,6 +174,10 @@ def loaded(address: Address, dtype: DType, guard: Value | None) -> Scalar:
         part = dtypes.real_of(dtype)
         return Complex(*(loaded(address._replace(offset=address.offset + n), part, guard) for n in (0, part.itemsize)))
     return Value("load", dtype, (*address.offset.terms, *(() if guard is None else (guard,))), address)
+
+
+def guard_of(load: Value) -> Value | None:
+    return load.arguments[-1] if len(load.arguments) > len(load.detail.offset.terms) else None
 
 
 def stored(memory: Memory, *, is_owned: bool = False) -> Array:

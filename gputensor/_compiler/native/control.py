@@ -8,12 +8,13 @@ from typing import Any
 
 from ..._core import containers, dtypes, scalar
 from ..._core.op import Write
+from ..._core.scalar import Value
 from ..._core.shapes import Spec
 from ..._ir.ir import Node, Program
 from ..._ops import basic, sections
 from . import arrays, routines
 from .arrays import Array, Index, Memory
-from .elements import Scalars, counter, known
+from .function import Variable
 from .nests import is_small
 from .scopes import Binder, Builder, Scope
 
@@ -67,23 +68,20 @@ class Control:
         rest = routines.places_of(self.routine, number)[len(state) + len(rows) :]
         return [*state, *rows, *map(self.operand, rest)]
 
-    def holds(self, array: Array) -> str:
-        return Scalars(self.function).evaluate(scalar.parts(scalar.convert(self.ops.number(array), dtypes.bool_))[0])
+    def holds(self, array: Array) -> Value:
+        return self.function.fixed(scalar.convert(self.ops.number(array), dtypes.bool_))  # type: ignore[no-any-return]
 
     @contextlib.contextmanager
-    def turns(self, count: str) -> Iterator[Index]:
-        let, variable = self.function.let, self.function.variable("i64")
-        self.function.do(f"store i64 0, ptr {variable}")
+    def turns(self, count: int) -> Iterator[Index]:
+        done = Variable(self.function).set(0)
         with self.function.repeating(self.work) as only_while:
-            only_while(let(f"icmp slt i64 {(done := let(f'load i64, ptr {variable}'))}, {count}"))
-            self.function.do(f"store i64 {let(f'add nsw i64 {done}, 1')}, ptr {variable}")
-            turn = counter(known(count, dtypes.int64))
-            turn.detail.name = done
+            only_while((turn := done.get()) < count)
+            done.set(turn + 1)
             yield Index.of(turn)
 
     def branches(self) -> Iterator[int]:
         holds = self.holds(self.given[self.routine.operands[0]])
-        for number, condition in enumerate([holds, self.function.let(f"xor i1 {holds}, true")]):
+        for number, condition in enumerate([holds, ~holds]):
             with self.function.when(condition):
                 yield number
 
@@ -100,7 +98,8 @@ class Control:
         memories = [x for x in map(inputs.__getitem__, finals) if isinstance(x, Memory)]
         self.builder.run(program, inputs, self.binder, [*memories, *targets])
 
-    def test(self, state: Sequence[Array | Memory]) -> str:
+    def test(self, state: Sequence[Array | Memory]) -> Value:
+        self.function.may_not_end = True
         flag = self.ops.allocate((), routines.flat(self.routine.bodies[0].traced).returned[0].dtype)
         self._body(0, self.inputs(0, state), [flag])
         return self.holds(arrays.stored(flag))
@@ -120,7 +119,7 @@ class Control:
         going = self.test(after)
         with self.function.when(going):
             self._rotate(home, after, order)
-        with self.function.when(self.function.let(f"xor i1 {going}, true"), is_rare=True):
+        with self.function.when(~going, is_rare=True):
             self.ops.move([*zip(home, map(arrays.stored, after))])
 
     def write(self, scope: Scope, specs: Sequence[Spec]) -> list[Array]:
@@ -132,7 +131,7 @@ class Control:
         if routine.name == "while_loop":
             self._while_loop(state)
         elif routine.name == "scan":
-            with self.turns(str(self.given[self.rows[0]].shape[0])) as turn:
+            with self.turns(self.given[self.rows[0]].shape[0]) as turn:
                 self._body(0, self.inputs(0, state, turn), [*state, *(stack.row(turn) for stack in results)])
         else:
             for number in self.branches():

@@ -1,105 +1,153 @@
-"""The text of a native function: its control flow, its memory, and its ways back to Python."""
+"""What a native function is made of, whichever processor runs it: control flow, memory, and loops over elements."""
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
-from ..._backends.cpu.instructions import LlvmFunction
-from ..._core.dtypes import DType, HostArray, int64
-from ..._core.scalar import Fault, Value
-from ..._core.shapes import Shape
+from ..._core import backend, scalar
+from ..._core.dtypes import DType, int64
+from ..._core.op import Fold
+from ..._core.scalar import Complex, Scalar, Value
+from ..._core.shapes import Shape, Spec
 from ..._ir.ir import Node
+from . import arrays
+from .arrays import Address, Buffer, Extents, Index, Memory
 
-ON_THE_STACK, _LARGEST_FRAME = 512, 1 << 17  # bytes: of one array, and of all
 # Each temporary array has a place of its own in the workspace, so a function with many large ones would hold too much.
 _ROOMY, _MOST_COPIES = 1 << 28, 12
-_BETWEEN_POLLS = 1 << 27  # elements, which take some hundredths of a second
-# The words at the start of the workspace. The first four say what the function wants of Python, or what went wrong.
-SAVE, RESTORE, CALL, RELEASE, CALLBACK, THREAD = range(4, 10)
-POLL = -1
-RARELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 
-
-class Workspace(NamedTuple):
-    """Of one call: the memory that it shares with Python, and any other that Python has lent it."""
-
-    words: HostArray
-    held: dict[object, HostArray]
-
-
-Request: TypeAlias = Callable[[Workspace], None]
+State: TypeAlias = tuple[Scalar, ...]
+Stores: TypeAlias = Sequence[tuple[Address, Scalar]]
+Block: TypeAlias = "contextlib.AbstractContextManager[None]"
+OnlyWhile: TypeAlias = Callable[[Value], None]  # leaves a loop unless the condition holds
 
 
 class NotNative(Exception):
     """The program needs something that only the usual kernels can do."""
 
 
-@dataclass(eq=False)
-class Buffer:
-    """Memory that no other buffer overlaps, unless neither is written."""
+class Room(Protocol):
+    """Memory whose size is not known until the function runs."""
 
-    pointer: str
+    def reserve(self, size: Value) -> None: ...
+
+    def buffer(self) -> Buffer:
+        """It holds until the next `reserve`."""
 
 
-class Function(LlvmFunction):
-    """It runs without the GIL, and returns 1 if it has found an error in its data.
+class Reduce(NamedTuple):
+    """For each value of the `outer` counters, a state is combined over the `inner` ones, finished and stored."""
+
+    op: Fold
+    state: State
+    outer: Sequence[Value]
+    inner: Sequence[Value]
+    finish: Callable[[State], Scalar]
+    address: Address
+
+    @property
+    def parts(self) -> list[Value]:
+        return parts_of(self.state)
+
+    @property
+    def neutral(self) -> list[Value]:
+        numbers = self.op.neutral(self.state[0].dtype)
+        return parts_of([scalar.literal(each, own.dtype) for each, own in zip(numbers, self.state)])
+
+    def of(self, parts: Sequence[Value]) -> State:
+        left = iter(parts)
+        return tuple(Complex(next(left), next(left)) if isinstance(x, Complex) else next(left) for x in self.state)
+
+    def combined(self, first: Sequence[Value], second: Sequence[Value]) -> list[Value]:
+        return parts_of(self.op.combine(self.of(first), self.of(second)))
+
+
+def parts_of(elements: Sequence[Scalar]) -> list[Value]:
+    return [part for each in elements for part in scalar.parts(each)]
+
+
+class Function(abc.ABC):
+    """Its operands are a workspace, and then what `run` is given, in order.
 
     Attributes:
-        sources: For each pointer that it is given: the place of an array among its operands, and an offset in bytes.
-        failures: Each error that it may report, and the node to blame.
-        requests: What Python does when it is called back.
+        lines: Its text so far.
         scopes: The values that each enclosing block has computed, by their structure.
         node: The one that is being written.
         workspace: Its size in bytes.
-        cleared: The words of it that must be 0 at first.
+        calls: The nodes that Python runs for it.
+        may_not_end: Whether it has a loop that goes on until a condition fails.
     """
 
+    lines: list[str]
+
     def __init__(self) -> None:
-        super().__init__()
-        self.sources: list[tuple[int, int]] = []
-        self.failures: list[tuple[Fault, Node | None]] = []
-        self.requests: list[Request] = []
         self.scopes: list[dict[Hashable, Value]] = [{}]
         self.node: Node | None = None
-        self.workspace, self._largest, self._frame = 128, 0, 0
-        self._stack: list[str] = []
-        self.cleared: list[int] = []
-        self._fuel = self.variable("i64", str(_BETWEEN_POLLS))
+        self.workspace, self._largest = 0, 0
+        self.calls: list[Node] = []
+        self.may_not_end = False
 
-    def variable(self, kind: str, initial: str | None = None) -> str:
-        self._stack.append(f"  {(name := self.name())} = alloca {kind}, align 64")
-        self._stack += [] if initial is None else [f"  store {kind} {initial}, ptr {name}"]
-        return name
+    # Memory.
 
-    def words(self, count: int) -> int:
-        """The place of some new ones in the workspace."""
-        first = self._reserved((count,), int64) // 8
-        self.cleared += range(first, first + count)
-        return first
+    @abc.abstractmethod
+    def operand(self, place: int, offset: int = 0) -> Buffer: ...
 
-    def word(self, place: int) -> str:
-        return self.let(f"getelementptr i64, ptr %workspace, i64 {place}")
+    @abc.abstractmethod
+    def allocate(self, shape: Shape, dtype: DType) -> Buffer: ...
 
-    def operand(self, place: int, offset: int = 0) -> Buffer:
-        self.sources.append((place, offset))
-        return Buffer(f"%m{len(self.sources) - 1}")
+    @abc.abstractmethod
+    def register(self) -> Buffer:
+        """For one int64, which is 0 when the function starts."""
 
-    def _reserved(self, shape: Shape, dtype: DType) -> int:
-        offset, self._largest = self.workspace, max(self._largest, math.prod(shape) * dtype.itemsize)
+    @abc.abstractmethod
+    def room(self) -> Room: ...
+
+    def _reserved(self, size: int) -> int:
+        """The offset of so many new bytes in the workspace."""
+        offset, self._largest = self.workspace, max(self._largest, size)
         if offset > _ROOMY + _MOST_COPIES * self._largest:
             raise NotNative
-        self.workspace += -(-math.prod(shape) * dtype.itemsize // 64) * 64 + 64  # so that sets of the cache differ
+        self.workspace += -(-size // 64) * 64 + 64  # so that sets of the cache differ
         return offset
 
-    def allocate(self, shape: Shape, dtype: DType) -> Buffer:
-        if (size := math.prod(shape) * dtype.itemsize) <= ON_THE_STACK and self._frame + size < _LARGEST_FRAME:
-            self._frame += size
-            return Buffer(self.variable(f"[{max(size, 1)} x i8]"))
-        return self.operand(0, self._reserved(shape, dtype))
+    # Statements.
+
+    @abc.abstractmethod
+    def _evaluated(self, values: Sequence[Value]) -> list[str]:
+        """Their names, once they have been computed."""
+
+    def fixed(self, element: Scalar) -> Scalar:
+        """Its present value, which later writes do not change."""
+        parts = scalar.parts(element)
+        moving = [x for x in parts if x.instruction not in ("literal", "known")]
+        names = dict(zip(moving, self._evaluated(moving)))
+        found = [arrays.known(names[x], x.dtype) if x in names else x for x in parts]
+        return Complex(*found) if len(found) > 1 else found[0]
+
+    @abc.abstractmethod
+    def store(self, stores: Stores) -> None:
+        """As if all at once."""
+
+    @abc.abstractmethod
+    def copy(self, target: Address, source: Address, size: Value) -> None:
+        """So many bytes, which do not overlap."""
+
+    @abc.abstractmethod
+    def fill(self, address: Address, element: Scalar, counters: Sequence[Value]) -> None:
+        """Stores the element for each value of the counters, in any order. The last has the shortest stride."""
+
+    @abc.abstractmethod
+    def reduce(self, reduce: Reduce) -> None: ...
+
+    def call(self, node: Node, memories: Sequence[Memory], extents: Sequence[Extents]) -> None:
+        """Has a library run an op. The memories are its operands and then its results."""
+        raise NotNative
+
+    # Control flow.
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -108,105 +156,50 @@ class Function(LlvmFunction):
         yield
         self.scopes.pop()
 
-    @contextlib.contextmanager
-    def when(self, condition: str, *, is_rare: bool = False) -> Iterator[None]:
-        label, weights = f"if{next(self._names)}", RARELY * is_rare
-        self.do(f"br i1 {condition}, label %{label}, label %{label}.end{weights}")
-        self._begin(label)
-        with self.scope():
-            yield
-        self.do(f"br label %{label}.end")
-        self._begin(f"{label}.end")
+    @abc.abstractmethod
+    def when(self, condition: Value, *, is_rare: bool = False) -> Block: ...
 
-    @contextlib.contextmanager
-    def repeating(self, work: int = 0) -> Iterator[Callable[[str], None]]:
-        """Gives the function that leaves the loop unless a condition holds. Each turn does about so much work."""
-        label = f"while{next(self._names)}"
+    @abc.abstractmethod
+    def repeating(self, work: int = 0) -> contextlib.AbstractContextManager[OnlyWhile]:
+        """Each turn does about so much work, which says how often to look for Ctrl-C."""
 
-        def only_while(condition: str) -> None:
-            self.do(f"br i1 {condition}, label %{(body := f'body{next(self._names)}')}, label %{label}.end")
-            self._begin(body)
+    @abc.abstractmethod
+    def loops(self, counters: Sequence[Value]) -> Block:
+        """The counters take each of their values in order."""
 
-        self.do(f"br label %{label}")
-        self._begin(label)
-        with self.scope():
-            yield only_while
-        if work:
-            self._spend(work)
-        self.do(f"br label %{label}")
-        self._begin(f"{label}.end")
+    # When it is whole.
 
-    def _spend(self, work: int) -> None:
-        fuel = self.let(f"sub i64 {self.let(f'load i64, ptr {self._fuel}')}, {work}")
-        self.do(f"store i64 {fuel}, ptr {self._fuel}")
-        with self.when(self.let(f"icmp slt i64 {fuel}, 0"), is_rare=True):
-            self.do(f"store i64 {_BETWEEN_POLLS}, ptr {self._fuel}")
-            self._call_back(POLL)  # for Ctrl-C, and for work that is cancelled
+    @abc.abstractmethod
+    def source(self) -> str: ...
 
-    def _leave(self, status: int) -> None:
-        self.do(f"ret i32 {status}")
-        self._begin(f"dead{next(self._names)}")
+    def check(self, operands: int, writes: bool) -> None:
+        """Raises `NotNative` if it cannot be run with so many operands, or cannot write to its inputs."""
 
-    def _report(self, numbers: Sequence[object]) -> None:
-        for place, number in enumerate(numbers):
-            self.do(f"store i64 {number}, ptr {self.word(place)}")
+    @abc.abstractmethod
+    def run(
+        self,
+        inputs: Sequence[backend.Array],
+        written: Sequence[int],
+        results: Sequence[Spec],
+        extras: Sequence[backend.Array],
+    ) -> Sequence[backend.Array]:
+        """Gives the results, which it allocates."""
 
-    def fail(self, fault: Fault, numbers: Sequence[str]) -> None:
-        self._report([len(self.failures), *numbers])
-        self.failures.append((fault, self.node))
-        self._leave(1)
 
-    def _call_back(self, request: int) -> None:
-        self._report([request])
-        with self.when(self.let("call i1 @python(ptr %workspace)"), is_rare=True):
-            self._leave(0)  # with Python's exception set
+class Variable:
+    """An int64 that changes. It is 0 when the function starts."""
 
-    def request(self, work: Request) -> None:
-        self.requests.append(work)
-        self._call_back(len(self.requests) - 1)
+    def __init__(self, function: Function) -> None:
+        self._function, self.memory = function, arrays.dense(function.register(), (), int64)
 
-    def module(self, data_field: int, first_item: int) -> str:
-        """`kernel` is called with the GIL and a tuple of arrays, of which the first is the workspace.
+    def get(self) -> Value:
+        return self._function.fixed(arrays.loaded(self.memory.address([]), int64, None))  # type: ignore[no-any-return]
 
-        Args:
-            data_field: The word of an array that holds its address.
-            first_item: That of a tuple's first item.
-        """
-        outer = LlvmFunction()
+    def set(self, value: Value | int) -> Variable:
+        self._function.store([(Address(self.memory.buffer, Index()), scalar.lift(value, int64))])
+        return self
 
-        def word(table: str, place: int) -> str:
-            return outer.let(f"getelementptr ptr, ptr {table}, i64 {place}")
 
-        def load(table: str, place: int) -> str:
-            return outer.let(f"load ptr, ptr {word(table, place)}")
-
-        def release() -> None:
-            outer.do(f"store ptr {outer.let(f'call ptr {load(workspace, SAVE)}()')}, ptr {word(workspace, THREAD)}")
-
-        def acquire() -> None:
-            outer.do(f"call void {load(workspace, RESTORE)}(ptr {load(workspace, THREAD)})")
-
-        workspace = "%workspace"
-        acquire()
-        result = outer.let(f"call ptr {load(workspace, CALL)}(ptr {load(workspace, CALLBACK)})")
-        outer.do(f"call void {load(workspace, RELEASE)}(ptr {result})")
-        release()
-        outer.do(f"ret i1 {outer.let(f'icmp eq ptr {result}, null')}")
-        python, outer = outer.lines, LlvmFunction()
-
-        data = {place: load(load("%operands", first_item + place), data_field) for place in {0, *dict(self.sources)}}
-        given = [f"ptr {outer.let(f'getelementptr i8, ptr {data[place]}, i64 {at}')}" for place, at in self.sources]
-        workspace = data[0]
-        release()
-        status = outer.let(f"call i32 @body({', '.join([f'ptr {workspace}', *given])})")
-        acquire()
-        parameters = ", ".join(["ptr %workspace", *(f"ptr noalias %m{place}" for place in range(len(self.sources)))])
-        return "\n".join(
-            [
-                *("define internal i1 @python(ptr %workspace) noinline nounwind {", *python, "}"),
-                f"define internal i32 @body({parameters}) noinline nounwind {{",
-                *(self.lines[0], *self._stack, *self.lines[1:], "  ret i32 0\n}"),
-                *("define i32 @kernel(ptr %operands) nounwind {", *outer.lines, f"  ret i32 {status}\n}}"),
-                *sorted(self.declarations),
-            ]
-        )
+def count_of(counters: Sequence[Value]) -> int:
+    """The most turns that loops over them take."""
+    return math.prod(each.detail.most for each in counters)

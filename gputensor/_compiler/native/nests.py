@@ -2,41 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
-from ..._backends.cpu import compiler, render
-from ..._backends.cpu.instructions import Lanes
 from ..._core import dtypes, scalar
 from ..._core.dtypes import DType
 from ..._core.layout import contiguous_strides
 from ..._core.op import Fold
-from ..._core.scalar import Complex, Scalar, Value
+from ..._core.scalar import Scalar, Value
 from ..._core.shapes import Shape
 from . import arrays
-from .arrays import TINY, Address, Array, Extents, Index, Memory, Place, Site
-from .elements import Scalars, Vectors, counter, known
-from .function import ON_THE_STACK, Buffer, Function
+from .arrays import SMALL, TINY, Address, Array, Buffer, Extents, Index, Memory, Place, Site, counter
+from .function import Block, Function, Reduce, State
 from .stacks import Trail
 
-State = tuple[Scalar, ...]
 _LONG_SUM = 4096  # beyond which float32 is summed as float64, since the lanes do not add pairwise
-
-
-def _width(elements: Sequence[Scalar], size: int) -> int:
-    values = scalar.in_order(part for each in elements for part in scalar.parts(each))
-    widest = max((value.dtype.itemsize for value in values if value.instruction == "load"), default=8)
-    return max(2, min(compiler.vector_bytes() // max(widest, 4), 1 << (size - 1).bit_length()))
 
 
 def _counters(shape: Shape, extents: Extents | None) -> list[Value | None]:
     """None for an axis that needs no loop."""
     ends = extents or (None,) * len(shape)
     return [
-        counter(end) if end is not None else None if size == 1 else counter(scalar.lift(size, dtypes.int64))
+        None if end is None and size == 1 else counter(scalar.lift(size if end is None else end, dtypes.int64), size)
         for size, end in zip(shape, ends)
     ]
 
@@ -45,17 +34,16 @@ def _place(counters: Sequence[Value | None]) -> Place:
     return [Index() if each is None else Index.of(each) for each in counters]
 
 
-def _parts(state: State) -> list[Value]:
-    return [part for each in state for part in scalar.parts(each)]
+def _looped(counters: Sequence[Value | None]) -> list[Value]:
+    return [each for each in counters if each is not None]
 
 
-def _like(state: State, names: Sequence[Value]) -> State:
-    left = iter(names)
-    return tuple(Complex(next(left), next(left)) if isinstance(each, Complex) else next(left) for each in state)
+def _innermost(counters: Sequence[Value | None], axis: int) -> list[Value]:
+    return _looped([*counters[:axis], *counters[axis + 1 :], counters[axis]])
 
 
 def is_small(x: Array | Memory) -> bool:
-    return x.size * x.dtype.itemsize <= ON_THE_STACK
+    return x.size * x.dtype.itemsize <= SMALL
 
 
 class Nests:
@@ -76,7 +64,7 @@ class Nests:
         for known_here in self.function.scopes if key is not None else ():
             if key in known_here:
                 return known_here[key]
-        self.function.scopes[-1][key] = found = Scalars(self.function).fixed(element)
+        self.function.scopes[-1][key] = found = self.function.fixed(element)
         return found
 
     def number(self, array: Array) -> Scalar:
@@ -84,36 +72,6 @@ class Nests:
 
     def allocate(self, shape: Shape, dtype: DType) -> Memory:
         return arrays.dense(self.function.allocate(shape, dtype), shape, dtype)
-
-    @contextlib.contextmanager
-    def loops(self, counters: Sequence[Value | None]) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for each in (each for each in counters if each is not None):
-                stack.enter_context(self._loop(each, "0", Scalars(self.function).evaluate(each.detail.stop), 1))
-            yield
-
-    @contextlib.contextmanager
-    def _loop(self, along: Value, start: str, stop: str, step: int) -> Iterator[list[str]]:
-        with self.function.loop(stop, start) as variables, self.function.scope():
-            along.detail.name = variables[0]
-            yield variables
-            variables[0] = self.function.let(f"add nsw i64 {along.detail.name}, {step}")
-
-    def _sweep(self, along: Value, size: int, width: int, body: Callable[[Vectors], None]) -> None:
-        """Whole vectors first, unless the loop is short, and then part of one."""
-        function, stop, start = self.function, Scalars(self.function).evaluate(along.detail.stop), "0"
-        is_even = along.detail.stop.instruction == "literal" and not size % width
-        if is_even or size > 2 * width:
-            with self._loop(along, start, function.let(f"sub nsw i64 {stop}, {width - 1}"), width) as reached:
-                body(Vectors(function, width, along, None))
-            start = reached[0]
-        if not is_even:
-            with self._loop(along, start, stop, width):
-                body(
-                    Vectors(
-                        function, width, along, render.lanes_before(Lanes(function, width), along.detail.name, stop)
-                    )
-                )
 
     # Storing.
 
@@ -146,8 +104,8 @@ class Nests:
                 counters[axis], size, step = None, each.detail.stop * step, step * target.shape[axis]
                 if extents and extents[axis] is not None:
                     break
-        with self.loops(counters):
-            trail.save(*map(Scalars(self.function).evaluate, (target.address(_place(counters)).offset.value, size)))
+        with self.function.loops(_looped(counters)):
+            trail.save(target.address(_place(counters)).offset, size)
 
     def write(self, target: Memory, value: Array, extents: Extents | None = None) -> None:
         """The value is broadcast, and may read the target."""
@@ -161,10 +119,8 @@ class Nests:
         if target.size <= TINY and all(end is None or size == 1 for size, end in zip(target.shape, extents or ())):
             self._save(target, extents)
             places = [[*map(Index, each)] for each in itertools.product(*map(range, target.shape))]
-            with self.loops([each for each, size in zip(counters, target.shape) if size == 1]):
-                scalars = Scalars(self.function)
-                for at, each in [(at, scalars.fixed(element(site, at))) for at in places]:
-                    scalars.store(target.address(at), each)
+            with self.function.loops(_looped([each for each, size in zip(counters, target.shape) if size == 1])):
+                self.function.store([(target.address(at), element(site, at)) for at in places])
             return
         found, address = element(site, place := _place(counters)), target.address(place)
         if _may_clash(target, address, counters, found):
@@ -174,10 +130,7 @@ class Nests:
         self._save(target, extents)
         long = [axis for axis, size in enumerate(target.shape) if size > 1]
         axis = min(reversed(long), key=lambda axis: abs(target.strides[axis]))
-        along, size = counters[axis], target.shape[axis]
-        assert along is not None
-        with self.loops([each for each in counters if each is not along]):
-            self._sweep(along, size, _width([found], size), lambda vectors: vectors.store(address, found))
+        self.function.fill(address, found, _innermost(counters, axis))
 
     # Reducing.
 
@@ -203,107 +156,21 @@ class Nests:
         counters = _counters(array.shape, extents)
         outer, inner = [counters[n] for n in kept], [counters[n] for n in axes]
         state, result = state_at(Site(), _place(outer), _place(inner)), self.allocate(shape, dtype)
-        address, (along, size) = result.address(_place(outer)), _densest(counters, array.shape, state, inner)
-        width = _width(state, size)
-        if any(along is each for each in inner):
-            with self.loops(outer):
-                lanes = self._accumulated(op, state, width * (1 + (size > 8 * width)), inner, along, size)
-                Scalars(self.function).store(address, finish(lanes))
-        else:
-            with self.loops([each for each in outer if each is not along]):
-                self._sweep(
-                    along, size, width, lambda vectors: self._down(op, state, inner, vectors, along, address, finish)
-                )
+        self.function.reduce(Reduce(op, state, _looped(outer), _looped(inner), finish, result.address(_place(outer))))
         return arrays.stored(result, is_owned=True)
-
-    def _accumulators(self, op: Fold, state: State, width: int) -> list[tuple[str, str]]:
-        """A variable for each part of the state, and its type."""
-        lanes, function = Lanes(self.function, width), self.function
-        neutral = tuple(scalar.literal(each, own.dtype) for each, own in zip(op.neutral(state[0].dtype), state))
-        found = [(function.variable(lanes.type(part.dtype)), lanes.type(part.dtype)) for part in _parts(state)]
-        for (variable, kind), part in zip(found, _parts(neutral)):
-            function.do(f"store {kind} {lanes.evaluate(part)}, ptr {variable}")
-        return found
-
-    def _held(self, lanes: Lanes, state: State, names: Sequence[str]) -> State:
-        leaves = [Value("input", part.dtype) for part in _parts(state)]
-        for leaf, name in zip(leaves, names):
-            lanes.bind(leaf, name)
-        return _like(state, leaves)
-
-    def _read(self, variables: list[tuple[str, str]]) -> list[str]:
-        return [self.function.let(f"load {kind}, ptr {variable}") for variable, kind in variables]
-
-    def _step(self, op: Fold, state: State, variables: list[tuple[str, str]], vectors: Vectors) -> None:
-        old = self._read(variables)
-        new = [vectors.evaluate(part) for part in _parts(op.combine(self._held(vectors, state, old), state))]
-        for (variable, kind), before, after in zip(variables, old, new):
-            if vectors.mask is not None:
-                after = self.function.let(
-                    f"select {vectors.type(dtypes.bool_)} {vectors.mask}, {kind} {after}, {kind} {before}"
-                )
-            self.function.do(f"store {kind} {after}, ptr {variable}")
-
-    def _accumulated(
-        self, op: Fold, state: State, width: int, inner: list[Value | None], along: Value, size: int
-    ) -> State:
-        """With the lanes along a reduced axis. They are combined at the end, half with half."""
-        variables = self._accumulators(op, state, width)
-        with self.loops([each for each in inner if each is not along]):
-            self._sweep(along, size, width, functools.partial(self._step, op, state, variables))
-        names, parts = self._read(variables), _parts(state)
-        while width > 1:
-            whole, lanes, width = Lanes(self.function, width), Lanes(self.function, width // 2), width // 2
-            low, high = (
-                [
-                    lanes.shuffled(whole.type(x.dtype), name, "poison", range(start, start + width))
-                    for x, name in zip(parts, names)
-                ]
-                for start in (0, width)
-            )
-            names = [
-                *map(lanes.evaluate, _parts(op.combine(self._held(lanes, state, low), self._held(lanes, state, high))))
-            ]
-        lanes = Lanes(self.function, 1)
-        last = [
-            self.function.let(f"extractelement {lanes.type(x.dtype)} {name}, i32 0") for x, name in zip(parts, names)
-        ]
-        return _like(state, [known(name, part.dtype) for name, part in zip(last, parts)])
-
-    def _down(
-        self,
-        op: Fold,
-        state: State,
-        inner: list[Value | None],
-        vectors: Vectors,
-        along: Value,
-        address: Address,
-        finish: Callable[[State], Scalar],
-    ) -> None:
-        """With a result in each lane."""
-        variables = self._accumulators(op, state, vectors.width)
-        with self.loops(inner):
-            self._step(op, state, variables, Vectors(self.function, vectors.width, along, vectors.mask))
-        vectors.store(address, finish(self._held(vectors, state, self._read(variables))))
 
     def scanned(self, op: Fold, array: Array, axis: int, dtype: DType) -> Array:
         counters, result = _counters(array.shape, None), self.allocate(array.shape, dtype)
-        (new,), total = (
-            op.start(Site().element(array, _place(counters)), dtype),
-            self.allocate((), dtypes.widened(dtype)),
-        )
-        with self.loops(counters):
-            old, scalars = Site().element(arrays.stored(total), []), Scalars(self.function)
-            value = scalars.fixed(scalar.select(_place(counters)[axis].value == 0, new, op.combine((old,), (new,))[0]))
-            scalars.store(total.address([]), value)
-            scalars.store(result.address(_place(counters)), scalar.convert(value, dtype))
+        place, total = _place(counters), self.allocate((), dtypes.widened(dtype))
+        (new,), old = op.start(Site().element(array, place), dtype), Site().element(arrays.stored(total), [])
+        with self.function.loops(_innermost(counters, axis)):
+            value = self.function.fixed(scalar.select(place[axis].value == 0, new, op.combine((old,), (new,))[0]))
+            self.function.store([(total.address([]), value), (result.address(place), scalar.convert(value, dtype))])
         return arrays.stored(result, is_owned=True)
 
-    def each_place(
-        self, shape: Shape, extents: Extents | None
-    ) -> tuple[Place, contextlib.AbstractContextManager[None]]:
+    def each_place(self, shape: Shape, extents: Extents | None) -> tuple[Place, Block]:
         """A place, and the loops in which it is each of a shape's in turn."""
-        return _place(counters := _counters(shape, extents)), self.loops(counters)
+        return _place(counters := _counters(shape, extents)), self.function.loops(_looped(counters))
 
 
 def _structure(element: Value) -> Hashable | None:
@@ -335,17 +202,3 @@ def _may_clash(target: Memory, address: Address, counters: Sequence[Value | None
         if (unit and unit < span) or not (is_same or near >= span):
             return True
     return False
-
-
-def _densest(
-    counters: Sequence[Value | None], shape: Shape, state: State, inner: Sequence[Value | None]
-) -> tuple[Value, int]:
-    """The loop along which to put the lanes, and its greatest length."""
-    offsets = [address.offset.terms for address in arrays.loads(state)]
-
-    def cost(pair: tuple[Value, int]) -> float:
-        along, size = pair
-        strided = sum(abs(terms.get(along, 0)) > 16 for terms in offsets)
-        return (1 + 4 * strided) * max(1, 8 / size) - 0.5 * any(along is each for each in inner)
-
-    return min(((each, size) for each, size in zip(counters, shape) if each is not None), key=cost)

@@ -9,7 +9,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numpy.linalg import LinAlgError
+
 from ..._core import dtypes, scalar, shapes
+from ..._core.device import cpu
 from ..._core.layout import contiguous_strides
 from ..._core.op import OPS, Attributes, Elementwise, Reduction, Scan, View, Write
 from ..._core.scalar import Scalar, Value
@@ -18,14 +21,13 @@ from ..._ir.ir import Marker, Node
 from ..._ops import arithmetic, basic, folds, indexing, linalg, products, sections, views
 from . import arrays
 from .arrays import TINY, Array, Extents, Index, Memory, Place, Site
-from .callbacks import in_python
-from .elements import Scalars, known
-from .function import Function, NotNative
-from .nests import Nests
+from .function import NotNative, Variable
+from .nests import Nests, is_small
 
-_LARGEST_PRODUCT = 1 << 17  # multiplications, beyond which BLAS is worth a call of Python
+_LARGEST_PRODUCT = 1 << 15  # multiplications, beyond which BLAS is worth calling
 _LARGEST_SYSTEM = 6  # equations, whose solution is written out in full
 _SLOW = 8  # the cost of an op that is no single instruction
+_SINGULAR = scalar.Fault(LinAlgError, linalg.SINGULAR)
 _QUICK = (
     "add",
     "subtract",
@@ -41,7 +43,7 @@ _QUICK = (
 )
 
 
-def needs_python(node: Node) -> bool:
+def needs_library(node: Node) -> bool:
     if node.op is products.matmul:
         (rows, inner), columns = node.inputs[0].shape[-2:], node.shape[-1]
         return bool(min(rows, columns) > 1 and inner > TINY // 2 and math.prod(node.shape) * inner > _LARGEST_PRODUCT)
@@ -53,7 +55,7 @@ def needs_python(node: Node) -> bool:
             or not 0 < node.shape[1] <= TINY
         )
     if isinstance(node.op, Elementwise):
-        return node.op.name == "pow" and not dtypes.is_inexact(node.dtype)
+        return node.op.name == "pow" and not dtypes.is_inexact(node.dtype) and node.device is cpu()
     return not isinstance(node.op, (View, Reduction, Scan, Write, Marker)) and node.op not in _READS
 
 
@@ -88,29 +90,37 @@ def _factors(a: Array, b: Array) -> list[Extents]:
 
 
 class Ops(Nests):
-    """`calls` are the nodes that Python runs."""
-
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
-        self.calls: list[Node] = []
-
     def result(self, node: Node, given: Sequence[Array]) -> Array | list[Array]:
         op, attributes = node.op, node.attributes
-        if needs_python(node):
-            self.calls.append(node)
-            results = in_python(self, node, given, _factors(*given) if op is products.matmul else ())
+        if needs_library(node):
+            results = self._called(node, given, _factors(*given) if op is products.matmul else ())
             return results[0] if isinstance(node.spec, Spec) else results
         if isinstance(op, View):
             return self.view(given[0], op, attributes)
         if isinstance(op, Elementwise):
             return self.elementwise(op, given, node.spec, attributes)
         if op is linalg.solve:
-            return self._solution(node, *given)
+            return self._solution(node.spec, *given)
         if isinstance(op, Reduction):
             return self._reduction(op, given[0], attributes["axes"], node.dtype)
         if isinstance(op, Scan):
             return self.scanned(op, given[0], attributes["axis"], node.dtype)
         return _READS[op](self, node.spec, *given, **attributes)
+
+    def _in_memory(self, array: Array, extents: Extents) -> Memory:
+        # Memory on the stack whose address is known outside could not stay in registers.
+        memory = array.memory or (array.unpadded if extents else None)
+        if memory is None or is_small(array):
+            self.write(memory := self.allocate(array.shape, array.dtype), array, extents)
+        return memory
+
+    def _called(self, node: Node, given: Sequence[Array], extents: Sequence[Extents]) -> list[Array]:
+        """With `extents`, only a part of each operand and result counts."""
+        specs = [node.spec] if isinstance(node.spec, Spec) else node.spec
+        ends = [*extents] or [()] * (len(given) + len(specs))
+        memories = [*map(self._in_memory, given, ends), *(self.allocate(*spec) for spec in specs)]
+        self.function.call(node, memories, ends)
+        return [arrays.padded(arrays.stored(x, is_owned=True), own, 0) for x, own in zip(memories, ends)][len(given) :]
 
     def view(self, array: Array, op: View, attributes: Attributes) -> Array:
         if array.memory is not None and (memory := viewed(array.memory, op, attributes)) is not None:
@@ -258,11 +268,10 @@ class Ops(Nests):
         """One comparison settles an index that is in range and not negative."""
         function, key = self.function, (index, size)
         if (found := next((scope[key] for scope in function.scopes if key in scope), None)) is None:
-            place, scalars = self.allocate((), dtypes.int64).address([]), Scalars(function)
-            scalars.store(place, index)
-            with function.when(scalars.evaluate(index.cast(dtypes.uint64) >= size), is_rare=True):
-                Scalars(function).store(place, _wrapped(index, axis, size, None))
-            found = function.scopes[-1][key] = known(scalars.load(place, dtypes.int64, None), dtypes.int64)
+            place = Variable(function).set(index)
+            with function.when(index.cast(dtypes.uint64) >= size, is_rare=True):
+                place.set(_wrapped(index, axis, size, None))
+            found = function.scopes[-1][key] = place.get()
         return Index.of(found)
 
     def row(self, x: Array, index: Index) -> Array:
@@ -329,9 +338,9 @@ class Ops(Nests):
 
     # The rest.
 
-    def _solution(self, node: Node, a: Array, b: Array) -> Array:
-        """By elimination with partial pivoting, as in LAPACK. Python is left to report a matrix that is singular."""
-        (size, width), scalars, site = node.shape, Scalars(self.function), Site()
+    def _solution(self, spec: Spec, a: Array, b: Array) -> Array:
+        """By elimination with partial pivoting, as in LAPACK."""
+        (size, width), site = spec.shape, Site()
         rows: list[list[Any]] = [
             [site.element(x, [Index(row), Index(n)]) for x in (a, b) for n in range(x.shape[1])] for row in range(size)
         ]
@@ -347,12 +356,9 @@ class Ops(Nests):
         for column, k in itertools.product(range(width), reversed(range(size))):
             later = (rows[k][n] * found[n, column] for n in range(k + 1, size))
             found[k, column] = functools.reduce(operator.sub, later, rows[k][size + column]) / rows[k][k]
-        result = self.allocate(*node.spec)
-        for place, element in found.items():
-            scalars.store(result.address([*map(Index, place)]), element)
-        is_regular = functools.reduce(operator.and_, [abs(rows[k][k]) > 0 for k in range(size)])
-        with self.function.when(scalars.evaluate(~is_regular), is_rare=True):
-            self.write(result, in_python(self, node, [a, b])[0])
+        is_singular = functools.reduce(operator.or_, [rows[k][k] == 0 for k in range(size)])
+        found[0, 0], result = scalar.checked(found[0, 0], is_singular, _SINGULAR), self.allocate(*spec)
+        self.function.store([(result.address([*map(Index, place)]), element) for place, element in found.items()])
         return arrays.stored(result, is_owned=True)
 
 

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..._backends.cpu import compiler
-from ..._backends.cpu.memory import pool
-from ..._core import dtypes, scalar
-from ..._core.cancellation import check_cancelled
+from ..._core import backend, scalar
 from ..._core.device import cpu
-from ..._core.dtypes import HostArray
 from ..._core.fp_errors import ignore_fp_errors
 from ..._core.symbolic import Bindings, SymNumber, resolve
 from ..._core.tensor import Tensor, wrap
@@ -22,10 +16,12 @@ from ..._ir.ir import Node, Program
 from ..._ir.subcomputations import Transposed
 from ..._ir.traced import Traced
 from .. import passes
-from . import arrays, function, ops, routines
+from . import arrays, ops, routines
 from .arrays import Array, Memory
 from .control import Control
-from .function import Function, Workspace
+from .cpu import CpuFunction
+from .cuda import CudaFunction
+from .function import Function
 from .pullbacks import Plan
 from .reverse import Reverse
 from .scopes import Binder, Scope
@@ -42,9 +38,9 @@ class _Builder:
         extras: What each call gives the function after the workspace, the inputs and the outputs.
     """
 
-    def __init__(self, count: int) -> None:
-        self.ops, self._count = ops.Ops(Function()), count
-        self.extras: list[Callable[[Bindings], HostArray]] = []
+    def __init__(self, function: Function, count: int) -> None:
+        self.ops, self._count = ops.Ops(function), count
+        self.extras: list[Callable[[Bindings], backend.Array]] = []
         self._plans: dict[Transposed, Plan] = {}
 
     def plan(self, routine: Transposed) -> Plan:
@@ -70,7 +66,7 @@ class _Builder:
                 lambda bindings: ignore_fp_errors().run(np.array, value.evaluate(binder(bindings)), dtype)
             )
         elif node.shape:
-            table = np.ascontiguousarray(value)
+            table = node.device._backend.adopt(np.ascontiguousarray(value))
             self.extras.append(lambda _: table)
         else:
             return arrays.constant(scalar.literal(value[()] if dtype.kind != "b" else bool(value), dtype))
@@ -93,18 +89,15 @@ class _Builder:
         self.ops.move([*zip(targets, Scope(self, self.prepared(program), given, binder).run())])
 
 
-def _api(name: str) -> int:
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-
-
 class Native:
     """`run` takes a program's inputs and its run-time numbers, makes its writes, and gives its new outputs."""
 
     def __init__(self, traced: Traced) -> None:
         program, count = traced.program, traced.count
         self._specs = [node.spec for node in program.outputs[:count]]
-        builder = _Builder(1 + len(program.inputs) + count)
-        self._function = built = builder.ops.function
+        self._device, self._written = routines.device_of(program), traced.written
+        self._function = built = CpuFunction() if self._device is cpu() else CudaFunction(self._device)
+        builder = _Builder(built, 1 + len(program.inputs) + count)
         inputs = [
             Memory(built.operand(1 + place), node.shape, strides, node.dtype)
             for place, (node, strides) in enumerate(zip(program.inputs, traced.strides, strict=True))
@@ -114,34 +107,10 @@ class Native:
             arrays.dense(built.operand(1 + len(inputs) + place), *spec) for place, spec in enumerate(self._specs)
         ]
         builder.run(program, given, lambda bindings: bindings, [*results, *(inputs[place] for place in traced.written)])
-        self.calls = [
-            *dict.fromkeys(x.op.name + (", at {}:{}".format(*x.line) if x.line else "") for x in builder.ops.calls)
-        ]
-        self._extras, self.source = builder.extras, built.module(object.__basicsize__ // 8, tuple.__basicsize__ // 8)
-
-    @functools.cached_property
-    def _kernel(self) -> tuple[Callable[[tuple[HostArray, ...]], int], HostArray, object]:
-        (code,) = compiler.compile_functions(self.source, "kernel", optimise=True)
-        names = "PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef"
-        return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object)(code), np.array([*map(_api, names)], np.uint64), code
+        built.check(1 + len(inputs) + count + len(builder.extras), bool(traced.written))
+        self.calls = [*dict.fromkeys(x.op.name + (", at {}:{}".format(*x.line) if x.line else "") for x in built.calls)]
+        self._extras, self.source = builder.extras, built.source
 
     def run(self, tensors: Sequence[Tensor], bindings: Bindings) -> list[Tensor]:
-        (kernel, api, _), built = self._kernel, self._function
-        workspace = pool.allocate((built.workspace // 8,), dtypes.uint64)
-        results, lent = [pool.allocate(*spec) for spec in self._specs], Workspace(workspace, {})
-        workspace[built.cleared] = 0
-
-        def callback() -> None:
-            check_cancelled()
-            if (request := int(workspace[:1].view(np.int64)[0])) != function.POLL:
-                built.requests[request](lent)
-
-        workspace[function.SAVE : function.CALLBACK], workspace[function.CALLBACK] = api, id(callback)
-        if kernel((workspace, *(x._array for x in tensors), *results, *(each(bindings) for each in self._extras))):  # type: ignore[arg-type]
-            place, *numbers = workspace[:4].view(np.int64).tolist()
-            fault, node = built.failures[place]
-            error = fault.error(functools.reduce(lambda text, n: text.replace("{}", str(n), 1), numbers, fault.message))
-            if node is not None:
-                node.blame(error)
-            raise error
-        return [wrap(each, cpu()) for each in results]
+        inputs, extras = [x._array for x in tensors], [each(bindings) for each in self._extras]
+        return [wrap(each, self._device) for each in self._function.run(inputs, self._written, self._specs, extras)]

@@ -8,21 +8,22 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 
-from ..._core import dtypes, scalar
+from ..._core import scalar
+from ..._core.scalar import Value
 from ..._core.shapes import Spec
 from ..._ir.ir import Node
 from ..._ops import arithmetic
 from . import arrays
-from .arrays import Array, Index, Memory
+from .arrays import Array, Buffer, Index, Memory
 from .control import Control
-from .elements import Scalars, known
-from .function import Buffer
+from .function import Variable
 from .nests import is_small
 from .pullbacks import Cell, Plan
 from .scopes import Binder, Builder, Scope
-from .stacks import Stack, Trail
+from .stacks import Stack, Trail, aligned
 
 _MOST_KEPT = 1 << 26  # bytes for one stretch, or as many as the starts take, so that both grow as a square root
 
@@ -88,80 +89,70 @@ class Reverse(Control):
 
     def _stacked(self, stack: Stack, memories: Sequence[Memory], *, is_pushed: bool) -> None:
         """Pushes them, or pops them back."""
-        sizes = [memory.size * memory.dtype.itemsize for memory in memories]
-        buffer = Buffer((stack.push if is_pushed else stack.pop)(sum(sizes)) if memories else "")
+        if not memories:
+            return
+        *starts, size = itertools.accumulate((aligned(x.size * x.dtype.itemsize) for x in memories), initial=0)
+        buffer, offset = (stack.push if is_pushed else stack.pop)(size)
         trails, self.ops.trails = self.ops.trails, {}
-        for n, memory in enumerate(memories):
-            saved = arrays.dense(buffer, memory.shape, memory.dtype)._replace(offset=Index(sum(sizes[:n])))
+        for start, memory in zip(starts, memories):
+            saved = arrays.dense(buffer, memory.shape, memory.dtype)._replace(offset=offset + start)
             target, source = (saved, memory) if is_pushed else (memory, saved)
             self.ops.write(target, arrays.stored(source))
         self.ops.trails = trails
 
-    def _get(self, number: Memory) -> str:
-        return Scalars(self.function).load(number.address([]), dtypes.int64, None)
-
-    def _set(self, number: Memory, value: object) -> None:
-        Scalars(self.function).store(number.address([]), known(str(value), dtypes.int64))
-
-    def _number(self, value: object) -> Memory:
-        self._set(number := self.ops.allocate((), dtypes.int64), value)
-        return number
-
-    def _turn(self, number: str) -> Index | None:
-        return Index.of(known(number, dtypes.int64)) if self.rows else None
+    def _turn(self, number: Value) -> Index | None:
+        return Index.of(number) if self.rows else None
 
     def _loop(self, trails: Sequence[Trail]) -> None:
         """It goes back through stretches of turns. There is just one, unless that would keep too much.
 
         Then it keeps only the values at the start of each, and runs a stretch again when it comes to it.
         """
-        ((number, step),), function, let = self._plan.steps.items(), self.function, self.function.let
-        frames, starts, marks = Stack(function), Stack(function), [self._number(0) for _ in trails]
-        frame = [*(x for cell, x in self._values.items() if cell in self._plan.kept and is_small(x)), *marks]
+        ((number, step),), function = self._plan.steps.items(), self.function
+        frames, starts, marks = Stack(function), Stack(function), [Variable(function) for _ in trails]
+        frame = [x for cell, x in self._values.items() if cell in self._plan.kept and is_small(x)]
+        frame += [mark.memory for mark in marks]
         cells, is_cut = [cell for cell in step.new if cell in self._values], self._is_outermost and bool(frame)
         turns = self.given[self.rows[0]].shape[0] if self.rows else 2**62
-        done, first, end = self._number(0), self._number(0), self._number(turns)
-        start = [*self._values.values(), first] * is_cut
+        done, first, end = (Variable(function).set(each) for each in (0, 0, turns))
+        start = [*self._values.values(), first.memory] * is_cut
 
         def cut() -> None:
-            kept = functools.reduce(functools.partial(function.integer, "add"), (x.top() for x in (frames, *trails)))
-            is_full = let(f"icmp sgt i64 {kept}, {function.integer('max', starts.top(), _MOST_KEPT)}")
-            is_first_round = let(f"icmp eq i64 {self._get(end)}, {turns}")
-            with function.when(let(f"and i1 {is_full}, {is_first_round}"), is_rare=True):
+            kept = sum((each.top() for each in trails), frames.top())
+            with function.when((kept > starts.top()) & (kept > _MOST_KEPT) & (end.get() == turns), is_rare=True):
                 for stack in frames, *trails:
                     stack.clear()
-                self._set(first, self._get(done))
+                first.set(done.get())
                 self._stacked(starts, start, is_pushed=True)
 
         self._stacked(starts, start, is_pushed=True)
         with function.repeating() as another:
             with function.repeating(self.work) as only_while:
-                only_while(let(f"icmp slt i64 {(now := self._get(done))}, {self._get(end)}"))
-                only_while("true" if self.rows else self.test(self._state()))
+                only_while((now := done.get()) < end.get())
+                if not self.rows:
+                    only_while(self.test(self._state()))
                 if is_cut:
                     cut()
                 for mark, trail in zip(marks, trails):
-                    self._set(mark, trail.top())
+                    mark.set(trail.top())
                 self._stacked(frames, frame, is_pushed=True)
-                inputs, program = (
-                    self.inputs(number, self._state(), self._turn(now)),
-                    step.body.giving([step.new[x] for x in cells]),
-                )
+                inputs = self.inputs(number, self._state(), self._turn(now))
+                program = step.body.giving([step.new[x] for x in cells])
                 self.builder.run(program, inputs, self.binder, [self._values[cell] for cell in cells])
-                self._set(done, function.integer("add", now, 1))
+                done.set(now + 1)
             with function.repeating(self.work) as only_while:
-                only_while(let(f"icmp sgt i64 {self._get(done)}, {self._get(first)}"))
-                self._set(done, now := function.integer("sub", self._get(done), 1))
+                only_while(done.get() > first.get())
+                done.set(now := function.fixed(done.get() - 1))
                 self._stacked(frames, frame, is_pushed=False)
                 for mark, trail in zip(marks, trails):
-                    trail.rewind(self._get(mark))
+                    trail.rewind(mark.get())
                 self._pull(number, self._turn(now))
-            another(let(f"icmp sgt i64 {self._get(first)}, 0") if is_cut else "false")
+            another((first.get() > 0) & is_cut)
             if is_cut:
-                self._set(end, self._get(first))
+                end.set(first.get())
                 for is_pushed in False, False, True:  # drops this stretch's start, and reads the one before
                     self._stacked(starts, start, is_pushed=is_pushed)
-                self._set(done, self._get(first))
+                done.set(first.get())
                 for trail in trails:
                     trail.clear()
 

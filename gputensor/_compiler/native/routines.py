@@ -7,9 +7,9 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..._backends.cpu.launch import default_threads
+from ..._backends.local import LocalBackend
 from ..._core import containers
-from ..._core.device import cpu
+from ..._core.device import Device, cpu
 from ..._core.fp_errors import trapped
 from ..._core.op import Elementwise, Fold, Write
 from ..._core.shapes import Spec
@@ -19,10 +19,10 @@ from ..._ir.subcomputations import Subcomputation, Transposed, call
 from ..._ir.traced import Result, Traced
 from ..._ops import basic, sections
 from .. import passes
-from .ops import needs_python
+from . import cuda
+from .ops import needs_library
 
-LARGE = 1 << 18  # elements, for which threads gain more than launching a kernel from Python loses
-_MANY_THREADS = 8  # fewer do not make up for the copies of its state that a loop in Python makes
+_LARGE = 1 << 18  # elements, on which the usual kernels do better: they fuse more, and write past the cache
 _MOST_NODES = 2000  # outside loops, where LLVM's optimiser would spend much to gain little
 _MOST_CALLS = 16  # of Python, outside loops
 _KINDS = ("cond", "while_loop", "scan")
@@ -110,24 +110,34 @@ def sizes(nodes: Sequence[Node]) -> Iterator[int]:
             yield math.prod((node.inputs[0] if isinstance(node.op, Fold) else node).shape)
 
 
-def are_small(nodes: Sequence[Node], large: float = LARGE) -> bool:
-    """Whether they are for the CPU, with fixed sizes, and none is large."""
+def _are_fixed(nodes: Sequence[Node], device: Device) -> bool:
+    """Whether they are all for this device, which runs its own kernels, and have fixed sizes."""
     for node in nodes:
         is_free = node.op is NUMBER or control_of(node) is not None
         fixed = () if is_free else (dict(node.attributes), *(dict(step[1]) for step in node.path))
-        if node.device is not cpu() or is_symbolic((fixed, node.shape if isinstance(node.spec, Spec) else ())):
+        if node.device is not device or is_symbolic((fixed, node.shape if isinstance(node.spec, Spec) else ())):
             return False
-    return all(size < large for size in sizes(nodes))
+    return isinstance(device._backend, LocalBackend)
+
+
+def are_small(nodes: Sequence[Node], device: Device) -> bool:
+    """Whether a native function would run them better than separate kernels do."""
+    large = _LARGE if device is cpu() else cuda.LARGE
+    return _are_fixed(nodes, device) and all(size < large for size in sizes(nodes))
+
+
+def device_of(program: Program) -> Device:
+    return next(node.device for node in program.nodes if control_of(node) is not None)
 
 
 def suits(program: Program) -> bool:
-    """Whether it has loops, and nothing that is better left to threads. If not, each loop may suit by itself."""
+    """Whether it has loops, and nothing large outside them. If not, each loop may suit by itself."""
     found = list(_programs(program))
     if not any(in_loop for _, in_loop in found) or len(program.nodes) > _MOST_NODES:
         return False
-    inside = 4 * LARGE if default_threads() >= _MANY_THREADS else math.inf
-    if not all(are_small([*each.inputs, *each.nodes], inside if in_loop else LARGE) for each, in_loop in found):
+    device = device_of(program)
+    if not all((_are_fixed if in_loop else are_small)([*x.inputs, *x.nodes], device) for x, in_loop in found):
         return False
     if trapped() and any(is_reverse(node) for each, _ in found for node in each.nodes):
         return False  # only a tape can say which op's slope is at fault
-    return sum(needs_python(x) for x in passes.lower(program).nodes if control_of(x) is None) <= _MOST_CALLS
+    return sum(needs_library(x) for x in passes.lower(program).nodes if control_of(x) is None) <= _MOST_CALLS

@@ -6,17 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from ..._core import scalar
 from ..._core.op import View, Write
+from ..._core.scalar import Value
 from ..._core.symbolic import Bindings
 from ..._ir.checks import can_fail
 from ..._ir.ir import NUMBER, RESULT, TABLE, Node, Program
 from ..._ir.subcomputations import Transposed
 from ..._ops import arithmetic, basic, indexing, sections
 from . import arrays, ops, routines
-from .arrays import TINY, Array, Memory
-from .elements import Scalars
-from .function import Buffer, NotNative
+from .arrays import TINY, Array, Buffer, Memory
+from .function import NotNative
 from .nests import is_at, is_small
 from .pullbacks import Plan
 
@@ -38,7 +37,7 @@ class _Past(NamedTuple):
     """A value that has been overwritten, and that rewinding its buffer's trail to the mark brings back."""
 
     array: Array
-    mark: str
+    mark: Value
     time: int
     has_started: bool  # the trail, which then ends too
 
@@ -172,7 +171,7 @@ class Scope:
             target = part
         # On a path that may not be taken, a write keeps the old values unless a condition holds.
         if new.choice is not None and node.op is basic.assign and is_at(new.choice[2], target):
-            with self._ops.function.when(Scalars(self._ops.function).evaluate(scalar.parts(new.choice[0])[0])):
+            with self._ops.function.when(new.choice[0]):
                 self._ops.change(node, target, new.choice[1], others)
         else:
             self._ops.change(node, target, new, others)

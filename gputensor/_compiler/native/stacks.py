@@ -1,53 +1,43 @@
-"""What a gradient's forward sweep keeps for its way back. Python lends the memory, and more when that runs out."""
+"""What a gradient's forward sweep keeps for its way back."""
 
 from __future__ import annotations
 
-from ..._backends.cpu.memory import pool
-from ..._core import dtypes
-from .function import Buffer, Function, Workspace
+from typing import TypeVar
 
-_FIRST = 1 << 12  # bytes
+from ..._core import dtypes, scalar
+from ..._core.scalar import Value
+from . import arrays
+from .arrays import Address, Buffer, Index
+from .function import Function, Variable
+
+Size = TypeVar("Size", Value, int)
+
+
+def aligned(size: Size) -> Size:
+    """Every entry starts at a multiple of 8 bytes, as a GPU needs."""
+    return (size + 7) & -8
 
 
 class Stack:
-    """Its words in the workspace are its address, its capacity, and the size that it needs."""
-
     def __init__(self, function: Function) -> None:
-        self._function, self._word = function, function.words(3)
-        self._top, self._usual = function.variable("i64", "0"), _FIRST
+        self._function, self._room, self._top = function, function.room(), Variable(function)
 
-    def _grow(self, workspace: Workspace) -> None:
-        words = workspace.words[self._word : self._word + 3]
-        # The next call starts with as much as this one came to need.
-        size = self._usual = max(self._usual, 4 * int(words[1]), int(words[2]))
-        memory = pool.allocate((size,), dtypes.uint8)
-        if (old := workspace.held.get(self)) is not None:
-            memory[: old.size] = old
-        workspace.held[self], words[:2] = memory, (memory.ctypes.data, size)
-
-    def top(self) -> str:
-        return self._function.let(f"load i64, ptr {self._top}")
+    def top(self) -> Value:
+        return self._top.get()
 
     def clear(self) -> None:
-        self._function.do(f"store i64 0, ptr {self._top}")
+        self._top.set(0)
 
-    def _at(self, offset: str) -> str:
-        let = self._function.let
-        return let(f"getelementptr i8, ptr {let(f'load ptr, ptr {self._function.word(self._word)}')}, i64 {offset}")
+    def push(self, size: Value | int) -> Address:
+        """That of so many new bytes, which holds until the next push."""
+        top = self.top()
+        self._room.reserve(end := self._function.fixed(top + size))
+        self._top.set(end)
+        return Address(self._room.buffer(), Index.of(top))
 
-    def push(self, size: object) -> str:
-        """The address of so many new bytes, which holds until the next push."""
-        function, let, top = self._function, self._function.let, self.top()
-        end, capacity = let(f"add i64 {top}, {size}"), let(f"load i64, ptr {function.word(self._word + 1)}")
-        with function.when(let(f"icmp sgt i64 {end}, {capacity}"), is_rare=True):
-            function.do(f"store i64 {end}, ptr {function.word(self._word + 2)}")
-            function.request(self._grow)
-        function.do(f"store i64 {end}, ptr {self._top}")
-        return self._at(top)
-
-    def pop(self, size: object) -> str:
-        self._function.do(f"store i64 {(top := self._function.let(f'sub i64 {self.top()}, {size}'))}, ptr {self._top}")
-        return self._at(top)
+    def pop(self, size: Value | int) -> Address:
+        self._top.set(top := self._function.fixed(self.top() - size))
+        return Address(self._room.buffer(), Index.of(top))
 
 
 class Trail(Stack):
@@ -57,28 +47,23 @@ class Trail(Stack):
         super().__init__(function)
         self._buffer = buffer
 
-    def _copy(self, target: str, source: str, size: str) -> None:
-        given = ("ptr", target), ("ptr", source), ("i64", size), ("i1", "false")
-        self._function.call("void", "llvm.memcpy.p0.p0.i64", *given)
+    def save(self, offset: Index, size: Value) -> None:
+        function = self._function
+        size = function.fixed(size)
+        entry = self.push((length := function.fixed(aligned(size))) + 16)
+        function.copy(entry, Address(self._buffer, offset), size)
+        end = entry.offset + Index.of(length)
+        function.store([(Address(entry.buffer, end), offset.value), (Address(entry.buffer, end + 8), size)])
 
-    def save(self, offset: str, size: str) -> None:
-        let = self._function.let
-        entry = self.push(let(f"add i64 {size}, 16"))
-        self._copy(entry, let(f"getelementptr i8, ptr {self._buffer.pointer}, i64 {offset}"), size)
-        end = let(f"getelementptr i8, ptr {entry}, i64 {size}")
-        for place, number in enumerate((offset, size)):
-            self._function.do(f"store i64 {number}, ptr {let(f'getelementptr i64, ptr {end}, i64 {place}')}, align 1")
-
-    def rewind(self, mark: str) -> None:
+    def rewind(self, mark: Value) -> None:
         """Undoes the writes since its top was at the mark."""
-        function, let = self._function, self._function.let
+        function = self._function
         with function.repeating() as only_while:
-            only_while(let(f"icmp sgt i64 {self.top()}, {mark}"))
-            end = self.pop(16)
-            offset, size = (
-                let(f"load i64, ptr {let(f'getelementptr i64, ptr {end}, i64 {n}')}, align 1") for n in (0, 1)
-            )
-            target, source = let(f"getelementptr i8, ptr {self._buffer.pointer}, i64 {offset}"), self.pop(size)
-            for test, known in ("eq", "8"), ("ne", size):  # one number needs no call
-                with function.when(let(f"icmp {test} i64 {size}, 8")):
-                    self._copy(target, source, known)
+            only_while(self.top() > mark)
+            buffer, end = self.pop(16)
+            offset, size = (function.fixed(arrays.loaded(Address(buffer, end + n), dtypes.int64, None)) for n in (0, 8))
+            target, source = Address(self._buffer, Index.of(offset)), self.pop(aligned(size))
+            with function.when(size == 8):  # one number needs no loop
+                function.copy(target, source, scalar.lift(8, dtypes.int64))
+            with function.when(size != 8):
+                function.copy(target, source, size)

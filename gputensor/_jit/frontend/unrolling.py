@@ -63,7 +63,7 @@ class Unroller:
                 count > _UNROLLED_SMALL
                 and key not in self._refusals
                 and not growths
-                and are_small(r.scope.trace.nodes[last.nodes :])
+                and are_small(r.scope.trace.nodes[last.nodes :], r.device)
             )
         )
         if key not in self._refusals and (is_open or is_long or (may_have_ended and (left or 0) > _UNROLLED_EXITS)):

@@ -3,61 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from ..._backends.cpu import instructions, render
-from ..._backends.cpu.instructions import Lanes, register_type
-from ..._backends.cpu.render import MemRef, Pattern
-from ..._core import dtypes, scalar
-from ..._core.dtypes import DType
-from ..._core.scalar import FAULTS, Complex, Scalar, Value
-from .arrays import Address
-from .function import RARELY, Function
+from ...._backends.cpu import instructions, render
+from ...._backends.cpu.instructions import Lanes, register_type
+from ...._backends.cpu.render import MemRef, Pattern
+from ...._core import dtypes, scalar
+from ...._core.dtypes import DType
+from ...._core.scalar import FAULTS, Scalar, Value
+from ..arrays import Address, guard_of
+from ..function import Stores
+from .text import RARELY, Text
 
 _SCALAR = ("add", "sub", "mul", "div", "and", "or", "xor", "shl", "shr", "lt", "le", "eq", "ne", "select", "neg")
-
-
-@dataclass
-class Counter:
-    """The detail of a loop's counter, which stays below `stop`. `name` is set when the loop is written."""
-
-    stop: Value
-    name: str = ""
-
-
-def counter(stop: Value) -> Value:
-    return Value("counter", dtypes.int64, (), Counter(stop))
-
-
-def known(name: str, dtype: DType) -> Value:
-    """A value that an earlier instruction has computed."""
-    return Value("known", dtype, (), name)
 
 
 def _memory_type(dtype: DType) -> str:
     return "i8" if dtype == dtypes.bool_ else register_type(dtype)
 
 
-def _guard(load: Value) -> Value | None:
-    return load.arguments[-1] if len(load.arguments) > len(load.detail.offset.terms) else None
-
-
 class Scalars(Lanes):
-    function: Function
+    function: Text
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Text) -> None:
         super().__init__(function, 1)
 
     def type(self, dtype: DType) -> str:
         return register_type(dtype)
-
-    def fixed(self, element: Scalar) -> Scalar:
-        """Its present value, which later writes do not change."""
-        parts = [
-            x if x.instruction in ("literal", "known") else known(self.evaluate(x), x.dtype)
-            for x in scalar.parts(element)
-        ]
-        return Complex(*parts) if len(parts) > 1 else parts[0]
 
     def pointer(self, address: Address, enabled: str | None = None) -> str:
         """That of the buffer itself, unless `enabled`."""
@@ -77,6 +48,13 @@ class Scalars(Lanes):
             pointer = self.pointer(address._replace(offset=address.offset + place * dtype.itemsize))
             self.function.do(f"store {_memory_type(dtype)} {name}, ptr {pointer}, align 1")
 
+    def store_all(self, stores: Stores) -> None:
+        """As if all at once."""
+        for value in [x for address, element in stores for x in (*scalar.parts(element), *address.offset.terms)]:
+            self.evaluate(value)
+        for address, element in stores:
+            self.store(address, element)
+
     def _render(self, value: Value) -> str:
         name, function, given = value.instruction, self.function, [self._known[each] for each in value.arguments]
         if name == "literal":
@@ -84,9 +62,9 @@ class Scalars(Lanes):
         if name in ("known", "counter"):
             return value.detail if name == "known" else value.detail.name  # type: ignore[no-any-return]
         if name == "load":
-            return self.load(value.detail, value.dtype, None if _guard(value) is None else given[-1])
+            return self.load(value.detail, value.dtype, None if guard_of(value) is None else given[-1])
         if name == "fault":
-            with function.when(given[1], is_rare=True):
+            with function.branch(given[1], is_rare=True):
                 function.fail(FAULTS[value.detail], given[2:])
             return given[0]
         if name == "select" and value.kind == "f" and set(value.arguments[1:]).isdisjoint(value.arguments[0].arguments):
@@ -114,9 +92,9 @@ class Scalars(Lanes):
 class Vectors(Lanes):
     """The elements at consecutive values of a counter. With a mask, only some of them count."""
 
-    function: Function
+    function: Text
 
-    def __init__(self, function: Function, width: int, along: Value | None, mask: str | None) -> None:
+    def __init__(self, function: Text, width: int, along: Value | None, mask: str | None) -> None:
         super().__init__(function, width)
         self._along, self.mask, self._scalars = along, mask, Scalars(function)
 
@@ -136,7 +114,7 @@ class Vectors(Lanes):
         return MemRef(dtype, pattern, self._scalars.pointer(address), str(stride))
 
     def _load(self, value: Value) -> str:
-        address, dtype, guard = value.detail, value.dtype, _guard(value)
+        address, dtype, guard = value.detail, value.dtype, guard_of(value)
         mask = self._masked(None if guard is None else self._known[guard])
         if all(each.instruction in ("known", "counter") for each in address.offset.terms):
             if self._along in address.offset.terms:
@@ -160,7 +138,7 @@ class Vectors(Lanes):
     def _fault(self, value: Value, given: Sequence[str]) -> None:
         function, word = self.function, f"i{self.width}"
         bits, failed = self._bits(self._masked(given[1]) or "")
-        with function.when(failed, is_rare=True):
+        with function.branch(failed, is_rare=True):
             lane = function.call(word, f"llvm.cttz.{word}", (word, bits), ("i1", "true"))
             numbers = [function.let(f"extractelement {self.type(dtypes.int64)} {x}, {word} {lane}") for x in given[2:]]
             function.fail(FAULTS[value.detail], numbers)
