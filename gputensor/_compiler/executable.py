@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._backends.local import local_backend
+from .._backends.local import LocalBackend, local_backend
 from .._codegen.schedule import Call, Schedule, Slot, Step, excerpt
 from .._core.backend import Array
 from .._core.device import Device
@@ -26,13 +26,14 @@ _Stage: TypeAlias = Callable[[dict[Slot, Array], Bindings], None]
 _array_of = operator.attrgetter("_array")
 
 
+def _is_fixed(step: Step) -> bool:
+    return not isinstance(step, Call) or not (step.op.crosses_devices or is_symbolic(step.attributes))
+
+
 def _compiler(step: Step) -> Device | None:
     """The device that can compile the step, if there is one."""
-    if isinstance(step, Call) and (
-        step.op.crosses_devices or is_symbolic(step.attributes) or not local_backend(step.device).can_compile(step)
-    ):
-        return None
-    return step.device
+    is_taken = _is_fixed(step) and (not isinstance(step, Call) or local_backend(step.device).can_compile(step))
+    return step.device if is_taken else None
 
 
 def _compiled_stage(device: Device, steps: Sequence[Step]) -> _Stage:
@@ -87,20 +88,48 @@ def _number(number: SymNumber, dtype: DType, bindings: Bindings) -> Array:
     return ignore_fp_errors().run(np.array, number.evaluate(bindings), dtype)
 
 
+def _extras(scheduled: Scheduled) -> list[Array | Callable[[Bindings], Array]]:
+    """The inputs after the program's own: each one's array, or what makes it of the run-time numbers."""
+    values = [*scheduled.tables, *scheduled.numbers]
+    slots = scheduled.schedule.inputs[len(scheduled.schedule.inputs) - len(values) :]
+    return [
+        functools.partial(_number, value, slot.dtype)
+        if isinstance(value, SymNumber)
+        else value
+        if slot.by_value
+        else slot.device._backend.adopt(value)
+        for slot, value in zip(slots, values)
+    ]
+
+
+def repeats(device: Device) -> bool:
+    return isinstance(device._backend, LocalBackend) and device._backend.repeats
+
+
+def repeated(
+    scheduled: Scheduled, order: Sequence[int], cycle: int
+) -> Callable[[Tensor, Sequence[Tensor], Bindings, int], object] | None:
+    """The backend's `compile_turns`, for tensors."""
+    schedule, extras = scheduled.schedule, _extras(scheduled)
+    if not all(map(_is_fixed, schedule.steps)):
+        return None
+    if (run := local_backend(schedule.inputs[0].device).compile_turns(schedule, order, cycle)) is None:
+        return None
+    return lambda going, tensors, bindings, cycles: run(
+        going._array, *map(_array_of, tensors), *(x(bindings) if callable(x) else x for x in extras), cycles=cycles
+    )
+
+
 class Executable:
     """`run` is the function from the program's inputs and the run-time numbers, to its new outputs."""
 
     def __init__(self, scheduled: Scheduled) -> None:
-        schedule, tables, numbers = scheduled
-        count, (compute, binds) = len(schedule.inputs) - len(tables) - len(numbers), _compiled(schedule)
+        schedule, extras = scheduled.schedule, _extras(scheduled)
+        count, (compute, binds) = len(schedule.inputs) - len(extras), _compiled(schedule)
         names: dict[str, object] = {"compute": compute, "wrap": wrap}
+        names |= {f"given{place}": each for place, each in enumerate(extras)}
         arguments = ["bindings"] * binds + [f"tensors[{place}]._array" for place in range(count)]
-        for place, (slot, value) in enumerate(zip(schedule.inputs[count:], [*tables, *numbers])):
-            if isinstance(value, SymNumber):
-                names[f"given{place}"] = functools.partial(_number, value, slot.dtype)
-            else:
-                names[f"given{place}"] = value if slot.by_value else slot.device._backend.adopt(value)
-            arguments.append(f"given{place}{'(bindings)' * isinstance(value, SymNumber)}")
+        arguments += [f"given{place}{'(bindings)' * callable(each)}" for place, each in enumerate(extras)]
         names |= {f"device{place}": each.slot.device for place, each in enumerate(schedule.outputs)}
         results = straight.listed(f"wrap(y[{place}], device{place})" for place in range(len(schedule.outputs)))
         self.run: Callable[[Sequence[Tensor], Bindings], Sequence[Tensor]] = straight.function(

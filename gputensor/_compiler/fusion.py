@@ -215,6 +215,7 @@ class Fusion:
         self.roots = _choose_roots(program, self.regions)
         self.group_of: dict[Node, Group] = {}
         self._last_reader: dict[Node, Node] = {}  # a root and not its group, which may be merged away
+        self._last_scalar: Node | None = None
         self._outputs = set(program.outputs)
         self._positions = itertools.count()
         self._values: dict[Node, Node] = {}  # of assignments, where that is not their second input
@@ -319,6 +320,7 @@ class Fusion:
         else:
             group, alone.position = alone, next(self._positions)
             self._joins(group, node, row, size)
+        self._last_scalar = node if group.loops == () else self._last_scalar
         for region in reads:
             if region.buffer.op is not NUMBER and 0 not in region.strides:
                 self._last_reader[region.buffer] = node
@@ -356,13 +358,15 @@ class Fusion:
         return True
 
     def _candidates(self, node: Node, reads: Sequence[Region]) -> Iterator[Group]:
-        """The kernels that made what a root reads, then those that read the same, latest first."""
+        """The kernels that made what a root reads, those that read the same, latest first, and then any scalar's."""
         makers = [region.buffer for region in reads]
         for roots in (makers, [self._last_reader[each] for each in makers if each in self._last_reader]):
             found = {group for root in roots if (group := self.group_of.get(root)) and group.loops is not None}
             # A mere neighbour that reduces could tie the root to other rows than its users need.
             free = roots is makers or is_reduction(node) or node in self._outputs
             yield from sorted((group for group in found if free or not group.row), key=lambda group: -group.position)
+        if self._last_scalar is not None and not node.shape and not is_reduction(node):
+            yield self.group_of[self._last_scalar]
 
     def _indices(self, group: Group, node: Node, row: tuple[int, int] | None) -> Indices | None:
         """How the root would lie in the kernel's loops, if it fits them."""

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from .._api.generator import locks_for
-from .._compiler.native import Native
 from .._compiler.stages import settings_of
 from .._core.containers import Tree
 from .._core.dispatch import active_transforms, innermost, untransformed
@@ -20,7 +19,7 @@ from .._ir.subcomputations import Function, Subcomputation, call
 from .._ir.traced import Traced
 from .._ir.tracing import Trace, trace_function
 from . import layouts
-from .engines import Evaluator, Recovery, evaluator, native
+from .engines import Evaluator, Recovery, evaluator
 
 MOST_SIGNATURES = 64
 
@@ -142,33 +141,3 @@ class Specialised:
             if len(self._cache) > MOST_SIGNATURES:
                 del self._cache[next(iter(self._cache))]
             return function
-
-
-class Natively:
-    """A loop or its gradient as one native function, where that suits it. Otherwise Python drives its turns."""
-
-    def __init__(self, routine: Subcomputation) -> None:
-        self._routine = routine
-        self._cache: dict[Hashable, Native | None] = {}
-
-    def __call__(self, tensors: Sequence[Tensor], numbers: Any) -> Sequence[Tensor]:
-        routine = self._routine
-        if not all(each._device._backend.is_local for each in tensors):
-            return routine.plain(tensors, numbers)
-        given = tuple(n if isinstance(x, str) else x for x, n in zip(routine.free_symbols, numbers))  # sizes are fixed
-        sizes = [n for x, n in zip(routine.free_symbols, numbers) if isinstance(x, str)]
-        if (key := (layouts.context(), *map(layouts.layout_of, tensors), *sizes)) not in self._cache:
-            if len(self._cache) >= MOST_SIGNATURES:
-                self._cache.clear()
-            self._cache[key] = native(_alone(routine, tensors, given))
-        if (found := self._cache.get(key)) is None:
-            return routine.plain(tensors, numbers)
-        return found.run(tensors, dict(zip(routine.free_symbols, numbers)))
-
-
-def _alone(routine: Subcomputation, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Traced:
-    def prepare(trace: Trace) -> Callable[[], Tree]:
-        made = [trace.argument(Spec(x.shape, x.dtype), x.device, 0, x._array.strides) for x in tensors]
-        return lambda: call(*made, routine=routine, numbers=numbers)
-
-    return trace_function(prepare)

@@ -27,7 +27,8 @@ from .._ir.subcomputations import Body, Numbers, Subcomputation, crosses
 from .._ir.tracing import trace_body
 from .._ops import basic
 from .aliasing import writes_to_shared
-from .compiling import Natively, Specialised
+from .compiling import Specialised
+from .loops import CompiledLoop
 
 
 def _tensors(name: str, tree: Tree, device: Device) -> Tree:
@@ -103,9 +104,9 @@ class Control(Subcomputation):
         if {"cond": 2, "while_loop": 2, "scan": 1}[kind] != len(bodies):
             raise ValueError(f"{kind} cannot have {len(bodies)} functions")
         is_fused = all(body.engine == "fused" for body in bodies)
-        super().__init__(kind, self._run, results, free_symbols, Natively if is_fused else None)
+        super().__init__(kind, self._run, results, free_symbols, CompiledLoop if is_fused else None)
         self.crosses = any(crosses(node) for body in bodies for node in body.traced.program.nodes)
-        self._compiled = [Specialised(body.replay, body.engine) for body in bodies]
+        self.compiled = [Specialised(body.replay, body.engine) for body in bodies]
         self.bodies, self.operands, self.captures, self.changed = bodies, operands, captures, changed
 
     def _run(self, values: Sequence[Tensor], numbers: Numbers) -> list[Tensor]:
@@ -118,7 +119,7 @@ class Control(Subcomputation):
         def bound(place: int) -> Callable[[object], Tree]:
             captured = [values[n] for n in self.captures[place]]
             own = [bindings[symbol] for symbol in self.bodies[place].free_symbols]
-            return lambda tree: self._compiled[place]([*containers.leaves(tree), *captured], own)
+            return lambda tree: self.compiled[place]([*containers.leaves(tree), *captured], own)
 
         first, *rest = map(bound, range(len(self.bodies)))
         if self.name == "cond":

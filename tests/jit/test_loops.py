@@ -12,25 +12,13 @@ import gputensor as gt
 import gputensor.numpy as np
 from benchmarks.loops.__main__ import check, check_gradient, timed
 from benchmarks.loops.programs import PROGRAMS
+from gputensor._backends.cpu import products
 from gputensor._compiler.native import nests, reverse
 from gputensor._compiler.native.cpu import function
-from gputensor._jit.frontend import unrolling
 
 from .observe import difference, observe
 
 DIFFERENTIABLE = [name for name, program in PROGRAMS.items() if program.wrt is not None]
-
-
-@pytest.fixture
-def rolled(monkeypatch):
-    """Short loops are compiled as long ones are."""
-    monkeypatch.setattr(unrolling, "_UNROLLED_NODES", 0)
-
-
-@pytest.fixture
-def cpu():
-    with gt.Context(device="cpu"):
-        yield
 
 
 def on_host(f):
@@ -53,14 +41,14 @@ def test_a_textbook_program_equals_numpy(name, device, rolled):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_a_textbook_program_on_numpys_arrays_is_one_native_function(name, cpu, rolled):
+def test_a_textbook_program_on_numpys_arrays_is_one_native_function(name, rolled):
     program, make = PROGRAMS[name], lambda: PROGRAMS[name].inputs("small")
     check(timed(f := gt.jit(program.bind(numpy)), make)[1], timed(program.bind(numpy), make)[1])
     assert f.explain(*make()).startswith("1 native function")
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_the_gradient_of_a_textbook_program_agrees_with_differences(name, cpu, rolled):
+def test_the_gradient_of_a_textbook_program_agrees_with_differences(name, rolled):
     program, make = PROGRAMS[name], lambda: PROGRAMS[name].inputs("small")
     f = gt.jit(gt.grad(program.loss(np), program.wrt))
     check_gradient(timed(f, make, gt.asarray)[1][0], program, make)
@@ -70,7 +58,7 @@ def test_the_gradient_of_a_textbook_program_agrees_with_differences(name, cpu, r
 @pytest.mark.parametrize("name", ["cholesky", "gauss_seidel", "durbin", "pendulums"])
 @pytest.mark.parametrize("order", [lambda f, n: gt.jit(gt.grad(f, n)), lambda f, n: gt.grad(gt.jit(f), n)])
 @pytest.mark.parametrize("most_kept", [0, 1 << 26])
-def test_gradients_of_large_arrays_that_are_overwritten(name, order, most_kept, cpu, rolled, monkeypatch):
+def test_gradients_of_large_arrays_that_are_overwritten(name, order, most_kept, rolled, monkeypatch):
     monkeypatch.setattr(reverse, "_MOST_KEPT", most_kept)
     program = PROGRAMS[name]
     sizes = {"cholesky": [12], "gauss_seidel": [10, 3], "durbin": [70], "pendulums": [70, 6]}[name]
@@ -191,7 +179,7 @@ def test_views_and_lists_in_loops(f, device, rolled):
 
 
 @pytest.mark.parametrize("f", [earlier_views, rows_in_place, overlapping, swapped_arguments])
-def test_gradients_through_views_in_loops(f, cpu, rolled):
+def test_gradients_through_views_in_loops(f, rolled):
     def loss(a):
         f(b := a.copy())
         return np.sum(b**2)
@@ -272,7 +260,7 @@ def test_numpy_refuses_a_scalar_that_its_array_cannot_hold(value, error, rolled)
     assert a.tolist() == [1, 2, 3, 0, 0]
 
 
-def test_a_list_may_outgrow_its_room(cpu):
+def test_a_list_may_outgrow_its_room():
     def count(x):
         found = []
         while x[0] < 1100:
@@ -282,7 +270,7 @@ def test_a_list_may_outgrow_its_room(cpu):
     assert gt.jit(count)(np.zeros(1024))[:, 0].tolist() == list(range(1, 1101))
 
 
-def test_large_products_of_moving_blocks(cpu, rolled):
+def test_large_products_of_moving_blocks(rolled):
     def f(a):
         out = np.zeros_like(a)
         for k in range(0, 80, 10):
@@ -295,7 +283,7 @@ def test_large_products_of_moving_blocks(cpu, rolled):
     assert "it calls Python for matmul" in gt.jit(f).explain(a)
 
 
-def test_a_loop_of_python_numbers_is_compiled(cpu):
+def test_a_loop_of_python_numbers_is_compiled():
     def longest(x):
         most = 0
         for start in range(1, 3000):
@@ -309,7 +297,7 @@ def test_a_loop_of_python_numbers_is_compiled(cpu):
     assert gt.jit(longest)(np.ones(1)).tolist() == [216]
 
 
-def test_a_singular_system_in_a_late_turn_is_reported(cpu):
+def test_a_singular_system_in_a_late_turn_is_reported():
     def f(a):
         x = np.ones(2)
         for i in range(1000):
@@ -321,7 +309,7 @@ def test_a_singular_system_in_a_late_turn_is_reported(cpu):
         gt.jit(f)(np.eye(2))
 
 
-def test_the_code_does_not_grow_with_the_turns(cpu):
+def test_the_code_does_not_grow_with_the_turns():
     def decay(x, turns):
         frames = []
         for i in range(turns):
@@ -334,7 +322,7 @@ def test_the_code_does_not_grow_with_the_turns(cpu):
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-def test_ctrl_c_stops_an_endless_loop(cpu, in_place):
+def test_ctrl_c_stops_an_endless_loop(in_place):
     @gt.jit
     def spin(x):
         while x[0] > 0:
@@ -350,7 +338,7 @@ def test_ctrl_c_stops_an_endless_loop(cpu, in_place):
     timer.join()
 
 
-def test_the_gradient_of_a_turn_touches_only_its_own_row(cpu, monkeypatch):
+def test_the_gradient_of_a_turn_touches_only_its_own_row(monkeypatch):
     def loss(a):
         total = 0.0
         for i, row in enumerate(a):
@@ -378,7 +366,7 @@ def lent(monkeypatch):
     return sizes
 
 
-def test_a_gradient_keeps_only_what_is_overwritten(cpu, lent):
+def test_a_gradient_keeps_only_what_is_overwritten(lent):
     def loss(x):
         x = x.copy()
         for i in range(200):
@@ -391,7 +379,7 @@ def test_a_gradient_keeps_only_what_is_overwritten(cpu, lent):
 
 
 @pytest.mark.parametrize("loop", ["for", "scan"])
-def test_a_long_loop_is_run_again_in_place_of_being_kept(loop, cpu, lent, monkeypatch):
+def test_a_long_loop_is_run_again_in_place_of_being_kept(loop, lent, monkeypatch):
     def loss(x):
         if loop == "scan":
             return gt.scan(lambda x, t: (np.sin(x + t), None), x, np.linspace(0, 1e-3, 4000))[0].sum()
@@ -424,18 +412,48 @@ def test_scan_backwards_and_for_a_length(wrap, device):
         gt.scan(lambda total, x: (total, x), 0.0, gt.ones(3), length=2)
 
 
-def test_a_gpu_does_not_wait_for_each_turn_of_a_counted_loop(cuda, simulator, rolled):
-    @gt.jit
-    def smooth(u, turns):
-        for t in range(turns):
-            u[1:-1] = 0.5 * (u[2:] + u[:-2]) + t % 2
-        return u
+def running_sums(a):
+    for _ in range(5):
+        a = np.cumsum(a, axis=0) * 0.1 + np.cumprod(a, axis=1)[::-1]
+    return a
 
-    waits = []
-    for turns in 10, 40:
-        smooth(u := np.zeros(64), turns)
-        gt.synchronize()
-        with simulator.count() as counts:
-            smooth(u, turns)
-        waits.append(counts.syncs)
-    assert waits[0] == waits[1] < 3
+
+def test_running_sums_along_each_axis(device, rolled):
+    a = np.asarray(numpy.random.default_rng(0).random((5, 6)) / 2)
+    numpy.testing.assert_allclose(gt.jit(running_sums)(a).numpy(), running_sums(a).numpy(), 1e-12)
+
+
+def large_steps(u, w):
+    peaks = []
+    for t in range(6):
+        u[1:-1, t:] = 0.5 * (u[2:, t:] + np.tanh(u[:-2, t:]))
+        u -= u.mean(axis=0) * u.sum(axis=1)[:, None] / u.size
+        flat = u.reshape(-1)
+        w = w + flat[1:] * np.sin(flat[:-1]) / np.sum(flat[t:] ** 2)
+        u[:64, :64] = u[:64, :128] @ u[-64:, :128].T / 128
+        peaks.append(np.argmax(w))
+    return u, w, np.array(peaks)
+
+
+def test_threads_share_the_large_ops_of_a_loop_and_change_no_bit(rolled):
+    def run(f, threads):
+        with gt.Context(threads=threads):
+            return [x.numpy() for x in f(np.asarray(start.copy()), np.zeros(start.size - 1))]
+
+    start, f = numpy.random.default_rng(0).random((301, 333)), gt.jit(large_steps)
+    alone = run(f, 1)
+    check(alone, run(large_steps, 1))
+    for threads in 2, 5:
+        numpy.testing.assert_equal(run(f, threads), alone)
+
+
+def test_a_loop_multiplies_matrices_without_python(rolled):
+    def f(h, w):
+        for _ in range(9):
+            h = np.tanh(h @ w.T)
+        return h
+
+    h, w = (np.asarray(numpy.random.default_rng(0).normal(size=(n, 96)) / 8) for n in (80, 96))
+    numpy.testing.assert_allclose(gt.jit(f)(h, w).numpy(), f(h, w).numpy(), 1e-10, 1e-14)
+    if products.job(*((x.shape, x.strides, x.dtype) for x in (h.numpy(), w.numpy().T)), h.shape, 1):
+        assert gt.jit(f).explain(h, w) == "1 native function, with all of its loops"

@@ -26,7 +26,7 @@ from ..._core.settings import settings
 from ..._core.shapes import Shape, Spec
 from ..._ops import basic, views
 from ..._ops import indexing as indexing_ops
-from ..local import LocalBackend
+from ..local import LocalBackend, Repeat
 from . import blocks, folds, fused, library, maps, raw, replay, scans, streams, transfers
 from . import indexing as indexing  # these register themselves with the library
 from . import products as products
@@ -52,7 +52,7 @@ class _Recent(threading.local):
 
 
 class CudaBackend(LocalBackend):
-    fuses_products = True
+    fuses_products = repeats = True
 
     def __init__(self, index: int) -> None:
         super().__init__()
@@ -130,6 +130,12 @@ class CudaBackend(LocalBackend):
 
     def compile(self, schedule: Schedule) -> Callable[..., Sequence[Array]]:
         return functools.partial(self._on_device, replay.CompiledSchedule(schedule, self._function_for).run)
+
+    def compile_turns(self, schedule: Schedule, order: Sequence[int], cycle: int) -> Repeat | None:
+        calls = [step for step in schedule.steps if isinstance(step, Call)]
+        if any(step.op.cuda is not None or not self.can_compile(step) for step in calls):  # a user's kernel has no gate
+            return None
+        return functools.partial(self._on_device, replay.CompiledTurns(schedule, self._function_for, order, cycle).run)
 
     def run_block(
         self, body: str, threads: int, operands: Sequence[Array | Spec], written: Sequence[int], waits: bool

@@ -9,6 +9,7 @@ from pathlib import Path
 import cupy
 from cuda.pathfinder import find_nvidia_header_directory
 
+from ..._core.locks import cached_property
 from .. import disk_cache
 
 
@@ -38,6 +39,11 @@ class KernelSource:
     def __init__(self, code: str, name: str, options: Sequence[str], threads: int = 0) -> None:
         self.code, self.name, self.options, self.threads = code, name, tuple(options), threads
         self._loaded: dict[int, cupy.cuda.Function] = {}
+
+    @cached_property
+    def gated(self) -> KernelSource:
+        """Of one of ours: the form that takes a bool first, and does nothing unless that holds."""
+        return KernelSource(self.code, self.name, (*self.options, "-DGATED"), self.threads)
 
     def function(self, device: int) -> cupy.cuda.Function:
         """That GPU must be current."""

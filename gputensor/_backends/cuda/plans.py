@@ -15,6 +15,7 @@ from ..._core.dtypes import DType
 from ..._core.op import Attributes
 from ..._core.shapes import Shape
 from .commands import Command, KernelArgument
+from .compiler import KernelSource
 from .launch import CommandArrays, CudaResult, LaunchContext, Launcher, value_of
 from .memory import CudaArray, Layout, dense
 
@@ -47,13 +48,18 @@ class _Buffer(NamedTuple):
 
 
 class Recorder(LaunchContext):
-    """Notes commands, and issues none. `live` is for a function that must try something out on the GPU."""
+    """Notes commands, and issues none. `live` is for a function that must try something out on the GPU.
 
-    __slots__ = ("_bases", "commands", "live")
+    Once it has a `gate`, its kernels run only while that bool holds. A library's run regardless, and write only to
+    buffers of their own.
+    """
+
+    __slots__ = ("_bases", "commands", "gate", "live")
 
     def __init__(self, live: LaunchContext) -> None:
         self.heap, self.faults, self.live = live.heap, live.faults, live
         self.commands: list[tuple[Command, CommandArrays, Sequence[CudaArray]]] = []
+        self.gate: CudaArray | None = None
         self._bases = itertools.count(_SPACING, _SPACING)
 
     @property
@@ -66,6 +72,13 @@ class Recorder(LaunchContext):
 
     def allocate(self, shape: Shape, dtype: DType) -> CudaArray:
         return self.stand_in(dense(shape, dtype))
+
+    def launch(
+        self, kernel: KernelSource, blocks: int, arrays: CommandArrays, written: Sequence[CudaArray], rest: bytes
+    ) -> None:
+        if self.gate is not None:
+            kernel, arrays = kernel.gated, [self.gate, *arrays]
+        super().launch(kernel, blocks, arrays, written, rest)
 
     def submit(self, command: Command, operands: CommandArrays, written: Sequence[CudaArray]) -> None:
         self.commands.append((command, operands, written))

@@ -50,8 +50,10 @@ def program(name: str, loops: str, body: str, parameters: Sequence[str], call: s
             *map(header, ("types", "access", "relu", "exp", "ndtr", loops)),
             body,
             "#ifndef RESIDENT  // the blocks that must fit one multiprocessor\n#define RESIDENT 1\n#endif",
-            f"struct Arguments {{ {fields} }};\n",
+            "#ifdef GATED  // a turn of a loop, which does nothing once the loop has ended",
+            f"struct Arguments {{ Operand gate; {fields} }};\n#else\nstruct Arguments {{ {fields} }};\n#endif\n",
             f'extern "C" __global__ void __launch_bounds__({threads}, RESIDENT) {name}(const Arguments arguments) {{',
+            "#ifdef GATED\n    if (!*arguments.gate.pointer<u8>()) return;\n#endif",
             f"    {call}({arguments});\n}}\n",
         ]
     )

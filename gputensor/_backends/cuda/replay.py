@@ -16,14 +16,14 @@ import numpy as np
 from ..._codegen.schedule import Access, Call, Launch, Schedule, Slot
 from ..._core.backend import Array
 from ..._core.locks import fork_safe_lock
-from ..._core.op import Op, Write
+from ..._core.op import Attributes, Op, Write
 from ..._ops import basic
 from . import fused, maps
 from .graphs import CudaGraph, placement
 from .launch import LaunchContext, Launcher
 from .memory import PACK_BYTES, CudaArray, apart, layout_of
 from .native import NativeError, driver
-from .plans import ArgumentType, Plan
+from .plans import ArgumentType, Plan, Recorder
 from .streams import LEGACY
 
 _MOST_ALIGNMENTS = 8
@@ -83,10 +83,15 @@ class _Replay:
         self.works = len(plan.entries) > 1  # one launch gains nothing from a graph
         weakref.finalize(self, ctx.heap.graphs.forget, self._token).atexit = False
 
-    def run(self, ctx: LaunchContext, inputs: Sequence[Any]) -> Sequence[CudaArray]:
+    def one_by_one(self, ctx: LaunchContext, inputs: Sequence[Any], times: int) -> Sequence[CudaArray]:
+        for _ in range(times - 1):
+            self.plan.run(ctx, inputs)
+        return self.plan.run(ctx, inputs)  # type: ignore[no-any-return]
+
+    def run(self, ctx: LaunchContext, inputs: Sequence[Any], times: int = 1) -> Sequence[CudaArray]:
         stream, arrays = ctx.stream, inputs[: self._in_memory]
         if not self.works or (stream.handle != LEGACY and _is_capturing(stream.pointer)):
-            return self.plan.run(ctx, inputs)  # type: ignore[no-any-return]
+            return self.one_by_one(ctx, inputs, times)
         users = [*map(_users, arrays)]
         if any(map(_mirrors, arrays)) or not all(map(operator.contains, users, itertools.repeat(stream))):
             for array in arrays:
@@ -94,10 +99,10 @@ class _Replay:
         if any(map([stream].__ne__, map(users.__getitem__, self.plan.written))):
             for place in self.plan.written:
                 arrays[place].block.use(stream, writing=True)
-        results = self._launched(ctx, inputs)
-        return self.plan.run(ctx, inputs) if results is None else results
+        results = self._launched(ctx, inputs, times)
+        return self.one_by_one(ctx, inputs, times) if results is None else results
 
-    def _launched(self, ctx: LaunchContext, inputs: Sequence[Any]) -> list[CudaArray] | None:
+    def _launched(self, ctx: LaunchContext, inputs: Sequence[Any], times: int) -> list[CudaArray] | None:
         stream, heap, arrays = ctx.stream, ctx.heap, inputs[: self._in_memory]
         try:
             results, scratch = heap.allocate_all(stream, self._results), heap.scratch(stream, self._scratch)
@@ -108,7 +113,8 @@ class _Replay:
         with self._lock:
             # It is out of the cache while in use, so one that an error or Ctrl-C leaves half updated is dropped.
             if graph := self._updated(ctx, heap.graphs.take(key := (self._token, stream.key)), table):
-                graph.launch(stream.pointer)
+                for _ in range(times):
+                    graph.launch(stream.pointer)
                 heap.graphs.put(key, graph, graph.nodes)
                 return results
         return None
@@ -139,14 +145,41 @@ class CompiledSchedule:
         self._in_memory = len(schedule.inputs) - self._numbers
         self._replays: dict[bytes, _Replay] = {}
 
-    def run(self, ctx: LaunchContext, inputs: Sequence[Array], attributes: object = None) -> Sequence[CudaArray]:
-        if replay := self._replays.get(key := bytes(map(_remainder, inputs[: self._in_memory]))):
-            return replay.run(ctx, inputs)
-        schedule, arrays = self._schedule, inputs[: self._in_memory]
-        signature = [*map(_layout, arrays), *(slot.dtype for slot in schedule.inputs[self._in_memory :])]
-        plan = Plan(ctx, lambda ctx, *given: _perform(ctx, schedule, self._functions, *given), signature)
-        results: Sequence[CudaArray] = plan.run(ctx, inputs)
+    def _perform(self, ctx: Recorder, *inputs: Array) -> list[CudaArray]:
+        return _perform(ctx, self._schedule, self._functions, *inputs)
+
+    def _planned(self, ctx: LaunchContext, key: bytes, inputs: Sequence[Array]) -> _Replay:
+        numbers = [each.dtype for each in inputs[self._in_memory :]]
+        plan = Plan(ctx, self._perform, [*map(_layout, inputs[: self._in_memory]), *numbers])
         if len(self._replays) >= _MOST_ALIGNMENTS:
             self._replays.pop(next(iter(list(self._replays))), None)
-        self._replays[key] = _Replay(ctx, plan, self._in_memory, self._numbers)
-        return results
+        self._replays[key] = replay = _Replay(ctx, plan, self._in_memory, self._numbers)
+        return replay
+
+    def run(self, ctx: LaunchContext, inputs: Sequence[Array], attributes: Attributes) -> Sequence[CudaArray]:
+        if replay := self._replays.get(key := bytes(map(_remainder, inputs[: self._in_memory]))):
+            return replay.run(ctx, inputs)
+        return self._planned(ctx, key, inputs).one_by_one(ctx, inputs, 1)
+
+
+class CompiledTurns(CompiledSchedule):
+    """Its graph is a whole cycle of turns, so nothing in it changes from one launch to the next."""
+
+    def __init__(
+        self, schedule: Schedule, functions: Callable[[Op], Launcher], order: Sequence[int], cycle: int
+    ) -> None:
+        super().__init__(schedule, functions)
+        self._order, self._cycle, self._in_memory = order, cycle, self._in_memory + 1
+
+    def _perform(self, ctx: Recorder, *inputs: Array) -> list[CudaArray]:
+        gate, *given = inputs
+        assert type(gate) is CudaArray
+        ctx.gate = gate
+        for _ in range(self._cycle):
+            maps.fill(ctx, gate, *super()._perform(ctx, *given))  # last, since it may shut the gate
+            given[: len(self._order)] = [given[place] for place in self._order]
+        return []
+
+    def run(self, ctx: LaunchContext, inputs: Sequence[Array], attributes: Attributes) -> Sequence[CudaArray]:
+        key = bytes(map(_remainder, inputs[: self._in_memory]))
+        return (self._replays.get(key) or self._planned(ctx, key, inputs)).run(ctx, inputs, attributes["cycles"])
