@@ -4,6 +4,7 @@ import functools
 
 import pytest
 
+from gputensor._jit.frontend import unrolling
 from tests.jit.observe import identity
 from tests.jit.random_programs import Program
 
@@ -25,3 +26,8 @@ def test_the_comparison_notices_a_function_that_runs_twice():
     programs = [Program(seed) for seed in range(10)]
     assert not any(program.difference(identity) for program in programs)
     assert sum(bool(program.difference(twice)) for program in programs) >= 5
+
+
+def test_reading_ends_although_a_range_differs_by_the_path_and_has_a_computed_length(monkeypatch):
+    monkeypatch.setattr(unrolling, "_MOST_EXITS", 16)
+    assert Program(3157).difference() is None

@@ -17,6 +17,7 @@ _UNROLLED_NODES = 2000  # which take a second or two to compile
 _UNROLLED_SMALL = 150  # ops that a native loop would run, with no launches
 _UNROLLED_STEPS = 100_000  # instructions. Arithmetic on Python's numbers is otherwise done while reading
 _UNROLLED_EXITS = 8  # turns that may be the last. Each runs whether or not it is needed
+_MOST_EXITS = 256  # of a loop that can only be unrolled, and whose end may depend on values alone
 
 
 def _turns_left(frame: Frame, fork: Fork) -> int | None:
@@ -82,4 +83,8 @@ class Unroller:
         if turn.uncertain > _UNROLLED_EXITS and (left is None or left > _UNROLLED_EXITS) and key in self._refusals:
             self._refusals[key].final = r.scope is r.top
             raise self._refusals[key]
+        if turn.uncertain > _MOST_EXITS:
+            raise Unsupported(
+                "values decide how long a loop is, and its iterator takes no computed position", final=True
+            )
         return None
