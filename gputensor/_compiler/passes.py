@@ -14,7 +14,7 @@ from .._core.shapes import Shape
 from .._ir import ir
 from .._ir.ir import NUMBER, RESULT, TABLE, Node, Program
 from .._ir.subcomputations import call
-from .._ops import arithmetic, basic, indexing, views
+from .._ops import arithmetic, basic, comparison, indexing, views
 from .legalise import is_map, uninitialised
 
 _LARGEST_TABLE = 1 << 16
@@ -86,6 +86,14 @@ def _simplify_elementwise(node: Node) -> Node:
         return inputs[0]
     if op is arithmetic.negative and inputs[0].op is op:
         return inputs[0].inputs[0]
+    if op is basic.where and (known := _known(inputs[0])) is not None:
+        return spread(inputs[1 if known else 2], node.shape)
+    if op is basic.where and inputs[1] is inputs[2]:
+        return spread(inputs[1], node.shape)
+    if op in (comparison.bitwise_and, comparison.bitwise_or) and node.dtype.kind == "b":
+        for constant, other in inputs, inputs[::-1]:
+            if (known := _known(constant)) is not None:
+                return other if bool(known) == (op is comparison.bitwise_and) else spread(constant, node.shape)
     # x + 0 is not here for floats, because it turns -0 into 0.
     neutral = {arithmetic.multiply: 1, arithmetic.divide: 1, arithmetic.subtract: 0, arithmetic.add: -0.0}.get(op)
     if neutral is not None and _is(inputs[1], neutral):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from ..._core import dtypes
-from ..._core.scalar import Value, call, lift, select
+from ..._core.scalar import Value, call, select
 from .vector_math import circular, error_function, exponentials, logarithms
 
 
@@ -47,18 +46,12 @@ def rounded_to_odd(x: Value) -> Value:
 
 
 def _hypot(x: Value, y: Value) -> Value:
-    """Scaled by a power of two, so that the squares neither overflow nor vanish."""
+    """C's function takes the rare lanes in which a square would overflow or vanish."""
     a, b = abs(x).cast(dtypes.float64), abs(y).cast(dtypes.float64)
     large, small = select(a < b, b, a), select(a < b, a, b)
-    if x.dtype == dtypes.float64:
-        one = lift(1, x.dtype)
-        down, up = (
-            select(large > 2.0**500, one / n, select(large < 2.0**-500, one * n, one)) for n in (2.0**600, 2.0**-600)
-        )
-        large, small = large * down, small * down
-    size = call("sqrt", call("fma", large, large, small * small))
-    size = size * up if x.dtype == dtypes.float64 else size.cast(x.dtype)
-    return select((a == math.inf) | (b == math.inf), math.inf, size)  # type: ignore[no-any-return]
+    size = call("sqrt", call("fma", large, large, small * small)).cast(x.dtype)
+    is_extreme = (a > 2.0**500) | (b > 2.0**500) | ((large < 2.0**-500) & (large > 0))
+    return Value("rarely", x.dtype, (is_extreme, size, x, y), "hypot")
 
 
 def _multiply_high(a: Value, b: Value) -> Value:

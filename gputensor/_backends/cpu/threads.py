@@ -24,7 +24,10 @@ _SPINS = 4000  # of the processor's pause instruction: 0.1 to 0.2 ms
 # end of the unclaimed chunks (24 to 47) and how many workers may help (48 on). Whoever claims a chunk from it
 # may then read the job, which cannot change until that chunk is done.
 #   8: chunks done   16: owned by a caller   24 to 28: kernel, loops, operands, element count, chunk size
-#   32: workers that are awake
+#   32: workers that are awake   40: until when callers work alone
+#
+# A worker that loses its core in the middle of a chunk holds the caller up for milliseconds. Then the machine is busy,
+# and callers do without workers for a few times as long.
 _SOURCE = """
 define internal void @run_chunk(ptr %state, i64 %chunk) nounwind {
   %at_job = getelementptr i64, ptr %state, i64 24
@@ -92,6 +95,18 @@ sleep:
   ret void
 }
 
+define internal i64 @now() nounwind {
+  %time = alloca {i64, i64}
+  %base = call i32 @timespec_get(ptr %time, i32 1)
+  %both = load {i64, i64}, ptr %time
+  %seconds = extractvalue {i64, i64} %both, 0
+  %rest = extractvalue {i64, i64} %both, 1
+  %low = and i64 %rest, 4294967295
+  %whole = mul i64 %seconds, 1000000000
+  %sum = add i64 %whole, %low
+  ret i64 %sum
+}
+
 define void @launch(ptr %state, ptr %prepared, ptr %operands) nounwind {
 entry:
   %header = load {ptr, i64, i64, i64}, ptr %prepared
@@ -102,7 +117,14 @@ entry:
   %loops = getelementptr i64, ptr %prepared, i64 4
   %at_owned = getelementptr i64, ptr %state, i64 16
   %solo = icmp eq i64 %helpers, 0
-  br i1 %solo, label %alone, label %acquire
+  br i1 %solo, label %alone, label %consider
+consider:
+  %start = call i64 @now()
+  %at_until = getelementptr i64, ptr %state, i64 40
+  %until = load atomic i64, ptr %at_until monotonic, align 8
+  %remaining = sub i64 %until, %start
+  %is_resting = icmp ult i64 %remaining, 1000000000
+  br i1 %is_resting, label %alone, label %acquire
 acquire:
   %was_owned = atomicrmw xchg ptr %at_owned, i64 1 acquire
   %busy = icmp ne i64 %was_owned, 0
@@ -130,18 +152,34 @@ publish:
   br label %work
 work:
   %worked = call i1 @step(ptr %state, i64 -1)
-  br i1 %worked, label %work, label %wait
+  br i1 %worked, label %work, label %idle
+idle:
+  %middle = call i64 @now()
+  br label %wait
 wait:
   PAUSE
   %done = load atomic i64, ptr %at_done acquire, align 8
   %finished = icmp eq i64 %done, %chunks
-  br i1 %finished, label %release, label %wait
+  br i1 %finished, label %judge, label %wait
+judge:
+  %end = call i64 @now()
+  %own = sub i64 %middle, %start
+  %waited = sub i64 %end, %middle
+  %lost = sub i64 %waited, %own
+  %is_busy = icmp sgt i64 %lost, 1000000
+  br i1 %is_busy, label %rest, label %release
+rest:
+  %pause = mul i64 %lost, 8
+  %later = add i64 %end, %pause
+  store atomic i64 %later, ptr %at_until monotonic, align 8
+  br label %release
 release:
   store atomic i64 0, ptr %at_owned release, align 8
   ret void
 }
 
 declare i64 @llvm.smin.i64(i64, i64)
+declare i32 @timespec_get(ptr, i32)
 """
 
 
@@ -168,7 +206,7 @@ class ThreadPool:
         serve, launch = _native()
         self._serve = ctypes.CFUNCTYPE(None, pointer, word, word)(serve)
         self._launch = ctypes.CFUNCTYPE(None, pointer, ctypes.c_char_p, ctypes.c_char_p)(launch)
-        self._memory = (ctypes.c_int64 * 48)()
+        self._memory = (ctypes.c_int64 * 56)()
         self._state = pointer(-(-ctypes.addressof(self._memory) // 64) * 64)
         self.addresses = int(launch), self._state.value or 0  # for native code that launches jobs itself
         self._alarms: dict[int, queue.SimpleQueue[None]] = {}

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..._core import containers, dtypes, scalar
 from ..._core.op import Write
 from ..._core.scalar import Value
 from ..._core.shapes import Spec
+from ..._ir import ir
 from ..._ir.ir import Node, Program
 from ..._ops import basic, sections
 from . import arrays, routines
@@ -96,7 +102,23 @@ class Control:
         }
         program = body.giving([*finals.values(), *body.returned, *body.checks])
         memories = [x for x in map(inputs.__getitem__, finals) if isinstance(x, Memory)]
-        self.builder.run(program, inputs, self.binder, [*memories, *targets])
+        for version in self._versions(program, inputs) if is_step else [program]:
+            self.builder.run(version, inputs, self.binder, [*memories, *targets])
+
+    def _versions(self, program: Program, inputs: Sequence[Array | Memory]) -> Iterator[Program]:
+        """One for each outcome of its tags' tests, in a branch of its own. It then need not compute every form."""
+        if not (tests := routines.switches(program, len(self.state))):
+            yield program
+            return
+        given = {node: arrays.stored(x) if isinstance(x, Memory) else x for node, x in zip(program.inputs, inputs)}
+        holds = [
+            self.function.fixed(self.ops.number(given[x.inputs[0]]) == int(x.inputs[1].attributes["value"]))
+            for x in tests
+        ]
+        for outcomes in itertools.product((True, False), repeat=len(tests)):
+            known = {x: ir.number(np.array(each), x.dtype, x.device) for x, each in zip(tests, outcomes)}
+            with self.function.when(functools.reduce(operator.and_, (x if y else ~x for x, y in zip(holds, outcomes)))):
+                yield program.rewritten(lambda node, known=known: known.get(node, node))  # type: ignore[misc]
 
     def test(self, state: Sequence[Array | Memory]) -> Value:
         self.function.may_not_end = True

@@ -173,7 +173,7 @@ class Ops(Nests):
             leaves = [scalar.source("input", n, x.dtype) for n, x in enumerate(given)]
             return arrays.substituted(op.expression(*leaves, **attributes), elements, arrays.linear(place, strides))
 
-        cost = sum(x.cost for x in given) + (1 if op.name in _QUICK else _SLOW)
+        cost = sum(x.cost for x in given) + (1 if op.name in _QUICK and given[-1].dtype.kind != "c" else _SLOW)
         choice = (self.number(given[0]), given[1], given[2]) if op is basic.where and not given[0].shape else None
         return Array(spec.shape, spec.dtype, rule, frozenset().union(*(x.reads for x in given)), cost, choice=choice)
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._backends.local import LocalBackend
-from ..._core import containers
+from ..._core import containers, dtypes
 from ..._core.device import Device, cpu
 from ..._core.fp_errors import trapped
 from ..._core.op import Elementwise, Fold, Write
@@ -17,7 +17,7 @@ from ..._core.symbolic import SymNumber, is_symbolic
 from ..._ir.ir import NUMBER, Node, Program
 from ..._ir.subcomputations import Subcomputation, Transposed, call
 from ..._ir.traced import Result, Traced
-from ..._ops import basic, sections
+from ..._ops import basic, comparison, sections
 from .. import passes
 from . import cuda
 from .ops import needs_library
@@ -25,6 +25,7 @@ from .ops import needs_library
 _LARGE = 1 << 18  # elements, on which the usual kernels do better: they fuse more, and write past the cache
 _MOST_NODES = 2000  # outside loops, where LLVM's optimiser would spend much to gain little
 _MOST_CALLS = 16  # of Python, outside loops
+_MOST_REPEATED = 600  # nodes, in all the versions of a loop's body
 _KINDS = ("cond", "while_loop", "scan")
 
 
@@ -75,6 +76,20 @@ def flat(traced: Traced) -> Flat:
         node = finals.get(place, program.inputs[place]) if from_input else program.outputs[place]
         returned.append(functools.reduce(lambda x, step: x.derive(step[0], x, **step[1]), path, node))
     return Flat(program, returned, finals, program.outputs[traced.count + len(finals) :])
+
+
+def switches(program: Program, count: int) -> list[Node]:
+    """The tests of tags among its first inputs, if there are few enough to write it again for each outcome.
+
+    A tag says which form a variable has, as when two arrays change places, and is only ever compared with constants.
+    """
+    readers: dict[Node, list[Node]] = {tag: [] for tag in program.inputs[:count] if tag.spec == Spec((), dtypes.int64)}
+    for node in program.nodes:
+        for tag in (each for each in node.inputs if each in readers):
+            readers[tag].append(node)
+    is_test = lambda x: x.op is comparison.equal and x.inputs[1].op is NUMBER and not _is_computed(x.inputs[1])
+    found = [node for nodes in readers.values() if all(map(is_test, nodes)) for node in nodes]
+    return found if sum(len(each.nodes) for each, _ in _programs(program)) << len(found) <= _MOST_REPEATED else []
 
 
 def _programs(program: Program, *, in_loop: bool = False) -> Iterator[tuple[Program, bool]]:

@@ -18,6 +18,8 @@ from .reading import Reading
 from .slicing import is_integer
 from .values import Choice, Masked, NumPyArray, Section, Value, Varying, is_atom, is_constant, kind_of
 
+_WORTH_FUSING = 1 << 14  # elements, below which a known mask may as well gather
+
 
 def _tensor(value: Tensor | NumPyArray) -> Tensor:
     return value if isinstance(value, Tensor) else value.tensor
@@ -28,7 +30,7 @@ def _is_all(entry: Value) -> bool:
 
 
 def _mask(r: Reading, x: Tensor, entries: list[Value]) -> Tensor | None:
-    """The key, if it is just a mask of the first axes whose values are not known."""
+    """The key, if it is just a mask of the first axes that is not known to be sparse."""
     if not entries or type(entries[0]) not in (Tensor, NumPyArray) or not all(map(_is_all, entries[1:])):
         return None
     mask = _tensor(entries[0])
@@ -36,7 +38,8 @@ def _mask(r: Reading, x: Tensor, entries: list[Value]) -> Tensor | None:
         return None
     if mask.ndim + len(entries) - 1 > x.ndim or (type(entries[0]) is Tensor and mask.device is not x.device):
         return None
-    return mask.to_device(x.device) if folding.known(r.scope.trace, mask) is None else None
+    known = folding.known(r.scope.trace, mask)
+    return mask.to_device(x.device) if known is None or 4 * known.sum() > max(known.size, _WORTH_FUSING) else None
 
 
 def _entries(r: Reading, key: Value) -> list[Value]:

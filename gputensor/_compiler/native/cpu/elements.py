@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ...._backends.cpu import instructions, render
@@ -12,13 +13,17 @@ from ...._core.dtypes import DType
 from ...._core.scalar import FAULTS, Scalar, Value
 from ..arrays import Address, guard_of
 from ..function import Stores
-from .text import RARELY, Text
+from .text import RARELY, USUALLY, Text
 
 _SCALAR = ("add", "sub", "mul", "div", "and", "or", "xor", "shl", "shr", "lt", "le", "eq", "ne", "select", "neg")
 
 
 def _memory_type(dtype: DType) -> str:
     return "i8" if dtype == dtypes.bool_ else register_type(dtype)
+
+
+def _age(name: str) -> float:
+    return int(name[2:]) if name.startswith("%v") else math.inf
 
 
 class Scalars(Lanes):
@@ -69,8 +74,9 @@ class Scalars(Lanes):
             return given[0]
         if name == "select" and value.kind == "f" and set(value.arguments[1:]).isdisjoint(value.arguments[0].arguments):
             # The weights make it a branch, as it was in Python. A loop then need not wait for the condition.
-            kind = self.type(value.dtype)
-            return function.let(f"select i1 {given[0]}, {kind} {given[1]}, {kind} {given[2]}{RARELY}")
+            # The older value is taken for the likelier, since a variable mostly keeps the one that it has.
+            kind, weights = self.type(value.dtype), USUALLY if _age(given[1]) < _age(given[2]) else RARELY
+            return function.let(f"select i1 {given[0]}, {kind} {given[1]}, {kind} {given[2]}{weights}")
         is_half = any(dtypes.is_half(each.dtype) for each in (value, *value.arguments))
         if (
             name in _SCALAR
@@ -113,10 +119,18 @@ class Vectors(Lanes):
         pattern = Pattern.DENSE if stride == dtype.itemsize else Pattern.STRIDED
         return MemRef(dtype, pattern, self._scalars.pointer(address), str(stride))
 
+    def _every_other(self, address: Address, dtype: DType) -> str:
+        """As the parts of complex numbers lie. The second vector ends at the last element that is wanted."""
+        width, pointer = self.width, self._scalars.pointer(address)
+        low, high = (render.load(self, MemRef(dtype, Pattern.DENSE, pointer, ""), str(n), 0) for n in (0, width - 1))
+        return self.shuffled(self.type(dtype), low, high, [n + (n >= width) for n in range(0, 2 * width, 2)])
+
     def _load(self, value: Value) -> str:
         address, dtype, guard = value.detail, value.dtype, guard_of(value)
         mask = self._masked(None if guard is None else self._known[guard])
         if all(each.instruction in ("known", "counter") for each in address.offset.terms):
+            if address.offset.terms.get(self._along) == 2 * dtype.itemsize and mask is None:
+                return self._every_other(address, dtype)
             if self._along in address.offset.terms:
                 return render.load(self, self._reference(address, dtype), "0", 0, mask)
             enabled = None if guard is None or mask is None else self._bits(mask)[1]
@@ -134,6 +148,11 @@ class Vectors(Lanes):
     def store(self, address: Address, element: Scalar) -> None:
         names = [self.evaluate(part) for part in scalar.parts(element)]
         render.store(self, self._reference(address, element.dtype), "0", names, self.mask)
+
+    def store_where(self, condition: Value, address: Address, element: Scalar) -> None:
+        """For an element that is there already unless the condition holds. It skips a vector where that never does."""
+        with self.function.branch(self._bits(self._masked(self.evaluate(condition)) or "")[1]):
+            self.store(address, element)
 
     def _fault(self, value: Value, given: Sequence[str]) -> None:
         function, word = self.function, f"i{self.width}"

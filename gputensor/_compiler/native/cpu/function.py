@@ -129,7 +129,7 @@ class CpuFunction(Function):
                 products.job, *((x.shape, x.strides, x.dtype) for x in memories[:2]), node.shape
             )
             if (job := job_for(1)) is not None and not job.swapped:
-                return self._multiply(pointers, job_for)  # type: ignore[arg-type]
+                return self._multiply(pointers, job_for, math.prod(node.shape) * memories[0].shape[-1])  # type: ignore[arg-type]
         places = itertools.count(first := self.words(sum(1 + each.ndim for each in memories)))
         for memory, pointer, ends in zip(memories, pointers, extents):
             own.do(f"store ptr {pointer}, ptr {own.word(next(places))}")
@@ -138,7 +138,7 @@ class CpuFunction(Function):
         own.request(functools.partial(calls.run, node, first, memories))
         self.calls.append(node)
 
-    def _multiply(self, pointers: Sequence[str], job_for: Callable[[int], products.Job]) -> None:
+    def _multiply(self, pointers: Sequence[str], job_for: Callable[[int], products.Job], work: int) -> None:
         """The kernel wants NumPy's arrays, and reads only the field that holds each one's address."""
         own, place = self.text, self.words(1)
         fields, arrays = own.variable("[3 x ptr]"), own.variable("[3 x ptr]")
@@ -146,7 +146,7 @@ class CpuFunction(Function):
             own.do(f"store ptr {pointer}, ptr {(field := own.at(fields, (n, 8)))}")
             own.do(f"store ptr {own.at(field, (-1, object.__basicsize__))}, ptr {own.at(arrays, (n, 8))}")
         job = own.read(place, "ptr")
-        self._sweeps.launch(job, arrays, own.let(f"load i64, ptr {own.at(job, (threads.HELPERS, 8))}"))
+        self._sweeps.launch(job, arrays, own.let(f"load i64, ptr {own.at(job, (threads.HELPERS, 8))}"), work)
         self._products.append((place, job_for))
 
     @contextlib.contextmanager

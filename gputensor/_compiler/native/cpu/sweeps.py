@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from ...._backends.cpu import compiler, render, threads
+from ...._backends.cpu import compiler, expansions, render, threads
 from ...._backends.cpu.instructions import Lanes, register_type
 from ...._backends.cpu.launch import WORK_PER_THREAD
 from ...._core import dtypes, scalar
@@ -20,6 +20,8 @@ from .elements import Scalars, Vectors
 from .text import Text, Workspace
 
 _PIECES = 32  # of a long sum. They do not depend on the number of threads, so neither does its rounding
+_WORTH_WAKING = 128 * WORK_PER_THREAD  # about a millisecond
+_WORTH_SKIPPING = 12  # float instructions, which take as long as a branch that is guessed wrong
 _LONG_ENOUGH = 16  # turns of an outer loop, to be shared out evenly
 
 
@@ -64,6 +66,21 @@ def _work(values: Sequence[Value]) -> int:
     return 8 + sum(x.dtype.itemsize if x.instruction == "load" else x.kind == "f" for x in values)
 
 
+def _costly_mask(address: Address, element: Scalar, values: Sequence[Value]) -> Value | None:
+    """Its condition, if the store is a masked update whose new values are worth not computing."""
+    parts = scalar.parts(element)
+    for n, part in enumerate(parts):
+        if part.instruction != "select" or part.arguments[0] is not parts[0].arguments[0]:
+            return None
+        old, own = part.arguments[2], address.offset + n * part.dtype.itemsize
+        if old.instruction != "load" or old.detail.buffer is not address.buffer or old.detail.offset.key != own.key:
+            return None
+    mask = parts[0].arguments[0]
+    rest = [x for x in set(values) - set(scalar.in_order([mask])) if x.kind == "f" and x.instruction != "literal"]
+    is_costly = len(rest) > _WORTH_SKIPPING or any(x.instruction in expansions.EXPANSIONS for x in rest)
+    return mask if is_costly and not any(x.instruction == "fault" for x in values) else None
+
+
 def _wake(workspace: Workspace) -> None:
     threads.pool().wake(int(workspace.words[text.THREADS]) - 1)
 
@@ -72,7 +89,7 @@ class Sweeps:
     def __init__(self, function: Text) -> None:
         self._function = function
         self._ranges: dict[Value, tuple[str, str]] = {}  # of the counters that are shared out
-        self.shares = False  # whether anything goes to the pool
+        self._missed: str | None = None  # the variable for the work since the workers were last woken
 
     def _range(self, counter: Value) -> tuple[str, str]:
         return self._ranges.get(counter) or ("0", Scalars(self._function).evaluate(counter.detail.stop))
@@ -106,14 +123,27 @@ class Sweeps:
 
     # Threads.
 
-    def launch(self, job: str, operands: str, helpers: str) -> None:
-        """Runs a job as `threads.prepare` lays it out. Python wakes the workers that have gone to sleep."""
-        function, self.shares = self._function, True
-        pool, let = function.read(text.POOL, "ptr"), function.let
-        place = let(f"getelementptr i64, ptr {pool}, i64 {threads.AWAKE}")
-        with function.branch(let(f"icmp slt i64 {let(f'load atomic i64, ptr {place} monotonic, align 8')}, {helpers}")):
-            function.request(_wake)
+    def launch(self, job: str, operands: str, helpers: str, work: object) -> None:
+        """Runs a job as `threads.prepare` lays it out. Python wakes the workers once they have missed enough work."""
+        function, let, self._missed = (
+            self._function,
+            self._function.let,
+            self._missed or self._function.variable("i64", "0"),
+        )
+        pool = function.read(text.POOL, "ptr")
+        awake = let(f"load atomic i64, ptr {function.at(pool, (threads.AWAKE, 8))} monotonic, align 8")
+        with function.branch(let(f"icmp slt i64 {awake}, {helpers}")):
+            missed = function.integer("add", let(f"load i64, ptr {self._missed}"), work)
+            function.do(f"store i64 {missed}, ptr {self._missed}")
+            with function.branch(let(f"icmp sgt i64 {missed}, {_WORTH_WAKING}")):
+                function.do(f"store i64 0, ptr {self._missed}")
+                function.request(_wake)
         function.do(f"call void {function.read(text.LAUNCH, 'ptr')}(ptr {pool}, ptr {job}, ptr {operands})")
+
+    @property
+    def shares(self) -> bool:
+        """Whether anything goes to the pool."""
+        return self._missed is not None
 
     @contextlib.contextmanager
     def _shared(
@@ -136,7 +166,7 @@ class Sweeps:
         fields = f"ptr {outlined[0]}", f"i64 {count}", f"i64 {integer('add', integer('or', size, grain - 1), 1)}"
         for place, field in enumerate([*fields, f"i64 {helpers}"]):
             function.do(f"store {field}, ptr {function.let(f'getelementptr i64, ptr {job}, i64 {place}')}")
-        self.launch(job, outlined[1], helpers)
+        self.launch(job, outlined[1], helpers, work)
 
     @contextlib.contextmanager
     def _divided(
@@ -155,8 +185,10 @@ class Sweeps:
 
     def fill(self, address: Address, element: Scalar, counters: Sequence[Value]) -> None:
         (*outer, along), values = counters, scalar.in_order(scalar.parts(element))
+        mask, width = _costly_mask(address, element, values), _width([element], along.detail.most)
+        store = Vectors.store if mask is None else lambda vectors, *given: vectors.store_where(mask, *given)
         with self._divided(counters, values, address, _outermost(counters, along), along), self.loops(outer):
-            self._sweep(along, _width([element], along.detail.most), lambda vectors: vectors.store(address, element))
+            self._sweep(along, width, lambda vectors: store(vectors, address, element))
 
     def reduce(self, reduce: Reduce, allocate: Callable[[int], arrays.Buffer]) -> None:
         counters, values, along = [*reduce.outer, *reduce.inner], scalar.in_order(reduce.parts), _densest(reduce)

@@ -15,6 +15,7 @@ from ...._ir.ir import Node
 SAVE, RESTORE, CALL, RELEASE, CALLBACK, THREAD, LAUNCH, POOL, THREADS, WORDS = range(4, 14)
 POLL = -1
 RARELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
+USUALLY = ', !prof !{!"branch_weights", i32 100000, i32 1}'
 
 
 class Workspace(NamedTuple):
