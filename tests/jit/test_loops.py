@@ -15,6 +15,7 @@ from benchmarks.loops.programs import PROGRAMS
 from gputensor._backends.cpu import products
 from gputensor._compiler.native import nests, reverse
 from gputensor._compiler.native.cpu import function
+from gputensor._jit.frontend import loops
 
 from .observe import difference, observe
 
@@ -457,3 +458,56 @@ def test_a_loop_multiplies_matrices_without_python(rolled):
     numpy.testing.assert_allclose(gt.jit(f)(h, w).numpy(), f(h, w).numpy(), 1e-10, 1e-14)
     if products.job(*((x.shape, x.strides, x.dtype) for x in (h.numpy(), w.numpy().T)), h.shape, 1):
         assert gt.jit(f).explain(h, w) == "1 native function, with all of its loops"
+
+
+def sieve(a):
+    is_prime = np.ones(200, dtype=bool)
+    for i in range(2, 15):
+        if is_prime[i]:
+            is_prime[i * i :: i] = False
+    return is_prime
+
+
+def strides(a):
+    for i in range(1, 6):
+        a[0][-i::-i] = i
+        a[1][i - 4 : 99 : i] = a[2, i]
+        for j in range(5 - i, -1, -i):
+            a[3, j] += j
+        for j in range(0, 6, i):
+            a[4, j] *= 2
+
+
+def tuples(a):
+    path, t, x = [(0, 0.0, a[0, 0])], 0.0, a[0, 0]
+    for i in range(1, 6):
+        t, x = t + 0.1, path[-1][2] * 0.5 + a[i, i]
+        path.append((i, t, x))
+    return path, np.array(path), path[2], sum(n * x for n, _, x in path)
+
+
+@pytest.mark.parametrize("f", [sieve, strides, tuples])
+def test_computed_steps_and_lists_of_tuples(f, device, rolled):
+    def run(f):
+        a = np.asarray(numpy.random.default_rng(0).random((6, 6)))
+        return observe(lambda: f(a), lambda: a)
+
+    assert difference(run(f), run(gt.jit(f))) is None
+    assert gt.jit(f).explain(np.ones((6, 6))).startswith("1 native function")
+
+
+def test_a_nest_is_not_read_again_for_each_level(monkeypatch):
+    def f(a):
+        for i in range(9):
+            for j in range(9):
+                for k in range(9):
+                    for m in range(9):
+                        for n in range(9):
+                            for p in range(40):
+                                a[i, j] += k * m - n * p
+        return a
+
+    bodies, attempt = [], loops.Loop._attempt
+    monkeypatch.setattr(loops.Loop, "_attempt", lambda *given: bodies.append(1) or attempt(*given))
+    assert gt.jit(f)(np.zeros((9, 9)))[8, 8] == 36 * 36 * 9 * 40 - 81 * 36 * 780
+    assert len(bodies) < 50

@@ -7,6 +7,6 @@ and writes are made in place.
 
 from .function import NotNative
 from .program import Native
-from .routines import are_small, places_of, state_of, suits
+from .routines import are_small, node_count, places_of, state_of, suits
 
-__all__ = ["Native", "NotNative", "are_small", "places_of", "state_of", "suits"]
+__all__ = ["Native", "NotNative", "are_small", "node_count", "places_of", "state_of", "suits"]

@@ -80,6 +80,13 @@ def _wrapped(index: Value, axis: int, size: int, guard: Value | None) -> Value:
     return scalar.select(index < 0, index + size, index)  # type: ignore[no-any-return]
 
 
+def _is_scattered(x: Array) -> bool:
+    """Whether each of its elements takes a line of the cache, as a column's do."""
+    memory = x.memory or x.unpadded
+    strides = [abs(stride) for size, stride in zip(x.shape, memory.strides) if size > 1] if memory else []
+    return x.size > TINY and min(strides, default=0) >= 64
+
+
 def _factors(a: Array, b: Array) -> list[Extents]:
     """How much counts of two matrices that are padded with zeros, and of their product."""
     if len(a.shape) != 2 or len(b.shape) != 2:
@@ -196,7 +203,9 @@ class Ops(Nests):
         (rows, columns), inner, rank = spec.shape[-2:], a.shape[-1], len(spec.shape)
         if not inner or not math.prod(spec.shape):
             return arrays.constant(scalar.literal(0, spec.dtype), spec.shape)
-        a, b = (self.materialised(x) if x.cost and repeats > 1 else x for x, repeats in ((a, columns), (b, rows)))
+        a, b = (
+            self.materialised(x) if n > 1 and (x.cost or _is_scattered(x)) else x for x, n in ((a, columns), (b, rows))
+        )
         left, right = ((x.extents[-2:] if x.extents and x.fill == 0 else (None, None)) for x in (a, b))
         wide = dtypes.widened(spec.dtype)
 

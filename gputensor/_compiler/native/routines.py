@@ -78,6 +78,12 @@ def flat(traced: Traced) -> Flat:
     return Flat(program, returned, finals, program.outputs[traced.count + len(finals) :])
 
 
+def node_count(nodes: Sequence[Node]) -> int:
+    """With those of their bodies."""
+    bodies = (body for control in filter(None, map(control_of, nodes)) for body in control.bodies)
+    return len(nodes) + sum(node_count(body.traced.program.nodes) for body in bodies)
+
+
 def switches(program: Program, count: int) -> list[Node]:
     """The tests of tags among its first inputs, if there are few enough to write it again for each outcome.
 
@@ -89,7 +95,7 @@ def switches(program: Program, count: int) -> list[Node]:
             readers[tag].append(node)
     is_test = lambda x: x.op is comparison.equal and x.inputs[1].op is NUMBER and not _is_computed(x.inputs[1])
     found = [node for nodes in readers.values() if all(map(is_test, nodes)) for node in nodes]
-    return found if sum(len(each.nodes) for each, _ in _programs(program)) << len(found) <= _MOST_REPEATED else []
+    return found if node_count(program.nodes) << len(found) <= _MOST_REPEATED else []
 
 
 def _programs(program: Program, *, in_loop: bool = False) -> Iterator[tuple[Program, bool]]:

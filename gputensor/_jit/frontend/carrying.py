@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from ..._api import standard as xp
@@ -56,6 +56,14 @@ class Carrier:
     def __init__(self, r: Reading, device: Device) -> None:
         self._r, self._device = r, device
         self._forms: dict[Hashable, _Form] = {}
+
+    def plain_copy(self) -> Carrier | None:
+        """If it has one form, which a tensor stands for."""
+        if [form.like is not None for form in self._forms.values()] != [True]:
+            return None
+        copy = Carrier(self._r, self._device)
+        copy._forms = {key: replace(form, places={*form.places}) for key, form in self._forms.items()}
+        return copy
 
     def _key(self, value: Value, is_free: IsFree) -> tuple[Hashable, dict[Hashable, Value] | None]:
         if (own := family(value)) is not None and (is_free(value) or (is_scalar(value) and own in self._forms)):

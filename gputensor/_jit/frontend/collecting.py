@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..._core.tensor import Tensor
 from ..._ops import basic
 from . import rows, spans
-from .paths import Growth, Scope, family
+from .paths import Growth, Scope
 from .reading import Mode, Reading
 from .rows import Block, Rows
 from .values import Extent, Section, Span, Unsupported
@@ -36,10 +36,10 @@ class Collector:
         r = self._r
         self.discard()
         for key, (owner, sample, _, _) in self._lists.items():
-            if family(sample := rows.sample_of(r, sample)) is None:
-                raise Unsupported("a loop that is compiled once appends what is no array and no number")
+            if rows.form_of(sample := rows.sample_of(r, sample)) is None:
+                raise Unsupported("a loop that is compiled once appends what is no array, number or tuple of numbers")
             room, found = self._each[key] * self._turns, rows.parts(r, owner)
-            size = max(r.as_tensor(sample).nbytes, 1)
+            size = max(rows.as_row(r, sample).nbytes, 1)
             if is_capped := room * size > (2**40 if self._lists[key].is_sure else _MOST_BYTES):
                 room = max(_SPARE_BYTES // size, _SPARE_PLACES)
                 if r.mode is Mode.GRAPH or room * size > _MOST_BYTES:

@@ -196,6 +196,8 @@ class Epilogue:
 
     def _block(self, value: Block) -> str:
         length, sample, self._has_blocks = value.extent.length, value.sample, True
+        if type(sample) is tuple:
+            return self._named(value, f"[*zip({', '.join(map(self._value, value.columns()))})]", self._reads)
         whole = self._value(NumPyArray(value.tensor) if kind_of(sample) not in (Tensor, *NUMBERS) else value.tensor)
         part = f"{whole}[:{self._number(length)}]"
         return self._named(value, f"{part}.tolist()" if kind_of(sample) in NUMBERS else f"[*{part}]", self._reads)

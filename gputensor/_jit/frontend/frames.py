@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import types
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -61,6 +61,7 @@ class Turn(NamedTuple):
     uncertain: int  # how many turns may have been the last
     growths: int  # of its scope, by then
     first_steps: int  # instructions read by the start of the first turn
+    first_types: Hashable  # of the variables, then
 
 
 class Frame(Holder):

@@ -132,7 +132,7 @@ class Range(StandIn):
     kind = range
     what = "a range whose length depends on values"
 
-    def __init__(self, start: Value, length: Computed, step: int) -> None:
+    def __init__(self, start: Value, length: Computed, step: int | Computed) -> None:
         self.start, self.length, self.step = start, length, step
 
 
@@ -149,10 +149,14 @@ def _range(r: Reading, *bounds: Value) -> Value:
     start, stop, step = (*[0] * (len(given) == 1), *given, 1)[:3]
     # A bound that has changed once or twice is more likely a setting than a count.
     is_open = r.varies_integers and r.outside.readings > 3 and Varying in (type(start), type(stop))
-    if not (is_open or Computed in (type(start), type(stop))):
+    if not (is_open or Computed in (type(start), type(stop), type(step))):
         return r.host(range, [*map(r.constant, given)])
     r.counted_on_integers |= is_open
     start, stop = (Computed(r.as_tensor(each)) if type(each) is Varying else each for each in (start, stop))
+    if type(step) is Computed:
+        with r.predicated():
+            length = -numbers.binary(operator.floordiv, r.call(operator.sub, [start, stop]), step)  # which refuses 0
+            return Range(start, Computed(length.tensor.clip(0), (0, numbers.MOST_TURNS)), step)
     if not (step := r.constant(step)):
         raise Raised(ValueError("range() arg 3 must not be zero"))
     with r.predicated():

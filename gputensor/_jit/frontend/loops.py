@@ -52,7 +52,7 @@ def _is_traced_by(trace: Trace, x: Tensor) -> bool:
 
 
 class Loop:
-    """The turns of a loop after the first, which has shown the types that they work with.
+    """The turns of a loop that are left, once it is known what types they work with.
 
     Args:
         run: Reads the frame's region to its end.
@@ -77,6 +77,15 @@ class Loop:
         )
         older = [each for each in growths if self._shared[id(each.owner)] or each.owner in r.outside]
         self._collector, self._lent, self._leaves_early = Collector(r, older, turns), set[Hashable](), False
+
+    def expecting(self, earlier: Loop) -> Loop:
+        """Starts from what an earlier reading of this loop found, so that one reading of its body may be enough."""
+        self._ends, self._leaves_early, values = dict(earlier._ends), earlier._leaves_early, self._held(self._fork)
+        for slot, carrier in earlier._carriers.items():
+            is_free = slot not in values or is_scalar(values[slot]) or self._was_free(values[slot])
+            if type(slot.kind) is str and is_free and (copy := carrier.plain_copy()) is not None:
+                self._carriers[slot] = copy
+        return self
 
     def _held(self, fork: Fork) -> dict[_Slot, Value]:
         live = self._frame.flow.live[fork.place]
@@ -211,6 +220,8 @@ class Loop:
                 grew |= self._carriers[slot].widen(fork.path, values[slot], fork.place, is_free)
         if not self._collector.has_room(scope) or grew:
             raise _Widened
+        if not {*self._ends} <= {header, *(fork.place for fork in outcomes)}:
+            raise Unsupported("a loop cannot end where it was expected to")
         scope.check_lent()
         if any(not _is_traced_by(scope.trace, x) for x, _ in scope.lent):
             raise Unsupported("a loop that is compiled once appends an array that is older than it")

@@ -82,3 +82,19 @@ def accumulated(items: Iterable[Any], function: Callable[[Any, Any], Any], initi
 def chained(iterables: Iterable[Iterable[Any]]) -> Iterator[Any]:
     for each in iterables:
         yield from each
+
+
+def _bound(given: Any, default: int, size: int, is_backwards: int) -> Any:
+    if given is None:
+        return default
+    given = int(given)
+    return max(given + size, -is_backwards) if given < 0 else min(given, size - is_backwards)
+
+
+def fill_every(array: Any, start: Any, stop: Any, step: Any, value: Any) -> None:
+    """`array[start:stop:step] = value`, as a sieve needs."""
+    size, back = len(array), int(step < 0)
+    for place in range(
+        _bound(start, back * (size - 1), size, back), _bound(stop, size - back * (size + 1), size, back), step
+    ):
+        array[place] = value

@@ -1,4 +1,4 @@
-"""Lists that a compiled loop appends to. Their items are the rows of one tensor.
+"""Lists that a compiled loop appends to. Their items are the rows of one tensor, as `np.array` would give them.
 
 A list holds its arrays themselves, and a row is a copy. So each array that goes in or comes out is `lent`, and the
 reading is given up if one of those is written to.
@@ -6,13 +6,16 @@ reading is given up if one of those is written to.
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..._api import standard as xp
 from ..._core import dtypes
+from ..._core.device import Device
 from ..._core.tensor import Tensor
 from ..._ops import basic
 from . import spans
@@ -28,6 +31,24 @@ _MOST_EXPANDED = 2000
 _WHOLE = ("array", "asarray", "sum", "mean", "std", "var", "max", "min", "argmax", "argmin", "cumsum", "diff", "median")
 
 
+def form_of(item: Value) -> Hashable | None:
+    """What the items of one such list have in common: a family, or those of a tuple of numbers. None if it has none."""
+    if type(item) is not tuple:
+        return family(item)
+    return tuple(map(family, item)) if item and all(is_scalar(x) and family(x) for x in item) else None
+
+
+def as_row(r: Reading, item: Value, device: Device | None = None) -> Tensor:
+    if type(item) is not tuple:
+        return r.as_tensor(item, device)
+    parts = [r.as_tensor(each, device) for each in item]
+    dtype = functools.reduce(dtypes.promote, (x.dtype for x in parts))
+    with r.predicated():
+        is_rounded = [x.dtype.kind in "iu" and x.dtype.itemsize == 8 and dtypes.is_inexact(dtype) for x in parts]
+        parts = [checked(abs(basic.cast(x, dtype)) < 2**53, x) if y else x for x, y in zip(parts, is_rounded)]
+        return xp.stack([basic.cast(x.to_device(device or parts[0].device), dtype) for x in parts])
+
+
 class Block(StandIn):
     """Some items of a list: the first rows of a tensor. They are of the sample's family."""
 
@@ -36,8 +57,19 @@ class Block(StandIn):
     def __init__(self, r: Reading, tensor: Tensor, extent: Extent, sample: Value) -> None:
         self._r, self.tensor, self.extent, self.sample = r, tensor, extent, sample
 
+    def columns(self) -> list[Block]:
+        """Where the items are tuples: a block for each of their places."""
+        r, likes = self._r, [self._r.as_tensor(each) for each in self.sample]
+        return [
+            Block(r, basic.cast(self.tensor[:, n], like.dtype).to_device(like.device), self.extent, sample)
+            for n, (like, sample) in enumerate(zip(likes, self.sample))
+        ]
+
     def at(self, place: Value) -> Value:
         r = self._r
+        if type(self.sample) is tuple:
+            with r.predicated():
+                return tuple(x.at(0) for x in Block(r, self.tensor[place][None], Extent(1, 1), self.sample).columns())
         with r.predicated():
             x = basic.copy(self.tensor[place])._mark_scalar(is_scalar(self.sample))
         r.lend(x)
@@ -75,7 +107,7 @@ class Rows:
     def add(self, r: Reading, value: Value) -> None:
         buffer = self.buffer
         with r.predicated():
-            x = value.tensor if type(value) is Block else r.as_tensor(value, buffer.device)
+            x = value.tensor if type(value) is Block else as_row(r, value, buffer.device)
             extent, x = (
                 value.extent if type(value) is Block else None,
                 basic.cast(x.to_device(buffer.device), buffer.dtype),
@@ -112,11 +144,15 @@ def parts(r: Reading, owner: Value) -> list[tuple[Predicate, Value]] | None:
 
 
 def sample_of(r: Reading, value: Value) -> Value:
-    return value.sample if type(value) is Block else r.readable(value)
+    return value.sample if type(value) is Block else _item_of(r, value)
+
+
+def _item_of(r: Reading, value: Value) -> Value:
+    return tuple(map(r.readable, value)) if type(value := r.readable(value)) is tuple else value
 
 
 def gathered(r: Reading, found: Sequence[tuple[Predicate, Value]], sample: Value, room: int, skipped: int = 0) -> Rows:
-    like = r.as_tensor(sample)
+    like = as_row(r, sample)
     if not all(type(size) is int and size for size in like.shape):
         raise Unsupported("a loop that is compiled once collects arrays that have no fixed size")
     most = sum(size_of(each) for _, each in found)
@@ -125,7 +161,7 @@ def gathered(r: Reading, found: Sequence[tuple[Predicate, Value]], sample: Value
     for path, each in found:
         rows.is_exact &= r.path.implies(path) and (type(each) is not Block or type(each.extent.length) is int)
         with r.along(r.path & path):
-            rows.add(r, each if type(each) is Block else r.readable(each))
+            rows.add(r, each if type(each) is Block else _item_of(r, each))
     return rows
 
 
@@ -134,8 +170,8 @@ def alike(r: Reading, found: Sequence[tuple[Predicate, Value]], sample: Value) -
     own = []
     for path, each in found:
         with r.along(r.path & path):
-            own.append(family(sample_of(r, each)))
-    return max((place + 1 for place, each in enumerate(own) if each != family(sample)), default=0)
+            own.append(form_of(sample_of(r, each)))
+    return max((place + 1 for place, each in enumerate(own) if each != form_of(sample)), default=0)
 
 
 def is_looped(r: Reading, owner: Value) -> bool:
@@ -196,9 +232,10 @@ def method(r: Reading, owner: Value, name: str, args: Sequence[Value], cursor: C
         r.scope.grown(owner, value, 1, is_sure=r.is_certain)
         if rows is None:
             return NotImplemented
-        if family(value := r.readable(value)) != family(rows.sample) or not r.scope.carries:
+        if form_of(value := _item_of(r, value)) != form_of(rows.sample) or not r.scope.carries:
             raise Unsupported("a loop that is compiled once appends values of different types")
-        r.lend(r.as_tensor(value))
+        if type(value) is not tuple:
+            r.lend(r.as_tensor(value))
         r.heap.changes += 1
         return rows.add(r, value)
     if name not in ("__len__", "__getitem__", "__iter__") or (found := _readable(r, owner)) is None:
@@ -231,9 +268,9 @@ def method(r: Reading, owner: Value, name: str, args: Sequence[Value], cursor: C
 
 def _joins(r: Reading, value: Value, like: Tensor) -> bool:
     """Whether it leaves the dtype and the shape of a stack of these as they are."""
-    if family(value) is None:
+    if form_of(value) is None:
         return False
-    x = r.as_tensor(value, like.device)
+    x = as_row(r, value, like.device)
     return x.shape == like.shape and dtypes.promote(x.dtype, like.dtype) == like.dtype
 
 
@@ -249,10 +286,11 @@ def called(
         return MISSING
     for path, each in found:
         with r.along(r.path & path):
-            if not _joins(r, sample_of(r, each), r.as_tensor(sample)):
+            if not _joins(r, sample_of(r, each), as_row(r, sample)):
                 return MISSING
     block = gathered(r, found, sample, 0).block(r)
     is_ours = type(sample) is Tensor or (kind_of(sample) in NUMBERS and not function.__module__.startswith("numpy"))
+    is_ours = not function.__module__.startswith("numpy") if type(sample) is tuple else is_ours
     x = block.tensor if is_ours else block.tensor.to_device("cpu")
     whole: Value = x if is_ours else NumPyArray(x)
     if not isinstance(length := block.extent.length, int):

@@ -12,8 +12,9 @@ from ..._core.symbolic import same
 from ..._core.tensor import Tensor
 from ..._ir.ir import frozen
 from ..._ops import basic, views
-from . import folding, library, masks, numbers, numpys, ragged, slicing, spans
+from . import folding, library, masks, numbers, numpys, polyfills, ragged, slicing, spans
 from .numbers import Computed
+from .paths import is_scalar
 from .reading import Reading
 from .slicing import is_integer
 from .values import Choice, Masked, NumPyArray, Section, Value, Varying, is_atom, is_constant, kind_of
@@ -75,6 +76,10 @@ def _moves(x: Tensor, entry: Value) -> bool:
     if type(entry) is slice:
         return not is_constant(entry)
     return is_integer(entry) and not is_constant(entry) and (type(entry) is not Tensor or x.device is cpu())
+
+
+def _is_computed(entry: Value) -> bool:
+    return is_integer(entry) and type(entry) in (Computed, Tensor, NumPyArray)
 
 
 def _section(r: Reading, array: Value, like: Tensor, entries: list[Value]) -> Section | None:
@@ -148,6 +153,8 @@ def write(r: Reading, array: Tensor | NumPyArray | Section, key: Value, value: V
     if kind_of(array) is not Tensor and _like(array).dtype.kind in "iu":
         _check_fits(r, value, _like(array).dtype)
     entries = [*key] if type(key) is tuple and is_constant(key) else _entries(r, key)
+    if len(entries) == 1 and type(part := entries[0]) is slice and is_scalar(value) and _is_computed(part.step):
+        return r.call(polyfills.fill_every, [array, part.start, part.stop, part.step, value])  # type: ignore[no-any-return]
     if (found := _section(r, array, _like(array), entries)) is not None:
         if any(found.spans):
             return ragged.store(r, found, value)

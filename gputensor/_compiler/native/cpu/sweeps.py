@@ -31,6 +31,11 @@ def _width(elements: Sequence[Scalar], size: int) -> int:
     return max(2, min(compiler.vector_bytes() // max(widest, 4), 1 << (size - 1).bit_length()))
 
 
+def _abreast(along: Value, width: int) -> int:
+    """How many vectors a reduction takes at a time, so that it need not wait for each addition."""
+    return 4 if along.detail.most > 64 * width else 2 if along.detail.most > 8 * width else 1
+
+
 def _densest(reduce: Reduce) -> Value:
     """The loop along which to put the lanes."""
     offsets = [address.offset.terms for address in arrays.loads(reduce.state)]
@@ -202,6 +207,7 @@ class Sweeps:
             if _is_among(along, reduce.inner):
                 store(reduce.address, reduce.finish(reduce.of(self._along(reduce, along, width))))
             else:
+                width *= _abreast(along, width)
                 self._sweep(along, width, functools.partial(self._down, reduce, along))
 
     def _in_pieces(
@@ -254,7 +260,7 @@ class Sweeps:
 
     def _along(self, reduce: Reduce, along: Value, width: int) -> list[Value]:
         """With the lanes along a reduced axis. They are combined at the end, half with half."""
-        function, parts, width = self._function, reduce.parts, width * (1 + (along.detail.most > 8 * width))
+        function, parts, width = self._function, reduce.parts, width * _abreast(along, width)
         variables = self._accumulators(reduce, width)
         with self.loops(_others(reduce.inner, along)):
             self._sweep(along, width, functools.partial(self._step, reduce, variables))
