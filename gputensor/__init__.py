@@ -4,7 +4,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from . import _backends, _numpy_methods  # noqa: F401 (devices register themselves, and methods attach to Tensor)
+from . import _adapters, _backends, _numpy_methods  # noqa: F401 (devices register themselves, and methods attach to Tensor)
 from ._api import methods as _methods  # noqa: F401
 from ._api import operators as _operators  # noqa: F401
 from ._api import shuffling as _shuffling  # noqa: F401

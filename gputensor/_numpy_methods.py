@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._api import standard as xp
+from ._api.host import run_on_host
 from ._core.dtypes import DTypeLike, HostArray
+from ._core.errors import UnsupportedDataError
 from ._core.shapes import Axes, ShapeLike
 from ._core.symbolic import SymNumber
 from ._core.tensor import Tensor, TensorLike, extension
@@ -51,6 +53,14 @@ def _truth(name: str, dtype: object) -> DTypeLike:
     if dtype is not None and (isinstance(dtype, (Tensor, np.ndarray)) or np.dtype(np.bool_) != dtype):
         raise TypeError(f"{name}: the second argument is a dtype, which must be bool; give an array as out=")
     return None if dtype is None else bool
+
+
+def _is_subclass(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, np.ndarray) and kind is not np.ndarray
+
+
+def _as_numpy(x: Tensor, method: str, *args: object) -> Any:
+    return run_on_host(f"Tensor.{method}", lambda host, *rest: getattr(host, method)(*rest), (x, *args), {})
 
 
 @extension
@@ -99,10 +109,13 @@ class _NumPyMethods(Tensor):
     def astype(
         self, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
     ) -> Tensor:
-        """The values converted to another dtype."""
-        if order == "K" and casting == "unsafe":
-            return xp.astype(self, dtype, copy=copy)
-        return numpy._creation.converted(self, dtype, order, casting, copy)
+        """The values converted to another dtype. For one that no tensor has, the result is a NumPy array."""
+        try:
+            if order == "K" and casting == "unsafe":
+                return xp.astype(self, dtype, copy=copy)
+            return numpy._creation.converted(self, dtype, order, casting, copy)
+        except UnsupportedDataError:
+            return _as_numpy(self, "astype", dtype, order, casting)  # type: ignore[no-any-return]
 
     def copy(self, order: str = "C") -> Tensor:
         """A contiguous copy."""
@@ -125,9 +138,45 @@ class _NumPyMethods(Tensor):
 
     def view(self, dtype: DTypeLike = None, type: object = None) -> Tensor:
         """Another tensor over the same memory. As another dtype it is read-only, and has no gradient."""
+        if _is_subclass(dtype) or _is_subclass(type):
+            return _as_numpy(self, "view", *[each for each in (dtype, type) if each is not None])  # type: ignore[no-any-return]
         if type not in (None, Tensor, np.ndarray):
-            raise TypeError(f"view: a tensor cannot be viewed as {type}; view x.numpy() instead")
-        return numpy._shaping.view(self, dtype)
+            raise ValueError(f"view: type must be an array class, not {type}")
+        try:
+            return numpy._shaping.view(self, dtype)
+        except UnsupportedDataError:
+            return _as_numpy(self, "view", dtype)  # type: ignore[no-any-return]
+
+    shape = property(vars(Tensor)["shape"].fget, lambda self, shape: numpy._in_place.set_shape(self, shape))
+
+    def resize(self, *new_shape: Any, refcheck: bool = True) -> None:
+        """Changes the shape in place, dropping elements or adding zeros. To change its size, it must have no views."""
+        if new_shape not in ((), (None,)):
+            numpy._in_place.resize(self, new_shape[0] if len(new_shape) == 1 else new_shape)
+
+    def to_numpy(self) -> HostArray:
+        """`numpy.asarray(self)`, under the name by which Matplotlib and others ask for it."""
+        return np.asarray(self)
+
+    def byteswap(self, inplace: bool = False) -> Any:
+        """The elements with their bytes reversed. It runs on the host."""
+        return _as_numpy(self, "byteswap", inplace)
+
+    def getfield(self, dtype: DTypeLike, offset: int = 0) -> Any:
+        """Some of each element's bytes as another dtype. It runs on the host."""
+        return _as_numpy(self, "getfield", dtype, offset)
+
+    def setfield(self, val: object, /, dtype: DTypeLike, offset: int = 0) -> None:
+        """Overwrites some of each element's bytes. It runs on the host."""
+        _as_numpy(self, "setfield", val, dtype, offset)
+
+    def dump(self, file: Any) -> None:
+        """Pickles the values to a file, as a NumPy array."""
+        self._read("dump").dump(file)
+
+    def dumps(self) -> bytes:
+        """The pickle of the values as a NumPy array."""
+        return self._read("dumps").dumps()
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
         """The same elements in another shape: a view where the strides allow one."""

@@ -15,7 +15,7 @@ from .._core.backend import HostArray
 from .._core.device import Device, DeviceLike, cpu
 from .._core.dispatch import borrowed, check_host_effect, intercepted
 from .._core.dtypes import DType, DTypeLike
-from .._core.errors import CopyRequiredError
+from .._core.errors import CopyRequiredError, UnsupportedDataError
 from .._core.fp_errors import ignore_fp_errors, quietly
 from .._core.op import device_mismatch
 from .._core.settings import default_device, device_or_default
@@ -78,14 +78,18 @@ def _stacked(items: Iterable[object], dtype: DType | None, home: Device, device:
 
 def _from_host(obj: object, dtype: DType | None, device: Device, copy: bool | None) -> Tensor:
     if isinstance(obj, np.ma.MaskedArray) and np.ma.is_masked(obj):
-        raise TypeError("asarray: a tensor has no mask; fill the masked array first, with its filled() method")
+        raise UnsupportedDataError(
+            "asarray: a tensor has no mask; fill the masked array first, with its filled() method"
+        )
     if isinstance(obj, bytes):
         obj = memoryview(obj)  # as a buffer, where NumPy would see a string
     made_here = isinstance(obj, _HOST_TYPES) and not isinstance(obj, np.ndarray)
     with quietly():  # `ignore_fp_errors` would hide the transforms from a tensor inside
         host: HostArray = np.asarray(obj, dtype if made_here else None)
     if dtype is None and host.dtype.kind in "OUS":
-        raise TypeError(f"asarray: cannot make a tensor of numbers from this {type(obj).__name__} (dtype {host.dtype})")
+        raise UnsupportedDataError(
+            f"asarray: cannot make a tensor of numbers from this {type(obj).__name__} (dtype {host.dtype})"
+        )
     dtype = dtypes.CANONICAL[host.dtype] if dtype is None else dtype
     if copy is False and (made_here or host.dtype != dtype or device is not cpu()):
         raise CopyRequiredError(f"asarray: making {dtype} on {device} from this {type(obj).__name__} needs a copy")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import datetime
+import numbers
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -12,18 +15,25 @@ from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, TensorLike, extension
 from . import standard as xp
 from . import subscripts
+from .host import is_foreign, run_on_host
 from .updates import update
 
 _Binary: TypeAlias = Callable[[Any, Any], Any]  # the second operand is anything, and the result may be NotImplemented
 
 # Besides tensors. Anything else gets its own turn through Python's reflected operators.
 _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range, SymNumber)
+_FOR_NUMPY = (np.ndarray, np.generic, numbers.Number, datetime.date, datetime.timedelta)
+# Python's names for the functions, where they differ.
+_SPELLINGS = {"subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv", "remainder": "mod"}
+_SPELLINGS |= {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq"}
+_SPELLINGS |= {"not_equal": "ne", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
+_SPELLINGS |= {"bitwise_left_shift": "lshift", "bitwise_right_shift": "rshift"}
 
 
 def _is_operand(other: object) -> bool:
     """Other sequences of numbers, and other libraries' arrays, are operands too."""
     if isinstance(other, _OPERANDS):
-        return True
+        return not is_foreign(other)
     if isinstance(other, Sequence):
         return not isinstance(other, (str, bytes))
     return hasattr(type(other), "__dlpack__") or hasattr(type(other), "__cuda_array_interface__")
@@ -35,11 +45,19 @@ def _takes(function: _Binary, x: Tensor, other: object) -> bool:
     return _is_operand(other) and not (repeats and x._is_scalar and hasattr(other, "__mul__"))
 
 
+def _declined(function: _Binary, left: object, right: object) -> object:
+    """NumPy works with the operands that no tensor can hold, and with its subclasses. Others get their own turn."""
+    if not any(isinstance(x, _FOR_NUMPY) for x in (left, right)):
+        return NotImplemented
+    name = function.__name__
+    return run_on_host(f"numpy.{name}", getattr(operator, f"__{_SPELLINGS.get(name, name)}__"), (left, right), {})
+
+
 def _forward(function: _Binary) -> _Binary:
     def method(self: Tensor, other: object) -> object:
         if type(other) is Tensor or type(other) is float or _takes(function, self, other):
             return function(self, other)
-        return NotImplemented
+        return _declined(function, self, other)
 
     return method
 
@@ -54,7 +72,7 @@ def _primitive(function: _Binary) -> _Binary:
             if other._array.dtype is dtype and op.domain[dtype] is dtype:
                 return op.dispatch_pair(self, other)
         elif type(other) is not float and not _takes(function, self, other):
-            return NotImplemented
+            return _declined(function, self, other)
         return function(self, other)
 
     return method
@@ -67,7 +85,7 @@ def _equality(function: _Binary, *, unlike: bool) -> _Binary:
         if other is None or isinstance(other, (str, bytes)):  # one answer for each element, so `x[x != None]` is `x`
             answers = xp.full(self.shape, unlike, device=self._device)
             return answers if self.ndim else answers[()]
-        return NotImplemented
+        return _declined(function, self, other)
 
     return method
 
@@ -77,13 +95,17 @@ def _forms(function: _Binary, make: Callable[[_Binary], _Binary] = _primitive) -
     plain, name = make(function), function.__name__
 
     def reflected(self: Tensor, other: object) -> object:
-        return function(other, self) if type(other) is float or _takes(function, self, other) else NotImplemented
+        if type(other) is float or _takes(function, self, other):
+            return function(other, self)
+        return _declined(function, other, self)
 
     def in_place(self: Tensor, other: TensorLike) -> object:
         if self._is_scalar:
             # After a refusal of `*=`, Python would not go on to repeat a sequence.
             return self * other if function is xp.multiply else plain(self, other)
         if type(other) is not Tensor and not _is_operand(other):
+            if is_foreign(other):
+                return getattr(np, name)(self, other, out=(self,))
             # Falling back on `x = x + other` would leave the memory unchanged without a word.
             raise TypeError(f"{name}: cannot update a tensor with a {type(other).__name__}; use gputensor.asarray")
         return update(name, self, other)

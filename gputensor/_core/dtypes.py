@@ -8,6 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from .errors import UnsupportedDataError
+
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = DType | type | str | None
 HostArray: TypeAlias = np.ndarray[Any, Any]
@@ -61,7 +63,7 @@ def _canonical(dtype: DType) -> DType:
     for known in (*STANDARD, float16):
         if (known.kind, known.itemsize) == (dtype.kind, dtype.itemsize):
             return known
-    raise TypeError(
+    raise UnsupportedDataError(
         f"dtype {dtype} is not supported: tensors hold bool, integers of 8 to 64 bits, "
         "float16, bfloat16, float32, float64, complex64 or complex128"
     )
@@ -77,7 +79,9 @@ def as_dtype(dtype: DTypeLike) -> DType:
         return bfloat16()
     given = np.dtype(dtype)
     if not given.isnative:  # `view` and `tobytes` would silently give other values
-        raise TypeError(f"dtype {given} is not supported: tensors are in the machine's byte order; convert x.numpy()")
+        raise UnsupportedDataError(
+            f"dtype {given} is not supported: tensors are in the machine's byte order; convert x.numpy()"
+        )
     return CANONICAL[given]
 
 

@@ -11,6 +11,10 @@ class CopyRequiredError(ValueError, BufferError):
     """`copy=False` cannot be honoured. The standard asks for each of these types in different places."""
 
 
+class UnsupportedDataError(TypeError):
+    """No tensor can hold this data or dtype. `gputensor.numpy` then leaves the call to NumPy."""
+
+
 class TracingError(TypeError, ValueError):
     """A function that is being traced did something that needs values, or a traced tensor outlived its trace."""
 

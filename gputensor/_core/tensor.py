@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -62,10 +62,6 @@ class Tensor(Methods):
     def shape(self) -> Shape:
         """The size of each dimension."""
         return self._array.shape
-
-    @shape.setter
-    def shape(self, shape: object) -> NoReturn:
-        raise AttributeError("a tensor's shape cannot be assigned; use x = x.reshape(shape), which is a view too")
 
     @property
     def dtype(self) -> DType:

@@ -12,7 +12,7 @@ from .._core.dtypes import DType
 from .._core.layout import Strides
 from .._core.op import Elementwise, View
 from .._core.scalar import Scalar, Value, call, select
-from .._core.shapes import Shaped, Spec
+from .._core.shapes import Shape, Shaped, Spec
 from .._core.tensor import Tensor
 from . import arithmetic, basic, indexing, views
 
@@ -92,6 +92,42 @@ windows = View(
     numpy=lambda x, axis, size: np.lib.stride_tricks.sliding_window_view(x, size, axis),
     read_only=True,
     attributes={"axis": schema.axis, "size": schema.size},
+)
+
+
+def _infer_strided(x: Shaped, start: int, sizes: Shape, steps: Strides) -> Spec:
+    reaches = [(size - 1) * step for size, step in zip(sizes, steps, strict=True)]
+    low, high = (start + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+    if len(x.shape) != 1 or start > x.shape[0] or (0 not in sizes and (low < 0 or high >= x.shape[0])):
+        raise ValueError(f"as_strided: the view would reach elements {low} to {high} of memory of shape {x.shape}")
+    return Spec(sizes, x.dtype)
+
+
+def _numpy_strided(x: HostArray, start: int, sizes: Shape, steps: Strides) -> HostArray:
+    _infer_strided(x, start, sizes, steps)
+    return np.lib.stride_tricks.as_strided(x[start:], sizes, [step * x.strides[0] for step in steps])
+
+
+def _strided_gradient(g: Tensor, like: Spec, start: int, sizes: Shape, steps: Strides) -> Tensor:
+    total = basic.filled(0, like.shape, g.dtype, g.device)
+    places = strided(basic.counting(like.shape[0], g.device), start=start, sizes=sizes, steps=steps)
+    indexing.scatter(total, g, places, axis=0, combine="add", unique=False)
+    return total
+
+
+strided = View(
+    "view.strided",
+    "The elements of a vector from `start`, with these sizes and these steps in elements. It is read-only.",
+    infer=_infer_strided,
+    layout=lambda x, start, sizes, steps: (tuple(step * x.strides[0] for step in steps), start * x.strides[0]),
+    gradient=(_strided_gradient,),
+    numpy=_numpy_strided,
+    read_only=True,
+    attributes={
+        "start": schema.size,
+        "sizes": schema.shape,
+        "steps": lambda steps, inputs: type(steps) is tuple and all(type(n) is int and abs(n) < 2**56 for n in steps),
+    },
 )
 
 

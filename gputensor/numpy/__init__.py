@@ -1,13 +1,13 @@
 """NumPy's spellings on tensors: after `import gputensor.numpy as np`, NumPy programs run on the default device.
 
-Everything is built on gputensor's own ops, so it differentiates. Nothing falls back to NumPy on the host.
+The functions are built on gputensor's own ops, so they differentiate. NumPy's own serve for the few that are missing,
+for data that no tensor can hold, and for objects with rules of their own, such as those of pandas.
 """
 
 # The lists of names are packed, and not one to a line.
 # ruff: noqa: I001
 
 # fmt: off
-import importlib as _importlib
 import typing as _typing
 
 import numpy as _numpy
@@ -22,11 +22,14 @@ from .._api.manipulation import broadcast_shapes, unstack
 from .._api.sorting import unique_all, unique_counts, unique_inverse, unique_values
 from .._dlpack import from_dlpack
 from . import _attributes as _attributes
+from . import _borrowing, _routing
+from . import _in_place as _in_place
 from . import _protocols as _protocols
 from ._bits import packbits, unpackbits
 from ._creation import (
-    arange, array, asarray, asarray_chkfinite, ascontiguousarray, asfortranarray, copy, empty, empty_like, eye, full,
-    full_like, geomspace, identity, linspace, logspace, ones, ones_like, require, tri, tril, triu, zeros, zeros_like,
+    arange, array, asanyarray, asarray, asarray_chkfinite, ascontiguousarray, asfortranarray, copy, empty, empty_like,
+    eye, full, full_like, geomspace, identity, linspace, logspace, ones, ones_like, require, tri, tril, triu, zeros,
+    zeros_like,
 )
 from ._elementary import (
     allclose, angle, array_equal, array_equiv, clip, fix, imag, isclose, iscomplex, isneginf, isposinf, isreal,
@@ -54,7 +57,9 @@ from ._numerical import (
     unwrap,
 )
 from ._numerical_padding import pad
-from ._numerical_polynomials import poly1d, polyadd, polyder, polyfit, polyint, polymul, polysub, polyval, roots, vander
+from ._numerical_polynomials import (
+    poly1d, polyadd, polyder, polydiv, polyfit, polyint, polymul, polysub, polyval, roots, vander,
+)
 from ._products import cross, dot, einsum, inner, kron, matmul, matvec, outer, tensordot, trace, vdot, vecdot, vecmat
 from ._reductions import (
     all, any, argmax, argmin, count_nonzero, cumprod, cumsum, cumulative_prod, cumulative_sum, diff, max, mean, min,
@@ -96,10 +101,11 @@ from ._ufuncs import (
 )
 # fmt: on
 
+_routing.route_functions(globals())
+
 amax = max
 amin = min
 around = round
-asanyarray = asarray
 concat = concatenate
 permute_dims = transpose
 row_stack = vstack
@@ -111,23 +117,8 @@ if _typing.TYPE_CHECKING:
     from numpy import typing
 
     from . import fft, lib, linalg, random, testing
-else:
 
-    def __getattr__(name):
-        if name == "typing":
-            return _importlib.import_module("numpy.typing")
-        if name in ("fft", "lib", "linalg", "random", "testing"):
-            return _importlib.import_module(f".{name}", __name__)
-        message = f"module 'gputensor.numpy' has no attribute {name!r}"
-        if not name.startswith("_") and name in _numpy.__all__:
-            message += (
-                f": numpy.{name} is not implemented for tensors, and nothing falls back to the host. "
-                "To use NumPy's, import numpy itself and pass it x.numpy()"
-            )
-        raise AttributeError(message)
-
-    def __dir__():
-        return sorted(__all__)
+    def __getattr__(name: str) -> _typing.Any: ...
 
 
 # fmt: off
@@ -197,7 +188,7 @@ __all__ = [
     # Numerical: padding
     "pad",
     # Numerical: polynomials
-    "polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval", "roots", "vander",
+    "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul", "polysub", "polyval", "roots", "vander",
     # Sets
     "unique", "isin", "intersect1d", "union1d", "setdiff1d", "setxor1d", "lexsort", "partition", "argpartition",
     # Statistics
@@ -222,3 +213,5 @@ __all__ = [
     "fft", "lib", "linalg", "random", "testing", "typing",
 ]
 # fmt: on
+
+_borrowing.borrow_the_rest(__name__)

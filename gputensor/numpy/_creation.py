@@ -1,4 +1,4 @@
-"""Making tensors. `like=` and `device=` say where; `subok` has no effect, since there are no subclasses."""
+"""Making tensors. `like=` and `device=` say where; `subok` matters only to NumPy's own subclasses."""
 
 from __future__ import annotations
 
@@ -50,6 +50,19 @@ def asarray(
     return result
 
 
+def asanyarray(
+    a: object,
+    dtype: DTypeLike = None,
+    order: str | None = None,
+    *,
+    device: Place = None,
+    copy: bool | None = None,
+    like: object = None,
+) -> Tensor:
+    """`asarray`, except that a masked array or a matrix stays what it is."""
+    return asarray(a, dtype, order, device=device, copy=copy, like=like)
+
+
 def array(
     object: object,
     dtype: DTypeLike = None,
@@ -63,7 +76,7 @@ def array(
 ) -> Tensor:
     """A new tensor from an array, a buffer, a number or nested sequences, with at least `ndmin` dimensions.
 
-    A copy is in C order unless `order` asks for Fortran's. It holds only numbers and booleans, and takes no `ndmax`.
+    A copy is in C order unless `order` asks for Fortran's. It takes no `ndmax`.
     """
     x = asarray(object, dtype, None if order == "K" else order, device=device, copy=copy, like=like)
     return views.reshaped(x, (1,) * (operator.index(ndmin) - x.ndim) + x.shape)

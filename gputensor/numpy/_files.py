@@ -13,6 +13,7 @@ from typing import IO, Any, Self, TypeAlias
 import numpy as np
 
 from .._api.conversion import asarray
+from .._api.host import is_foreign, values_of
 from .._core import dtypes
 from .._core.backend import HostArray
 from .._core.device import cpu
@@ -34,12 +35,20 @@ savez_compressed = through_host(np.savez_compressed, "`savez`, with each member 
 savetxt = through_host(np.savetxt, "Writes a vector or a matrix as text, a row to a line.")
 
 
-def _numbers(name: str, host: HostArray) -> HostArray:
-    if host.dtype == np.dtype("V2"):  # all that a `.npy` file says of bfloat16
-        return host.view(dtypes.bfloat16())
-    if host.dtype.kind in "OSUMm" or host.dtype.type is np.void:
-        raise TypeError(f"{name}: dtype {host.dtype} is not supported, since tensors hold numbers; use numpy.{name}")
-    return host
+def _stored(found: Any) -> Any:
+    """All that a `.npy` file says of bfloat16 is that it has two bytes."""
+    return found.view(dtypes.bfloat16()) if isinstance(found, np.ndarray) and found.dtype == np.dtype("V2") else found
+
+
+def _is_numbers(found: object) -> bool:
+    return isinstance(found, np.ndarray) and not is_foreign(
+        found.view(np.ndarray) if type(found) is np.memmap else found
+    )
+
+
+def _taken(found: object, dtype: DTypeLike = None) -> Any:
+    """A tensor, if one can hold what was read."""
+    return asarray(found, dtype=dtype) if _is_numbers(found) else found
 
 
 def _can_share(host: HostArray) -> bool:
@@ -51,15 +60,16 @@ def _shown(host: HostArray) -> Tensor:
     return asarray(host) if _can_share(host) else asarray(host)._freeze()
 
 
-class _Archive(Mapping[str, Tensor]):
+class _Archive(Mapping[str, Any]):
     """An open `.npz` file, whose members are read when they are asked for."""
 
     def __init__(self, archive: np.lib.npyio.NpzFile) -> None:
         self._archive, self.close = archive, archive.close
         self.files: list[str] = archive.files
+        self.f = type(archive.f)(self)  # the members as attributes
 
-    def __getitem__(self, name: str) -> Tensor:
-        return asarray(_numbers("load", np.asarray(self._archive[name])))
+    def __getitem__(self, name: str) -> Any:
+        return _taken(_stored(self._archive[name]))
 
     def __contains__(self, name: object) -> bool:
         return name in self._archive
@@ -82,9 +92,9 @@ def load(file: File, *args: Any, **kwargs: Any) -> Any:
     found = np.load(file, *args, **kwargs)
     if isinstance(found, np.lib.npyio.NpzFile):
         return _Archive(found)
-    host = _numbers("load", found) if isinstance(found, np.ndarray) else found
-    if not isinstance(found, np.memmap) or found.mode == "c":
-        return asarray(host)
+    host = _stored(found)
+    if not isinstance(found, np.memmap) or found.mode == "c" or not _is_numbers(host):
+        return _taken(host)
     if found.mode != "r" and not _can_share(host):
         problem, cure = (
             (f"a tensor on {default_device()}", 'load it inside gputensor.Context("cpu")')
@@ -104,8 +114,8 @@ def _parsed_as(dtype: Any) -> Any:
     return dtypes.float64 if is_brain else dtype
 
 
-def _parsed(name: str, host: HostArray, dtype: Any) -> Tensor:
-    return asarray(_numbers(name, host), dtype=None if _parsed_as(dtype) is dtype else dtype)
+def _parsed(host: HostArray, dtype: Any) -> Any:
+    return _taken(host, None if _parsed_as(dtype) is dtype else dtype)
 
 
 def _unmarked(lines: Iterator[str | bytes]) -> Iterator[str | bytes]:
@@ -132,7 +142,7 @@ def _encoding(path: str | os.PathLike[str], given: str | None) -> str | None:
     return "utf-8-sig" if is_utf8 else given  # the mark may be inside a compressed file
 
 
-def _table(read: Callable[..., Any], fname: Text, *args: Any, **kwargs: Any) -> Tensor | list[Tensor]:
+def _table(read: Callable[..., Any], fname: Text, *args: Any, **kwargs: Any) -> Any:
     """NumPy takes a byte order mark, as Excel writes, for part of the first number: an error or a NaN."""
     options = inspect.signature(read).bind(fname, *args, **kwargs).arguments
     if isinstance(fname, str | os.PathLike):
@@ -142,30 +152,31 @@ def _table(read: Callable[..., Any], fname: Text, *args: Any, **kwargs: Any) -> 
     dtype = options.get("dtype", float)
     found = read(**options | {"dtype": _parsed_as(dtype)})
     if isinstance(found, list):  # unpacked fields, each with its own dtype
-        return [_parsed(read.__name__, field, dtype) for field in found]
-    return _parsed(read.__name__, found, dtype)
+        return [_parsed(field, dtype) for field in found]
+    return _parsed(found, dtype)
 
 
-def loadtxt(fname: Text, *args: Any, **kwargs: Any) -> Tensor | list[Tensor]:
+def loadtxt(fname: Text, *args: Any, **kwargs: Any) -> Any:
     """The numbers in a text file. It takes the options of `numpy.loadtxt`."""
     return _table(np.loadtxt, fname, *args, **kwargs)
 
 
-def genfromtxt(fname: Text, *args: Any, **kwargs: Any) -> Tensor | list[Tensor]:
+def genfromtxt(fname: Text, *args: Any, **kwargs: Any) -> Any:
     """The numbers in a text file that may have gaps. It takes the options of `numpy.genfromtxt`."""
     return _table(np.genfromtxt, fname, *args, **kwargs)
 
 
-def fromfile(file: File | IO[str], dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0) -> Tensor:
+def fromfile(file: File | IO[str], dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0) -> Any:
     """The numbers in a raw binary file, or with `sep` in a text file. It takes no `like`."""
-    return _parsed("fromfile", np.fromfile(file, _parsed_as(dtype) if sep else dtype, count, sep, offset), dtype)
+    return _parsed(np.fromfile(file, _parsed_as(dtype) if sep else dtype, count, sep, offset), dtype)
 
 
-def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: str) -> Tensor:
+def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: str) -> Any:
     """The numbers in a text, between separators."""
-    return _parsed("fromstring", np.fromstring(string, _parsed_as(dtype), count, sep=sep), dtype)
+    return _parsed(np.fromstring(string, _parsed_as(dtype), count, sep=sep), dtype)
 
 
-def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Tensor:
+def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Any:
     """The numbers in a buffer, which the CPU shares. A copy, as on a GPU, is read-only. It takes no `like`."""
-    return _shown(np.frombuffer(buffer, dtype, count, offset))
+    host = np.frombuffer(values_of(buffer), dtype, count, offset)
+    return _shown(host) if _is_numbers(host) else host

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._api import creation, manipulation
 from .._api.conversion import asarray
+from .._api.host import values_of
 from .._api.operands import TensorLike, beside, tensor
 from .._core import dtypes, shapes
 from .._core.dispatch import is_plain
@@ -21,7 +22,7 @@ from .._core.shapes import Shape, ShapeLike
 from .._core.tensor import Tensor
 from .._ops import views
 from ._common import laid_out, tensors
-from ._host import on_host
+from ._routing import routed
 
 
 def _gathered(results: Sequence[object], shape: Shape, dtype: DTypeLike, beside_: Tensor) -> Tensor:
@@ -99,7 +100,9 @@ class vectorize:
         cache: bool = False,
         signature: str | None = None,
     ) -> None:
-        self.otypes = None if otypes is None else [dtypes.as_dtype(each) for each in otypes]
+        self.otypes = (
+            None if otypes is None else [dtypes.bfloat16() if each == "bfloat16" else np.dtype(each) for each in otypes]
+        )
         self.excluded, self.cache, self.signature, self._doc = set(excluded or ()), cache, signature, doc
         self.pyfunc: Callable[..., object] | None = None
         if pyfunc is not None:
@@ -121,6 +124,14 @@ class vectorize:
     def __call__(self, *args: Any, **kwargs: object) -> Any:
         if self.pyfunc is None:  # as a decorator with options
             return self._wrap(*args)
+        return _vectorized(self, *args, **kwargs)
+
+    def _counterpart(self) -> Callable[..., object]:
+        assert self.pyfunc is not None
+        return np.vectorize(self.pyfunc, self.otypes, None, self.excluded, self.cache, self.signature)
+
+    def _loop(self, /, *args: Any, **kwargs: object) -> Any:
+        assert self.pyfunc is not None
         given: dict[Any, object] = dict(enumerate(args)) | kwargs
         keys = [key for key in given if key not in self.excluded]
         if not keys:
@@ -144,7 +155,7 @@ class vectorize:
         if otypes is None and self.signature is None:
             # As in NumPy, a trial on typed scalars gives the dtypes, which Python numbers would lose.
             corners = [x[(0,) * x.ndim] for x in inputs]
-            trial = result_for(on_host(corners) if is_plain(inputs) else corners)
+            trial = result_for(values_of(corners) if is_plain(inputs) else corners)
             otypes = [tensor(each).dtype for each in (trial if isinstance(trial, tuple) else [trial])]
             if self.cache:
                 results.append(trial)
@@ -157,6 +168,9 @@ class vectorize:
             _gathered(column, shape, dtype, inputs[0]) for column, dtype in zip(columns or [[]] * len(otypes), otypes)
         ]
         return tuple(outputs) if several else outputs[0]
+
+
+_vectorized = routed(vectorize._loop, lambda args: ("numpy.vectorize", args[0]._counterpart(), args[1:]))
 
 
 def _items(x: Tensor, shape: Shape, rank: int) -> Iterable[object]:

@@ -7,11 +7,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from .._api import creation, elementwise, manipulation, searching, subscripts
 from .._api.conversion import asarray
 from .._api.operands import TensorLike, device_of, tensor, weak_type
 from .._core import dtypes, shapes
 from .._core.dtypes import DTypeLike
+from .._core.errors import UnsupportedDataError
 from .._core.scalar import Fault
 from .._core.settings import using
 from .._core.shapes import ShapeLike
@@ -20,6 +23,7 @@ from .._core.tensor import Tensor
 from .._ops import basic, views
 from ._common import Arrays, as_order, as_scalar, tensors, true_places
 from ._creation import array, tri
+from ._routing import routed
 
 T = TypeVar("T")
 
@@ -67,14 +71,17 @@ class _Joiner:
     def __init__(self, *settings: int) -> None:
         self._settings = settings
 
+    def _counterpart(self, *key: object) -> object:
+        return (np.r_ if self is r_ else np.c_)[key]
+
     def __getitem__(self, key: object) -> Tensor:
-        items, settings = list(key) if isinstance(key, tuple) else [key], self._settings
+        return _joined(self, *(key if isinstance(key, tuple) else [key]))
+
+    def _join(self, *key: object) -> Tensor:
+        items, settings = list(key), self._settings
         if items and isinstance(items[0], str):
             if items[0] in ("r", "c"):
-                raise ValueError(
-                    f"r_: {items[0]!r} asks for a numpy.matrix, whose * multiplies matrices, and there is no such "
-                    "tensor; for a row use r_[...][None], and for a column r_[...][:, None]"
-                )
+                raise UnsupportedDataError(f"r_: {items[0]!r} asks for a numpy.matrix")
             given = tuple(map(int, str(items.pop(0)).split(",")))
             settings = given + settings[len(given) :]
         axis, ndmin, first = settings
@@ -91,12 +98,14 @@ class _Joiner:
         return manipulation.concat(pieces, axis=axis)
 
 
+_joined = routed(_Joiner._join, lambda args: ("numpy.r_", args[0]._counterpart, args[1:]))
+
 mgrid, ogrid = _Grid(sparse=False), _Grid(sparse=True)
 r_, c_ = _Joiner(0, 1, -1), _Joiner(-1, 2, 0)
 mgrid.__doc__ = """`mgrid[0:2, 0:1:5j]` stacks a grid of coordinates for each slice. An imaginary step is a count."""
 ogrid.__doc__ = """`ogrid[0:2, 0:3]` gives the coordinates of `mgrid` as one vector for each axis, which broadcast."""
-r_.__doc__ = """`r_[x, 0, 1:4]` joins tensors, numbers and ranges along the first axis. It makes no `matrix`."""
-c_.__doc__ = """`c_[x, y]` joins along the last axis, with vectors as columns. It makes no `matrix`."""
+r_.__doc__ = """`r_[x, 0, 1:4]` joins tensors, numbers and ranges along the first axis."""
+c_.__doc__ = """`c_[x, y]` joins along the last axis, with vectors as columns."""
 
 
 def meshgrid(*xi: TensorLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:

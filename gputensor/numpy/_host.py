@@ -12,6 +12,7 @@ import numpy as np
 import gputensor.numpy
 
 from .._api.conversion import asarray, first_tensor
+from .._api.host import is_foreign, placed, run_on_host, values_of
 from .._core.backend import HostArray
 from .._core.dtypes import DTypeLike
 from .._core.tensor import Tensor
@@ -20,23 +21,12 @@ from .._distributed.context import Context
 T = TypeVar("T")
 
 
-def on_host(value: object) -> Any:
-    """The same nested lists, tuples and dicts, with NumPy's arrays and scalars in place of tensors."""
-    if isinstance(value, Tensor):
-        return value.numpy()[()] if value._is_scalar else value.numpy()
-    if isinstance(value, dict):
-        return {key: on_host(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return (list if isinstance(value, list) else tuple)(map(on_host, value))
-    return value
-
-
 def through_host(function: Callable[..., T], doc: str) -> Callable[..., T]:
     """NumPy's own function, given NumPy's arrays in place of tensors."""
 
     def call(*args: object, **kwargs: object) -> T:
         __tracebackhide__ = True
-        return function(*on_host(args), **on_host(kwargs))
+        return function(*values_of(args), **values_of(kwargs))
 
     call.__name__ = call.__qualname__ = function.__name__
     call.__doc__ = f"{doc}\n\nIt is NumPy's function, run on the host: it waits for the device, and cannot be traced."
@@ -73,11 +63,13 @@ format_float_positional = through_host(np.format_float_positional, "One float as
 format_float_scientific = through_host(np.format_float_scientific, "One float as text, with an exponent.")
 
 
-def fromiter(iter: Iterable[object], dtype: DTypeLike, count: int = -1) -> Tensor:
+def fromiter(iter: Iterable[object], dtype: DTypeLike, count: int = -1) -> Any:
     """A vector of what an iterable yields. It takes no `like`."""
     items = list(itertools.islice(iter, None if count < 0 else count))
     if first_tensor(items) is None:
-        return asarray(np.fromiter(items, dtype, count))
+        return placed(np.fromiter(items, dtype, count))
+    if is_foreign(np.empty(0, dtype)):
+        return run_on_host("numpy.fromiter", np.fromiter, (items, dtype, count), {})
     # Tensors are joined on their device, with their gradients. NumPy checks only their number and shapes.
     joined = asarray(items, dtype=np.dtype(dtype).base)
     np.fromiter(np.broadcast_to(0, joined.shape), dtype, count)

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from .._api import manipulation
 from .._api.operands import TensorLike, tensor
+from .._core.errors import UnsupportedDataError
 from .._core.shapes import Shape
 from .._core.tensor import Tensor
 from ._common import Order
+from ._routing import routed
+
+T = TypeVar("T")
 
 
 def ndenumerate(arr: TensorLike) -> Iterator[tuple[Shape, Tensor]]:
@@ -22,6 +27,21 @@ def ndenumerate(arr: TensorLike) -> Iterator[tuple[Shape, Tensor]]:
     return ((place, x[place]) for place in np.ndindex(x.shape))
 
 
+def _routed(cls: type[T]) -> type[T]:
+    """Where ours cannot serve, the class makes an instance of NumPy's."""
+    set_up = cls.__init__
+
+    def make(*args: object, **kwargs: object) -> T:
+        set_up(made := object.__new__(cls), *args, **kwargs)
+        return made
+
+    either = routed(make, lambda args: (f"numpy.{cls.__name__}", getattr(np, cls.__name__), args))
+    cls.__new__ = staticmethod(lambda cls, *args, **kwargs: either(*args, **kwargs))  # type: ignore[method-assign,assignment]
+    cls.__init__ = functools.wraps(set_up)(lambda *args, **kwargs: None)  # type: ignore[method-assign]
+    return cls
+
+
+@_routed
 class broadcast:
     """The shape that tensors broadcast to. Iterating gives a tuple of their elements for each place.
 
@@ -39,10 +59,11 @@ class broadcast:
         return zip(*[x.flat for x in self._tensors])
 
 
+@_routed
 class nditer:
     """Steps through tensors that broadcast together, giving a 0-d view of each element.
 
-    Of NumPy's flags it takes those that ask for indices. By default it goes in the order of memory.
+    By default it goes in the order of memory. With a flag that does not ask for an index, it is NumPy's, on the host.
     """
 
     __module__ = "gputensor.numpy"
@@ -55,7 +76,7 @@ class nditer:
         order: Order = "K",
     ) -> None:
         if unknown := set(flags or ()) - {"multi_index", "c_index", "f_index", "zerosize_ok", "refs_ok"}:
-            raise ValueError(f"nditer: the flags {sorted(unknown)} are not supported")
+            raise UnsupportedDataError(f"nditer: the flags {sorted(unknown)} are not supported")
         self.operands = manipulation.broadcast_arrays(*(op if isinstance(op, (list, tuple)) else [op]))
         self.shape, self.itersize = self.operands[0].shape, self.operands[0].size
         # NumPy finds the order from strides alone, and is never asked for an element.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._api import standard
+from .._api import special, standard
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, beside, tensor, weak_type
 from .._core import dtypes, shapes
@@ -243,23 +243,7 @@ def sinc(x: TensorLike) -> Tensor:
 
 def i0(x: TensorLike) -> Tensor:
     """The modified Bessel function of the first kind and order 0."""
-    x = inexact(tensor(x))
-    if x.dtype.kind == "c":
-        raise TypeError(f"i0 is not defined for {x.dtype}")
-    wide = cast(x, standard.float64)
-    small = standard.abs(wide) < 20
-    quarter, far = (
-        standard.square(standard.where(small, wide, 0.0)) / 4,
-        standard.where(small, 20.0, standard.abs(wide)),
-    )
-    # The power series and the asymptotic one, in nested form. At 20 both have reached float64's precision.
-    power = tail = standard.ones_like(wide)
-    for k in range(36, 0, -1):
-        power = 1 + power * quarter / (k * k)
-        tail = 1 + tail * ((2 * k - 1) ** 2 / (8 * k)) / far
-    return as_scalar(
-        cast(standard.where(small, power, standard.exp(far) / standard.sqrt(2 * math.pi * far) * tail), x.dtype)
-    )
+    return special.i0(x)
 
 
 def _window_places(count: float) -> Tensor:

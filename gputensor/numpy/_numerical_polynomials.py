@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import linalg
 from .._api import standard as xp
+from .._api.host import run_on_host
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, tensor
 from .._core.dispatch import is_concrete
@@ -188,16 +189,22 @@ def roots(p: Polynomial) -> Tensor:
     return xp.concat([found, xp.zeros(at_zero, dtype=found.dtype, device=p.device)])
 
 
+def polydiv(u: Polynomial, v: Polynomial) -> tuple[Any, Any]:
+    """The quotient and the remainder. It runs on the host, since the remainder's length depends on values."""
+    parts = run_on_host("numpy.polydiv", np.polydiv, (_plain(u), _plain(v)), {})
+    return tuple(map(poly1d, parts)) if isinstance(u, poly1d) or isinstance(v, poly1d) else parts  # type: ignore[return-value]
+
+
 class poly1d:
     """A polynomial from its coefficients, highest power first. Dropping leading zeros waits for the device.
 
-    With `r`, it is given its roots. Unlike NumPy's it has no `variable`, and only a number can divide it. It cannot be
-    made in a traced function.
+    With `r`, it is given its roots. It cannot be made in a traced function.
     """
 
     __module__ = "gputensor.numpy"
 
-    def __init__(self, c_or_r: Polynomial, r: bool = False) -> None:
+    def __init__(self, c_or_r: Polynomial, r: bool = False, variable: str | None = None) -> None:
+        self.variable: str = variable or getattr(c_or_r, "variable", "x")
         given = tensor(_plain(c_or_r))
         if given.ndim > 1:
             raise ValueError(f"poly1d: expected a vector, got shape {given.shape}")
@@ -244,9 +251,9 @@ class poly1d:
     def __rsub__(self, other: TensorLike) -> poly1d | Tensor:
         return other - self.coeffs if isinstance(other, Tensor) else poly1d(polysub(other, self.coeffs))
 
-    def __truediv__(self, other: TensorLike) -> poly1d:
+    def __truediv__(self, other: Polynomial) -> poly1d | tuple[poly1d, poly1d]:
         if isinstance(other, poly1d) or tensor(other).ndim:
-            raise TypeError("poly1d: only a number can divide it; use numpy.polydiv on the coefficients")
+            return polydiv(self, other)
         return poly1d(self.coeffs / other)
 
     def __neg__(self) -> poly1d:
@@ -274,6 +281,9 @@ class poly1d:
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self.coeffs)
+
+    def __str__(self) -> str:
+        return str(np.poly1d(self.coeffs.numpy(), variable=self.variable))
 
     def __repr__(self) -> str:
         return f"poly1d({self.coeffs.tolist()})"

@@ -1,49 +1,49 @@
-"""Answers NumPy's own functions when they are called on tensors, on the tensors' device."""
+"""Answers NumPy's own functions, and SciPy's ufuncs, when they are called on tensors."""
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-import gputensor.numpy
-
 from .. import special
 from .._api.conversion import first_tensor
+from .._api.host import is_foreign, run_on_host
 from .._core.settings import using
 from .._core.tensor import Tensor
+from ._borrowing import implementation
 from ._common import deliver
+from ._routing import NATIVE, routed
 from ._ufunc import ufunc
 
-_OURS = (None, np.ndarray.__array_ufunc__, Tensor.__array_ufunc__)
 
-
-def _missing(name: str) -> TypeError:
-    return TypeError(
-        f"{name} is not implemented for tensors. To run it on the host, pass it numpy.asarray(x) in place of x"
-    )
+def _knows_other_arrays(kind: type) -> bool:
+    """Whether it may know what to do with a tensor. pandas and masked arrays know only NumPy's arrays."""
+    own = getattr(kind, "__array_function__", None)
+    return own not in (None, np.ndarray.__array_function__, Tensor.__array_function__)
 
 
 def _ufunc_for(function: np.ufunc) -> Callable[..., Tensor] | None:
     """Our function of the same name as one of NumPy's ufuncs or of SciPy's special functions, or None."""
     name = function.__name__
-    if not any(getattr(sys.modules.get(home), name, None) is function for home in ("numpy", "scipy.special")):
-        return None
-    return getattr(gputensor.numpy, name, None) or getattr(special, "digamma" if name == "psi" else name, None)
+    if getattr(np, name, None) is function:
+        return implementation(f"numpy.{name}")
+    return getattr(special, name, None) if getattr(sys.modules.get("scipy.special"), name, None) is function else None
 
 
 def call_ufunc(function: np.ufunc, method: str, inputs: tuple[object, ...], kwargs: dict[str, Any]) -> object:
-    if any(getattr(type(y), "__array_ufunc__", None) not in _OURS for y in (*inputs, *kwargs.get("out", ()))):
-        return NotImplemented  # the other library may know what to do
+    operands = (*inputs, *kwargs.get("out", ()))
+    if any(_knows_other_arrays(type(x)) for x in operands):
+        return NotImplemented
     ours = _ufunc_for(function)
     if isinstance(ours, ufunc):
         return getattr(ours, method)(*inputs, **kwargs)
-    if ours is None or method != "__call__":
-        raise _missing(f"the ufunc {function.__name__}")
-    (out,) = kwargs.pop("out", (None,))
-    return deliver(function.__name__, ours(*inputs, **kwargs), out)
+    if ours is None or method != "__call__" or kwargs.keys() - {"out"} or any(map(is_foreign, operands)):
+        return run_on_host(function.__name__, getattr(function, method), inputs, kwargs)
+    return deliver(function.__name__, ours(*inputs), kwargs.get("out", (None,))[0])
 
 
 def _is_conversion(function: Callable[..., object], args: tuple[object, ...]) -> bool:
@@ -53,6 +53,15 @@ def _is_conversion(function: Callable[..., object], args: tuple[object, ...]) ->
     return function in (np.atleast_1d, np.atleast_2d)  # SciPy's solvers hand the result to compiled code
 
 
+@functools.lru_cache(1024)
+def _answer_to(function: Callable[..., object]) -> Callable[..., object]:
+    title = f"{function.__module__}.{function.__name__}"
+    theirs = getattr(function, "_implementation", function)  # which does not come back here
+    if (ours := implementation(title)) is None:
+        return lambda *args, **kwargs: run_on_host(title, theirs, args, kwargs)
+    return routed(NATIVE[ours], lambda args: (title, theirs, args)) if ours in NATIVE else ours
+
+
 def call_function(
     x: Tensor,
     function: Callable[..., object],
@@ -60,15 +69,9 @@ def call_function(
     args: tuple[object, ...],
     kwargs: dict[str, object],
 ) -> object:
-    if not all(issubclass(each, (Tensor, np.ndarray)) for each in types):
+    if any(map(_knows_other_arrays, types)):
         return NotImplemented
     if _is_conversion(function, args):
-        return function(*map(np.asarray, args), **kwargs)
-    root, *path = function.__module__.split(".")
-    ours: object = gputensor.numpy if root == "numpy" else None
-    for name in (*path, function.__name__):
-        ours = getattr(ours, name, None)
-    if not callable(ours):
-        raise _missing(f"{function.__module__}.{function.__name__}")
+        return function(*[np.asarray(each) if isinstance(each, Tensor) else each for each in args], **kwargs)
     with using(x.device):  # so that arguments on the host, and `like=x`, follow the tensor
-        return ours(*args, **kwargs)
+        return _answer_to(function)(*args, **kwargs)

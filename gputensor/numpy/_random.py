@@ -10,10 +10,12 @@ import numpy as np
 
 from .._api import standard as xp
 from .._api.generator import check_seeded
+from .._api.host import placed
 from .._api.operands import TensorLike
-from .._core import dtypes, shapes
+from .._core import shapes
 from .._core.dispatch import intercepted
 from .._core.dtypes import DTypeLike
+from .._core.errors import UnsupportedDataError
 from .._core.shapes import ShapeLike
 from .._core.tensor import Tensor
 from ._common import deliver
@@ -34,16 +36,9 @@ def _draw(source: _Source, name: str, *args: object, **kwargs: object) -> Any:
     return getattr(source._host, name)(*map(_on_host, args), **{key: _on_host(x) for key, x in kwargs.items()})
 
 
-def _placed(drawn: object) -> object:
-    """Arrays of numbers become tensors. Python numbers, and what a tensor cannot hold, stay as they are."""
-    if not isinstance(drawn, (np.ndarray, np.generic)) or dtypes.KIND[drawn.dtype] not in "biufc":
-        return drawn
-    return xp.asarray(drawn) if isinstance(drawn, np.ndarray) else xp.asarray(drawn)[()]
-
-
 def _method(name: str, parameters: str, doc: str) -> Callable[..., Any]:
     def method(self: _Source, *args: object, **kwargs: object) -> object:
-        return _placed(_draw(self, name, *args, **kwargs))
+        return placed(_draw(self, name, *args, **kwargs))
 
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"{name}({parameters})\n\n{doc}\n\n{_ON_THE_HOST}"
@@ -132,6 +127,7 @@ class RandomState(_Source):
     )
     rand = _method("rand", "*args", "Uniform draws below 1, in the shape that the arguments spell.")
     randint = _method("randint", "low, high=None, size=None, dtype=int", "Integers from `low` to below `high`.")
+    random_integers = _method("random_integers", "low, high=None, size=None", "Integers with both ends included.")
     randn = _method("randn", "*args", "Standard normal draws, in the shape that the arguments spell.")
     random = _method("random", "size=None", "Uniform draws from 0 up to, but without, 1.")
     random_sample = _method("random_sample", "size=None", "Uniform draws from 0 up to, but without, 1, as `random`.")
@@ -150,14 +146,14 @@ class RandomState(_Source):
         """A copy reordered along its first axis, or a shuffled `arange(x)`. A tensor stays on its device."""
         if _is_population(x):
             return self._permuted("permutation", x, 0)
-        return _placed(_draw(self, "permutation", x))
+        return placed(_draw(self, "permutation", x))
 
     def choice(
         self, a: TensorLike, size: ShapeLike | None = None, replace: bool = True, p: TensorLike | None = None
     ) -> Any:
         """A sample from a vector, or from `arange(a)`, with probabilities `p`. A tensor stays on its device."""
         if not _is_population(a):
-            return _placed(_draw(self, "choice", a, size, replace, p))
+            return placed(_draw(self, "choice", a, size, replace, p))
         if a.ndim != 1:
             raise ValueError(f"choice: expected a vector, got shape {a.shape}")
         return xp.take(a, _draw(self, "choice", len(a), size, replace, p))
@@ -197,7 +193,7 @@ class Generator(_Source):
 
     def _filling(self, name: str, out: Tensor | None, *args: object) -> object:
         if out is None:
-            return _placed(_draw(self, name, *args))
+            return placed(_draw(self, name, *args))
         out[...] = _draw(self, name, *args, out=np.empty(out.shape, out.dtype))
         return out
 
@@ -238,11 +234,14 @@ class Generator(_Source):
         """A copy with its slices along an axis reordered, or a shuffled `arange(x)`. A tensor stays on its device."""
         if _is_population(x):
             return self._permuted("permutation", x, axis)
-        return _placed(_draw(self, "permutation", x, axis))
+        return placed(_draw(self, "permutation", x, axis))
 
     def permuted(self, x: TensorLike, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
         """A copy with each line along an axis reordered on its own, or with all the elements reordered."""
-        values = xp.asarray(x)
+        try:
+            values = xp.asarray(x)
+        except UnsupportedDataError:
+            return _draw(self, "permuted", x, axis=axis, out=out)  # type: ignore[no-any-return]
         if out is not None and out.shape != values.shape:
             raise ValueError(f"permuted: out has shape {out.shape}, and x {values.shape}")
         places = _draw(self, "permuted", np.arange(values.size).reshape(values.shape), axis=axis)
@@ -259,7 +258,7 @@ class Generator(_Source):
     ) -> Any:
         """A sample of slices along an axis, or of `arange(a)`, with probabilities `p`. A tensor stays on its device."""
         if not _is_population(a):
-            return _placed(_draw(self, "choice", a, size, replace, p, axis, shuffle))
+            return placed(_draw(self, "choice", a, size, replace, p, axis, shuffle))
         count = a.shape[shapes.as_axis("choice", axis, a.ndim)]
         return xp.take(a, _draw(self, "choice", count, size, replace, p, shuffle=shuffle), axis=axis)
 

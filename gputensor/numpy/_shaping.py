@@ -186,24 +186,6 @@ def trim_zeros(filt: TensorLike, trim: str = "fb") -> Tensor:
     return x[int(kept[0]) if "f" in ends else None : int(kept[-1]) + 1 if "b" in ends else None]
 
 
-def sliding_window_view(
-    x: TensorLike, window_shape: ShapeLike, axis: Axes = None, *, subok: bool = False, writeable: bool = False
-) -> Tensor:
-    """A read-only view of every window of a shape, with the window's own axes last. `writeable=True` is refused."""
-    name, x = "sliding_window_view", tensor(x)
-    if writeable:
-        raise ValueError(f"{name}: windows overlap, so they are always read-only")
-    sizes = shapes.as_shape(name, window_shape)
-    axes = range(x.ndim) if axis is None else [shapes.as_axis(name, each, x.ndim) for each in shapes.integers(axis)]
-    if len(sizes) != len(axes):
-        raise ValueError(f"{name}: the window {sizes} needs one size for each of {len(axes)} axes")
-    for each, size in zip(axes, sizes):
-        if size > x.shape[each]:
-            raise ValueError(f"{name}: a window of {size} does not fit in axis {each} of length {x.shape[each]}")
-        x = numpy_extras.windows(x, axis=each, size=size)
-    return x
-
-
 def view(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`Tensor.view`."""
     same = dtype is None or (isinstance(dtype, type) and issubclass(dtype, (Tensor, np.ndarray)))

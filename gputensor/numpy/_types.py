@@ -10,6 +10,7 @@ import numpy as np
 
 from .._api import data_types
 from .._api.conversion import asarray, converted, first_tensor, is_on_host
+from .._api.host import is_foreign, placed
 from .._api.operands import TensorLike, weak_type
 from .._core import dtypes
 from .._core.dtypes import KIND, DType, DTypeLike, HostArray
@@ -18,6 +19,14 @@ from .._core.tensor import Tensor
 from .._ops import basic
 from ._common import Order, as_scalar, can_convert, tensors
 from ._creation import empty
+from ._routing import routed
+
+
+def _convert(original: type, value: object) -> Tensor:
+    return as_scalar(asarray(value, dtype=original))
+
+
+_converted = routed(_convert, lambda args: (f"numpy.{args[0].__name__}", args[0], args[1:]))
 
 
 class _ScalarType(type):
@@ -32,7 +41,7 @@ class _ScalarType(type):
             value = basic.make_complex(*parts)
         elif imag or isinstance(value, str):
             value = original(value, *imag)  # type: ignore[misc]
-        return as_scalar(asarray(value, dtype=original))
+        return _converted(original, value)  # type: ignore[arg-type]
 
     def __instancecheck__(cls, instance: object) -> builtins.bool:
         if isinstance(instance, Tensor):
@@ -85,6 +94,11 @@ complex128 = cdouble = _standing_for(np.complex128, "Complex numbers whose parts
 
 
 class _ArrayType(type):
+    def __new__(mcs, name: str, bases: tuple[type, ...], namespace: dict[str, object], **options: object) -> Any:
+        if Tensor in [base for base in bases if not isinstance(base, mcs)]:
+            return super().__new__(mcs, name, bases, namespace)
+        return type(name, tuple(np.ndarray if isinstance(x, mcs) else x for x in bases), namespace, **options)
+
     def __instancecheck__(cls, instance: object) -> builtins.bool:
         return not instance._is_scalar if isinstance(instance, Tensor) else isinstance(instance, np.ndarray)
 
@@ -101,7 +115,7 @@ class _ArrayType(type):
 class ndarray(Tensor, metaclass=_ArrayType):
     """Calling it makes an uninitialised tensor. Its instances are tensors, but for scalars, and NumPy's own arrays.
 
-    It cannot be subclassed, and `type(x) is ndarray` is false for a tensor.
+    A subclass derives from NumPy's own class. `type(x) is ndarray` is false for a tensor.
     """
 
     __module__ = "gputensor.numpy"
@@ -117,14 +131,13 @@ class ndarray(Tensor, metaclass=_ArrayType):
         strides: ShapeLike | None = None,
         order: Order = None,
     ) -> Any:
-        if buffer is None and strides is None:
+        if cls is not ndarray:
+            return np.ndarray.__new__(cls, shape, dtype, buffer, offset, strides, order)  # type: ignore[type-var]
+        if buffer is None and strides is None and not is_foreign(np.empty(0, dtype)):
             return empty(shape, dtype, order)
         if isinstance(buffer, Tensor):
             raise TypeError("ndarray: a tensor cannot be the buffer; use its view() and reshape() methods")
-        return asarray(np.ndarray(shape, dtype, buffer, offset, strides, order))
-
-    def __init_subclass__(cls) -> None:
-        raise TypeError("gputensor.numpy.ndarray cannot be subclassed: keep a tensor in an attribute instead")
+        return placed(np.ndarray(shape, dtype, buffer, offset, strides, order))
 
 
 def _is_array(x: object) -> TypeGuard[Shaped]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,10 @@ from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, views
 from ._common import Out, as_order, as_scalar, check_casting, deliver, laid_out, tensors, writing
+from ._routing import routed
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Outs: TypeAlias = Out | tuple[Out, ...]
 
 _NO_SUCH_START = Fault(IndexError, "reduceat: an index is out of bounds")
@@ -45,6 +48,14 @@ def as_mask(name: str, where: TensorLike, x: Tensor) -> Tensor:
 def reduced_axes(name: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
     """The sorted axes. As in NumPy, a 0-d tensor may be reduced along axis 0."""
     return () if not x.ndim and axis in (0, -1) else tuple(sorted(shapes.as_axes(name, axis, x.ndim)))
+
+
+def _routed(method: Callable[P, R]) -> Callable[P, R]:
+    def counterpart(args: tuple[Any, ...]) -> tuple[str, Callable[..., object], tuple[object, ...]]:
+        title = f"numpy.{args[0].__name__}.{method.__name__}".removesuffix(".__call__")
+        return title, getattr(getattr(np, args[0].__name__), method.__name__), args[1:]
+
+    return routed(method, counterpart)
 
 
 class ufunc:
@@ -82,6 +93,7 @@ class ufunc:
     def __reduce__(self) -> str:
         return self.__name__
 
+    @_routed
     def __call__(
         self,
         *args: Any,
@@ -174,6 +186,7 @@ class ufunc:
             raise TypeError(f"{name}: results of bool cannot be combined with elements of {x.dtype}")
         return basic.cast(x, result)
 
+    @_routed
     def reduce(
         self,
         array: TensorLike,
@@ -245,6 +258,7 @@ class ufunc:
             result = self._function(result, row)
         return result
 
+    @_routed
     def accumulate(self, array: TensorLike, axis: int = 0, dtype: DTypeLike = None, out: Outs = None) -> Tensor:
         """The running result of `reduce` along an axis."""
         name, x = self._binary("accumulate"), tensor(array)
@@ -263,6 +277,7 @@ class ufunc:
                 rows[place] = self._function(rows[place - 1], rows[place])
         return deliver(name, result, _only(out), "unsafe")
 
+    @_routed
     def reduceat(
         self, array: TensorLike, indices: TensorLike, axis: int = 0, dtype: DTypeLike = None, out: Outs = None
     ) -> Tensor:
@@ -296,6 +311,7 @@ class ufunc:
             place, runs = place + taken, self._function(runs[:-length], runs[length:])
         return basic.copy(views.moved(result, 0, axis))
 
+    @_routed
     def outer(self, A: TensorLike, B: TensorLike, /, **kwargs: Any) -> Any:
         """The function of every pair of an element of `A` and one of `B`."""
         if self.nin != 2:
@@ -303,6 +319,7 @@ class ufunc:
         a, b = tensors(f"{self.__name__}.outer", A, B)
         return self(views.reshaped(a, a.shape + (1,) * b.ndim), b, **kwargs)
 
+    @_routed
     def at(self, a: Tensor, indices: object, b: TensorLike | None = None, /) -> None:
         """Applies the function to `a[indices]` in place, once for each time that an index occurs.
 

@@ -4,6 +4,7 @@
 # ruff: noqa: I001
 
 # fmt: off
+from . import _borrowing, _routing
 from ._fft import (
     fft, fft2, fftfreq, fftn, fftshift, hfft, ifft, ifft2, ifftn, ifftshift, ihfft, irfft, irfft2, irfftn, rfft, rfft2,
     rfftfreq, rfftn,
@@ -14,3 +15,6 @@ __all__ = [
     "ihfft", "fftfreq", "rfftfreq", "fftshift", "ifftshift",
 ]
 # fmt: on
+
+_routing.route_functions(globals())
+_borrowing.borrow_the_rest(__name__)

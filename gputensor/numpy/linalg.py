@@ -6,6 +6,7 @@
 # fmt: off
 from numpy.linalg import LinAlgError
 
+from . import _borrowing, _routing
 from ..linalg import (
     cholesky, cross, diagonal, matmul, matrix_norm, matrix_transpose, outer, svdvals, tensordot, trace, vecdot,
     vector_norm,
@@ -22,3 +23,6 @@ __all__ = [
     "vector_norm",
 ]
 # fmt: on
+
+_routing.route_functions(globals())
+_borrowing.borrow_the_rest(__name__)

@@ -5,6 +5,7 @@
 
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 
+from . import _borrowing
 from ._random import GLOBAL as _GLOBAL
 from ._random import Generator, RandomState, default_rng
 
@@ -39,6 +40,7 @@ rand = _GLOBAL.rand
 randint = _GLOBAL.randint
 randn = _GLOBAL.randn
 random = _GLOBAL.random
+random_integers = _GLOBAL.random_integers
 random_sample = _GLOBAL.random_sample
 rayleigh = _GLOBAL.rayleigh
 seed = _GLOBAL.seed
@@ -66,5 +68,8 @@ __all__ = [
     "pareto", "permutation", "poisson", "power", "rand", "randint", "randn", "random", "random_sample", "rayleigh",
     "seed", "set_state", "shuffle", "standard_cauchy", "standard_exponential", "standard_gamma", "standard_normal",
     "standard_t", "triangular", "uniform", "vonmises", "wald", "weibull", "zipf", "ranf", "sample",
+    "random_integers",
 ]
 # fmt: on
+
+_borrowing.borrow_the_rest(__name__)

@@ -3,6 +3,7 @@
 import numpy.testing as _testing
 from numpy.testing import assert_, assert_raises, assert_raises_regex
 
+from . import _borrowing
 from ._host import through_host as _through_host
 
 assert_allclose = _through_host(_testing.assert_allclose, "Fails unless all pairs agree within `rtol` and `atol`.")
@@ -29,3 +30,5 @@ __all__ = [
     "assert_raises",
     "assert_raises_regex",
 ]
+
+_borrowing.borrow_the_rest(__name__)

@@ -1,5 +1,9 @@
-"""Overlapping views. There is no `as_strided`, since it could reach memory that is not the tensor's."""
+"""Overlapping views."""
 
-from .._shaping import sliding_window_view
+from .. import _borrowing, _routing
+from .._strides import as_strided, sliding_window_view
 
-__all__ = ["sliding_window_view"]
+__all__ = ["as_strided", "sliding_window_view"]
+
+_routing.route_functions(globals())
+_borrowing.borrow_the_rest(__name__)

@@ -1,0 +1,94 @@
+"""Leaves a call to NumPy if an argument has rules of its own, or is data that no tensor can hold.
+
+The first shows in the argument's type. The second may show only in a list's items or in a dtype, so ours is tried.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import types
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from .._api.host import is_foreign, mapped, run_on_host, values_of
+from .._core.device import Device
+from .._core.dispatch import differentiating, innermost
+from .._core.errors import UnsupportedDataError
+from .._core.tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Function = Callable[..., Any]
+Counterpart = Callable[[tuple[Any, ...]], tuple[str, Function, tuple[object, ...]]]
+
+NATIVE: dict[Function, Function] = {}  # from each public function, to what it calls for tensors
+_UNROUTED = ("._files", "._host", "._dlpack.consumer")  # these take any data as it is
+_USUAL = frozenset((Tensor, int, float, bool, complex, str, type(None)))
+
+
+def _any_foreign(values: Iterable[Any]) -> bool:
+    for x in values:
+        if (kind := type(x)) in _USUAL:
+            continue
+        if kind is not list and kind is not tuple:
+            if is_foreign(x):
+                return True
+        elif x and type(x[0]) is not float and type(x[0]) is not int and any(map(is_foreign, x)):
+            return True
+    return False
+
+
+def _only_converts(theirs: Function, args: tuple[object, ...], kwargs: Mapping[str, object]) -> bool:
+    """Whether a gradient is wanted, and NumPy takes just the values of the rest, as it does in `dot(frame, w)`."""
+    found: list[Tensor] = []
+    mapped(lambda x: found.append(x) or x if isinstance(x, Tensor) else x, (args, kwargs))  # type: ignore[func-returns-value]
+    if differentiating(found) is None or "out" in kwargs:
+        return False
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        trial = theirs(*values_of(args), **values_of(kwargs))
+        return type(trial) is np.ndarray or isinstance(trial, np.generic)
+    return False
+
+
+def _as_numpy(name: str, theirs: Function, args: tuple[object, ...], kwargs: Mapping[str, Any]) -> Any:
+    like, device = kwargs.get("like"), kwargs.get("device")
+    rest = {key: x for key, x in kwargs.items() if key != "device" and not (key == "like" and isinstance(x, Tensor))}
+    device = like.device if device is None and isinstance(like, Tensor) else device
+    return run_on_host(name, theirs, args, rest, None if device is None else Device(device))
+
+
+def routed(ours: Callable[P, R], counterpart: Counterpart) -> Callable[P, R]:
+    """`counterpart` is given the positional arguments. It gives the name of NumPy's function, that, and its own."""
+
+    @functools.wraps(ours)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        is_ours = not (_any_foreign(args) or (kwargs and _any_foreign(kwargs.values())))
+        if is_ours or (innermost.get() is not None and _only_converts(*counterpart(args)[1:], kwargs)):
+            try:
+                return ours(*args, **kwargs)
+            except UnsupportedDataError:
+                pass
+        return _as_numpy(*counterpart(args), kwargs)  # type: ignore[no-any-return]
+
+    # For tracebacks, and for `jit`, which knows functions by this name.
+    call.__code__ = call.__code__.replace(co_name=ours.__name__)  # type: ignore[attr-defined]
+    return call
+
+
+def _by_name(module: str, name: str) -> Counterpart:
+    return lambda args: (f"{module}.{name}", getattr(importlib.import_module(module), name), args)
+
+
+def route_functions(namespace: dict[str, Any]) -> None:
+    """Routes each function of one of our modules to the one that has its name in NumPy's."""
+    module = namespace["__name__"].removeprefix("gputensor.")
+    for name, ours in list(namespace.items()):
+        home = ours.__globals__["__name__"] if type(ours) is types.FunctionType and name[0] != "_" else ""
+        if home.startswith("gputensor.") and not home.endswith(_UNROUTED):
+            namespace[name] = call = routed(ours, _by_name(module, name))
+            NATIVE[call] = ours
+            call.__module__, call.__qualname__ = namespace["__name__"], name  # where pickle looks
