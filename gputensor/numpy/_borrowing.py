@@ -52,6 +52,8 @@ def borrow_the_rest(name: str) -> None:
     public = getattr(theirs, "__all__", None) or [each for each in dir(theirs) if each[0] != "_"]
     names = list(dict.fromkeys([*vars(module).get("__all__", ()), *sorted(each for each in public if each[0] != "_")]))
     _OURS[name] = frozenset(vars(module))
+    if hasattr(theirs, "__path__"):
+        vars(module).setdefault("__path__", [])
     vars(module).update(
         __all__=names, __dir__=lambda: sorted(names), __getattr__=lambda name: _look_up(module, theirs, name)
     )
