@@ -67,6 +67,13 @@ def _names(code):
     return {node.id for node in ast.walk(code) if isinstance(node, ast.Name)}
 
 
+def _stays_numpys(x):
+    if not isinstance(x, (np.ndarray, np.generic)):
+        return False
+    is_subclass = isinstance(x, np.ndarray) and type(x) is not np.ndarray
+    return is_subclass or x.dtype.char in "OSUVMmgG" or not x.dtype.isnative
+
+
 def _compare(actual, expected, ours, theirs):
     if isinstance(expected, Exception):
         assert isinstance(actual, next(kind for kind in _ERRORS if isinstance(expected, kind))), (actual, expected)
@@ -76,6 +83,8 @@ def _compare(actual, expected, ours, theirs):
         assert isinstance(actual, tuple if isinstance(expected, tuple) else list) and len(actual) == len(expected)
         for pair in zip(actual, expected):
             _compare(*pair, ours, theirs)
+    elif _stays_numpys(expected):
+        assert type(actual) is type(expected) and repr(actual) == repr(expected), (actual, expected)
     elif isinstance(expected, (np.ndarray, np.generic)):
         assert isinstance(actual, gt.Tensor) and actual.device is gt.default_device(), type(actual)
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)

@@ -99,11 +99,17 @@ def _let_jit_read(method: Operator) -> None:
     model(method)(lambda r, *args: r.run(r.outside.adopt(method), args, {}))
 
 
+def _wrap(kind: type, name: str, wrapper: Callable[[Operator], Operator]) -> None:
+    """In the base class that defines it, which the other formats share."""
+    owner = next(each for each in kind.__mro__ if name in vars(each))
+    setattr(owner, name, wrapper(vars(owner)[name]))
+
+
 def adapt() -> None:
     sparse = sys.modules["scipy.sparse"]
-    base = next(each for each in sparse.csr_array.__mro__ if "__matmul__" in vars(each))
-    for owner, name in ((base, "matmul"), (sparse.spmatrix, "mul")):
-        for title, reflected in ((f"__{name}__", False), (f"__r{name}__", True)):
-            setattr(owner, title, _operator(getattr(owner, title), reflected))
-    for title in ("__add__", "__radd__", "__sub__", "__rsub__"):
-        setattr(base, title, _summing(getattr(base, title)))
+    for kind, name in ((sparse.csr_array, "matmul"), (sparse.csr_matrix, "mul")):
+        _wrap(kind, f"__{name}__", functools.partial(_operator, reflected=False))
+        _wrap(kind, f"__r{name}__", functools.partial(_operator, reflected=True))
+    _wrap(sparse.coo_array, "dot", functools.partial(_operator, reflected=False))  # the others' is their `@`
+    for name in ("__add__", "__radd__", "__sub__", "__rsub__"):
+        _wrap(sparse.csr_array, name, _summing)

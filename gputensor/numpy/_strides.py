@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._api.operands import TensorLike, tensor
 from .._core import layout, shapes
+from .._core.dispatch import active_transforms
 from .._core.placeholder import Placeholder
 from .._core.shapes import Axes, ShapeLike
 from .._core.tensor import Tensor
@@ -30,12 +31,18 @@ def sliding_window_view(
     return x
 
 
+def _address(x: Tensor) -> int:
+    return x._array.address if isinstance(x._array, Placeholder) else x.device._backend.address(x._array)
+
+
 def _memory(x: Tensor) -> Tensor:
-    """A vector over the most memory that `x` is known to lie in."""
+    """A vector over the most memory that `x` is known to lie in, and that its gradient can reach."""
+    tapes = [each for each in active_transforms() if each.differentiates([x])]
     for base in (*(link.base for link in x._views()), x):
-        if base.dtype == x.dtype and is_contiguous(dense := in_order("as_strided", base, "K")):
+        is_followed = base.dtype == x.dtype and all(each.differentiates([base]) for each in tapes)
+        if is_followed and is_contiguous(dense := in_order("as_strided", base, "K")):
             return views.reshape(dense, shape=(dense.size,))
-    raise ValueError("as_strided: the memory between this tensor's elements is another library's; pass a copy")
+    raise ValueError("as_strided: the memory between this tensor's elements cannot be reached; pass a copy")
 
 
 def as_strided(
@@ -57,7 +64,3 @@ def as_strided(
     memory = _memory(x)
     start = (_address(x) - _address(memory)) // x.itemsize
     return numpy_extras.strided(memory, start=start, sizes=sizes, steps=tuple(step // x.itemsize for step in steps))
-
-
-def _address(x: Tensor) -> int:
-    return x._array.address if isinstance(x._array, Placeholder) else x.device._backend.address(x._array)

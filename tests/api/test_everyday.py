@@ -5,6 +5,7 @@ import collections
 import functools
 import itertools
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -133,15 +134,17 @@ def test_other_objects_still_get_their_turn(device):
     assert (gt.ones(2) == object()) is False
 
 
-def test_another_byte_order_is_read_but_never_promised(device):
+def test_another_byte_order_is_read_but_only_numpy_holds_it(device):
     swapped = np.dtype(np.uint16).newbyteorder()
     x = gnp.array(np.array([1, 2], swapped))
     assert_same(x, np.array([1, 2], np.uint16))
     assert gt.result_type(np.zeros(1, swapped)) == gt.uint16
     assert gnp.cumsum(x, out=np.zeros(2, swapped)).tolist() == [1, 3]
     for convert in (x.astype, x.view, lambda dtype: gnp.array([1], dtype), lambda dtype: gnp.zeros(1, dtype)):
-        with pytest.raises(TypeError, match="byte order"):
-            convert(swapped)
+        with warnings.catch_warnings(action="ignore"):  # of the copy from a GPU
+            assert type(result := convert(swapped)) is np.ndarray and result.dtype == swapped
+    with pytest.raises(TypeError, match="byte order"):
+        gt.astype(x, swapped)
 
 
 def test_nan_to_num_changes_a_numpy_array_in_place(device):

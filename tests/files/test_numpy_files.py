@@ -68,8 +68,7 @@ def test_unpacked_fields_keep_their_dtypes(device, read):
     assert_same(times, np.array([1700000000123456789, 1]))
     assert_same(values, np.array([0.5, 2], np.float32))
     assert_same(read(["1 2", "3 4"], unpack=True), np.array([[1.0, 3], [2, 4]]))
-    with pytest.raises(TypeError, match=f"use numpy.{read.__name__}"):
-        read(["1 2"], dtype="i8,f4")
+    assert read(["1 2"], dtype="i8,f4").tolist() == (1, 2)
 
 
 @pytest.mark.parametrize("read", [gnp.loadtxt, gnp.genfromtxt])

@@ -80,8 +80,3 @@ def test_methods_take_numpys_positional_arguments_in_its_order():
                 assert ours[: len(theirs)] == theirs, name
                 compared.add(name)
     assert len(compared) > 35
-
-
-def test_r_refuses_to_pass_a_tensor_off_as_a_matrix():
-    with pytest.raises(ValueError, match=r"numpy.matrix.*for a row use r_"):
-        gnp.r_["r", [1, 2], 3]

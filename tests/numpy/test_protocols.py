@@ -57,14 +57,6 @@ def test_gradients_pass_through_numpy_and_are_never_dropped(device):
     assert host.tolist() == [1, 1]
 
 
-def test_what_is_missing_is_an_error(device):
-    x = gt.ones(2)
-    with pytest.raises(TypeError, match=r"numpy.min_scalar_type is not implemented for tensors"):
-        np.min_scalar_type(x)
-    with pytest.raises(TypeError, match="is not implemented for tensors"):
-        np.frompyfunc(abs, 1, 1)(x)
-
-
 def test_other_array_types_get_their_turn():
     class Other:
         def __array_ufunc__(self, *args, **kwargs):

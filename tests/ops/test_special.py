@@ -98,7 +98,7 @@ import scipy.special, gputensor as gt
 x = gt.asarray([0.25, 0.5], device="{device}")
 for name in gt.special.__all__:
     def total(x, module):
-        return gt.sum(getattr(module, name)(*[x] * (1 + (name == "xlogy"))))
+        return gt.sum(getattr(module, name)(*[x] * (1 + (name in ("xlogy", "beta", "betaln")))))
     # Only our own functions could have a gradient.
     assert gt.grad(total)(x, scipy.special).tolist() == gt.grad(total)(x, gt.special).tolist(), name
 """

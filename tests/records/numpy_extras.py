@@ -26,6 +26,12 @@ RECORDS = [
         bad=[(lambda: windows(gt.ones(2), 3), ValueError), (lambda: windows(gt.ones(3), 2).fill(0), ValueError)],
     ),
     Record(
+        "as_strided",
+        lambda x: gnp.lib.stride_tricks.as_strided(x.copy()[1:], (2, 3), (-x.itemsize, 2 * x.itemsize)),
+        lambda x: np.lib.stride_tricks.as_strided(x.copy()[1:], (2, 3), (-x.itemsize, 2 * x.itemsize)),
+        [[(3, 5)]],
+    ),
+    Record(
         "view",
         bits,
         bits,
