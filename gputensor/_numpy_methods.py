@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._api import direct
 from ._api import standard as xp
 from ._api.host import run_on_host
 from ._core.dtypes import DTypeLike, HostArray
@@ -47,6 +48,9 @@ for _name in (
     *("searchsorted", "argsort", "argpartition"),
 ):
     setattr(Tensor, _name, _Function(_name))
+
+
+_copy = direct.whole(lambda x: x.copy(), direct.SMALL, 1, (), lambda x: xp.astype(x, x.dtype))
 
 
 def _truth(name: str, dtype: object) -> DTypeLike:
@@ -119,7 +123,7 @@ class _NumPyMethods(Tensor):
 
     def copy(self, order: str = "C") -> Tensor:
         """A contiguous copy."""
-        return xp.astype(self, self.dtype) if order == "C" else numpy.copy(self, order)
+        return _copy(self) if order == "C" else numpy.copy(self, order)
 
     def fill(self, value: TensorLike) -> None:
         """Sets every element to a scalar."""
@@ -215,6 +219,8 @@ class _NumPyMethods(Tensor):
         where: TensorLike = True,
     ) -> Tensor:
         """Whether every element over the axes is nonzero."""
+        if dtype is None and out is None and where is True:
+            return numpy.all(self, axis, keepdims=keepdims)
         return numpy.logical_and.reduce(self, axis, _truth("all", dtype), out, keepdims, None, where)
 
     def any(
@@ -227,6 +233,8 @@ class _NumPyMethods(Tensor):
         where: TensorLike = True,
     ) -> Tensor:
         """Whether some element over the axes is nonzero."""
+        if dtype is None and out is None and where is True:
+            return numpy.any(self, axis, keepdims=keepdims)
         return numpy.logical_or.reduce(self, axis, _truth("any", dtype), out, keepdims, None, where)
 
     def put(self, indices: TensorLike, values: TensorLike, mode: str = "raise") -> None:

@@ -8,6 +8,8 @@ import pytest
 
 import gputensor as gt
 
+from .support import direct_path
+
 # JAX would otherwise take most of a real GPU's memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -64,6 +66,13 @@ def _as_default(device):
 @pytest.fixture(autouse=True)
 def _cpu_unless_asked():
     with gt.Context("cpu"):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _general_path_for_values(request):
+    """Where values are compared with NumPy's, the direct path would compare NumPy with itself."""
+    with direct_path(request.path.parent.name not in ("api", "numpy", "ops") or request.path.stem == "test_direct"):
         yield
 
 

@@ -12,6 +12,8 @@ import pytest
 import gputensor as gt
 import gputensor.numpy as gnp
 
+from .support import direct_path
+
 _rng = np.random.default_rng(3)
 DATA = {
     "v": _rng.standard_normal(6),
@@ -106,10 +108,12 @@ def check(line, *, fails=False, module=gnp):
         expected, theirs = _outcome(code, np, np.asarray)
         try:
             assert isinstance(expected, Exception) == fails, f"NumPy gives {expected!r}"
-            actual, ours = _outcome(code, module, gt.asarray)
-            _compare(actual, expected, ours, theirs)
-            for name in () if fails else theirs:
-                _compare(ours[name], theirs[name], {}, {})
+            for is_direct in (False, True) if gt.default_device() == gt.Device("cpu") else (False,):
+                with direct_path(is_direct):
+                    actual, ours = _outcome(code, module, gt.asarray)
+                _compare(actual, expected, ours, theirs)
+                for name in () if fails else theirs:
+                    _compare(ours[name], theirs[name], {}, {})
         except Exception as error:
             problems.append(f"{ast.unparse(expression)}: {error!r}")
     assert not problems, "\n".join(problems)

@@ -1,13 +1,17 @@
 """What many tests share."""
 
+import contextlib
 import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import gputensor as gt
+from gputensor._api import direct
+from gputensor._core.budget import LIMITS
 
 ROOT = Path(__file__).parents[1]
 
@@ -41,3 +45,10 @@ def python(code, timeout=120, **environment):
         name: value for name, value in (os.environ | {"PYTHONPATH": path} | environment).items() if value is not None
     }
     return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, timeout=timeout)
+
+
+@contextlib.contextmanager
+def direct_path(is_open):
+    """While it is shut, small tensors on the CPU take the way that all others do."""
+    with mock.patch.multiple(direct, _ndarray=np.ndarray if is_open else None, LIMITS=LIMITS if is_open else {0}):
+        yield

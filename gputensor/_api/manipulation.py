@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from .._core.shapes import Axes, Shape, ShapeLike
 from .._core.symbolic import exact_quotient, same
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, ordering, views
+from . import direct
 from .conversion import is_on_host
 from .operands import TensorLike, beside, device_of, tensor, together
 
@@ -127,6 +128,10 @@ def moveaxis(x: TensorLike, source: ShapeLike, destination: ShapeLike, /) -> Ten
 
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape, of which one size may be -1. It is a view where the strides allow."""
+    return _viewed_as(x, shape) if copy is None else _reshape(x, shape, copy)
+
+
+def _reshape(x: TensorLike, shape: ShapeLike, copy: bool | None = None) -> Tensor:
     x, sizes = tensor(x), shapes.integers(shape)
     if unknown := sum(same(size, -1) for size in sizes):
         known = -math.prod(sizes)
@@ -139,6 +144,9 @@ def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> 
             raise CopyRequiredError(f"reshape: with these strides, going from {x.shape} to {sizes} needs a copy")
         x = basic.copy(x)
     return views.reshape(x, shape=sizes)
+
+
+_viewed_as: Callable[[TensorLike, ShapeLike], Tensor] = direct.reshaper(_reshape)
 
 
 def _repeated(x: Tensor, own: Shape, wanted: Shape, result: Shape) -> Tensor:

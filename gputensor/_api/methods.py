@@ -19,10 +19,11 @@ from .._core.dispatch import differentiating, innermost, refuse_tracked
 from .._core.dtypes import DTypeLike, HostArray
 from .._core.settings import using
 from .._core.tensor import Tensor, TensorLike, extension
+from .._ops import views
 from . import elementwise, printing, statistical
 from .data_types import astype
 from .linear_algebra import matrix_transpose
-from .manipulation import permute_dims, reshape
+from .manipulation import reshape
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _PERCENT = [bytes((each.opcode, each.arg or 0)) for each in dis.Bytecode("a %= b % c") if each.opname == "BINARY_OP"]
@@ -71,7 +72,7 @@ class _Methods(Tensor):
     @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
-        return self if self._is_scalar else permute_dims(self, tuple(reversed(range(self.ndim))))
+        return self if self._is_scalar else views.permute_dims(self, axes=tuple(range(self._array.ndim))[::-1])
 
     @property
     def mT(self) -> Tensor:

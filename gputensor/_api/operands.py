@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, constant
 from .._core.tensor import TensorLike as TensorLike
 from .._ops import basic
+from . import direct
 from .conversion import asarray, first_tensor
 
 # The Python numbers that leave each dtype as it is.
@@ -76,10 +78,19 @@ def together(name: str, operands: Sequence[Any], domain: Domain = ANY) -> list[T
     return [x if not x._is_constant else basic.full(x, shape=()) for x in promoted(name, operands, domain)]
 
 
-def unary(op: Elementwise, x: object) -> Tensor:
+def _unary(op: Elementwise, x: object) -> Tensor:
     if type(x) is Tensor and op.domain[x._array.dtype] is x._array.dtype:
         return op.dispatch((x,))
     return op.dispatch(promoted(op.name, (x,), op.domain))
+
+
+_UNARY: Table[Elementwise, Callable[[object], Tensor]] = Table(
+    lambda op: direct.unary(direct.functions_for(op) if op.flags else {}, functools.partial(_unary, op))
+)
+
+
+def unary(op: Elementwise, x: object) -> Tensor:
+    return _UNARY[op](x)
 
 
 def matched(op: Elementwise, a: Any, b: Any) -> tuple[Tensor, ...]:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import datetime
 import numbers
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from .._core.dispatch import OPS
+from .._core.dtypes import DType
+from .._core.op import Elementwise
 from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, TensorLike, extension
+from . import direct, subscripts
 from . import standard as xp
-from . import subscripts
 from .host import is_foreign, run_on_host
 from .updates import update
 
@@ -45,12 +47,34 @@ def _takes(function: _Binary, x: Tensor, other: object) -> bool:
     return _is_operand(other) and not (repeats and x._is_scalar and hasattr(other, "__mul__"))
 
 
+def _operator(function: _Binary) -> _Binary:
+    return getattr(operator, f"__{_SPELLINGS.get(function.__name__, function.__name__)}__")  # type: ignore[no-any-return]
+
+
+def _in_numpy(function: _Binary) -> tuple[np.ufunc, Collection[DType]]:
+    """Its ufunc, and the dtypes for which the two agree."""
+    theirs, op = getattr(np, function.__name__), OPS.get(function.__name__)
+    return theirs, direct.dtypes_for(theirs, op if isinstance(op, Elementwise) and function is not xp.pow else None)
+
+
+def _direct(function: _Binary, general: _Binary, *, reflected: bool = False) -> _Binary:
+    if function is xp.matmul:
+        return direct.product(general)
+    method = direct.binary(*_in_numpy(function), general, _operator(function), reflected=reflected)
+    if function is xp.pow:
+        return direct.by_exponent(method, general)
+    return method
+
+
+def _unary(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return direct.unary(direct.functions_for(cast(Elementwise, OPS[function.__name__])), function)
+
+
 def _declined(function: _Binary, left: object, right: object) -> object:
     """NumPy works with the operands that no tensor can hold, and with its subclasses. Others get their own turn."""
     if not any(isinstance(x, _FOR_NUMPY) for x in (left, right)):
         return NotImplemented
-    name = function.__name__
-    return run_on_host(f"numpy.{name}", getattr(operator, f"__{_SPELLINGS.get(name, name)}__"), (left, right), {})
+    return run_on_host(f"numpy.{function.__name__}", _operator(function), (left, right), {})
 
 
 def _forward(function: _Binary) -> _Binary:
@@ -58,22 +82,6 @@ def _forward(function: _Binary) -> _Binary:
         if type(other) is Tensor or type(other) is float or _takes(function, self, other):
             return function(self, other)
         return _declined(function, self, other)
-
-    return method
-
-
-def _primitive(function: _Binary) -> _Binary:
-    """For a function that only promotes and calls the op of its name. It is skipped if there is nothing to promote."""
-    op = OPS[function.__name__]
-
-    def method(self: Tensor, other: object) -> object:
-        if type(other) is Tensor:
-            dtype = self._array.dtype
-            if other._array.dtype is dtype and op.domain[dtype] is dtype:
-                return op.dispatch_pair(self, other)
-        elif type(other) is not float and not _takes(function, self, other):
-            return _declined(function, self, other)
-        return function(self, other)
 
     return method
 
@@ -87,12 +95,12 @@ def _equality(function: _Binary, *, unlike: bool) -> _Binary:
             return answers if self.ndim else answers[()]
         return _declined(function, self, other)
 
-    return method
+    return _direct(function, method)
 
 
-def _forms(function: _Binary, make: Callable[[_Binary], _Binary] = _primitive) -> tuple[_Binary, _Binary, _Binary]:
+def _forms(function: _Binary) -> tuple[_Binary, _Binary, _Binary]:
     """The plain, the reflected and the in-place operator."""
-    plain, name = make(function), function.__name__
+    plain, name = _direct(function, _forward(function)), function.__name__
 
     def reflected(self: Tensor, other: object) -> object:
         if type(other) is float or _takes(function, self, other):
@@ -110,6 +118,12 @@ def _forms(function: _Binary, make: Callable[[_Binary], _Binary] = _primitive) -
             raise TypeError(f"{name}: cannot update a tensor with a {type(other).__name__}; use gputensor.asarray")
         return update(name, self, other)
 
+    if function not in (xp.pow, xp.matmul):
+        return (
+            plain,
+            _direct(function, reflected, reflected=True),
+            direct.in_place(*_in_numpy(function), in_place, plain),
+        )
     return plain, reflected, in_place
 
 
@@ -121,17 +135,19 @@ class _Operators(Tensor):
     __truediv__, __rtruediv__, __itruediv__ = _forms(xp.divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _forms(xp.floor_divide)
     __mod__, __rmod__, __imod__ = _forms(xp.remainder)
-    __pow__, __rpow__, __ipow__ = _forms(xp.pow, _forward)
+    __pow__, __rpow__, __ipow__ = _forms(xp.pow)
     __and__, __rand__, __iand__ = _forms(xp.bitwise_and)
     __or__, __ror__, __ior__ = _forms(xp.bitwise_or)
     __xor__, __rxor__, __ixor__ = _forms(xp.bitwise_xor)
     __lshift__, __rlshift__, __ilshift__ = _forms(xp.bitwise_left_shift)
     __rshift__, __rrshift__, __irshift__ = _forms(xp.bitwise_right_shift)
-    __matmul__, __rmatmul__, __imatmul__ = _forms(xp.matmul, _forward)
-    __lt__, __le__, __gt__, __ge__ = map(_forward, (xp.less, xp.less_equal, xp.greater, xp.greater_equal))
+    __matmul__, __rmatmul__, __imatmul__ = _forms(xp.matmul)
+    __lt__, __le__, __gt__, __ge__ = (
+        _direct(each, _forward(each)) for each in (xp.less, xp.less_equal, xp.greater, xp.greater_equal)
+    )
     __eq__, __ne__ = _equality(xp.equal, unlike=False), _equality(xp.not_equal, unlike=True)
-    __neg__, __pos__, __abs__, __invert__ = xp.negative, xp.positive, xp.abs, xp.bitwise_invert
-    __getitem__, __setitem__ = subscripts.read, subscripts.write
+    __neg__, __pos__, __abs__, __invert__ = map(_unary, (xp.negative, xp.positive, xp.abs, xp.bitwise_invert))
+    __getitem__, __setitem__ = direct.reader(subscripts.read), direct.writer(subscripts.write)
 
     def __divmod__(self, other: TensorLike, /) -> tuple[Tensor, Tensor]:
         return self // other, self % other

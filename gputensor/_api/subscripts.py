@@ -11,11 +11,11 @@ import numpy as np
 
 from .._core import dtypes, shapes
 from .._core.device import cpu
-from .._core.dispatch import active_transforms, innermost, is_concrete
+from .._core.dispatch import active_transforms, is_concrete
 from .._core.dtypes import HostArray
 from .._core.scalar import Fault
 from .._core.symbolic import SymNumber, same
-from .._core.tensor import READ_ONLY, SCALAR, Tensor, TensorLike, constant, wrap
+from .._core.tensor import READ_ONLY, Tensor, TensorLike, constant
 from .._ops import basic, folds, indexing, ordering, views
 from .._ops.views import Key
 from .conversion import converted, first_tensor
@@ -25,7 +25,6 @@ from .updates import compute_into
 _IndexArray: TypeAlias = Tensor | HostArray
 _KeyEntry: TypeAlias = int | slice | EllipsisType | _IndexArray | None
 
-_HostArray, _as_array = np.ndarray, np.asarray
 _ALL = slice(None)
 _BOUNDS = (int, type(None))
 _MISCOUNTED = Fault(ValueError, "assign: the mask does not select as many places as there are values")
@@ -190,9 +189,7 @@ def read(x: Tensor, key: Any) -> Tensor:
     else:
         plain, integers = _plain(key)
     if plain is not None:
-        if integers and len(plain) == (array := x._array).ndim:
-            if type(array) is _HostArray and innermost.get() is None:  # dispatch would take as long again
-                return wrap(_as_array(array[key]), x._device, SCALAR)
+        if integers and len(plain) == x._array.ndim:
             return indexing.element.dispatch((x,), {"key": plain})
         return views.index.dispatch((x,), {"key": plain})
     entries, spare = _parse(x, key)

@@ -138,6 +138,8 @@ class Tensor(Methods):
 
     def _read(self, action: str) -> HostArray:
         """The values, for code that will neither keep them nor write to them."""
+        if innermost.get() is None and type(array := self._array) is np.ndarray:
+            return array
         if innermost.get() is not None or isinstance(self._array, Placeholder):
             if (known := intercepted(operator.methodcaller("value_of", self))) is not None:
                 return known  # type: ignore[no-any-return]

@@ -19,6 +19,7 @@ from .._core.device import Device
 from .._core.dispatch import differentiating, innermost
 from .._core.errors import UnsupportedDataError
 from .._core.tensor import Tensor
+from ._direct import shortened
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -61,10 +62,15 @@ def _as_numpy(name: str, theirs: Function, args: tuple[object, ...], kwargs: Map
     return run_on_host(name, theirs, args, rest, None if device is None else Device(device))
 
 
+def named_after(ours: Callable[P, R], wrapper: Function) -> Callable[P, R]:
+    """Its code too, for tracebacks, and for `jit`, which knows functions by that name."""
+    wrapper.__code__ = wrapper.__code__.replace(co_name=ours.__name__)
+    return functools.update_wrapper(wrapper, ours)
+
+
 def routed(ours: Callable[P, R], counterpart: Counterpart) -> Callable[P, R]:
     """`counterpart` is given the positional arguments. It gives the name of NumPy's function, that, and its own."""
 
-    @functools.wraps(ours)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         is_ours = not (_any_foreign(args) or (kwargs and _any_foreign(kwargs.values())))
         if is_ours or (innermost.get() is not None and _only_converts(*counterpart(args)[1:], kwargs)):
@@ -74,9 +80,7 @@ def routed(ours: Callable[P, R], counterpart: Counterpart) -> Callable[P, R]:
                 pass
         return _as_numpy(*counterpart(args), kwargs)  # type: ignore[no-any-return]
 
-    # For tracebacks, and for `jit`, which knows functions by this name.
-    call.__code__ = call.__code__.replace(co_name=ours.__name__)  # type: ignore[attr-defined]
-    return call
+    return named_after(ours, call)
 
 
 def _by_name(module: str, name: str) -> Counterpart:
@@ -89,6 +93,7 @@ def route_functions(namespace: dict[str, Any]) -> None:
     for name, ours in list(namespace.items()):
         home = ours.__globals__["__name__"] if type(ours) is types.FunctionType and name[0] != "_" else ""
         if home.startswith("gputensor.") and not home.endswith(_UNROUTED):
-            namespace[name] = call = routed(ours, _by_name(module, name))
+            call = shortened(f"{module}.{name}".removeprefix("numpy."), ours, routed(ours, _by_name(module, name)))
+            namespace[name] = named_after(ours, call)
             NATIVE[call] = ours
             call.__module__, call.__qualname__ = namespace["__name__"], name  # where pickle looks

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._api import data_types, manipulation, searching, sorting, statistical, subscripts, updates
+from .._api import data_types, direct, manipulation, searching, sorting, statistical, subscripts, updates
 from .._api import standard as xp
 from .._api.conversion import converted, is_on_host
 from .._api.operands import TensorLike, beside, device_of, promoted, tensor, weak_type
@@ -51,9 +51,11 @@ def reduced_axes(name: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
 
 
 def _routed(method: Callable[P, R]) -> Callable[P, R]:
+    name = "__call__" if method.__name__ == "_call" else method.__name__
+
     def counterpart(args: tuple[Any, ...]) -> tuple[str, Callable[..., object], tuple[object, ...]]:
-        title = f"numpy.{args[0].__name__}.{method.__name__}".removesuffix(".__call__")
-        return title, getattr(getattr(np, args[0].__name__), method.__name__), args[1:]
+        title = f"numpy.{args[0].__name__}.{name}".removesuffix(".__call__")
+        return title, getattr(getattr(np, args[0].__name__), name), args[1:]
 
     return routed(method, counterpart)
 
@@ -86,6 +88,12 @@ class ufunc:
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nin + nout, identity
         self._function, self._op, self._fold, self._scan = function, op, fold, scan
         self._associative = associative or identity is not None
+        theirs = getattr(np, name)
+        self._direct = self._call
+        if nout == 1 and isinstance(theirs, np.ufunc) and theirs is not np.ldexp:
+            self._direct = direct.elementwise(theirs, op, self._call)
+        if theirs is np.power:
+            self._direct = direct.by_exponent(self._direct, self._call)
 
     def __repr__(self) -> str:
         return f"<ufunc {self.__name__!r}>"
@@ -93,8 +101,11 @@ class ufunc:
     def __reduce__(self) -> str:
         return self.__name__
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs) if kwargs or len(args) != self.nin else self._direct(*args)
+
     @_routed
-    def __call__(
+    def _call(
         self,
         *args: Any,
         out: Outs = None,

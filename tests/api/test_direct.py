@@ -1,0 +1,171 @@
+"""The direct path gives just what the general one does: values, dtypes, scalars, layouts, views, writes and errors."""
+
+import itertools
+import operator
+import threading
+
+import numpy
+import pytest
+
+import gputensor as gt
+import gputensor.numpy as np
+from benchmarks import small
+from gputensor._core.op import Primitive, View
+from gputensor.numpy import _direct
+
+from ..support import DTYPES, direct_path
+
+EDGES = [0, 1, -1, 2, -0.0, 0.5, -2.5, 7, 200, numpy.inf, -numpy.inf, numpy.nan]
+NUMBERS = [
+    True,
+    0,
+    2,
+    -3,
+    300,
+    2**70,
+    0.5,
+    -1.5,
+    1e300,
+    numpy.nan,
+    1j,
+    numpy.float32(2),
+    numpy.int8(3),
+    numpy.uint64(2),
+]
+UFUNCS = sorted({each.__name__ for each in vars(np).values() if isinstance(each, np.ufunc)})
+OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"]
+
+
+def edges(dtype, shape=(12,)):
+    with numpy.errstate(all="ignore"):
+        values = numpy.array(EDGES if numpy.dtype(dtype).kind in "fcV" else [0, 1, -1, 2, 3, 7, -8, 100, 5, 4, 6, 9])
+        return gt.asarray(values.astype(dtype).reshape(shape), copy=True)
+
+
+def described(x):
+    if isinstance(x, (tuple, list)):
+        return type(x), [described(each) for each in x]
+    if not isinstance(x, gt.Tensor):
+        return type(x), x
+    links = [(link.op, link.base.shape, repr(link.attributes)) for link in x._views()]
+    facts = x.shape, x.dtype, x._is_scalar, x.flags.writeable, x.flags.c_contiguous
+    return x._array.astype(complex if x.dtype.kind in "fcV" else object), facts, links if x._root._flags & 64 else None
+
+
+def outcome(f, make):
+    given = make()
+    for x in given:
+        if isinstance(x, gt.Tensor):
+            x._root._flags |= 64  # so that views of it can be told from views of temporaries
+    try:
+        return described([f(*given), *given])
+    except Exception as error:
+        return type(error), str(error)
+
+
+def is_close(a, b):
+    if isinstance(a, (tuple, list)):
+        return type(b) is type(a) and len(a) == len(b) and all(map(is_close, a, b))
+    if isinstance(a, numpy.ndarray):
+        with numpy.errstate(all="ignore"):
+            return a.shape == b.shape and (
+                (a == b).all() if a.dtype == object else numpy.allclose(a, b, 1e-6, 1e-12, True)
+            )
+    return type(a) is type(b) and (a is b or a == b or (a != a and b != b))
+
+
+def assert_agrees(f, make, what):
+    found = outcome(f, make)
+    with direct_path(False):
+        expected = outcome(f, make)
+    assert is_close(found, expected), " ".join(f"{what}: {found}, not {expected}".split())
+
+
+def pairs():
+    for a, b in itertools.product(DTYPES, repeat=2):
+        yield lambda a=a, b=b: (edges(a, (12, 1)), edges(b))
+    for dtype, number in itertools.product(DTYPES, NUMBERS):
+        yield lambda dtype=dtype, number=number: (edges(dtype), number)
+        yield lambda dtype=dtype, number=number: (number, edges(dtype, (3, 4)).T)
+        yield lambda dtype=dtype, number=number: (edges(dtype)[6], number)
+    for dtype, i, j in itertools.product(
+        [gt.bool, gt.int8, gt.int64, gt.float32, gt.float64], (0, 2, 6, 9), (0, 2, 10)
+    ):
+        yield lambda dtype=dtype, i=i, j=j: (edges(dtype)[i], edges(dtype)[j])
+
+
+@pytest.mark.parametrize("name", UFUNCS)
+def test_ufuncs(name, exhaustive):
+    f = getattr(np, name)
+    singles = [lambda dtype=dtype, key=key: (edges(dtype, (3, 4)).T[key],) for dtype in DTYPES for key in (..., (0, 0))]
+    for make in singles if f.nin == 1 else itertools.islice(pairs(), 0, None, 1 if exhaustive else 5):
+        assert_agrees(f, make, f"{name}{make()}" if exhaustive else name)
+
+
+@pytest.mark.parametrize("name", [*OPERATORS, *(f"i{name}" for name in OPERATORS), "lt", "ge", "eq", "ne", "matmul"])
+def test_operators(name, exhaustive):
+    for make in itertools.islice(pairs(), 0, None, 1 if exhaustive else 3):
+        assert_agrees(getattr(operator, f"__{name}__"), make, name)
+
+
+def test_subscripts():
+    s, k, mask = gt.asarray([1])[0], gt.asarray([2, 0]), gt.asarray([True, False, True])
+    entries = [0, -1, 5, True, numpy.int8(1), s, gt.asarray(1), None, ..., slice(None), slice(1, None), k, mask, [0, 1]]
+    entries += [slice(None, None, -2), slice(s, None), slice(0, 2, 0), slice(0.5), k * 1.0, 1.5]
+    keys = [(), *entries, *itertools.product(entries, repeat=2), (0, ..., 1), (k, None, k), (..., 0, ...)]
+    for key, view in itertools.product(
+        keys, [lambda x: x, lambda x: x.T[:3], lambda x: x[0, 0], lambda x: x[0, 0, ...]]
+    ):
+        make = lambda dtype=gt.float64, view=view: (view(edges(dtype, (3, 4))),)
+        assert_agrees(operator.itemgetter(key), make, key)
+        assert_agrees(lambda x, key=key: x.__setitem__(key, 2.5), make, key)
+        assert_agrees(lambda x, key=key: x.__setitem__(key, x[::-1][key]), make, key)
+
+
+@pytest.mark.parametrize("key", [1, slice(1, 3)])
+def test_stores_convert_alike(key):
+    for dtype in DTYPES:
+        for value in [*NUMBERS, *(edges(other)[7] for other in DTYPES), *(edges(other)[6:8] for other in DTYPES)]:
+            assert_agrees(operator.setitem, lambda dtype=dtype, value=value: (edges(dtype), key, value), (dtype, value))
+
+
+@pytest.mark.parametrize("name", [*_direct._LIMITS, *_direct._OWN])
+def test_functions(name):
+    f = operator.attrgetter(name)(np)
+    for dtype in gt.bool, gt.uint8, gt.int64, gt.float16, gt.float32, gt.float64, gt.complex128:
+        v = lambda dtype=dtype: gt.asarray([1, 2, 2, 5, 7, 9]).astype(dtype)
+        m = lambda dtype=dtype: gt.asarray([[4, 1, 0], [2, 7, 1], [1, 3, 9]]).astype(dtype).T
+        makers = [lambda: (v(),), lambda: (m(),), lambda: (v()[1],), lambda: (v()[:0],), lambda: (3,), lambda: (2, 9)]  # noqa: B023
+        makers += [lambda: (v(), v()), lambda: (m(), m()), lambda: (m(), 0), lambda: (v(), 1), lambda: ([v(), v()],)]  # noqa: B023
+        makers += [lambda: (v(), v(), v()), lambda: (v(), 2, 6), lambda: (v(), v(), -1), lambda: ([1, 2.5],)]  # noqa: B023
+        for make in makers if "empty" not in name else ():
+            assert_agrees(f, make, (name, make()))
+    assert_agrees(lambda x: f(x).shape, lambda: (edges(gt.float64, (3, 4)),), name)
+
+
+def test_the_common_calls_dispatch_no_op(monkeypatch):
+    names, dispatched = small.namespaces()[1], []
+    for kind in Primitive, View:
+        monkeypatch.setattr(kind, "dispatch", lambda op, *_: dispatched.append(op) or 1 / 0)
+    for call in [*small.BASIC, "np.mean(a, axis=0)", "np.exp(v)", "np.zeros(3)", "v += v", "v[k]", "a.reshape(-1)"]:
+        exec(call, names)
+    assert not dispatched
+
+
+def test_a_direct_write_spares_what_a_tape_has_saved():
+    x, y = gt.ones(3), gt.full(3, 2.0)
+    pullback = gt.vjp(lambda x: x * y, x)[1]
+    y[0] = 5.0
+    y[1:] = 7.0
+    y += 1
+    assert pullback(gt.ones(3))[0].tolist() == [2, 2, 2]
+
+
+def test_threads_share_the_direct_path():
+    x, found = gt.ones(5000), []
+    work = lambda: found.extend((x / 0.0)[0].item() for _ in range(300))
+    threads = [threading.Thread(target=work) for _ in range(3)]
+    for step in "start", "join":
+        for thread in threads:
+            getattr(thread, step)()
+    assert found == [numpy.inf] * 900
