@@ -430,7 +430,7 @@ def test_the_gradients_of_a_layer_are_made_in_their_final_form():
 def test_large_products_on_our_threads(threads, batch, m, k, n, monkeypatch):
     from gputensor._backends.cpu import compiler, products
 
-    monkeypatch.setattr(products, "_plan", products._plan.__wrapped__)
+    monkeypatch.setattr(products, "job", products.job.__wrapped__)
     if threads == 2:  # as on a processor that has no kernel of ours
         monkeypatch.setattr(
             products, "compiler", types.SimpleNamespace(**vars(compiler) | {"vector_bytes": lambda: 32})

@@ -34,9 +34,9 @@ def library(request, monkeypatch):
         pytest.skip(f"no OpenBLAS with integers of {request.param} bits is installed")
     monkeypatch.setattr(openblas, "find", lambda: found)
     monkeypatch.setattr(compiler, "vector_bytes", lambda: 32)  # or our own kernel would do the work
-    products._plan.cache_clear()
+    products.job.cache_clear()
     yield found
-    products._plan.cache_clear()
+    products.job.cache_clear()
 
 
 @pytest.mark.parametrize("dtype", [gt.float32, gt.float64], ids=str)
@@ -47,6 +47,6 @@ def test_tiled_products(library, dtype):
         with gt.Context(threads=2):
             assert_same(product(x), product(a))
     layout = a.shape, a.strides, dtype
-    assert products._plan(layout, (a.T.shape, a.T.strides, dtype), (600, 600), 2).blas is library
+    assert products.job(layout, (a.T.shape, a.T.strides, dtype), (600, 600), 2).blas is library
     vast = (2, 500), (dtype.itemsize << 31, dtype.itemsize), dtype
-    assert (products._plan(vast, (a.T.shape, a.T.strides, dtype), (2, 600), 2) is None) == (library.bits == 32)
+    assert (products.job(vast, (a.T.shape, a.T.strides, dtype), (2, 600), 2) is None) == (library.bits == 32)
