@@ -378,7 +378,7 @@ def _wrapped(result: Any, device: Device, tensors: Sequence[Tensor]) -> Any:
         for x in tensors:
             if result is x._array or (result.base is not None and np.may_share_memory(result, x._array)):
                 raise _Unsure
-        return wrap(_as_array(result, None, "C"), device)
+        return wrap(_as_array(result, None, "C") if result.nbytes < LARGE else device._backend.adopt(result), device)
     if kind is tuple or kind is list:
         return kind([_wrapped(each, device, tensors) for each in result])
     if kind is bool:
@@ -425,6 +425,12 @@ def whole(function: Function, limit: float, positional: int, names: Collection[s
     return direct
 
 
+def _is_small_product(a: HostArray, b: HostArray) -> bool:
+    if a.ndim == b.ndim == 2:
+        return a.size < TINY > b.size and len(a) * b.shape[1] < SMALL
+    return a.ndim + b.ndim < 4 and a.size < SMALL > b.size
+
+
 def product(general: Function) -> Function:
     def direct(x: Tensor, y: Any, /) -> Any:
         if (
@@ -433,7 +439,7 @@ def product(general: Function) -> Function:
             and innermost.get() is None
             and a.dtype in USUAL
             and b.dtype is a.dtype
-            and (a.size * b.size < SMALL or (a.ndim + b.ndim < 4 and a.size < SMALL > b.size) or a.size < TINY > b.size)
+            and (a.size * b.size < SMALL or _is_small_product(a, b))
             and (error_state() is DEFAULT_STATE or not trapped())
             and not LIMITS
         ):

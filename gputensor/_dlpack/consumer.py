@@ -14,10 +14,11 @@ from .._backends import cuda
 from .._core import dtypes
 from .._core.device import Device, DeviceLike, cpu
 from .._core.dispatch import borrowed, is_concrete
+from .._core.dtypes import HostArray
 from .._core.errors import CopyRequiredError, DeviceError
 from .._core.layout import Strides
 from .._core.shapes import MAX_DIMENSIONS, Shape
-from .._core.tensor import FROM_LEGACY_CAPSULE, READ_ONLY, Tensor
+from .._core.tensor import FROM_LEGACY_CAPSULE, READ_ONLY, Tensor, wrap
 from .._ops import basic, views
 from . import abi, foreign, pytorch
 from .abi import Capsule
@@ -26,6 +27,7 @@ from .foreign import malformed
 _ONE_BYTE = np.zeros(1, np.uint8)
 _PLACEHOLDER = bytes(abi.DLTensor(data=_ONE_BYTE.ctypes.data, device_type=abi.CPU, code=1, bits=8, lanes=1))
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+_STANDARD = frozenset(dtypes.STANDARD)
 
 
 class _Offer:
@@ -175,6 +177,18 @@ def _request(x: Any, target: Device | None, copy: bool | None) -> tuple[Tensor, 
     return tensor, copied or resolved
 
 
+def _plain_view(x: Any) -> HostArray | None:
+    """Of a dense, writeable array of NumPy's or of PyTorch's on the CPU. Those own their memory, so it can be read."""
+    is_torchs = type(x) is getattr(sys.modules.get("torch"), "Tensor", None)
+    if not (x.is_cpu and pytorch.is_plain(x) if is_torchs else type(x) is np.ndarray):
+        return None
+    try:
+        host = np.from_dlpack(x)
+    except (BufferError, RuntimeError):  # such as for bfloat16
+        return None
+    return host if host.size and host.flags.carray and host.dtype in _STANDARD and 1 not in host.shape else None
+
+
 def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
     """A tensor over another library's memory.
 
@@ -183,6 +197,8 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
         device: Where the result should be. By default, where `x` is.
         copy: True always copies, False never does, and None copies only what cannot be shared.
     """
+    if device is None and not copy and (host := _plain_view(x)) is not None:
+        return borrowed(wrap(host, cpu()))
     target = None if device is None else Device(device)
     if isinstance(x, Tensor):
         tensor, copied = views.alias.dispatch((x,)), False  # through our own storage, so that writes are tracked

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from .._core import layout
-from .._core.backend import Array
+from .._core.backend import Array, HostArray
 from .._core.device import Device, cpu
-from .._core.dispatch import refuse_tracked
+from .._core.dispatch import innermost, refuse_tracked
 from .._core.errors import CopyRequiredError, DeviceError
-from .._core.tensor import FROM_LEGACY_CAPSULE, Tensor
+from .._core.tensor import FROM_LEGACY_CAPSULE, READ_ONLY, Tensor
 from .._ops import basic
 from . import abi
 
 _ONE_BYTE = np.zeros(1, np.uint8)
+_ON_THE_CPU = None, (abi.CPU, 0)
 
 
 class _Carrier:
@@ -54,6 +55,11 @@ def obstacle_to_sharing(x: Tensor, versioned: bool) -> str | None:
     return None
 
 
+def _needs_no_patch(host: HostArray) -> bool:
+    """Whether NumPy's own capsule for it is the one that we would make."""
+    return host.size > 0 and 1 not in host.shape and host.flags.carray and host.dtype.kind != "V"
+
+
 def expose(x: Tensor) -> None:
     """PyTorch and CuPy ignore the read-only flag, so they can write to a tensor through `stop_gradient` of it."""
     (x._root if x._is_read_only else x)._expose()
@@ -67,6 +73,11 @@ def export(
     dl_device: tuple[int, int] | None,
     copy: bool | None,
 ) -> abi.Capsule:
+    host: Any = x._array
+    is_plain = type(host) is np.ndarray and stream is None and not copy and dl_device in _ON_THE_CPU
+    if is_plain and innermost.get() is None and not x._flags & READ_ONLY and _needs_no_patch(host):
+        x._expose()
+        return host.__dlpack__(max_version=(1, 0) if max_version is not None and max_version[0] >= 1 else None)
     refuse_tracked(x, "DLPack export")
     versioned = max_version is not None and max_version[0] >= 1
     device = _destination(x, dl_device)

@@ -30,6 +30,16 @@ def is_tracing() -> bool:
     )
 
 
+def is_plain(x: torch.Tensor) -> bool:
+    """Whether `resolved` would give it back, and its storage has not been cut short."""
+    if x.requires_grad or x.is_neg() or x.is_conj() or x._is_zerotensor() or _inside_traced_op.get() or is_tracing():
+        return False
+    try:
+        return bool(x.untyped_storage().nbytes() >= x.storage_offset() * x.itemsize + x.nbytes)
+    except RuntimeError:  # a sparse tensor has none, and nor does one of `torch.func`
+        return False
+
+
 def resolved(x: torch.Tensor, copy: bool | None) -> tuple[torch.Tensor, bool]:
     """A tensor whose memory holds the values of `x`, and whether that took a copy."""
     if x.requires_grad:
