@@ -486,8 +486,26 @@ def tuples(a):
     return path, np.array(path), path[2], sum(n * x for n, _, x in path)
 
 
-@pytest.mark.parametrize("f", [sieve, strides, tuples])
-def test_computed_steps_and_lists_of_tuples(f, device, rolled):
+def snapshots(a):
+    x, history = a[0], []
+    for i in range(6):
+        x = x * 0.5 + a[i]
+        if i != 3:
+            history.append((i, x, np.outer(x[:2], x).astype(np.float32)))
+    return history, np.array([each[1] for each in history]), history[-1][2] * 1
+
+
+def previous_rows(a):
+    above, tail = a[0] * 0, a[0, :1]
+    for i, row in enumerate(a):
+        row += 0.5 * above + tail.sum()
+        above *= 2
+        above, tail = row, a[i, i:]
+    return above
+
+
+@pytest.mark.parametrize("f", [sieve, strides, tuples, snapshots, previous_rows])
+def test_computed_steps_lists_of_tuples_and_kept_views(f, device, rolled):
     def run(f):
         a = np.asarray(numpy.random.default_rng(0).random((6, 6)))
         return observe(lambda: f(a), lambda: a)

@@ -16,7 +16,7 @@ from .numbers import Computed
 from .paths import family, is_scalar
 from .predicates import TRUE, Predicate
 from .reading import Reading
-from .values import NUMBERS, Alternatives, Choice, NumPyArray, Value, is_constant, kind_of
+from .values import NUMBERS, Alternatives, Choice, NumPyArray, Section, Span, Value, is_constant, kind_of
 
 # Whether nothing else holds a value, so that the next turn cannot tell it from a copy.
 IsFree: TypeAlias = Callable[[Value], bool]
@@ -24,7 +24,7 @@ IsFree: TypeAlias = Callable[[Value], bool]
 
 @dataclass
 class _Form:
-    """The very object `sample`; or any of its family, if `like` is a tensor; or a container with these `parts`.
+    """The very object `sample`; or any of its family, if `like` is a tensor; or one like it, with these `parts`.
 
     Attributes:
         places: The instructions at which a turn may end with this form.
@@ -50,6 +50,29 @@ def tagged(r: Reading, tag: Value, numbers: list[int]) -> list[Predicate]:
     return [*found, left]
 
 
+def _fixed(length: int | Tensor) -> int | None:
+    return length if isinstance(length, int) else None
+
+
+def _bounds(section: Section) -> dict[Hashable, Value]:
+    """A view that moves over one array is carried as these numbers."""
+    spans = [(axis, span) for axis, span in enumerate(section.spans) if span]
+    lengths = {(axis, "length"): span.extent.length for axis, span in spans if span.extent}
+    found = {(axis, "start"): span.start for axis, span in spans} | lengths
+    return {key: Computed(x) for key, x in found.items() if isinstance(x, Tensor)}
+
+
+def _moved(r: Reading, like: Section, bounds: dict[Hashable, Value]) -> Section:
+    spans, given = (
+        [*like.spans],
+        {key: r.as_tensor(r.readable(x)).to_device(like.base.device) for key, x in bounds.items()},
+    )
+    for axis, span in ((axis, span) for axis, span in enumerate(spans) if span):
+        extent = span.extent and span.extent._replace(length=given.get((axis, "length"), span.extent.length))
+        spans[axis] = Span(given[axis, "start"], extent, span.step)
+    return r.made(Section(like.base, spans, like.kind))
+
+
 class Carrier:
     """Of one variable. Its forms widen until they cover all that a turn can leave there."""
 
@@ -70,6 +93,12 @@ class Carrier:
             return own, None
         if is_constant(value):
             return (id(type(value)), id(value) if isinstance(value, type) else repr(value)), None
+        if type(value) is Section and is_free(value):
+            spans = [
+                span and (span.step, span.extent and (_fixed(span.extent.length), *span.extent[1:]))
+                for span in value.spans
+            ]
+            return (Section, id(value.base), value.kind, *spans), _bounds(value)
         if (isinstance(value, tuple) or is_free(value)) and (parts := trees.children(self._r, value)) is not None:
             return (type(value), *parts), parts
         return id(value), None
@@ -137,7 +166,8 @@ class Carrier:
         r, value = self._r, form.sample
         if form.parts is not None:
             parts = {name: carrier.unpack(tensors) for name, carrier in form.parts.items()}
-            return lambda place: trees.rebuilt(r, form.sample, {name: at(place) for name, at in parts.items()})
+            rebuilt = _moved if type(value) is Section else trees.rebuilt
+            return lambda place: rebuilt(r, form.sample, {name: at(place) for name, at in parts.items()})
         if form.like is not None:
             x = r.made(next(tensors)._with_traits(form.like._traits))._mark_scalar(is_scalar(value))
             value = x if type(value) is Tensor else Computed(x) if kind_of(value) in NUMBERS else NumPyArray(x)

@@ -37,7 +37,7 @@ class Collector:
         self.discard()
         for key, (owner, sample, _, _) in self._lists.items():
             if rows.form_of(sample := rows.sample_of(r, sample)) is None:
-                raise Unsupported("a loop that is compiled once appends what is no array, number or tuple of numbers")
+                raise Unsupported("a loop that is compiled once appends what is no array, number or tuple of those")
             room, found = self._each[key] * self._turns, rows.parts(r, owner)
             size = max(rows.as_row(r, sample).nbytes, 1)
             if is_capped := room * size > (2**40 if self._lists[key].is_sure else _MOST_BYTES):

@@ -124,7 +124,7 @@ class Loop:
         def is_free(value: Value) -> bool:
             if type(value) is Masked and self._r.scope_of(value) is scope:
                 value._refuse()
-            if type(value) is Section and self._r.scope_of(value) is scope:
+            if type(value) is Section and _is_traced_by(scope.trace, value.base):
                 raise Unsupported("a loop keeps a view of an array from one turn to the next")
             if (x := _tensor_of(value)) is None:
                 return self._r.scope_of(value) is scope

@@ -32,13 +32,14 @@ _WHOLE = ("array", "asarray", "sum", "mean", "std", "var", "max", "min", "argmax
 
 
 def form_of(item: Value) -> Hashable | None:
-    """What the items of one such list have in common: a family, or those of a tuple of numbers. None if it has none."""
+    """What the items of one such list have in common: a family, or those of a tuple's parts. None if it has none."""
     if type(item) is not tuple:
         return family(item)
-    return tuple(map(family, item)) if item and all(is_scalar(x) and family(x) for x in item) else None
+    return tuple(map(family, item)) if item and all(map(family, item)) else None
 
 
 def as_row(r: Reading, item: Value, device: Device | None = None) -> Tensor:
+    """A tuple's parts lie end to end, in a dtype that holds them all."""
     if type(item) is not tuple:
         return r.as_tensor(item, device)
     parts = [r.as_tensor(each, device) for each in item]
@@ -46,7 +47,7 @@ def as_row(r: Reading, item: Value, device: Device | None = None) -> Tensor:
     with r.predicated():
         is_rounded = [x.dtype.kind in "iu" and x.dtype.itemsize == 8 and dtypes.is_inexact(dtype) for x in parts]
         parts = [checked(abs(basic.cast(x, dtype)) < 2**53, x) if y else x for x, y in zip(parts, is_rounded)]
-        return xp.stack([basic.cast(x.to_device(device or parts[0].device), dtype) for x in parts])
+        return xp.concat([basic.cast(x.to_device(device or parts[0].device), dtype) for x in parts], axis=None)
 
 
 class Block(StandIn):
@@ -59,11 +60,14 @@ class Block(StandIn):
 
     def columns(self) -> list[Block]:
         """Where the items are tuples: a block for each of their places."""
-        r, likes = self._r, [self._r.as_tensor(each) for each in self.sample]
-        return [
-            Block(r, basic.cast(self.tensor[:, n], like.dtype).to_device(like.device), self.extent, sample)
-            for n, (like, sample) in enumerate(zip(likes, self.sample))
-        ]
+        found, stop = [], 0
+        for sample in self.sample:
+            like = self._r.as_tensor(sample)
+            part = self.tensor[:, stop : (stop := stop + like.size)].reshape(len(self.tensor), *like.shape)
+            found.append(
+                Block(self._r, basic.astype(part, dtype=like.dtype).to_device(like.device), self.extent, sample)
+            )
+        return found
 
     def at(self, place: Value) -> Value:
         r = self._r
@@ -234,8 +238,8 @@ def method(r: Reading, owner: Value, name: str, args: Sequence[Value], cursor: C
             return NotImplemented
         if form_of(value := _item_of(r, value)) != form_of(rows.sample) or not r.scope.carries:
             raise Unsupported("a loop that is compiled once appends values of different types")
-        if type(value) is not tuple:
-            r.lend(r.as_tensor(value))
+        for each in value if type(value) is tuple else [value]:
+            r.lend(r.as_tensor(each))
         r.heap.changes += 1
         return rows.add(r, value)
     if name not in ("__len__", "__getitem__", "__iter__") or (found := _readable(r, owner)) is None:
@@ -268,7 +272,7 @@ def method(r: Reading, owner: Value, name: str, args: Sequence[Value], cursor: C
 
 def _joins(r: Reading, value: Value, like: Tensor) -> bool:
     """Whether it leaves the dtype and the shape of a stack of these as they are."""
-    if form_of(value) is None:
+    if form_of(value) is None or (type(value) is tuple and not all(map(is_scalar, value))):
         return False
     x = as_row(r, value, like.device)
     return x.shape == like.shape and dtypes.promote(x.dtype, like.dtype) == like.dtype
@@ -282,7 +286,7 @@ def called(
         return MISSING
     if name not in (*_WHOLE, "stack", "vstack", "concatenate") or not (found := _with_blocks(r, owner)):
         return MISSING
-    if (sample := _sample(found)) is MISSING:
+    if (sample := _sample(found)) is MISSING or (type(sample) is tuple and not all(map(is_scalar, sample))):
         return MISSING
     for path, each in found:
         with r.along(r.path & path):

@@ -87,7 +87,7 @@ def _sliced(r: Reading, part: slice, extent: Extent, like: Tensor) -> Span | sli
     start, stop, width = _bounds(r, part, extent.size)
     step, length = 1 if part.step is None else r.index(part.step), extent.length
     if isinstance(length, int) and Computed not in (type(start), type(stop)):
-        return slice(start, stop, step)
+        return slice(start, stop, None if step == 1 else step)
     if abs(step) != 1:
         return None
     low, high = numbers.bounds_of(0 if start is None else start)
