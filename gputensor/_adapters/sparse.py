@@ -19,6 +19,7 @@ from .._core.shapes import Shape
 from .._core.tensor import Tensor, wrap
 from .._ops import basic, indexing, ordering
 from .importing import when_imported
+from .wrapping import wrap_function
 
 Matrix: TypeAlias = Any  # SciPy has no types
 Operator: TypeAlias = Callable[[Matrix, Any], Any]
@@ -99,6 +100,11 @@ def _let_jit_read(method: Operator) -> None:
     model(method)(lambda r, *args: r.run(r.outside.adopt(method), args, {}))
 
 
+def _with_scalars(is_dense: Callable[[object], bool]) -> Callable[[object], bool]:
+    """SciPy asks this of a 0-d operand to learn whether it is a scalar, as in `matrix * x.max()` and `diags(x)`."""
+    return lambda x: is_dense(x) or (type(x) is Tensor and not x.ndim)
+
+
 def _wrap(kind: type, name: str, wrapper: Callable[[Operator], Operator]) -> None:
     """In the base class that defines it, which the other formats share."""
     owner = next(each for each in kind.__mro__ if name in vars(each))
@@ -113,3 +119,4 @@ def adapt() -> None:
     _wrap(sparse.coo_array, "dot", functools.partial(_operator, reflected=False))  # the others' is their `@`
     for name in ("__add__", "__radd__", "__sub__", "__rsub__"):
         _wrap(sparse.csr_array, name, _summing)
+    wrap_function("scipy.sparse._sputils", "isdense", _with_scalars)

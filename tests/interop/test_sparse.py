@@ -33,7 +33,17 @@ def test_the_other_spellings(device):
     for product in (lambda x: matrix * x, matrix.dot, matrix.tocoo().dot, lambda x: (x.T * matrix.T).T):
         assert_same(product(x), DENSE @ X)
         assert_same(gt.grad(lambda x, f=product: f(x).sum())(x), DENSE.T @ np.ones((3, 2)))
-    assert type(matrix @ X) is np.ndarray and scipy.sparse.issparse(matrix * x[0, 0])
+    assert type(matrix @ X) is np.ndarray
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.coo_matrix, scipy.sparse.lil_array])
+def test_scalars_and_diagonals(kind, device):
+    matrix, x = kind(DENSE), gt.asarray([2.0, 0.5])
+    for scaled in (matrix * x[0], x[0] * matrix, matrix / x[1]):
+        assert type(scaled.data) is np.ndarray and scaled.toarray().tolist() == (2 * DENSE).tolist()
+    assert scipy.sparse.diags(x).toarray().tolist() == [[2, 0], [0, 0.5]]
+    with pytest.raises(TypeError, match="gradient would be lost"):
+        gt.grad(lambda x: ((matrix * x[0]) @ gt.ones(4)).sum())(x)
 
 
 @pytest.mark.filterwarnings("ignore:.*runs on the host")
