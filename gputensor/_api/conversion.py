@@ -84,8 +84,13 @@ def _from_host(obj: object, dtype: DType | None, device: Device, copy: bool | No
     if isinstance(obj, bytes):
         obj = memoryview(obj)  # as a buffer, where NumPy would see a string
     made_here = isinstance(obj, _HOST_TYPES) and not isinstance(obj, np.ndarray)
-    with quietly():  # `ignore_fp_errors` would hide the transforms from a tensor inside
-        host: HostArray = np.asarray(obj, dtype if made_here else None)
+    try:
+        with quietly():  # `ignore_fp_errors` would hide the transforms from a tensor inside
+            host: HostArray = np.asarray(obj, dtype if made_here else None)
+    except ValueError:  # a class that was written with `gputensor.numpy` gives a tensor for its array
+        if not (hasattr(obj, "__array__") and isinstance(inner := obj.__array__(), Tensor)):
+            raise
+        return asarray(inner, dtype=dtype, device=device, copy=copy)
     if dtype is None and host.dtype.kind in "OUS":
         raise UnsupportedDataError(
             f"asarray: cannot make a tensor of numbers from this {type(obj).__name__} (dtype {host.dtype})"

@@ -13,7 +13,7 @@ import numpy as np
 from .._core import dtypes
 from .._core.device import Device, cpu
 from .._core.dispatch import check_host_effect, refuse_tracked
-from .._core.dtypes import DType, Table
+from .._core.dtypes import DType, HostArray, Table
 from .._core.errors import UnsupportedDataError
 from .._core.settings import default_device
 from .._core.symbolic import SymNumber, users_line
@@ -99,6 +99,7 @@ def run_on_host(
     """
     check_host_effect(f"{name} is not implemented for tensors, and runs on the host", "Call it outside the graph")
     originals: dict[int, object] = {}
+    copies: list[HostArray] = []
     homes: list[Device] = []
     kinds: set[type] = set()
 
@@ -110,6 +111,8 @@ def run_on_host(
                 _warn_once(name, x.device)
             homes.append(x.device)
             host = x.numpy()[()] if x._is_scalar else np.asarray(x)
+            if x.device is not cpu() and isinstance(host, np.ndarray):
+                copies.append(host)
         if isinstance(host, np.ndarray) and (host is not x or x is kwargs.get("out")):
             originals[id(host)] = x
         kinds.add(type(x))
@@ -124,6 +127,8 @@ def run_on_host(
     def returned(x: object) -> object:
         if id(x) in originals:
             return originals[id(x)]
-        return x if keeps_scalars and isinstance(x, np.generic) else placed(x, home)
+        found = x if keeps_scalars and isinstance(x, np.generic) else placed(x, home)
+        # A view of an argument cannot be one on its device, where a write would be lost.
+        return found._freeze() if found is not x and any(np.may_share_memory(x, y) for y in copies) else found
 
     return mapped(returned, result)

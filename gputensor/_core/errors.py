@@ -12,7 +12,7 @@ class CopyRequiredError(ValueError, BufferError):
 
 
 class UnsupportedDataError(TypeError):
-    """No tensor can hold this data or dtype. `gputensor.numpy` then leaves the call to NumPy."""
+    """Tensors cannot serve for this data, dtype or option. `gputensor.numpy` then leaves the call to NumPy."""
 
 
 class TracingError(TypeError, ValueError):

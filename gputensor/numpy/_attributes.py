@@ -41,6 +41,8 @@ class Flags:
     def f_contiguous(self) -> bool:
         return is_contiguous(self._x, "F")
 
+    fortran = f_contiguous
+
     @property
     def forc(self) -> bool:
         return self.c_contiguous or self.f_contiguous
@@ -76,6 +78,9 @@ class Flags:
 
     def __setitem__(self, key: str, value: bool) -> None:
         setattr(self, self._name(key), value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Flags) and all(self[name] == other[name] for name in _SHORT)
 
     def __repr__(self) -> str:
         return "".join(f"  {name.upper()} : {self[name]}\n" for name in _SHORT.values())

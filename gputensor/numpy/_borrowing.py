@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .._api.host import run_on_host
+from ._host import through_host
 
 _PREFIX = "gputensor."
 # Their functions are left as they are: they compute no arrays, or give masks and views whose identity matters.
@@ -34,7 +35,7 @@ def _hosted(module: str, name: str, function: Callable[..., object]) -> Callable
 
 
 def _look_up(module: ModuleType, theirs: ModuleType, name: str) -> object:
-    is_own_name = name.startswith("__") and name not in getattr(theirs, "__all__", ())
+    is_own_name = name.startswith("__") and name not in ("__config__", *getattr(theirs, "__all__", ()))
     if is_own_name or not hasattr(theirs, name):
         raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
     found = getattr(theirs, name)
@@ -43,6 +44,8 @@ def _look_up(module: ModuleType, theirs: ModuleType, name: str) -> object:
         found = importlib.import_module(_PREFIX + found.__name__)
     elif name[0] != "_" and (inspect.isroutine(found) or isinstance(found, np.ufunc)) and not is_as_it_is:
         found = _hosted(module.__name__, name, found)
+    elif name.startswith("assert") and inspect.isfunction(found):
+        found = through_host(found, "One of NumPy's assertions.")
     return vars(module).setdefault(name, found)
 
 

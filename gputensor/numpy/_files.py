@@ -64,7 +64,7 @@ class _Archive(Mapping[str, Any]):
     """An open `.npz` file, whose members are read when they are asked for."""
 
     def __init__(self, archive: np.lib.npyio.NpzFile) -> None:
-        self._archive, self.close = archive, archive.close
+        self._archive, self.close, self.zip = archive, archive.close, archive.zip
         self.files: list[str] = archive.files
         self.f = type(archive.f)(self)  # the members as attributes
 

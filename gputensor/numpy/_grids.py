@@ -46,7 +46,7 @@ def _dense(vectors: Sequence[Tensor], dtype: DTypeLike) -> Tensor:
 def _spaced(part: slice) -> Tensor:
     """The values that a slice names. An imaginary step is a count, and then the end is included."""
     start, step = 0 if part.start is None else part.start, 1 if part.step is None else part.step
-    if isinstance(step, complex) or (isinstance(step, Tensor) and step.dtype.kind == "c"):
+    if isinstance(step, (complex, np.complexfloating)) or (isinstance(step, Tensor) and step.dtype.kind == "c"):
         return creation.linspace(start, part.stop, int(abs(complex(step))))
     return creation.arange(start, part.stop, step)
 

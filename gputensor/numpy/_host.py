@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
-
-import gputensor.numpy
 
 from .._api.conversion import asarray, first_tensor
 from .._api.host import is_foreign, placed, run_on_host, values_of
@@ -51,7 +50,7 @@ def asnumpy(a: object, stream: object = None, order: Any = "C", out: HostArray |
 
 def get_array_module(*args: object) -> ModuleType:
     """`gputensor.numpy` if any argument is a tensor, and otherwise `numpy`."""
-    return gputensor.numpy if any(isinstance(x, Tensor) for x in args) else np
+    return sys.modules[__package__] if any(isinstance(x, Tensor) for x in args) else np
 
 
 array2string = through_host(np.array2string, "The values as text, with the print options given here.")

@@ -31,6 +31,7 @@ def _routed(cls: type[T]) -> type[T]:
     """Where ours cannot serve, the class makes an instance of NumPy's."""
     set_up = cls.__init__
 
+    @functools.wraps(functools.partial(set_up, None), assigned=())  # for its signature
     def make(*args: object, **kwargs: object) -> T:
         set_up(made := object.__new__(cls), *args, **kwargs)
         return made

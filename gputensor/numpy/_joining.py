@@ -11,7 +11,7 @@ import numpy as np
 
 from .._api import manipulation, searching, sorting
 from .._api.conversion import converted, is_on_host
-from .._api.operands import TensorLike, beside, device_of, tensor
+from .._api.operands import TensorLike, beside, device_of, tensor, together, weak_type
 from .._core import dtypes, shapes
 from .._core.device import Device
 from .._core.dtypes import DTypeLike
@@ -45,6 +45,8 @@ def concatenate(
     arrays: Arrays, /, axis: int | None = 0, out: Out = None, *, dtype: DTypeLike = None, casting: str = "same_kind"
 ) -> Tensor:
     """Tensors joined along an axis that they have. With `axis=None` they are flattened first."""
+    if axis is None and dtype is None and isinstance(arrays, (list, tuple)) and any(map(weak_type, arrays)):
+        arrays = together("concatenate", arrays)  # Python's numbers do not widen the result
     result = manipulation.concat(_pieces("concatenate", arrays, dtype, casting, out), axis=axis)
     return deliver("concatenate", result, out, casting)
 

@@ -11,6 +11,7 @@ from .._api import standard as xp
 from .._api.conversion import is_on_host
 from .._api.operands import TensorLike, beside, tensor
 from .._core import dtypes, shapes
+from .._core.errors import UnsupportedDataError
 from .._core.tensor import Tensor
 from ._common import Ints
 from ._statistics_quantiles import median
@@ -100,9 +101,11 @@ def pad(array: TensorLike, pad_width: Widths, mode: str = "constant", **kwargs: 
         pad_width: One width, a pair for before and after, a pair for each axis, or a dict from axes to widths.
         mode: "constant" (with `constant_values`), "edge", "wrap", "reflect" and "symmetric" (with `reflect_type`),
             "linear_ramp" (with `end_values`), "maximum", "minimum", "mean" and "median" (with `stat_length`),
-            or "empty". Unlike NumPy's, it cannot be a function.
+            or "empty". With a function, it runs on the host.
     """
     x = tensor(array)
+    if callable(mode):
+        raise UnsupportedDataError("pad: only NumPy takes a function for a mode")
     if mode not in _MODES:
         raise ValueError(f"pad: mode must be one of {list(_MODES)}, not {mode!r}")
     beyond, option, default = _MODES[mode]

@@ -17,6 +17,7 @@ from .._api.manipulation import flattened
 from .._api.operands import TensorLike, tensor
 from .._core.dispatch import is_concrete
 from .._core.dtypes import DTypeLike, HostArray
+from .._core.errors import UnsupportedDataError
 from .._core.tensor import Tensor
 from .._ops import basic
 from ._common import as_scalar
@@ -38,7 +39,7 @@ def _like(result: Tensor, *given: Polynomial) -> Any:
 
 def _coefficients(name: str, p: Tensor) -> Tensor:
     if p.ndim > 1:
-        raise ValueError(f"{name}: the coefficients must be a vector, got shape {p.shape}")
+        raise UnsupportedDataError(f"{name}: the coefficients must be a vector, got shape {p.shape}")
     return flattened(p)
 
 
@@ -269,6 +270,15 @@ class poly1d:
 
     def __getitem__(self, power: int) -> Tensor:
         return self.coeffs[self.order - power] if 0 <= power <= self.order else self.coeffs[:0].sum()
+
+    def __setitem__(self, power: int, value: TensorLike) -> None:
+        if power < 0:
+            raise ValueError(f"poly1d: the power cannot be negative, got {power}")
+        if power > self.order:
+            zeros = xp.zeros(power - self.order, dtype=self.coeffs.dtype, device=self.coeffs.device)
+            self.coeffs = self.coef = self.coefficients = self.c = xp.concat([zeros, self.coeffs])
+            self.order = power
+        self.coeffs[self.order - power] = value
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, poly1d) and self.order == other.order and bool((self.coeffs == other.coeffs).all())

@@ -1,6 +1,6 @@
-"""Leaves a call to NumPy if an argument has rules of its own, or is data that no tensor can hold.
+"""Leaves a call to NumPy for an argument with rules of its own, data that no tensor holds, or an option we lack.
 
-The first shows in the argument's type. The second may show only in a list's items or in a dtype, so ours is tried.
+The first shows in the argument's type. The others may show only deep inside the call, so ours is tried.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import inspect
 import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
@@ -54,6 +55,14 @@ def _only_converts(theirs: Function, args: tuple[object, ...], kwargs: Mapping[s
     return False
 
 
+def _fits(function: Function, args: tuple[object, ...], kwargs: Mapping[str, object]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def _as_numpy(name: str, theirs: Function, args: tuple[object, ...], kwargs: Mapping[str, Any]) -> Any:
     like, device = kwargs.get("like"), kwargs.get("device")
     rest = {key: x for key, x in kwargs.items() if key != "device" and not (key == "like" and isinstance(x, Tensor))}
@@ -72,6 +81,9 @@ def routed(ours: Callable[P, R], counterpart: Counterpart) -> Callable[P, R]:
                 return ours(*args, **kwargs)
             except UnsupportedDataError:
                 pass
+            except TypeError:  # perhaps for an option that only NumPy's has
+                if _fits(ours, args, kwargs) or not _fits(*counterpart(args)[1:], kwargs):
+                    raise
         return _as_numpy(*counterpart(args), kwargs)  # type: ignore[no-any-return]
 
     # For tracebacks, and for `jit`, which knows functions by this name.

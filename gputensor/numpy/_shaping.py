@@ -16,6 +16,7 @@ from .._core import dtypes, shapes
 from .._core.device import cpu
 from .._core.dispatch import refuse_tracked
 from .._core.dtypes import DTypeLike
+from .._core.errors import UnsupportedDataError
 from .._core.shapes import Axes, Shape, ShapeLike
 from .._core.tensor import Tensor
 from .._ops import basic, numpy_extras, views
@@ -175,11 +176,13 @@ def resize(a: TensorLike, new_shape: ShapeLike) -> Tensor:
 def trim_zeros(filt: TensorLike, trim: str = "fb") -> Tensor:
     """A view of a vector without the zeros at its front ("f") or back ("b"). It waits for the device.
 
-    Unlike NumPy's it takes only a vector, and no `axis`. It cannot be traced.
+    It cannot be traced. For more dimensions, or with `axis`, it runs on the host.
     """
     x, ends = tensor(filt), trim.lower()
-    if x.ndim != 1 or ends not in ("f", "b", "fb", "bf"):
-        raise ValueError(f"trim_zeros: expected a vector and 'f', 'b' or 'fb', got shape {x.shape} and {trim!r}")
+    if x.ndim != 1:
+        raise UnsupportedDataError(f"trim_zeros: expected a vector, got shape {x.shape}")
+    if ends not in ("f", "b", "fb", "bf"):
+        raise ValueError(f"trim_zeros: expected 'f', 'b' or 'fb', got {trim!r}")
     (kept,) = searching.nonzero(x)
     if not kept.size:
         return x[:0]

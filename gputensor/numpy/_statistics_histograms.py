@@ -17,6 +17,7 @@ from .._api.subscripts import accumulate
 from .._core import dtypes, shapes
 from .._core.dispatch import is_concrete
 from .._core.dtypes import DType
+from .._core.errors import UnsupportedDataError
 from .._core.symbolic import same, shape_depends_on_values
 from .._core.tensor import Tensor
 from .._ops import views
@@ -29,7 +30,7 @@ Limits: TypeAlias = tuple[float | Tensor, float | Tensor]
 
 def _real(name: str, x: Tensor) -> Tensor:
     if x.dtype.kind == "c":
-        raise TypeError(f"{name} is not defined for {x.dtype}")
+        raise UnsupportedDataError(f"{name} is not defined for {x.dtype}")
     return x
 
 
@@ -231,7 +232,7 @@ def histogram(
     """The count, weight or density in each bin, and the edges.
 
     `bins` is the edges, a number of equal bins over `range`, or the name of a rule for that number, such as "auto". A
-    rule waits for the device, and cannot be traced. The values must be real.
+    rule waits for the device, and cannot be traced. Complex values go to the host.
     """
     x, edges, w = _prepared("histogram", a, bins, range, weights)
     counts = _binned([x], [edges], w)

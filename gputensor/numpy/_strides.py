@@ -58,7 +58,7 @@ def as_strided(
     if strides is None:
         strides = layout.contiguous_strides(sizes, x.itemsize) if is_contiguous(x) else x.strides
     steps = shapes.integers(strides)
-    if len(steps) != len(sizes) or any(step % x.itemsize for step in steps):
+    if len(steps) != len(sizes) or any(step % x.itemsize for step, size in zip(steps, sizes) if size > 1):
         raise ValueError(f"as_strided: shape {sizes} needs a multiple of {x.itemsize} for each axis, not {steps}")
     x._settle()
     memory = _memory(x)

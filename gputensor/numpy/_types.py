@@ -106,7 +106,7 @@ class _ArrayType(type):
         return issubclass(subclass, (Tensor, np.ndarray))
 
     def __eq__(cls, other: object) -> builtins.bool:
-        return other is cls or other is Tensor
+        return other is cls or other is Tensor or other is np.ndarray
 
     def __hash__(cls) -> int:
         return hash(Tensor)

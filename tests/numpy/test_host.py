@@ -44,8 +44,12 @@ def test_data_that_no_tensor_holds(line, device):
     np.emath.sqrt(v), np.poly(v), np.polydiv(v, p[:2]), np.bitwise_count(i), np.mask_indices(3, np.triu)
     np.polynomial.legendre.leggauss(3), np.polynomial.polynomial.polyfit(v, p, 1)
     np.einsum_path("i,i", v, v)[0], np.min_scalar_type(i[0]), np.frompyfunc(abs, 1, 1)(i), np.lib.scimath.log(v)
-    i.byteswap(), i.byteswap(True), z.getfield(float), z.setfield(1, float)
+    i.byteswap(), i.byteswap(True), +z.getfield(float), z.setfield(1, float)
     [x.tolist() for x in np.nditer(m, ["external_loop"])]
+    +np.trim_zeros(g), +np.trim_zeros(g, axis=0), np.pad(v, 1, lambda line, *_: line.fill(1)), np.polyadd(m, m)
+    np.matmul(s, s, axes=[(1, 0)] * 3), np.add(i, i, signature="dd->d"), np.nditer(v, op_dtypes=[float]).itersize
+    q = np.poly1d(v[:2]); q[0] = 1; q[3] = 2; q.c, np.concatenate([f, 1.0], axis=None), np.r_[0:1:np.complex64(3j)]
+    np.sqrt(type("Box", (), {"__array__": lambda self, dtype=None, copy=None: np.asarray(p, dtype)})())
     q = np.poly1d(i[:3], variable="z"); str(q), (q / q.deriv())[1].c
 """)
 def test_what_we_lack(line, device):
@@ -54,7 +58,7 @@ def test_what_we_lack(line, device):
 
 @lines("""
     a = np.ma.masked_less(v, 0); np.sqrt(a), a + p, p + a, p < a, np.maximum(p, a), np.cumsum(a), np.clip(a, 0, 1)
-    a = np.ma.array(v, mask=b); np.asarray(a), np.asanyarray(a), np.array(a, subok=True), np.concatenate([a, p]), a[b]
+    a = np.ma.array(v, mask=b); +np.asarray(a), np.asanyarray(a), np.array(a, subok=True), np.concatenate([a, p]), a[b]
     a = np.ma.array(v, mask=b); float(np.mean(a)), np.mean(a=a, keepdims=True), np.ma.getmask(v) is np.ma.nomask
     a = np.matrix(s); a * s, s * a, s[0] * a, s @ a, np.sum(a, 0), np.asarray(a), np.bmat([[a, a]]), np.r_["r", v, 3]
     a = type("Mine", (np.ndarray,), {}); [type(x).__name__ for x in (np.sqrt(p.view(a)), v + v.view(a), a((2,)))]
@@ -65,7 +69,7 @@ def test_numpys_subclasses_keep_their_rules(line, device):
 
 @lines("""
     np.sqrt("a"), np.add(v, "a"), np.array([v, v[:2]]), np.zeros(2, "nonsense"), v + np.array(["a"]), np.mean(["a"])
-    setattr(v, "shape", (4,)), v[1:].resize(9), m.view(type=int)
+    setattr(v, "shape", (4,)), v[1:].resize(9), m.view(type=int), np.sum(v, device="cpu"), np.mean(v, axes=0)
 """)
 def test_numpys_errors_stay(line, device):
     check(line, fails=True)
@@ -100,6 +104,13 @@ def test_numpys_and_scipys_own_functions_give_tensors(device):
     assert scipy.special.jv(2, x, out=out) is out
     assert_same(out, results[1].numpy())
     assert gnp.isscalar(scipy.special.jv(2, x[0]))
+
+
+def test_a_view_from_the_host_loses_no_write(device):
+    x = gt.eye(2)
+    if (view := gnp.trim_zeros(x[:1])).flags.writeable:
+        view[...] = 5
+    assert view.flags.writeable == (device == "cpu") == (x[0, 0] == 5)
 
 
 def test_a_copy_from_a_gpu_warns_once(device, monkeypatch):
