@@ -127,7 +127,7 @@ def run_on_host(
     def returned(x: object) -> object:
         if id(x) in originals:
             return originals[id(x)]
-        found = x if keeps_scalars and isinstance(x, np.generic) else placed(x, home)
+        found: Any = x if keeps_scalars and isinstance(x, np.generic) else placed(x, home)
         # A view of an argument cannot be one on its device, where a write would be lost.
         return found._freeze() if found is not x and any(np.may_share_memory(x, y) for y in copies) else found
 

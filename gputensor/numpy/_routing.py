@@ -28,18 +28,20 @@ Counterpart = Callable[[tuple[Any, ...]], tuple[str, Function, tuple[object, ...
 
 NATIVE: dict[Function, Function] = {}  # from each public function, to what it calls for tensors
 _UNROUTED = ("._files", "._host", "._dlpack.consumer")  # these take any data as it is
-_USUAL = frozenset((Tensor, int, float, bool, complex, str, type(None)))
+_USUAL: set[type] = set()  # the types met so far of which no value is foreign
 
 
 def _any_foreign(values: Iterable[Any]) -> bool:
     for x in values:
         if (kind := type(x)) in _USUAL:
             continue
-        if kind is not list and kind is not tuple:
-            if is_foreign(x):
+        if kind is list or kind is tuple:
+            if x and type(x[0]) is not float and type(x[0]) is not int and any(map(is_foreign, x)):
                 return True
-        elif x and type(x[0]) is not float and type(x[0]) is not int and any(map(is_foreign, x)):
+        elif is_foreign(x):
             return True
+        elif kind is not np.ndarray:
+            _USUAL.add(kind)
     return False
 
 
@@ -75,7 +77,11 @@ def routed(ours: Callable[P, R], counterpart: Counterpart) -> Callable[P, R]:
 
     @functools.wraps(ours)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        is_ours = not (_any_foreign(args) or (kwargs and _any_foreign(kwargs.values())))
+        is_ours = not (kwargs and _any_foreign(kwargs.values()))
+        for x in args:  # spelled out, since a call would double the cost to a tiny op
+            if type(x) not in _USUAL:
+                is_ours = is_ours and not _any_foreign(args)
+                break
         if is_ours or (innermost.get() is not None and _only_converts(*counterpart(args)[1:], kwargs)):
             try:
                 return ours(*args, **kwargs)

@@ -82,13 +82,12 @@ def test_jit_keeps_the_labels(device):
     assert [f(pd.Series([n, np.nan]), gt.ones(2)) for n in (1.0, 2.0)] == [2, 3]
 
 
-@pytest.mark.parametrize("imports", ["pandas, scipy.sparse, gputensor", "gputensor, pandas, scipy.sparse"])
-def test_the_order_of_imports_does_not_matter(imports):
-    code = f"""
-import {imports}
+def test_they_may_be_imported_before_gputensor_too():
+    assert type(pd.__loader__) is type(pd.__spec__.loader) is type(gt.__loader__)  # here they came after it
+    code = """
+import pandas, scipy.sparse, gputensor
 x = gputensor.ones(2)
 assert pandas.Series([x[0]]).dtype == float and type(scipy.sparse.eye(2) @ x) is gputensor.Tensor
-assert type(pandas.__loader__) is type(pandas.__spec__.loader) is type(gputensor.__loader__)
 """
     done = python(code, GPUTENSOR_DEVICE="cpu")
     assert done.returncode == 0, done.stderr

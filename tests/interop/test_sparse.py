@@ -7,6 +7,7 @@ import scipy.sparse
 import gputensor as gt
 from gputensor.testing import check_grads
 
+from ..numpy_cases import costly_device as costly_device
 from ..support import assert_same
 
 DENSE = np.array([[0, 2.0, 0, -1], [0, 0, 0, 0], [3, 0, 0.5, 4]])
@@ -54,7 +55,7 @@ def test_a_sum_is_dense(device):
 
 
 @pytest.mark.parametrize("dtypes", ["f4 f4", "i4 i2", "? ?", "f4 i8", "c8 f4", "f4 f2"])
-def test_dtypes_are_scipys(dtypes, device):
+def test_dtypes_are_scipys(dtypes, costly_device):
     matrix, x = scipy.sparse.csr_array(DENSE.astype(dtypes.split()[0])), X.astype(dtypes.split()[1])
     for product in (PRODUCTS[0], gt.jit(PRODUCTS[0])):
         assert_same(product(matrix, gt.asarray(x)), matrix @ x)
@@ -83,7 +84,7 @@ def test_jit_compiles_them_and_sees_the_matrix_change(form, device):
         matrix.data *= 2
 
 
-def test_in_a_compiled_loop(device):
+def test_in_a_compiled_loop(costly_device):
     matrix = scipy.sparse.csr_array(DENSE.T @ DENSE / 32)
 
     def smoothed(x):

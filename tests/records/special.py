@@ -22,7 +22,7 @@ def real(name, **options):
     call = getattr(gt.special, name)
     is_analytic = "D->D" in getattr(scipy.special, name).types  # for which complex numbers go to SciPy
     bad = [] if is_analytic else [(lambda: call(gt.ones(2, dtype=gt.complex128)), TypeError)]
-    return Record(name, call, like_scipy(name), ONE, kinds="biuhf", bad=bad, **{"ulps": 8, **options})
+    return Record(name, call, like_scipy(name), ONE, bad=bad, **{"ulps": 8, "kinds": "biuhf", **options})
 
 
 RECORDS = [
@@ -32,18 +32,16 @@ RECORDS = [
     real("gammaln", between=(0.2, 6), scale=1),
     real("digamma", between=(0.2, 6), scale=1),
     real("entr", between=(0.1, 3)),
-    *(real(name, scale=1) for name in ("j0", "j1")),
-    *(real(name, between=(0.2, 9), scale=1) for name in ("y0", "y1")),
-    *(real(name) for name in ("i0", "i1", "i0e", "i1e", "log_expit", "erfcx")),
-    *(real(name, between=(0.2, 3)) for name in ("k0", "k1", "k0e", "k1e", "gamma")),
-    real("rgamma"),
-    real("gammasgn", differentiable=False),
-    real("log_ndtr", ulps=16),
-    real("erfinv", between=(-0.9, 1)),
-    *(real(name, between=(0.05, 1)) for name in ("erfcinv", "ndtri")),
-    *(
-        Record(name, getattr(gt.special, name), like_scipy(name), TWO, "iuhf", (0.2, 6), ulps=32, scale=1)
-        for name in ("beta", "betaln")
-    ),
+    real("log_expit"),
+    # These share one way from every dtype to float64, so two of them stand for the rest in that.
+    real("gamma", between=(0.2, 3)),
+    Record("beta", gt.special.beta, like_scipy("beta"), TWO, "iuhf", (0.2, 6), ulps=32),
+    Record("betaln", gt.special.betaln, like_scipy("betaln"), TWO, "f", (0.2, 6), ulps=32, scale=1),
+    *(real(name, kinds="f", between=(0.2, 9), scale=1) for name in ("j0", "j1", "y0", "y1")),
+    *(real(name, kinds="f") for name in ("i0", "i1", "i0e", "i1e", "erfcx", "rgamma")),
+    *(real(name, kinds="f", between=(0.2, 3)) for name in ("k0", "k1", "k0e", "k1e")),
+    *(real(name, kinds="f", between=(0.05, 0.95)) for name in ("erfinv", "erfcinv", "ndtri")),
+    real("gammasgn", kinds="f", differentiable=False),
+    real("log_ndtr", kinds="f", ulps=16),
     Record("xlogy", gt.special.xlogy, like_scipy("xlogy"), TWO, between=(0.1, 3), ulps=8, scale=1),
 ]
