@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -17,7 +18,12 @@ def wrap_function(module: str, path: str, wrapper: Callable[[Function], Function
     *owners, name = path.split(".")
     owner = functools.reduce(lambda found, part: getattr(found, part, None), owners, sys.modules.get(module))
     if owner is not None and (original := vars(owner).get(name)) is not None:
-        setattr(owner, name, functools.wraps(original)(wrapper(original)))
+        wrapped = functools.wraps(original)(wrapper(original))
+        # These libraries blame a warning on the first frame that is outside their folder, which must stay the user's.
+        folder = os.path.dirname(str(sys.modules[module.partition(".")[0]].__file__))
+        code = wrapped.__code__.replace(co_filename=os.path.join(folder, f"<{name}, wrapped by gputensor>"))  # type: ignore[attr-defined]
+        wrapped.__code__ = code  # type: ignore[attr-defined]
+        setattr(owner, name, wrapped)
 
 
 def plain(x: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._api.operands import TensorLike, tensor
 from .._core import layout, shapes
-from .._core.dispatch import active_transforms
+from .._core.dispatch import active_transforms, is_concrete
 from .._core.placeholder import Placeholder
 from .._core.shapes import Axes, ShapeLike
 from .._core.tensor import Tensor
@@ -36,11 +36,14 @@ def _address(x: Tensor) -> int:
 
 
 def _memory(x: Tensor) -> Tensor:
-    """A vector over the most memory that `x` is known to lie in, and that its gradient can reach."""
-    tapes = [each for each in active_transforms() if each.differentiates([x])]
-    for base in (*(link.base for link in x._views()), x):
-        is_followed = base.dtype == x.dtype and all(each.differentiates([base]) for each in tapes)
-        if is_followed and is_contiguous(dense := in_order("as_strided", base, "K")):
+    """A vector over the most memory that `x` is known to lie in, and that has the same gradients.
+
+    In a trace that is only its own, since the tapes around a compiled loop cannot be asked.
+    """
+    transforms = list(active_transforms())
+    for base in (*(link.base for link in x._views() if is_concrete(x)), x):
+        is_alike = base.dtype == x.dtype and all(t.differentiates([base]) == t.differentiates([x]) for t in transforms)
+        if is_alike and is_contiguous(dense := in_order("as_strided", base, "K")):
             return views.reshape(dense, shape=(dense.size,))
     raise ValueError("as_strided: the memory between this tensor's elements cannot be reached; pass a copy")
 
@@ -52,7 +55,10 @@ def as_strided(
     subok: bool = False,
     writeable: bool = True,
 ) -> Tensor:
-    """A read-only view with any shape, and any strides in bytes. It must stay inside the tensor that `x` views."""
+    """A read-only view with any shape, and any strides in bytes. It must stay inside the tensor that `x` views.
+
+    In a graph it must stay inside `x`, which must have no gaps.
+    """
     x = tensor(x)
     sizes = x.shape if shape is None else shapes.as_shape("as_strided", shape)
     if strides is None:

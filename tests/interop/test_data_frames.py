@@ -82,6 +82,12 @@ def test_jit_keeps_the_labels(device):
     assert [f(pd.Series([n, np.nan]), gt.ones(2)) for n in (1.0, 2.0)] == [2, 3]
 
 
+def test_a_warning_from_pandas_still_names_the_users_line():
+    with pytest.warns(pd.errors.PerformanceWarning) as caught:
+        pd.Series([1, 2, 3], pd.MultiIndex.from_arrays([[2, 1, 2], [1, 2, 3], [0, 0, 0]])).at[2, 1]
+    assert {each.filename for each in caught} == {__file__}
+
+
 def test_they_may_be_imported_before_gputensor_too():
     assert type(pd.__loader__) is type(pd.__spec__.loader) is type(gt.__loader__)  # here they came after it
     code = """

@@ -201,6 +201,19 @@ def test_as_strided_has_gradients_and_stays_in_its_memory(device):
 
 
 @pytest.mark.lenient
+@pytest.mark.parametrize("start", [0, 1])
+def test_as_strided_in_a_compiled_loop_keeps_its_gradient(start):
+    def f(x):
+        total = 0.0
+        for _ in range(50):
+            total = total + gnp.lib.stride_tricks.as_strided(x[start:], (2, 2), (8, -8 * start)).sum()
+        return total + gnp.lib.stride_tricks.as_strided(gt.stop_gradient(x), (2,), (8,)).sum()
+
+    expected = [[100, 100, 0], [50, 100, 50]][start]
+    assert [g(gt.ones(3)).tolist() for g in (gt.grad(f), gt.jit(gt.grad(f)), gt.grad(gt.jit(f)))] == [expected] * 3
+
+
+@pytest.mark.lenient
 def test_transforms_follow_views_of_a_tensor_whose_shape_was_set(device):
     x = gt.zeros(6)
     tail = x[4:]

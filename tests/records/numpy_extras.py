@@ -27,8 +27,8 @@ RECORDS = [
     ),
     Record(
         "as_strided",
-        lambda x: gnp.lib.stride_tricks.as_strided(x.copy()[1:], (2, 3), (-x.itemsize, 2 * x.itemsize)),
-        lambda x: np.lib.stride_tricks.as_strided(x.copy()[1:], (2, 3), (-x.itemsize, 2 * x.itemsize)),
+        lambda x: gnp.lib.stride_tricks.as_strided(x.copy(), (3, 3), (2 * x.itemsize, x.itemsize)),
+        lambda x: np.lib.stride_tricks.as_strided(x.copy(), (3, 3), (2 * x.itemsize, x.itemsize)),
         [[(3, 5)]],
     ),
     Record(
