@@ -1,6 +1,6 @@
-"""Leaves a call to NumPy if an argument has rules of its own, or is data that no tensor can hold.
+"""Leaves a call to NumPy for an argument with rules of its own, data that no tensor holds, or an option we lack.
 
-The first shows in the argument's type. The second may show only in a list's items or in a dtype, so ours is tried.
+The first shows in the argument's type. The others may show only deep inside the call, so ours is tried.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import inspect
 import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
@@ -28,18 +29,20 @@ Counterpart = Callable[[tuple[Any, ...]], tuple[str, Function, tuple[object, ...
 
 NATIVE: dict[Function, Function] = {}  # from each public function, to what it calls for tensors
 _UNROUTED = ("._files", "._host", "._dlpack.consumer")  # these take any data as it is
-_USUAL = frozenset((Tensor, int, float, bool, complex, str, type(None)))
+_USUAL: set[type] = set()  # the types met so far of which no value is foreign
 
 
 def _any_foreign(values: Iterable[Any]) -> bool:
     for x in values:
         if (kind := type(x)) in _USUAL:
             continue
-        if kind is not list and kind is not tuple:
-            if is_foreign(x):
+        if kind is list or kind is tuple:
+            if x and type(x[0]) is not float and type(x[0]) is not int and any(map(is_foreign, x)):
                 return True
-        elif x and type(x[0]) is not float and type(x[0]) is not int and any(map(is_foreign, x)):
+        elif is_foreign(x):
             return True
+        elif kind is not np.ndarray:
+            _USUAL.add(kind)
     return False
 
 
@@ -53,6 +56,14 @@ def _only_converts(theirs: Function, args: tuple[object, ...], kwargs: Mapping[s
         trial = theirs(*values_of(args), **values_of(kwargs))
         return type(trial) is np.ndarray or isinstance(trial, np.generic)
     return False
+
+
+def _fits(function: Function, args: tuple[object, ...], kwargs: Mapping[str, object]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _as_numpy(name: str, theirs: Function, args: tuple[object, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -72,12 +83,19 @@ def routed(ours: Callable[P, R], counterpart: Counterpart) -> Callable[P, R]:
     """`counterpart` is given the positional arguments. It gives the name of NumPy's function, that, and its own."""
 
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        is_ours = not (_any_foreign(args) or (kwargs and _any_foreign(kwargs.values())))
+        is_ours = not (kwargs and _any_foreign(kwargs.values()))
+        for x in args:  # spelled out, since a call would double the cost to a tiny op
+            if type(x) not in _USUAL:
+                is_ours = is_ours and not _any_foreign(args)
+                break
         if is_ours or (innermost.get() is not None and _only_converts(*counterpart(args)[1:], kwargs)):
             try:
                 return ours(*args, **kwargs)
             except UnsupportedDataError:
                 pass
+            except TypeError:  # perhaps for an option that only NumPy's has
+                if _fits(ours, args, kwargs) or not _fits(*counterpart(args)[1:], kwargs):
+                    raise
         return _as_numpy(*counterpart(args), kwargs)  # type: ignore[no-any-return]
 
     return named_after(ours, call)

@@ -7,6 +7,7 @@ import scipy.sparse
 import gputensor as gt
 from gputensor.testing import check_grads
 
+from ..numpy_cases import costly_device as costly_device
 from ..support import assert_same
 
 DENSE = np.array([[0, 2.0, 0, -1], [0, 0, 0, 0], [3, 0, 0.5, 4]])
@@ -33,7 +34,17 @@ def test_the_other_spellings(device):
     for product in (lambda x: matrix * x, matrix.dot, matrix.tocoo().dot, lambda x: (x.T * matrix.T).T):
         assert_same(product(x), DENSE @ X)
         assert_same(gt.grad(lambda x, f=product: f(x).sum())(x), DENSE.T @ np.ones((3, 2)))
-    assert type(matrix @ X) is np.ndarray and scipy.sparse.issparse(matrix * x[0, 0])
+    assert type(matrix @ X) is np.ndarray
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.coo_matrix, scipy.sparse.lil_array])
+def test_scalars_and_diagonals(kind, device):
+    matrix, x = kind(DENSE), gt.asarray([2.0, 0.5])
+    for scaled in (matrix * x[0], x[0] * matrix, matrix / x[1]):
+        assert type(scaled.data) is np.ndarray and scaled.toarray().tolist() == (2 * DENSE).tolist()
+    assert scipy.sparse.diags(x).toarray().tolist() == [[2, 0], [0, 0.5]]
+    with pytest.raises(TypeError, match="gradient would be lost"):
+        gt.grad(lambda x: ((matrix * x[0]) @ gt.ones(4)).sum())(x)
 
 
 @pytest.mark.filterwarnings("ignore:.*runs on the host")
@@ -44,7 +55,7 @@ def test_a_sum_is_dense(device):
 
 
 @pytest.mark.parametrize("dtypes", ["f4 f4", "i4 i2", "? ?", "f4 i8", "c8 f4", "f4 f2"])
-def test_dtypes_are_scipys(dtypes, device):
+def test_dtypes_are_scipys(dtypes, costly_device):
     matrix, x = scipy.sparse.csr_array(DENSE.astype(dtypes.split()[0])), X.astype(dtypes.split()[1])
     for product in (PRODUCTS[0], gt.jit(PRODUCTS[0])):
         assert_same(product(matrix, gt.asarray(x)), matrix @ x)
@@ -73,7 +84,7 @@ def test_jit_compiles_them_and_sees_the_matrix_change(form, device):
         matrix.data *= 2
 
 
-def test_in_a_compiled_loop(device):
+def test_in_a_compiled_loop(costly_device):
     matrix = scipy.sparse.csr_array(DENSE.T @ DENSE / 32)
 
     def smoothed(x):
