@@ -10,6 +10,7 @@ import numpy
 
 import gputensor as gt
 import gputensor.numpy
+from gputensor.numpy._routing import NATIVE
 
 SIZES = 100, 10_000, 1_000_000
 # Each function takes the first of these that NumPy accepts, unless it is listed below.
@@ -55,7 +56,8 @@ ARGUMENTS = {
 LEFT_OUT = """
     apply_along_axis apply_over_axes array2string array_repr array_str asnumpy base_repr binary_repr broadcast_shapes
     can_cast common_type from_dlpack frombuffer fromfile fromfunction fromiter fromstring genfromtxt get_array_module
-    get_printoptions geterr isdtype iterable load loadtxt piecewise polydiv polyfit polymul printoptions promote_types
+    get_printoptions geterr isdtype iterable load loadtxt piecewise polydiv polyfit polyint polyder
+    polymul printoptions promote_types
     result_type roots save savetxt savez savez_compressed set_printoptions seterr unstack
 """
 
@@ -91,12 +93,9 @@ def seconds(call, names):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.functions", description=__doc__)
     parser.add_argument("names", nargs="*")
-    functions = {
-        getattr(gputensor.numpy, name): name
-        for name in sorted(gputensor.numpy.__all__, reverse=True)
-        if callable(getattr(gputensor.numpy, name))
-    }
-    usual = [name for f, name in functions.items() if not isinstance(f, type) and name not in LEFT_OUT.split()]
+    named = {f: name for name, f in sorted(vars(gputensor.numpy).items(), reverse=True) if callable(f)}
+    ours = [name for f, name in named.items() if f in NATIVE or isinstance(f, gputensor.numpy.ufunc)]
+    usual = [name for name in ours if name not in LEFT_OUT.split()]
     warnings.simplefilter("ignore")
     with gt.Context(device="cpu"):
         ways = (numpy, numpy.array), (gputensor.numpy, lambda x: gt.asarray(x, copy=True))

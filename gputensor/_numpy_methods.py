@@ -50,7 +50,9 @@ for _name in (
     setattr(Tensor, _name, _Function(_name))
 
 
-_copy = direct.whole(lambda x: x.copy(), direct.SMALL, 1, (), lambda x: xp.astype(x, x.dtype))
+_copy = direct.whole(
+    lambda x: x.copy(), direct.Limits(direct.SMALL, direct.SMALL), 1, (), lambda x: xp.astype(x, x.dtype)
+)
 
 
 def _truth(name: str, dtype: object) -> DTypeLike:

@@ -107,8 +107,8 @@ def _with_scalars(is_dense: Callable[[object], bool]) -> Callable[[object], bool
 
 def _wrap(kind: type, name: str, wrapper: Callable[[Operator], Operator]) -> None:
     """In the base class that defines it, which the other formats share."""
-    owner = next(each for each in kind.__mro__ if name in vars(each))
-    setattr(owner, name, wrapper(vars(owner)[name]))
+    if owner := next((each for each in kind.__mro__ if name in vars(each)), None):
+        setattr(owner, name, wrapper(vars(owner)[name]))
 
 
 def adapt() -> None:

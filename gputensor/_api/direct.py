@@ -11,7 +11,7 @@ import contextvars
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from threading import get_ident
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -349,6 +349,13 @@ def reshaper(general: Function) -> Function:
 # Whole functions.
 
 
+class Limits(NamedTuple):
+    """The size of an argument from which the general path is better: among others, and if it is the only one."""
+
+    among: float
+    alone: float
+
+
 def _unwrapped(values: Sequence[Any], limit: float, tensors: list[Tensor]) -> list[Any]:
     found = []
     for x in values:
@@ -386,13 +393,13 @@ def _wrapped(result: Any, device: Device, tensors: Sequence[Tensor]) -> Any:
     raise _Unsure
 
 
-def whole(function: Function, limit: float, positional: int, names: Collection[str], general: Function) -> Function:
+def whole(function: Function, limits: Limits, positional: int, names: Collection[str], general: Function) -> Function:
     """For a function that writes to nothing and gives new arrays.
 
     Args:
-        limit: The size of an argument from which the general path is quicker.
         positional: How many arguments it may be given by position, and `names` those that it may be by name.
     """
+    limit, alone = limits
 
     def direct(*args: Any, **kwargs: Any) -> Any:
         if innermost.get() is None and (error_state() is DEFAULT_STATE or not trapped()) and not LIMITS:
@@ -405,7 +412,7 @@ def whole(function: Function, limit: float, positional: int, names: Collection[s
                     and type(x := args[0]) is Tensor
                     and type(a := x._array) is _ndarray
                     and a.ndim
-                    and 0 < a.size < limit
+                    and 0 < a.size < alone
                     and a.dtype in USUAL
                 ):
                     return _wrapped(ignore_fp_errors().run(function, a), x._device, args)

@@ -86,6 +86,20 @@ def _forward(function: _Binary) -> _Binary:
     return method
 
 
+def _primitive(function: _Binary) -> _Binary:
+    """For a function that only promotes and calls the op of its name. It is skipped if there is nothing to promote."""
+    op, general = OPS[function.__name__], _forward(function)
+
+    def method(self: Tensor, other: object) -> object:
+        if type(other) is not Tensor:
+            return general(self, other)
+        dtype = self._array.dtype
+        is_ready = other._array.dtype is dtype and op.domain[dtype] is dtype
+        return op.dispatch_pair(self, other) if is_ready else function(self, other)
+
+    return method
+
+
 def _equality(function: _Binary, *, unlike: bool) -> _Binary:
     def method(self: Tensor, other: object) -> object:
         if type(other) is Tensor or _is_operand(other):
@@ -100,7 +114,8 @@ def _equality(function: _Binary, *, unlike: bool) -> _Binary:
 
 def _forms(function: _Binary) -> tuple[_Binary, _Binary, _Binary]:
     """The plain, the reflected and the in-place operator."""
-    plain, name = _direct(function, _forward(function)), function.__name__
+    make = _forward if function in (xp.pow, xp.matmul) else _primitive
+    plain, name = _direct(function, make(function)), function.__name__
 
     def reflected(self: Tensor, other: object) -> object:
         if type(other) is float or _takes(function, self, other):
@@ -118,7 +133,7 @@ def _forms(function: _Binary) -> tuple[_Binary, _Binary, _Binary]:
             raise TypeError(f"{name}: cannot update a tensor with a {type(other).__name__}; use gputensor.asarray")
         return update(name, self, other)
 
-    if function not in (xp.pow, xp.matmul):
+    if make is _primitive:
         return (
             plain,
             _direct(function, reflected, reflected=True),

@@ -10,24 +10,27 @@ from typing import Any
 import numpy as np
 
 from .._api import direct
-from .._api.direct import SMALL, Function
+from .._api.direct import SMALL, TINY, Function, Limits
+from .._core.op import Elementwise
 
+_ANY_SIZE = Limits(math.inf, math.inf)
 # None of them writes to an argument, gives a view of one, or is listed in the differences from NumPy.
-_WHILE_SMALL = """
-    all any argmax argmin max min sum prod mean std var ptp average count_nonzero cumsum cumprod trace nansum nanprod
-    array copy zeros_like ones_like empty_like concatenate stack vstack hstack dstack column_stack append delete roll
-    diff ediff1d gradient trapezoid tril triu nonzero flatnonzero argwhere isclose allclose array_equal angle sinc
-    cov corrcoef polyval cross vdot isposinf isneginf linalg.norm linalg.det linalg.solve linalg.inv
-    clip unique searchsorted interp take tile repeat diag digitize
-"""
-_WHILE_TINY = "dot matmul inner tensordot"
-_AT_ANY_SIZE = "convolve correlate bincount histogram median percentile quantile"
-_LIMITS = {
-    name: limit
-    for names, limit in ((_WHILE_SMALL, SMALL), (_WHILE_TINY, direct.TINY), (_AT_ANY_SIZE, math.inf))
-    for name in names.split()
+_GROUPS = {
+    # Along an axis NumPy does not add pairwise, so its error grows with the length.
+    "sum mean std var average trapezoid nansum linalg.norm": Limits(SMALL, 1 << 18),
+    "all any argmax argmin max min prod ptp count_nonzero trace nanprod allclose array_equal": Limits(1 << 18, 1 << 18),
+    """array copy zeros_like ones_like empty_like concatenate stack vstack hstack dstack column_stack append roll clip
+    cumsum cumprod diff gradient tril triu nonzero flatnonzero argwhere isclose angle sinc polyval cross isposinf
+    isneginf unique searchsorted take tile repeat diag digitize""": Limits(4 * SMALL, 4 * SMALL),
+    "dot matmul inner tensordot vdot cov corrcoef linalg.det linalg.solve linalg.inv": Limits(TINY, TINY),
+    "outer kron": Limits(math.isqrt(SMALL), 0),
+    "einsum": Limits(1024, 0),
+    """convolve correlate bincount histogram histogram2d histogram_bin_edges median percentile quantile delete ediff1d
+    interp intersect1d setdiff1d setxor1d extract compress packbits unpackbits""": _ANY_SIZE,
 }
-_LIMITS |= dict.fromkeys(("outer", "kron"), math.isqrt(SMALL)) | {"einsum": 1024}
+_LIMITS = {name: limits for names, limits in _GROUPS.items() for name in names.split()}
+# Ours take many passes, where NumPy has one loop.
+_COMPOSED = "fmax", "fmin", "heaviside", "logaddexp2", "lcm", "modf", "frexp"
 _UNSAFE = ("out", "copy", "overwrite_input", "order", "subok", "like", "device", "dtype", "casting", "where")
 
 
@@ -90,4 +93,13 @@ def shortened(name: str, ours: Function, general: Function) -> Function:
         np.linalg if module else np.ndarray if hasattr(np.ndarray, last) and last != "copy" else np, last
     )
     names = frozenset(each.name for each in parameters).difference(_UNSAFE)
-    return direct.whole(theirs, _LIMITS.get(name, SMALL), count, names, general)
+    return direct.whole(theirs, _LIMITS.get(name, Limits(SMALL, SMALL)), count, names, general)
+
+
+def shortened_ufunc(name: str, op: Elementwise | None, general: Function) -> Function:
+    """For a call with no options."""
+    if not isinstance(theirs := getattr(np, name), np.ufunc) or theirs is np.ldexp:  # whose operands differ in kind
+        return general
+    general = direct.whole(theirs, _ANY_SIZE, theirs.nin, (), general) if name in _COMPOSED else general
+    found = direct.elementwise(theirs, op, general) if theirs.nout == 1 else general
+    return direct.by_exponent(found, general) if theirs is np.power else found

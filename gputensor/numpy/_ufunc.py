@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._api import data_types, direct, manipulation, searching, sorting, statistical, subscripts, updates
+from .._api import data_types, manipulation, searching, sorting, statistical, subscripts, updates
 from .._api import standard as xp
 from .._api.conversion import converted, is_on_host
 from .._api.operands import TensorLike, beside, device_of, promoted, tensor, weak_type
@@ -24,6 +24,7 @@ from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, views
 from ._common import Out, as_order, as_scalar, check_casting, deliver, laid_out, tensors, writing
+from ._direct import shortened_ufunc
 from ._routing import routed
 
 P = ParamSpec("P")
@@ -88,12 +89,7 @@ class ufunc:
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nin + nout, identity
         self._function, self._op, self._fold, self._scan = function, op, fold, scan
         self._associative = associative or identity is not None
-        theirs = getattr(np, name)
-        self._direct = self._call
-        if nout == 1 and isinstance(theirs, np.ufunc) and theirs is not np.ldexp:
-            self._direct = direct.elementwise(theirs, op, self._call)
-        if theirs is np.power:
-            self._direct = direct.by_exponent(self._direct, self._call)
+        self._direct = shortened_ufunc(name, op, self._call)
 
     def __repr__(self) -> str:
         return f"<ufunc {self.__name__!r}>"

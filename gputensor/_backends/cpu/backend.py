@@ -7,7 +7,7 @@ import inspect
 import math
 import platform
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -213,10 +213,13 @@ def _route(
 
 @functools.lru_cache(maxsize=4096)
 def _prepared(op: Elementwise, *layouts: Shape | DType) -> Runner | None:
-    """All that is left to do for each call of a kernel, given each operand's shape, strides and dtype in turn."""
-    shape, dtype, _, plan = _route(op, tuple(zip(layouts[::3], layouts[1::3], layouts[2::3])), (), None)
+    """All that is left to do for each call, given each operand's shape, strides and dtype in turn."""
+    shape, dtype, size, plan = _route(op, tuple(zip(layouts[::3], layouts[1::3], layouts[2::3])), (), None)
     if plan is None:
-        return None
+        if size < _SMALL or not _fills_out(op, cast(DType, layouts[-1])):
+            return None
+        function, make = cast(Runner, op.numpy_for(cast(DType, layouts[-1]))), pool.allocator(shape, dtype)
+        return lambda *arrays: ignore_fp_errors().run(function, *arrays, out=make())
     allocate, launch = pool.allocator(shape, dtype), plan.run
 
     def run(*arrays: HostArray) -> HostArray:
