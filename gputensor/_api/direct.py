@@ -381,7 +381,7 @@ def _unwrapped(values: Sequence[Any], limit: float, tensors: list[Tensor]) -> li
 def _wrapped(result: Any, device: Device, tensors: Sequence[Tensor]) -> Any:
     if (kind := type(result)) in _SCALARS:
         return wrap(_as_array(result), device, SCALAR)
-    if kind is _ndarray and result.dtype in USUAL and (result.base is None or result.flags.writeable):
+    if kind is _ndarray and result.ndim and result.dtype in USUAL and (result.base is None or result.flags.writeable):
         for x in tensors:
             if result is x._array or (result.base is not None and np.may_share_memory(result, x._array)):
                 raise _Unsure
@@ -402,6 +402,8 @@ def whole(function: Function, limits: Limits, positional: int, names: Collection
     limit, alone = limits
 
     def direct(*args: Any, **kwargs: Any) -> Any:
+        if args and type(x := args[0]) is Tensor and type(x._array) is not _ndarray:
+            return general(*args, **kwargs)
         if innermost.get() is None and (error_state() is DEFAULT_STATE or not trapped()) and not LIMITS:
             try:
                 if len(args) > positional or (kwargs and not all(map(names.__contains__, kwargs))):

@@ -60,15 +60,17 @@ def _compiled_math(dtype: DType) -> None:
     """Between them, these need every function that a kernel takes from the platform's math library."""
     unary = "acos asin asinh atan atanh cbrt ceil cos cosh exp2 floor log10 log2 rint sin sinh tan trunc"
 
-    def results(xp: ModuleType, log_gamma: Callable[[Any], Any], x: Any, y: Any, z: Any) -> Any:
+    def results(xp: ModuleType, gammas: Sequence[Callable[[Any], Any]], x: Any, y: Any, z: Any) -> Any:
         found = [getattr(xp, name)(x) for name in unary.split()]
         found += [getattr(xp, name)(y, x) for name in ("atan2", "fmod", "hypot")]
-        return xp.stack([*found, xp.acosh(y), log_gamma(y), xp.abs(z)])
+        return xp.stack([*found, xp.acosh(y), *(f(y) for f in gammas), xp.abs(z)])
 
     x, y = np.linspace(0.1, 0.9, 37, dtype=dtype), np.linspace(7, 3, 37, dtype=dtype)
     given = x, y, x + 1j * y
-    found = gt.jit(functools.partial(results, gt.numpy, gt.special.gammaln))(*map(gt.asarray, given))
-    expected = results(np, np.vectorize(math.lgamma, [dtype]), *given)
+    found = gt.jit(functools.partial(results, gt.numpy, (gt.special.gammaln, gt.special.gamma)))(
+        *map(gt.asarray, given)
+    )
+    expected = results(np, [np.vectorize(f, [dtype]) for f in (math.lgamma, math.gamma)], *given)
     _expect(f"compiled math in {dtype}", found, expected, 16 * gt.finfo(dtype).eps)
 
 

@@ -88,9 +88,10 @@ def shortened(name: str, ours: Function, general: Function) -> Function:
     positional = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     count = next((place for place, each in enumerate(positional) if each in _UNSAFE), len(positional) + 8 * is_open)
     module, _, last = name.rpartition(".")
-    # An array's method skips the layers of Python in NumPy's function.
+    # An array's method skips the layers of Python in NumPy's function. Those two take other arguments.
     theirs = _OWN.get(name) or getattr(
-        np.linalg if module else np.ndarray if hasattr(np.ndarray, last) and last != "copy" else np, last
+        np.linalg if module else np.ndarray if hasattr(np.ndarray, last) and last not in ("copy", "compress") else np,
+        last,
     )
     names = frozenset(each.name for each in parameters).difference(_UNSAFE)
     return direct.whole(theirs, _LIMITS.get(name, Limits(SMALL, SMALL)), count, names, general)

@@ -32,7 +32,7 @@ def sum(
 
     The terms may be grouped otherwise than in NumPy, which changes the last bits. float16 accumulates in float32.
     """
-    return _ufuncs.add.reduce(a, axis, dtype, out, keepdims, initial, where)
+    return _ufuncs.add._reduce(a, axis, dtype, out, keepdims, initial, where)
 
 
 def prod(
@@ -45,7 +45,7 @@ def prod(
     where: TensorLike = True,
 ) -> Tensor:
     """The product over axes, by default all of them."""
-    return _ufuncs.multiply.reduce(a, axis, dtype, out, keepdims, initial, where)
+    return _ufuncs.multiply._reduce(a, axis, dtype, out, keepdims, initial, where)
 
 
 def max(
@@ -57,7 +57,7 @@ def max(
     where: TensorLike = True,
 ) -> Tensor:
     """The largest element over axes, or NaN if there is one."""
-    return _ufuncs.maximum.reduce(a, axis, None, out, keepdims, initial, where)
+    return _ufuncs.maximum._reduce(a, axis, None, out, keepdims, initial, where)
 
 
 def min(
@@ -69,21 +69,21 @@ def min(
     where: TensorLike = True,
 ) -> Tensor:
     """The smallest element over axes, or NaN if there is one."""
-    return _ufuncs.minimum.reduce(a, axis, None, out, keepdims, initial, where)
+    return _ufuncs.minimum._reduce(a, axis, None, out, keepdims, initial, where)
 
 
 def all(
     a: TensorLike, axis: Axes = None, out: Out = None, keepdims: bool = False, *, where: TensorLike = True
 ) -> Tensor:
     """Whether every element over the axes is nonzero."""
-    return _ufuncs.logical_and.reduce(a, axis, None, out, keepdims, None, where)
+    return _ufuncs.logical_and._reduce(a, axis, None, out, keepdims, None, where)
 
 
 def any(
     a: TensorLike, axis: Axes = None, out: Out = None, keepdims: bool = False, *, where: TensorLike = True
 ) -> Tensor:
     """Whether some element over the axes is nonzero."""
-    return _ufuncs.logical_or.reduce(a, axis, None, out, keepdims, None, where)
+    return _ufuncs.logical_or._reduce(a, axis, None, out, keepdims, None, where)
 
 
 def ptp(a: TensorLike, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:

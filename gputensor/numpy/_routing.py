@@ -32,6 +32,9 @@ _UNROUTED = ("._files", "._host", "._dlpack.consumer")  # these take any data as
 _USUAL: set[type] = set()  # the types met so far of which no value is foreign
 
 
+_is_usual = _USUAL.issuperset
+
+
 def _any_foreign(values: Iterable[Any]) -> bool:
     for x in values:
         if (kind := type(x)) in _USUAL:
@@ -82,13 +85,13 @@ def named_after(ours: Callable[P, R], wrapper: Function) -> Callable[P, R]:
 def routed(ours: Callable[P, R], counterpart: Counterpart) -> Callable[P, R]:
     """`counterpart` is given the positional arguments. It gives the name of NumPy's function, that, and its own."""
 
+    def is_ours(args: tuple[Any, ...], kwargs: Mapping[str, object]) -> bool:
+        if not _any_foreign((*args, *kwargs.values())):
+            return True
+        return innermost.get() is not None and _only_converts(*counterpart(args)[1:], kwargs)
+
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        is_ours = not (kwargs and _any_foreign(kwargs.values()))
-        for x in args:  # spelled out, since a call would double the cost to a tiny op
-            if type(x) not in _USUAL:
-                is_ours = is_ours and not _any_foreign(args)
-                break
-        if is_ours or (innermost.get() is not None and _only_converts(*counterpart(args)[1:], kwargs)):
+        if _is_usual(map(type, (*args, *kwargs.values()))) or is_ours(args, kwargs):
             try:
                 return ours(*args, **kwargs)
             except UnsupportedDataError:

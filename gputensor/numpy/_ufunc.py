@@ -52,7 +52,7 @@ def reduced_axes(name: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
 
 
 def _routed(method: Callable[P, R]) -> Callable[P, R]:
-    name = "__call__" if method.__name__ == "_call" else method.__name__
+    name = "__call__" if method.__name__ == "_call" else method.__name__.lstrip("_")
 
     def counterpart(args: tuple[Any, ...]) -> tuple[str, Callable[..., object], tuple[object, ...]]:
         title = f"numpy.{args[0].__name__}.{name}".removesuffix(".__call__")
@@ -193,8 +193,7 @@ class ufunc:
             raise TypeError(f"{name}: results of bool cannot be combined with elements of {x.dtype}")
         return basic.cast(x, result)
 
-    @_routed
-    def reduce(
+    def _reduce(
         self,
         array: TensorLike,
         axis: Axes = 0,
@@ -205,9 +204,9 @@ class ufunc:
         where: TensorLike = True,
     ) -> Tensor:
         """Combines the elements along axes, starting from `initial` and leaving out those not in `where`."""
-        plain = dtype is None and out is None and initial is None and where is True and not keepdims
-        if plain and self._fold is not None and type(array) is Tensor and array._array.ndim:
-            return self._fold(array, axis, None)
+        plain = self._fold and dtype is None and out is None and initial is None and where is True and not keepdims
+        if plain and type(array) is Tensor and array._array.ndim:
+            return self._fold(array, axis=axis, dtype=None)  # type: ignore[misc]
         name = self._binary("reduce")
         x = array if type(array) is Tensor else beside(name, array, device_of(array, where, initial, out))
         axes = reduced_axes(name, x, axis)
@@ -223,15 +222,17 @@ class ufunc:
         if where is not True:
             x = self._without(name, x, as_mask(name, where, x), initial)
         if self._fold is not None and (initial is None or not any(same(x.shape[each], 0) for each in axes)):
-            result = self._fold(x, axes, dtype)
+            result = self._fold(x, axis=axes, dtype=dtype)
             if initial is not None:
                 result = self._function(self._start(name, initial, result), result)
         elif self._fold is not None:
-            sample = self._fold(basic.filled(0, (), x.dtype, x.device), (), dtype)
+            sample = self._fold(basic.filled(0, (), x.dtype, x.device), axis=(), dtype=dtype)
             result = basic.full(self._start(name, initial, sample), shape=shapes.without(x.shape, axes))
         else:
             result = self._combined(name, x, axes, initial)
         return deliver(name, statistical.finished(result, result.dtype, x, axes, keepdims), out, "unsafe")
+
+    reduce = _routed(_reduce)  # which the functions that are routed themselves need not go through
 
     def _start(self, name: str, value: TensorLike | None, like: Tensor) -> Tensor:
         if value is self.identity == -1:  # every bit, whatever the width

@@ -40,8 +40,8 @@ def _primitive(name: str, op: Elementwise | str, **options: Any) -> ufunc:
 def _fold(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """For a reduction that takes no dtype."""
 
-    def fold(x: Tensor, axes: Axes, dtype: DTypeLike) -> Tensor:
-        result = function(x, axis=axes)
+    def fold(x: Tensor, axis: Axes, dtype: DTypeLike) -> Tensor:
+        result = function(x, axis=axis)
         return result if dtype is None else result.astype(dtype, copy=False)
 
     return fold
@@ -163,14 +163,14 @@ add = _primitive(
     "add",
     "add",
     identity=0,
-    fold=lambda x, axes, dtype: statistical.sum(x, axis=axes, dtype=dtype),
+    fold=statistical.sum,
     scan=statistical.cumulative_sum,
 )
 multiply = _primitive(
     "multiply",
     "multiply",
     identity=1,
-    fold=lambda x, axes, dtype: statistical.prod(x, axis=axes, dtype=dtype),
+    fold=statistical.prod,
     scan=statistical.cumulative_prod,
 )
 maximum = _primitive("maximum", "maximum", associative=True, fold=_fold(statistical.max))

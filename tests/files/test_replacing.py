@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 
 import gputensor as gt
+from gputensor._api import direct
 from gputensor._core import locks
 from gputensor._core.storage import Storage
 from gputensor._files import container, replacing
 
-from ..support import python
+from ..support import direct_path, python
 
 
 @contextlib.contextmanager
@@ -76,7 +77,8 @@ def test_a_file_holds_the_values_from_when_the_save_began(device, tmp_path, monk
 
 
 @pytest.mark.parametrize("write", [operator.iadd, lambda x, value: x.__setitem__(..., value)], ids=["add", "assign"])
-def test_a_save_waits_for_a_write_that_has_begun(device, tmp_path, monkeypatch, write):
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_a_save_waits_for_a_write_that_has_begun(device, tmp_path, monkeypatch, write, is_direct):
     x, ones = gt.zeros(8), gt.ones(8)
     begun, resume, prepare = threading.Event(), threading.Event(), Storage.prepare_write
     x._share()
@@ -86,12 +88,18 @@ def test_a_save_waits_for_a_write_that_has_begun(device, tmp_path, monkeypatch, 
         begun.set()
         resume.wait()
 
-    with monkeypatch.context() as patch:
+    def stalled_directly(function, *arguments):
+        begun.set()
+        resume.wait()
+        function(*arguments)
+
+    with monkeypatch.context() as patch, direct_path(is_direct):
         patch.setattr(Storage, "prepare_write", stalled)
+        patch.setattr(direct, "_quiet", types.SimpleNamespace(run=stalled_directly))
         patch.setattr(locks, "time", types.SimpleNamespace(sleep=lambda _: resume.set()))
         (thread := threading.Thread(target=write, args=(x, ones))).start()
         try:
-            begun.wait()
+            assert begun.wait(60)
             gt.save(tmp_path / "checkpoint", x)
         finally:
             resume.set()
