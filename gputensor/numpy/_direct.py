@@ -11,7 +11,9 @@ import numpy as np
 
 from .._api import direct
 from .._api.direct import SMALL, TINY, Function, Limits
+from .._core.device import cpu
 from .._core.op import Elementwise
+from .._core.settings import default_device
 
 _ANY_SIZE = Limits(math.inf, math.inf)
 # None of them writes to an argument, gives a view of one, or is listed in the differences from NumPy.
@@ -38,7 +40,7 @@ def _if_small(function: Function, size: Callable[..., float]) -> Function:
     """For a function that makes an array of no other."""
 
     def make(*args: Any, **kwargs: Any) -> Any:
-        if size(*args, **kwargs) >= SMALL:
+        if size(*args, **kwargs) >= SMALL or default_device() is not cpu():  # a size may be a tensor on the CPU
             raise OverflowError
         return function(*args, **kwargs)
 
@@ -60,6 +62,17 @@ def _where(*args: Any) -> Any:
     return found
 
 
+def _by_integers(function: Function) -> Function:
+    """NumPy would truncate floats in the second argument."""
+
+    def call(a: Any, counts: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(counts) is not int and np.asarray(counts).dtype.kind != "i":
+            raise TypeError
+        return function(a, counts, *args, **kwargs)
+
+    return call
+
+
 def _stable(function: Function) -> Function:
     return lambda a, axis=-1: function(a, axis, "stable")
 
@@ -73,6 +86,7 @@ _OWN |= {
     "arange": _if_small(np.arange, lambda start, stop=0, step=1: abs((stop - start) / step)),
     "linspace": _if_small(np.linspace, _of_points),
     "bincount": lambda x, *args, **kwargs: np.bincount(np.asarray(x), *args, **kwargs),  # a list may not hold floats
+    **{name: _by_integers(getattr(np, name)) for name in ("roll", "repeat", "take", "tile", "delete")},
     "where": _where,
     "sort": _stable(np.sort),
     "argsort": _stable(np.argsort),

@@ -129,7 +129,7 @@ def test_stores_convert_alike(key):
             assert_agrees(operator.setitem, lambda dtype=dtype, value=value: (edges(dtype), key, value), (dtype, value))
 
 
-@pytest.mark.parametrize("name", [*_direct._LIMITS, *_direct._OWN])
+@pytest.mark.parametrize("name", [*_direct._LIMITS | _direct._OWN])
 def test_functions(name):
     f = operator.attrgetter(name)(np)
     for dtype in gt.bool, gt.uint8, gt.int64, gt.float16, gt.float32, gt.float64, gt.complex128:
@@ -138,6 +138,7 @@ def test_functions(name):
         makers = [lambda: (v(),), lambda: (m(),), lambda: (v()[1],), lambda: (v()[:0],), lambda: (3,), lambda: (2, 9)]  # noqa: B023
         makers += [lambda: (v(), v()), lambda: (m(), m()), lambda: (m(), 0), lambda: (v(), 1), lambda: ([v(), v()],)]  # noqa: B023
         makers += [lambda: (v(), v(), v()), lambda: (v(), 2, 6), lambda: (v(), v(), -1), lambda: ([1, 2.5],)]  # noqa: B023
+        makers += [lambda: (v(), 1.5), lambda: (v(), v()[1]), lambda: (v(), [1.0]), lambda: (v(), m())]  # noqa: B023
         for make in makers if "empty" not in name else ():
             assert_agrees(f, make, (name, make()))
     assert_agrees(lambda x: f(x).shape, lambda: (edges(gt.float64, (3, 4)),), name)
@@ -169,3 +170,8 @@ def test_threads_share_the_direct_path():
         for thread in threads:
             getattr(thread, step)()
     assert found == [numpy.inf] * 900
+
+
+def test_a_size_on_the_cpu_does_not_choose_the_device(cuda):
+    size = gt.asarray([3], device="cpu")[0]
+    assert np.zeros((size, 2)).device == gt.default_device() != size.device

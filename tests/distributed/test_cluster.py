@@ -340,7 +340,12 @@ with gt.cluster.connect({cluster.address!r}, namespace="counting") as cluster:
 
 
 def test_a_client_that_dies_leaves_no_tensors(cluster, remote, tmp_path):
-    before = held(cluster, remote)
+    def sessions():
+        from gputensor._distributed.remote import service
+
+        return set(service._sessions)
+
+    before = on_worker(cluster, remote, sessions)  # of which an earlier test's may yet go
     code = f"""
 import os, gputensor as gt
 cluster = gt.cluster.connect({cluster.address!r})
@@ -348,7 +353,7 @@ tensors = [gt.ones(9, device=device) for device in cluster.devices()]
 os._exit(3)
 """
     assert python(code, GPUTENSOR_DEVICE="cpu", TMPDIR=str(tmp_path), HOME=str(tmp_path)).returncode == 3
-    eventually(lambda: held(cluster, remote) == before)
+    eventually(lambda: on_worker(cluster, remote, sessions) <= before)
 
 
 def test_version_mismatches_are_reported(cluster, monkeypatch):
