@@ -11,9 +11,7 @@ import numpy as np
 
 from .._api import direct
 from .._api.direct import SMALL, TINY, Function, Limits
-from .._core.device import cpu
 from .._core.op import Elementwise
-from .._core.settings import default_device
 
 _ANY_SIZE = Limits(math.inf, math.inf)
 # None of them writes to an argument, gives a view of one, or is listed in the differences from NumPy.
@@ -31,6 +29,8 @@ _GROUPS = {
     interp intersect1d setdiff1d setxor1d extract compress packbits unpackbits""": _ANY_SIZE,
 }
 _LIMITS = {name: limits for names, limits in _GROUPS.items() for name in names.split()}
+# These make their result on the default device, wherever a tensor among their arguments is.
+_LIMITS |= dict.fromkeys(("zeros", "ones", "empty", "full", "eye", "identity", "arange", "linspace"), Limits(0, 0))
 # Ours take many passes, where NumPy has one loop.
 _COMPOSED = "fmax", "fmin", "heaviside", "logaddexp2", "lcm", "modf", "frexp"
 _UNSAFE = ("out", "copy", "overwrite_input", "order", "subok", "like", "device", "dtype", "casting", "where")
@@ -40,7 +40,7 @@ def _if_small(function: Function, size: Callable[..., float]) -> Function:
     """For a function that makes an array of no other."""
 
     def make(*args: Any, **kwargs: Any) -> Any:
-        if size(*args, **kwargs) >= SMALL or default_device() is not cpu():  # a size may be a tensor on the CPU
+        if size(*args, **kwargs) >= SMALL:
             raise OverflowError
         return function(*args, **kwargs)
 
