@@ -1,6 +1,7 @@
 """Python's branches and loops on values, masks and constants: compiled whole, in graphs, and with gradients."""
 
 import math
+import os
 
 import numpy
 import pytest
@@ -145,6 +146,21 @@ def test_raise_and_assert(device):
         with pytest.raises(error, match=r"test_branches\.py"):
             graph(gt.asarray([start]))
             gt.synchronize(device)
+
+
+@pytest.mark.lenient
+@pytest.mark.parametrize("collect", [list, tuple, sorted, set, sum, max, lambda x: [*zip(x, "ab")], lambda x: [*x]])
+def test_a_generator_that_cannot_be_read_on_one_path(collect):
+    def parts():
+        yield 1
+        yield os.getpid()
+
+    def f(x):
+        return (x + 1, collect(parts())) if x[0] > 0 else x
+
+    compiled = gt.jit(f)
+    for x in gt.ones(2), -gt.ones(2):
+        assert not difference(observe(lambda: f(x)), observe(lambda: compiled(x)))  # noqa: B023
 
 
 @pytest.mark.parametrize(

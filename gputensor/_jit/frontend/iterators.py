@@ -16,7 +16,19 @@ from .heap import base_of
 from .numbers import Computed
 from .predicates import FALSE, Predicate
 from .reading import Reading, describe, model, models
-from .values import MISSING, NumPyArray, Raised, Section, StandIn, Unsupported, Value, Varying, is_atom, is_constant
+from .values import (
+    MISSING,
+    Abandoned,
+    NumPyArray,
+    Raised,
+    Section,
+    StandIn,
+    Unsupported,
+    Value,
+    Varying,
+    is_atom,
+    is_constant,
+)
 
 
 class Step(NamedTuple):
@@ -47,6 +59,8 @@ class Iterator(StandIn):
         self.claim()
         step = self._advance()
         self._r.heap.changes += 1
+        if not self._r.path:  # which implies every other, so that native code would get items for ever
+            raise Abandoned
         return step
 
     def _advance(self) -> Step:
