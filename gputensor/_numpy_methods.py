@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import operator
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from ._core.errors import UnsupportedDataError
 from ._core.shapes import Axes, ShapeLike
 from ._core.symbolic import SymNumber
 from ._core.tensor import Tensor, TensorLike, extension
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _LazyNumPy:
@@ -50,9 +53,14 @@ for _name in (
     setattr(Tensor, _name, _Function(_name))
 
 
-_copy = direct.whole(
-    lambda x: x.copy(), direct.Limits(direct.SMALL, direct.SMALL), 1, (), lambda x: xp.astype(x, x.dtype)
-)
+def _direct(theirs: Callable[..., Any], positional: int = 1, *names: str) -> Callable[[F], F]:
+    """Gives a method the direct path, on which NumPy's is given these arguments."""
+    limits = direct.Limits(direct.SMALL, direct.SMALL)
+    return lambda ours: cast(F, functools.wraps(ours)(direct.whole(theirs, limits, positional, names, ours)))
+
+
+def _viewing(ours: F) -> F:
+    return cast(F, functools.wraps(ours)(direct.viewer(ours)))
 
 
 def _truth(name: str, dtype: object) -> DTypeLike:
@@ -112,6 +120,7 @@ class _NumPyMethods(Tensor):
         """Writes the elements to a file: raw, or with `sep` as text. It waits for the device."""
         self._read("tofile").tofile(fid, sep, format)
 
+    @_direct(lambda a, dtype: a.astype(dtype, "C", "safe"), 2)
     def astype(
         self, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
     ) -> Tensor:
@@ -123,9 +132,10 @@ class _NumPyMethods(Tensor):
         except UnsupportedDataError:
             return _as_numpy(self, "astype", dtype, order, casting)  # type: ignore[no-any-return]
 
+    @_direct(np.ndarray.copy)
     def copy(self, order: str = "C") -> Tensor:
         """A contiguous copy."""
-        return _copy(self) if order == "C" else numpy.copy(self, order)
+        return xp.astype(self, self.dtype) if order == "C" else numpy.copy(self, order)
 
     def fill(self, value: TensorLike) -> None:
         """Sets every element to a scalar."""
@@ -184,15 +194,18 @@ class _NumPyMethods(Tensor):
         """The pickle of the values as a NumPy array."""
         return self._read("dumps").dumps()
 
+    @_viewing
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
         """The same elements in another shape: a view where the strides allow one."""
         sizes = shape[0] if len(shape) == 1 else shape
         return xp.reshape(self, sizes, copy=copy) if order == "C" else numpy.reshape(self, sizes, order, copy=copy)
 
+    @_viewing
     def transpose(self, *axes: ShapeLike | None) -> Tensor:
         """A view with the axes in this order, by default reversed."""
         return numpy.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
+    @_direct(np.ndarray.flatten)
     def flatten(self, order: str = "C") -> Tensor:
         """A copy of the elements as a vector."""
         return xp.reshape(numpy._shaping.in_order("flatten", self, order), (self.size,), copy=True)
@@ -211,6 +224,7 @@ class _NumPyMethods(Tensor):
             raise TypeError("choose: give the choices, as arguments or as one sequence")
         return numpy.choose(self, choices[0] if len(choices) == 1 else choices, out, mode)
 
+    @_direct(np.ndarray.all, 2, "axis", "keepdims")
     def all(
         self,
         axis: Axes = None,
@@ -225,6 +239,7 @@ class _NumPyMethods(Tensor):
             return numpy.all(self, axis, keepdims=keepdims)
         return numpy.logical_and.reduce(self, axis, _truth("all", dtype), out, keepdims, None, where)
 
+    @_direct(np.ndarray.any, 2, "axis", "keepdims")
     def any(
         self,
         axis: Axes = None,

@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import types
 from pathlib import Path
 from unittest import mock
 
@@ -11,7 +12,7 @@ import numpy as np
 
 import gputensor as gt
 from gputensor._api import direct
-from gputensor._core.budget import LIMITS
+from gputensor._core.dispatch import innermost
 
 ROOT = Path(__file__).parents[1]
 
@@ -50,5 +51,8 @@ def python(code, timeout=120, **environment):
 @contextlib.contextmanager
 def direct_path(is_open):
     """While it is shut, small tensors on the CPU take the way that all others do."""
-    with mock.patch.multiple(direct, _ndarray=np.ndarray if is_open else None, LIMITS=LIMITS if is_open else {0}):
+    stack = innermost if is_open else types.SimpleNamespace(get=object)  # as if a transform were watching
+    with contextlib.ExitStack() as patches:
+        for module in direct.elementwise, direct.functions, direct.subscripts, direct.views:
+            patches.enter_context(mock.patch.object(module, "innermost", stack))
         yield

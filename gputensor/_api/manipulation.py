@@ -146,7 +146,7 @@ def _reshape(x: TensorLike, shape: ShapeLike, copy: bool | None = None) -> Tenso
     return views.reshape(x, shape=sizes)
 
 
-_viewed_as: Callable[[TensorLike, ShapeLike], Tensor] = direct.reshaper(_reshape)
+_viewed_as: Callable[[TensorLike, ShapeLike], Tensor] = direct.viewer(_reshape)
 
 
 def _repeated(x: Tensor, own: Shape, wanted: Shape, result: Shape) -> Tensor:

@@ -20,7 +20,7 @@ from .._core.dtypes import DTypeLike, HostArray
 from .._core.settings import using
 from .._core.tensor import Tensor, TensorLike, extension
 from .._ops import views
-from . import elementwise, printing, statistical
+from . import direct, elementwise, printing, statistical
 from .data_types import astype
 from .linear_algebra import matrix_transpose
 from .manipulation import reshape
@@ -47,6 +47,10 @@ def _is_formatting(caller: FrameType | None) -> bool:
     return caller is not None and caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2] in _PERCENT
 
 
+def _reversed_axes(x: Tensor) -> Tensor:
+    return x if x._is_scalar else views.permute_dims(x, axes=tuple(range(x._array.ndim))[::-1])
+
+
 @extension
 class _Methods(Tensor):
     @property
@@ -69,10 +73,7 @@ class _Methods(Tensor):
         """The tensor whose memory this one views, or None."""
         return None if self._link is None else self._root
 
-    @property
-    def T(self) -> Tensor:
-        """A view with the axes reversed."""
-        return self if self._is_scalar else views.permute_dims(self, axes=tuple(range(self._array.ndim))[::-1])
+    T = property(direct.viewer(_reversed_axes), doc="A view with the axes reversed.")
 
     @property
     def mT(self) -> Tensor:
@@ -166,7 +167,7 @@ class _Methods(Tensor):
     def __bool__(self) -> bool:
         if self._array.size != 1:
             raise ValueError(f"the truth value of a tensor of shape {self.shape} is ambiguous: use any() or all()")
-        return bool(self._read("branching").item())
+        return bool(self._read("branching"))
 
     def __int__(self) -> int:
         return int(_number(self, "an int"))

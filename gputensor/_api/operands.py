@@ -70,6 +70,8 @@ def promoted(
     if dtype is None:
         cure = "; use the logical or bitwise operators" if common == dtypes.bool_ else ""
         raise TypeError(f"{name} is not defined for {common}{cure}")
+    if common.kind == "i" and dtype.kind == "f" and not any(weak):  # as in NumPy, each finds its float first
+        dtype = dtypes.result_type([domain[dtypes.CANONICAL[x.dtype]] or dtype for x in operands])
     return tuple([basic.cast(x, dtype) if type(x) is Tensor else constant(x, dtype, device) for x in operands])
 
 
@@ -85,7 +87,7 @@ def _unary(op: Elementwise, x: object) -> Tensor:
 
 
 _UNARY: Table[Elementwise, Callable[[object], Tensor]] = Table(
-    lambda op: direct.unary(direct.functions_for(op) if op.flags else {}, functools.partial(_unary, op))
+    lambda op: direct.unary(None, op if op.flags else None, functools.partial(_unary, op))
 )
 
 

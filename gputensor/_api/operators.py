@@ -5,13 +5,12 @@ from __future__ import annotations
 import datetime
 import numbers
 import operator
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeAlias, cast
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._core.dispatch import OPS
-from .._core.dtypes import DType
 from .._core.op import Elementwise
 from .._core.symbolic import SymNumber
 from .._core.tensor import Tensor, TensorLike, extension
@@ -51,23 +50,17 @@ def _operator(function: _Binary) -> _Binary:
     return getattr(operator, f"__{_SPELLINGS.get(function.__name__, function.__name__)}__")  # type: ignore[no-any-return]
 
 
-def _in_numpy(function: _Binary) -> tuple[np.ufunc, Collection[DType]]:
-    """Its ufunc, and the dtypes for which the two agree."""
-    theirs, op = getattr(np, function.__name__), OPS.get(function.__name__)
-    return theirs, direct.dtypes_for(theirs, op if isinstance(op, Elementwise) and function is not xp.pow else None)
+def _in_numpy(function: Callable[..., object]) -> tuple[np.ufunc, Elementwise | None]:
+    op = OPS.get(function.__name__)
+    return getattr(np, function.__name__), op if isinstance(op, Elementwise) else None
 
 
 def _direct(function: _Binary, general: _Binary, *, reflected: bool = False) -> _Binary:
-    if function is xp.matmul:
-        return direct.product(general)
-    method = direct.binary(*_in_numpy(function), general, _operator(function), reflected=reflected)
-    if function is xp.pow:
-        return direct.by_exponent(method, general)
-    return method
+    return direct.binary(*_in_numpy(function), general, _operator(function), reflected=reflected)
 
 
 def _unary(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return direct.unary(direct.functions_for(cast(Elementwise, OPS[function.__name__])), function)
+    return direct.unary(*_in_numpy(function), function)
 
 
 def _declined(function: _Binary, left: object, right: object) -> object:
@@ -112,17 +105,19 @@ def _equality(function: _Binary, *, unlike: bool) -> _Binary:
     return _direct(function, method)
 
 
-def _forms(function: _Binary) -> tuple[_Binary, _Binary, _Binary]:
-    """The plain, the reflected and the in-place operator."""
-    make = _forward if function in (xp.pow, xp.matmul) else _primitive
-    plain, name = _direct(function, make(function)), function.__name__
-
-    def reflected(self: Tensor, other: object) -> object:
+def _reflected(function: _Binary) -> _Binary:
+    def method(self: Tensor, other: object) -> object:
         if type(other) is float or _takes(function, self, other):
             return function(other, self)
         return _declined(function, other, self)
 
-    def in_place(self: Tensor, other: TensorLike) -> object:
+    return method
+
+
+def _in_place(function: _Binary, plain: _Binary) -> _Binary:
+    name = function.__name__
+
+    def method(self: Tensor, other: TensorLike) -> object:
         if self._is_scalar:
             # After a refusal of `*=`, Python would not go on to repeat a sequence.
             return self * other if function is xp.multiply else plain(self, other)
@@ -133,13 +128,13 @@ def _forms(function: _Binary) -> tuple[_Binary, _Binary, _Binary]:
             raise TypeError(f"{name}: cannot update a tensor with a {type(other).__name__}; use gputensor.asarray")
         return update(name, self, other)
 
-    if make is _primitive:
-        return (
-            plain,
-            _direct(function, reflected, reflected=True),
-            direct.in_place(*_in_numpy(function), in_place, plain),
-        )
-    return plain, reflected, in_place
+    return method
+
+
+def _forms(function: _Binary, make: Callable[[_Binary], _Binary] = _primitive) -> tuple[_Binary, _Binary, _Binary]:
+    """The plain, the reflected and the in-place operator of an elementwise function."""
+    plain, reflected = _direct(function, make(function)), _direct(function, _reflected(function), reflected=True)
+    return plain, reflected, direct.in_place(*_in_numpy(function), _in_place(function, plain), plain)
 
 
 @extension
@@ -150,13 +145,14 @@ class _Operators(Tensor):
     __truediv__, __rtruediv__, __itruediv__ = _forms(xp.divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _forms(xp.floor_divide)
     __mod__, __rmod__, __imod__ = _forms(xp.remainder)
-    __pow__, __rpow__, __ipow__ = _forms(xp.pow)
+    __pow__, __rpow__, __ipow__ = _forms(xp.pow, _forward)
     __and__, __rand__, __iand__ = _forms(xp.bitwise_and)
     __or__, __ror__, __ior__ = _forms(xp.bitwise_or)
     __xor__, __rxor__, __ixor__ = _forms(xp.bitwise_xor)
     __lshift__, __rlshift__, __ilshift__ = _forms(xp.bitwise_left_shift)
     __rshift__, __rrshift__, __irshift__ = _forms(xp.bitwise_right_shift)
-    __matmul__, __rmatmul__, __imatmul__ = _forms(xp.matmul)
+    __matmul__, __rmatmul__ = direct.product(_forward(xp.matmul)), _reflected(xp.matmul)
+    __imatmul__ = _in_place(xp.matmul, __matmul__)
     __lt__, __le__, __gt__, __ge__ = (
         _direct(each, _forward(each)) for each in (xp.less, xp.less_equal, xp.greater, xp.greater_equal)
     )

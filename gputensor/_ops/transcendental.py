@@ -51,8 +51,10 @@ def _power(a: Scalar, b: Scalar) -> Scalar:
 
 def _numpy_power(a: HostArray, b: HostArray, out: HostArray | None = None) -> Any:
     # For a repeated exponent of 0.5 NumPy takes the square root, which differs at -0 and -inf.
-    wrong = b == 0.5
-    if wrong.any() and not (a.size and a.min() > 0):
+    if not getattr(b, "ndim", 0) and float(b) != 0.5:
+        return np.power(a, b, out) if type(a) is np.ndarray or type(b) is np.ndarray else a**b
+    wrong = np.equal(b, 0.5)
+    if wrong.any() and not (np.size(a) and np.min(a) > 0):
         return overridden_where(wrong & np.signbit(a) & ((a == 0) | np.isinf(a)), lambda a, b: -a, np.power, a, b, out)
     return np.power(a, b, out=out)
 

@@ -69,6 +69,8 @@ class ufunc:
     """
 
     __module__ = "gputensor.numpy"
+    __slots__ = ("__call__", "__dict__", "__weakref__")  # so that each has its own, with no method in between
+    __call__: Callable[..., Any]
 
     def __init__(
         self,
@@ -89,16 +91,13 @@ class ufunc:
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nin + nout, identity
         self._function, self._op, self._fold, self._scan = function, op, fold, scan
         self._associative = associative or identity is not None
-        self._direct = shortened_ufunc(name, op, self._call)
+        self.__call__ = shortened_ufunc(name, op, self._call)
 
     def __repr__(self) -> str:
         return f"<ufunc {self.__name__!r}>"
 
     def __reduce__(self) -> str:
         return self.__name__
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs) if kwargs or len(args) != self.nin else self._direct(*args)
 
     @_routed
     def _call(

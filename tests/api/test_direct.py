@@ -10,6 +10,7 @@ import pytest
 import gputensor as gt
 import gputensor.numpy as np
 from benchmarks import small
+from gputensor._api.direct.kinds import kind_of
 from gputensor._core.op import Primitive, View
 from gputensor.numpy import _direct
 
@@ -42,25 +43,26 @@ def edges(dtype, shape=(12,)):
         return gt.asarray(values.astype(dtype).reshape(shape), copy=True)
 
 
-def described(x):
+def described(x, roots):
     if isinstance(x, (tuple, list)):
-        return type(x), [described(each) for each in x]
+        return type(x), [described(each, roots) for each in x]
     if not isinstance(x, gt.Tensor):
-        return type(x), x
+        return type(x), x.tolist() if isinstance(x, numpy.ndarray) else x
+    known, x._kind = x._kind, None
+    assert known in (None, kind_of(x))
     links = [(link.op, link.base.shape, repr(link.attributes)) for link in x._views()]
     facts = x.shape, x.dtype, x._is_scalar, x.flags.writeable, x.flags.c_contiguous
-    return x._array.astype(complex if x.dtype.kind in "fcV" else object), facts, links if x._root._flags & 64 else None
+    return x._array.astype(complex if x.dtype.kind in "fcV" else object), facts, links if id(x._root) in roots else None
 
 
 def outcome(f, make):
     given = make()
-    for x in given:
-        if isinstance(x, gt.Tensor):
-            x._root._flags |= 64  # so that views of it can be told from views of temporaries
+    roots = {id(x._root) for x in given if isinstance(x, gt.Tensor)}  # a view of a temporary is as good as a new tensor
     try:
-        return described([f(*given), *given])
+        result = f(*given)
     except Exception as error:
         return type(error), str(error)
+    return described([result, *given], roots)
 
 
 def is_close(a, b):
@@ -139,17 +141,50 @@ def test_functions(name):
         makers += [lambda: (v(), v()), lambda: (m(), m()), lambda: (m(), 0), lambda: (v(), 1), lambda: ([v(), v()],)]  # noqa: B023
         makers += [lambda: (v(), v(), v()), lambda: (v(), 2, 6), lambda: (v(), v(), -1), lambda: ([1, 2.5],)]  # noqa: B023
         makers += [lambda: (v(), 1.5), lambda: (v(), v()[1]), lambda: (v(), [1.0]), lambda: (v(), m())]  # noqa: B023
+        makers += [lambda: (3, dtype), lambda: (v(), np.int8), lambda: (2, float), lambda: (2, object)]  # noqa: B023
         for make in makers if "empty" not in name else ():
             assert_agrees(f, make, (name, make()))
     assert_agrees(lambda x: f(x).shape, lambda: (edges(gt.float64, (3, 4)),), name)
 
 
+@pytest.mark.parametrize("name", [*_direct._VIEWS, "T"])
+def test_views(name):
+    f = operator.attrgetter("T") if name == "T" else getattr(np, name)
+    shapes = [lambda x: x, lambda x: x.T, lambda x: x[0], lambda x: x[0, 0], lambda x: x[:1, ::2], lambda x: x[:0]]
+    shapes.append(lambda x: gt.broadcast_to(x, (3, 4)))
+    arguments = [(), (0,), (1,), (True,), (1.0,), (-1,), (0, 1), ((1, 0),), ((1.0, 0),), ((2, 6),), ((2, 3, 4),)]
+    for _, dtype, view, rest in itertools.product(range(2), (gt.int8, gt.complex64), shapes, arguments):
+        make = lambda dtype=dtype, view=view, rest=rest: (view(edges(dtype, (3, 4))), *rest)
+        assert_agrees(f, make, (name, make()))
+
+
+@pytest.mark.parametrize("name", ["copy", "astype", "flatten", "any", "all", "reshape", "transpose"])
+def test_methods(name):
+    arguments = [(), (0,), (-1,), (4, 3), ("F",), (None,), (float,), ("i1",), (np.float32,), (gt.int64,), (str,)]
+    for dtype, key, rest in itertools.product(DTYPES, [..., (0, 1), (0, 1, ...), (slice(2), 1)], arguments):
+        make = lambda dtype=dtype, key=key, rest=rest: (edges(dtype, (3, 4))[key], *rest)
+        assert_agrees(lambda x, *rest: getattr(x, name)(*rest), make, (name, make()))
+
+
+def test_a_change_of_shape_is_seen():
+    x = gt.ones(4)
+    assert (x + x).ndim == 1
+    x.shape = 2, 2
+    assert (x.T + x.T).flags.c_contiguous and (x + x)[0].shape == (2,)
+    y = gt.ones((2, 2))
+    y[0, 0] = 2.0
+    y.resize(3)
+    y[0] = 3.0
+    assert (y + y).tolist() == [6, 2, 2] and (y + y)[0]._is_scalar
+
+
 def test_the_common_calls_dispatch_no_op(monkeypatch):
     names, dispatched = small.namespaces()[1], []
+    calls = "\n".join([*small.BASIC, "np.mean(a, axis=0); np.exp(v); np.zeros(3); v += v; v[k]; a.reshape(-1); a.T"])
+    exec(calls, names)  # views are learnt
     for kind in Primitive, View:
         monkeypatch.setattr(kind, "dispatch", lambda op, *_: dispatched.append(op) or 1 / 0)
-    for call in [*small.BASIC, "np.mean(a, axis=0)", "np.exp(v)", "np.zeros(3)", "v += v", "v[k]", "a.reshape(-1)"]:
-        exec(call, names)
+    exec(calls, names)
     assert not dispatched
 
 

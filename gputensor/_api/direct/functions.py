@@ -1,0 +1,129 @@
+"""Whole functions of NumPy's, which write to nothing and give new arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._backends.cpu.memory import LARGE
+from ..._core.budget import LIMITS
+from ..._core.device import Device
+from ..._core.dispatch import innermost
+from ..._core.dtypes import HostArray
+from ..._core.fp_errors import DEFAULT_STATE, error_state, ignore_fp_errors, trapped
+from ..._core.settings import default_device
+from ..._core.tensor import SCALAR, Tensor, wrap
+from .kinds import OTHER, REAL_NUMBERS, SMALL, SMALL_KINDS, Function, Unsure, kind_of
+
+_SCALARS = {dtype.type: kinds[0] for dtype, kinds in SMALL_KINDS.items()}
+_PLAIN = REAL_NUMBERS | {complex, str, type(None)}
+_DTYPES = frozenset([type, *map(type, SMALL_KINDS)])
+_LONGEST_LIST = 4096
+_ndarray, _as_array, _new = np.ndarray, np.asarray, object.__new__
+
+
+class Limits(NamedTuple):
+    """The size of an argument from which the general path is better: among others, and if it is the only one."""
+
+    among: float
+    alone: float
+
+
+def _unwrapped(values: Sequence[Any], limit: float, tensors: list[Tensor]) -> list[Any]:
+    found = []
+    for x in values:
+        if type(x) is Tensor:
+            if (kind := x._kind or kind_of(x)) is OTHER or not 0 < (a := x._array).size < limit:
+                raise Unsure
+            tensors.append(x)
+            found.append(a if kind.rank or not x._flags & SCALAR else a[()])  # type: ignore[index]
+        elif type(x) in _PLAIN or type(x) in _DTYPES or (isinstance(x, type) and issubclass(x, np.generic)):
+            found.append(x)
+        elif (type(x) is list or type(x) is tuple) and 0 < len(x) < _LONGEST_LIST:
+            if type(x[0]) is Tensor or not _PLAIN.issuperset(map(type, x)):
+                x = _unwrapped(x, limit, tensors) if type(x) is list else tuple(_unwrapped(x, limit, tensors))
+            found.append(x)
+        else:
+            raise Unsure
+    return found
+
+
+def _check_new(result: HostArray, tensors: Sequence[Tensor]) -> None:
+    for x in tensors:
+        if result is x._array or (result.base is not None and np.may_share_memory(result, x._array)):  # type: ignore[arg-type]
+            raise Unsure
+
+
+def _wrapped(result: Any, device: Device, tensors: Sequence[Tensor]) -> Any:
+    if type(result) in _SCALARS:
+        return wrap(_as_array(result), device, SCALAR)
+    if type(result) is _ndarray and result.ndim and result.dtype in SMALL_KINDS and result.flags.writeable:
+        _check_new(result, tensors)
+        return wrap(_as_array(result, None, "C") if result.nbytes < LARGE else device._backend.adopt(result), device)
+    if type(result) is tuple or type(result) is list:
+        return type(result)([_wrapped(each, device, tensors) for each in result])
+    if type(result) is bool:
+        return result
+    raise Unsure
+
+
+def whole(function: Function, limits: Limits, positional: int, names: Collection[str], general: Function) -> Function:
+    """Runs `function` on NumPy's arrays. It may raise `Unsure`.
+
+    Args:
+        positional: How many arguments it may be given by position, and `names` those that it may be by name.
+    """
+    (limit, alone), allows = limits, frozenset(names).issuperset
+
+    def direct(*args: Any, **kwargs: Any) -> Any:
+        if (
+            innermost.get() is None
+            and 0 < len(args) <= positional
+            and not (type(x := args[0]) is Tensor and (kind := x._kind or kind_of(x)) is OTHER)
+            and (error_state() is DEFAULT_STATE or not trapped())
+            and not LIMITS
+        ):
+            try:
+                tensors: Any
+                if len(args) == 1 and type(x) is Tensor and kind.rank and not kwargs:
+                    if not 0 < (a := x._array).size < alone:
+                        raise Unsure
+                    tensors, device = args, x._device
+                    found = ignore_fp_errors().run(function, a)
+                else:
+                    tensors, named = [], kwargs
+                    given = args if type(x) is int and len(args) == 1 else _unwrapped(args, limit, tensors)
+                    if not (device := tensors[0]._device if tensors else default_device())._backend.runs_numpy:
+                        raise Unsure
+                    if kwargs:
+                        if not allows(kwargs):
+                            raise Unsure
+                        if not _PLAIN.issuperset(map(type, kwargs.values())):
+                            named = dict(zip(kwargs, _unwrapped([*kwargs.values()], limit, tensors)))
+                    found = ignore_fp_errors().run(function, *given, **named)
+                if type(found) is not _ndarray:
+                    if (result := _SCALARS.get(type(found))) is None:
+                        return _wrapped(found, device, tensors)
+                    found, flags = _as_array(found), SCALAR
+                elif found.base is None and found.nbytes < LARGE and found.size < SMALL and (rank := found.ndim):
+                    for each in tensors:
+                        if each._array is found:
+                            raise Unsure
+                    result, flags = SMALL_KINDS[found.dtype][rank], 0
+                    if rank > 1:
+                        found = _as_array(found, None, "C")
+                else:
+                    return _wrapped(found, device, tensors)
+            except Exception:
+                pass
+            else:
+                y = _new(Tensor)
+                y._array, y._device, y._flags = found, device, flags
+                y._kind = result
+                y._layout = y._link = y._marks = y._storage = None
+                return y
+        return general(*args, **kwargs)
+
+    return direct
