@@ -5,6 +5,7 @@ library has compiled something else. Numba's speed is that of its faster form, a
 """
 
 import argparse
+import functools
 import importlib.util
 import json
 import multiprocessing
@@ -94,6 +95,13 @@ def run_gputensor(p, make, gradient=False):
     yield {"time": best(f, make, gt.asarray)}
 
 
+def run_eager(p, make):
+    convert = functools.partial(gt.asarray, copy=True)
+    check(timed(p.bind(gnp), make, convert)[1], timed(p.bind(np), make)[1])
+    pairs = [(timed(p.bind(np), make)[0], timed(p.bind(gnp), make, convert)[0]) for _ in range(REPEATS)]
+    yield dict(zip(("numpy", "time"), map(min, zip(*pairs))))
+
+
 def run_gradient(p, make):
     yield from run_gputensor(p, make, gradient=True)
 
@@ -143,11 +151,13 @@ def measure(column, p, size, limit):
     return found
 
 
-def figures(row, gradients):
+def figures(row, options):
     get = lambda column, key="time": row.get(column, {}).get(key)
     over = lambda a, b: a and b and a / b
     ms = lambda column: over(get(column), 1e-3)
-    if gradients:
+    if options.eager:
+        return {"NumPy ms": over(get("eager", "numpy"), 1e-3), "gt x NumPy": over(get("eager", "numpy"), get("eager"))}
+    if options.gradients:
         return {
             "forward ms": ms("gputensor"),
             "grad ms": ms("gradient"),
@@ -177,6 +187,7 @@ def main():
     parser.add_argument("names", nargs="*", help="parts of the names of programs, or kinds such as stencils")
     parser.add_argument("--small", action="store_true", help="use the sizes meant for tests")
     parser.add_argument("--gradients", action="store_true", help="time gradients")
+    parser.add_argument("--eager", action="store_true", help="time the programs without jit, beside NumPy")
     parser.add_argument("--peers-only", action="store_true", help="leave gputensor out")
     parser.add_argument("--peers-from", type=Path, help="take NumPy's, Numba's and JAX's times from a saved run")
     parser.add_argument("--json", type=Path, help="save the run")
@@ -192,22 +203,23 @@ def main():
         parser.error(f"no such program among: {', '.join(PROGRAMS)}")
     peers = [c for c in (["jax"] if options.gradients else ["numpy", "numba"]) if importlib.util.find_spec(c)]
     ours = [] if options.peers_only else ["gputensor", "gradient"] if options.gradients else ["gputensor"]
+    peers, ours = ([], ["eager"]) if options.eager else (peers, ours)
     if "numba" in peers and any("numba" not in saved["programs"].get(p.name, {}) for p in chosen):
         # The children inherit a started Numba.
         importlib.import_module("numba").njit(lambda x: x * x + 1)(np.ones(8))
 
     rows = {}
-    show("", figures({}, options.gradients), "" if options.peers_only else "strict")
+    show("", figures({}, options), "" if options.peers_only or options.eager else "strict")
     for p in chosen:
         row = rows[p.name] = {c: found for c, found in saved["programs"].get(p.name, {}).items() if c in peers}
         row |= {c: measure(c, p, size, options.limit) for c in peers + ours if c not in row}
         last = row[ours[-1]] if ours else {}
         notes = ["yes" if last["strict"] else f"no ({last['reason']})"] if "strict" in last else []
         notes += [f"[{c}: {found[key]}]" for c, found in row.items() for key in ("note", "error") if key in found]
-        show(p.name, figures(row, options.gradients).values(), " ".join(notes))
+        show(p.name, figures(row, options).values(), " ".join(notes))
         if options.json:
             options.json.write_text(json.dumps({"size": size, "programs": rows}, indent=1))
-    table = [figures(row, options.gradients).values() for row in rows.values()]
+    table = [figures(row, options).values() for row in rows.values()]
     columns = [[c for c in column if c] for column in zip(*table)]
     show("geometric mean", [statistics.geometric_mean(c) if c else None for c in columns])
     show("over", [f"{len(c)} of {len(rows)}" for c in columns])

@@ -13,8 +13,11 @@ from .._core.layout import Strides
 from .._core.op import Elementwise, View
 from .._core.scalar import Scalar, Value, call, select
 from .._core.shapes import Shape, Shaped, Spec
+from .._core.symbolic import same
 from .._core.tensor import Tensor
-from . import arithmetic, basic, indexing, views
+from . import arithmetic, basic, folds, indexing, views
+
+_FEW_ROWS = 8
 
 
 def _fmod(a: Value, b: Value) -> Scalar:
@@ -76,11 +79,29 @@ def _infer_windows(x: Shaped, axis: int, size: int) -> Spec:
     return Spec((*x.shape[:axis], x.shape[axis] - size + 1, *x.shape[axis + 1 :], size), x.dtype)
 
 
-def _windows_gradient(g: Tensor, like: Spec, axis: int, size: int) -> Tensor:
-    total = basic.filled(0, like.shape, g.dtype, g.device)
-    places = basic.counting(g.shape[axis], g.device)[:, None] + basic.counting(size, g.device)
-    indexing.scatter(total, views.moved(g, g.ndim - 1, axis + 1), places, axis=axis, combine="add", unique=False)
-    return total
+def antidiagonal_sums(x: Tensor) -> Tensor:
+    """For the last two axes, the sum at each `i + j`."""
+    if type(x.shape[-2]) is not int or (type(x.shape[-1]) is int and x.shape[-1] < x.shape[-2]):
+        x = views.transposed(x)
+    *outer, rows, columns = x.shape
+    length = rows + columns - 1
+    if rows <= _FEW_ROWS:
+        total = basic.filled(0, (*outer, length), x.dtype, x.device)
+        for row in range(rows):
+            part = total[..., row : row + columns]
+            part += x[..., row, :]
+        return total
+    padded = indexing.concat(x, basic.filled(0, (*outer, rows, rows), x.dtype, x.device), axis=x.ndim - 1)
+    # Read as rows that are one shorter, each row starts a place later than the one above.
+    skewed = views.reshaped(padded, (*outer, rows * (length + 1)))[..., : rows * length]
+    return folds.total(views.reshaped(skewed, (*outer, rows, length)), axes=(x.ndim - 2,), dtype=x.dtype)
+
+
+def _windows_gradient(g: Tensor, like: Spec, axis: int) -> Tensor:
+    if any(same(size, 0) for size in g.shape):
+        return basic.filled(0, like.shape, g.dtype, g.device)
+    wide = basic.cast(views.moved(g, axis, g.ndim - 2), dtypes.widened(g.dtype))
+    return views.moved(antidiagonal_sums(wide), g.ndim - 2, axis)
 
 
 windows = View(

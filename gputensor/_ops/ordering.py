@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .._core import dtypes, schema
@@ -12,6 +14,8 @@ from .._core.shapes import Shaped, Spec
 from .._core.symbolic import Symbol, shape_depends_on_values
 from .._core.tensor import Tensor
 from . import basic, comparison, folds, indexing, views
+
+_MOST_PLACES, _MOST_RUNS = 64, 3  # beyond which a sort is quicker than a partition
 
 
 def open_grid(x: Tensor, axis: int, index: Tensor) -> list[Tensor]:
@@ -54,6 +58,36 @@ def _numpy_argsort(x: HostArray) -> HostArray:
     return order
 
 
+def _runs(kth: tuple[int, ...]) -> list[tuple[int, int]]:
+    """The first and the last of each run of neighbours."""
+    return [*zip((k for k in kth if k - 1 not in kth), (k for k in kth if k + 1 not in kth))]
+
+
+def _numpy_partition(x: HostArray, kth: tuple[int, ...], out: HostArray | None = None) -> HostArray:
+    """NumPy's selection is vectorised only for one place, so each place takes a turn on the part that is left."""
+    if len(kth) > _MOST_PLACES or len(runs := _runs(kth)) > _MOST_RUNS:
+        return _numpy_sort(x, out)
+    result = _wide(x).copy() if out is None or dtypes.is_half(x.dtype) else out
+    result[...], done = x, 0
+    for first, last in runs:
+        if first > done:
+            result[..., done:].partition(first - done)
+        if first == done or last > first:
+            result[..., first:].partition(last - first)
+            result[..., first:last].sort()
+        done = last + 1
+    return result
+
+
+def _partition_gradient(g: Tensor, x: Tensor, out: Tensor) -> views.Patch:
+    return _sort_gradient(indexing.gather(g, *open_grid(x, x.ndim - 1, argsort(out)), axis=0), x)
+
+
+def _are_places(kth: tuple[int, ...], inputs: Sequence[Spec]) -> bool:
+    is_sound = type(kth) is tuple and all(type(k) is int and 0 <= k < inputs[0].shape[-1] for k in kth)
+    return is_sound and list(kth) == sorted(set(kth))
+
+
 def _infer_search(ordered: Shaped, values: Shaped, side: str) -> Spec:
     if len(ordered.shape) != 1:
         raise ValueError(f"searchsorted: the sorted tensor must be a vector, not of shape {ordered.shape}")
@@ -90,6 +124,24 @@ argsort: Primitive[Tensor] = Primitive(
     infer=lambda x: Spec(x.shape, dtypes.int64),
     gradient=(None,),
     numpy=_numpy_argsort,
+)
+partition: Primitive[Tensor] = Primitive(
+    "order.partition",
+    "x",
+    "The elements with those at the places `kth` as in sorted order, and none larger before them.",
+    infer=lambda x, kth: Spec(x.shape, x.dtype),
+    gradient=(_partition_gradient,),
+    numpy=_numpy_partition,
+    attributes={"kth": _are_places},
+)
+argpartition: Primitive[Tensor] = Primitive(
+    "order.argpartition",
+    "x",
+    "Places that partition the elements about those in `kth`.",
+    infer=lambda x, kth: Spec(x.shape, dtypes.int64),
+    gradient=(None,),
+    numpy=lambda x, kth: np.argpartition(_wide(x), kth) if kth else _numpy_argsort(x),
+    attributes={"kth": _are_places},
 )
 searchsorted: Primitive[Tensor] = Primitive(
     "searchsorted",

@@ -20,21 +20,24 @@ _ANY_SIZE = Limits(math.inf, math.inf)
 _GROUPS = {
     # Along an axis NumPy does not add pairwise, so its error grows with the length.
     "sum mean std var average trapezoid nansum linalg.norm": Limits(SMALL, 1 << 18),
-    "all any argmax argmin max min prod ptp count_nonzero trace nanprod allclose array_equal": Limits(1 << 18, 1 << 18),
+    "max min prod ptp nanprod nancumsum nancumprod allclose array_equal": Limits(1 << 18, 1 << 18),
     """array copy zeros_like ones_like empty_like concatenate stack vstack hstack dstack column_stack append roll clip
-    cumsum cumprod diff gradient tril triu nonzero flatnonzero argwhere isclose angle sinc polyval cross isposinf
-    isneginf unique searchsorted take tile repeat diag digitize""": Limits(4 * SMALL, 4 * SMALL),
+    cumsum cumprod diff tril triu nonzero flatnonzero argwhere isclose angle sinc polyval cross isposinf
+    isneginf unique searchsorted take tile diag digitize pad""": Limits(4 * SMALL, 4 * SMALL),
     "dot matmul inner vdot cov corrcoef linalg.det linalg.solve linalg.inv": Limits(TINY, TINY),
     "outer kron": Limits(math.isqrt(SMALL), 0),
     "einsum": Limits(1024, 0),
-    """convolve correlate bincount histogram histogram_bin_edges median percentile quantile delete ediff1d
-    interp intersect1d setdiff1d setxor1d extract compress packbits unpackbits""": _ANY_SIZE,
+    "median percentile quantile": Limits(4 * SMALL, 4 * SMALL),
+    """all any argmax argmin count_nonzero trace convolve correlate bincount histogram histogram_bin_edges delete repeat
+    ediff1d gradient interp intersect1d setdiff1d setxor1d extract compress packbits unpackbits nanmax nanmin nan_to_num
+    iscomplex vander unravel_index
+    tril_indices_from triu_indices_from""": _ANY_SIZE,
 }
 _LIMITS = {name: limits for names, limits in _GROUPS.items() for name in names.split()}
 # These make their result on the default device, wherever a tensor among their arguments is.
 _LIMITS |= dict.fromkeys(("zeros", "ones", "empty", "full", "eye", "identity", "arange", "linspace"), Limits(0, 0))
 # Ours take many passes, where NumPy has one loop.
-_COMPOSED = "fmax", "fmin", "heaviside", "logaddexp2", "lcm", "modf", "frexp"
+_COMPOSED = "fmax", "fmin", "heaviside", "logaddexp2", "gcd", "lcm", "modf", "frexp", "ldexp", "divmod"
 _UNSAFE = {"out", "copy", "overwrite_input", "order", "subok", "like", "device", "dtype", "casting", "where"}
 _UNSAFE |= {"assume_unique"}  # which NumPy believes
 _CONVERT_NOTHING = "zeros", "ones", "empty", "eye", "identity", "zeros_like", "ones_like", "empty_like"  # for `dtype`
@@ -99,11 +102,32 @@ def _by_integers(function: Function) -> Function:
     return call
 
 
+def _of_integers(function: Function) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if any(type(x) is not int or x < 0 for x in (*args, *kwargs.values())):
+            raise Unsure
+        return function(*args, **kwargs)
+
+    return call
+
+
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     """NumPy would broadcast several orders."""
     if ord is not None and np.ndim(ord):
         raise Unsure
     return np.linalg.norm(x, ord, axis, keepdims)
+
+
+def _divmod(a: Any, b: Any) -> Any:
+    """NumPy's quotients differ from the standard's at infinities."""
+    if np.isinf(a).any() or np.isinf(b).any():
+        raise Unsure
+    return np.divmod(a, b)
+
+
+def _skipping_nan(ufunc: np.ufunc) -> Function:
+    """NumPy's function would warn of a line that is all NaN."""
+    return lambda a, axis=None, *, keepdims=False: ufunc.reduce(a, axis, keepdims=keepdims)
 
 
 def _stable(function: Function) -> Function:
@@ -118,7 +142,10 @@ _OWN: dict[str, Function] = {
     "linspace": _if_small(np.linspace, _of_points),
     "bincount": lambda x, *args, **kwargs: np.bincount(np.asarray(x), *args, **kwargs),  # a list may not hold floats
     **{name: _by_integers(getattr(np, name)) for name in ("roll", "repeat", "take", "tile", "delete", "tril", "triu")},
+    **{name: _of_integers(getattr(np, name)) for name in ("tril_indices", "triu_indices")},
     "linalg.norm": _norm,
+    "nanmax": _skipping_nan(np.fmax),
+    "nanmin": _skipping_nan(np.fmin),
     "where": _where,
     "sort": _stable(np.sort),
     "argsort": _stable(np.argsort),
@@ -148,11 +175,11 @@ def shortened(name: str, ours: Function, general: Function) -> Function:
 
 def shortened_ufunc(name: str, op: Elementwise | None, general: Function) -> Function:
     """For a whole call, of which the direct path takes those with no options."""
-    if not isinstance(theirs := getattr(np, name), np.ufunc) or theirs is np.ldexp:  # whose operands differ in kind
+    if not isinstance(theirs := getattr(np, name), np.ufunc):
         return general
     if name in _COMPOSED:
-        general = direct.whole(theirs, _ANY_SIZE, theirs.nin, (), general)
-    if theirs.nout > 1:
+        general = direct.whole(_divmod if theirs is np.divmod else theirs, _ANY_SIZE, theirs.nin, (), general)
+    if theirs.nout > 1 or theirs is np.ldexp:  # whose operands differ in kind
         return general
     op = transcendental.power if theirs is np.power else op  # whose function only picks quicker ops for some numbers
     if theirs.nin == 1:

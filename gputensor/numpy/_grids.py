@@ -22,7 +22,7 @@ from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, views
 from ._common import Arrays, as_order, as_scalar, tensors, true_places
-from ._creation import array, tri
+from ._creation import array
 from ._routing import routed
 
 T = TypeVar("T")
@@ -144,12 +144,13 @@ def ix_(*args: TensorLike) -> tuple[Tensor, ...]:
 
 def _triangle(n: int, k: int, m: int | None, *, lower: bool) -> tuple[Tensor, ...]:
     """`nonzero` of a triangle. Its size is known, so there is no need to wait for a count."""
-    mask = tri(n, m, k, bool)
-    (height, width), k = mask.shape, operator.index(k)
-    count = sum(min(max(row + k + 1, 0), width) for row in range(height))
-    mask, count = (mask, count) if lower else (~mask, mask.size - count)
-    places = searching.searchsorted(mask.cumsum(), basic.counting(count, mask.device), side="right")
-    return tuple(subscripts.unravel(places, mask.shape))
+    height, width = (max(operator.index(each), 0) for each in (n, n if m is None else m))
+    left = np.clip(np.arange(height) + operator.index(k) + 1, 0, width)
+    ends = np.cumsum(left if lower else width - left)
+    after = asarray(ends)
+    places = basic.counting(int(ends[-1]) if height else 0, after.device)
+    rows = searching.searchsorted(after, places, side="right")
+    return rows, places - asarray(ends - (left if lower else width))[rows]
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:

@@ -202,8 +202,11 @@ def insert(arr: TensorLike, obj: TensorLike | slice, values: TensorLike, axis: i
         new = views.reshaped(new, (1,) * (x.ndim - new.ndim) + new.shape)
         new = new if places.ndim else views.moved(new, 0, axis)
         count = new.shape[axis]
+    new = manipulation.broadcast_to(new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    if isinstance(obj, (int, np.integer)) and type(size) is int and -size <= obj <= size:
+        before, after = (views.along(x, axis, part) for part in (slice(int(obj)), slice(int(obj), None)))
+        return manipulation.concat([before, new, after], axis=axis)
     places = views.spread(ravel(searching.where(places < 0, places + size, places)), (count,))
     # Old and new slices are merged by a stable sort, in which a new one comes first.
     keys = manipulation.concat([places, basic.counting(size, x.device)])
-    new = manipulation.broadcast_to(new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
     return searching.take(manipulation.concat([new, x], axis=axis), sorting.argsort(keys), axis=axis)

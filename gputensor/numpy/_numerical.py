@@ -15,7 +15,7 @@ from .._core import dtypes, shapes
 from .._core.fp_errors import quietly
 from .._core.shapes import Axes
 from .._core.tensor import Tensor
-from .._ops import basic, views
+from .._ops import basic, numpy_extras, views
 from ._common import as_scalar
 from ._statistics import cast, inexact, required, tensors
 
@@ -81,18 +81,6 @@ def interp(
     return as_scalar(standard.where(at == at, result, at) if knots.size > 1 else result)
 
 
-def _antidiagonal_sums(taps: Tensor, signal: Tensor) -> Tensor:
-    """The full convolution. Only products are padded, since a padding zero times an infinity would be NaN."""
-    count, length = taps.size, taps.size + signal.size - 1
-    products = standard.concat(
-        [taps[:, None] * signal, standard.zeros((count, count), dtype=taps.dtype, device=taps.device)], axis=1
-    )
-    # Read as rows that are one shorter, each row starts a place later than the one above.
-    return standard.sum(
-        standard.reshape(flattened(products)[: count * length], (count, length)), axis=0, dtype=taps.dtype
-    )
-
-
 def _convolution(name: str, a: Tensor, v: Tensor, mode: str, lean_right: bool = False) -> Tensor:
     if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
         raise ValueError(f"{name}: expected two vectors that are not empty, got shapes {a.shape} and {v.shape}")
@@ -107,7 +95,8 @@ def _convolution(name: str, a: Tensor, v: Tensor, mode: str, lean_right: bool = 
     step = max(min(_PRODUCTS_AT_ONCE // length, _TAPS_AT_ONCE), 1)
     for tap in range(0, m, step):
         start = max(first - (tap + step - 1), 0)
-        part = _antidiagonal_sums(taps[tap : tap + step], signal[start : first + length - tap])
+        # Only products are padded, since a padding zero times an infinity would be NaN.
+        part = numpy_extras.antidiagonal_sums(taps[tap : tap + step, None] * signal[start : first + length - tap])
         window = result[tap + start : tap + start + part.size]
         window += part
     return standard.astype(result[first : first + length], dtype)

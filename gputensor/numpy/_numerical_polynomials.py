@@ -82,7 +82,9 @@ def polyint(p: Polynomial, m: int = 1, k: TensorLike | None = None) -> Any:
 def _aligned(name: str, a1: Polynomial, a2: Polynomial) -> list[Tensor]:
     pair = [_coefficients(name, x) for x in tensors(name, _plain(a1), _plain(a2))]
     size = max(map(len, pair))
-    return [xp.concat([xp.zeros(size - x.size, dtype=x.dtype, device=x.device), x]) for x in pair]
+    return [
+        x if x.size == size else xp.concat([xp.zeros(size - x.size, dtype=x.dtype, device=x.device), x]) for x in pair
+    ]
 
 
 def polyadd(a1: Polynomial, a2: Polynomial) -> Any:

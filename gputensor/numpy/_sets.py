@@ -9,8 +9,10 @@ from .._api import standard as xp
 from .._api.manipulation import flattened
 from .._api.operands import TensorLike, tensor
 from .._core import shapes
+from .._core.op import Primitive
 from .._core.shapes import ShapeLike
 from .._core.tensor import Tensor
+from .._ops import basic, ordering, views
 from ._statistics import tensors
 
 
@@ -130,9 +132,10 @@ def setxor1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False) -> T
     return values[counts == 1]
 
 
-def _to_partition(
-    name: str, a: TensorLike, kth: ShapeLike, axis: int | None, kind: str, order: None
-) -> tuple[Tensor, int]:
+def _partitioned(
+    op: Primitive[Tensor], a: TensorLike, kth: ShapeLike, axis: int | None, kind: str, order: None
+) -> Tensor:
+    name = op.name.rpartition(".")[2]
     if kind != "introselect":
         raise ValueError(f"{name}: kind must be 'introselect', not {kind!r}")
     if order is not None:
@@ -142,20 +145,22 @@ def _to_partition(
     for place in shapes.integers(kth):
         if x.size and not -x.shape[axis] <= place < x.shape[axis]:
             raise ValueError(f"{name}: kth {place} is out of bounds for an axis of size {x.shape[axis]}")
-    return x, axis
+    if type(length := x.shape[axis]) is not int:  # an open size
+        return (xp.sort if op is ordering.partition else xp.argsort)(x, axis=axis)
+    places = tuple(sorted({place % length for place in shapes.integers(kth)})) if length else ()
+    found = op(views.moved(x, axis, x.ndim - 1), kth=places)
+    return found if axis == x.ndim - 1 else basic.copy(views.moved(found, x.ndim - 1, axis))
 
 
 def partition(
     a: TensorLike, kth: ShapeLike, axis: int | None = -1, kind: str = "introselect", order: None = None
 ) -> Tensor:
-    """A copy with the `kth` elements in their sorted places, and none larger before them. It is sorted in full."""
-    x, axis = _to_partition("partition", a, kth, axis, kind, order)
-    return xp.sort(x, axis=axis)
+    """A copy with the `kth` elements in their sorted places, and none larger before them."""
+    return _partitioned(ordering.partition, a, kth, axis, kind, order)
 
 
 def argpartition(
     a: TensorLike, kth: ShapeLike, axis: int | None = -1, kind: str = "introselect", order: None = None
 ) -> Tensor:
-    """The indices that give `partition`. They sort in full."""
-    x, axis = _to_partition("argpartition", a, kth, axis, kind, order)
-    return xp.argsort(x, axis=axis)
+    """Indices that partition along an axis."""
+    return _partitioned(ordering.argpartition, a, kth, axis, kind, order)

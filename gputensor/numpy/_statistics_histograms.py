@@ -36,11 +36,9 @@ def _real(name: str, x: Tensor) -> Tensor:
 
 def _tally(index: Tensor, size: int, weights: Tensor | None) -> Tensor:
     """How many of the indices, or how much of their weight, each of `size` bins gets."""
-    if weights is None:
-        return xp.diff(xp.searchsorted(xp.sort(index), xp.arange(size + 1, device=index.device)))
-    wide = xp.result_type(weights, xp.float64) if dtypes.is_inexact(weights.dtype) else xp.int64
-    totals = xp.zeros(size, dtype=wide, device=index.device)
-    accumulate(totals, index, weights, "add")
+    is_inexact = weights is not None and dtypes.is_inexact(weights.dtype)
+    totals = xp.zeros(size, dtype=xp.result_type(weights, xp.float64) if is_inexact else xp.int64, device=index.device)
+    accumulate(totals, index, 1 if weights is None else weights, "add")
     return totals
 
 

@@ -1,9 +1,9 @@
-"""Medians and quantiles, by sorting. The forms that skip NaN differ only in how many elements of a line count."""
+"""Medians and quantiles, from ordered lines. The forms that skip NaN differ only in how many elements count."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from .._core import dtypes, shapes
 from .._core.shapes import Axes
 from .._core.symbolic import same
 from .._core.tensor import Tensor
+from .._ops import ordering
 from ._common import Out, as_scalar, deliver
 from ._statistics import aligned_weights, cast, inexact, required, tensors
 
@@ -58,6 +59,14 @@ def _lines(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return xp.reshape(xp.permute_dims(x, rest + axes), (rows, length))
 
 
+def _ordered(lines: Tensor, fractions: Sequence[float] | None) -> Tensor:
+    """Sorted at least at the end, where a NaN would be, and wherever any method looks for these fractions."""
+    if fractions is None or type(length := lines.shape[1]) is not int:
+        return xp.sort(lines)
+    near = {int(length * q) + step for q in fractions for step in range(-2, 3)} | {length - 1}
+    return ordering.partition(lines, kth=tuple(sorted(k for k in near if 0 <= k < length)))
+
+
 def _counts(ordered: Tensor, skip_nan: bool) -> Tensor:
     """How many elements of each row count, as a column. In a row of NaNs alone, one does."""
     if skip_nan:
@@ -84,7 +93,7 @@ def _reduced_shape(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> shapes.S
 def _median(name: str, a: TensorLike, axis: Axes, out: Out, keepdims: bool) -> Tensor:
     x, skip_nan = inexact(tensor(a)), name.startswith("nan")
     axes = shapes.as_axes(name, axis, x.ndim)
-    ordered = xp.sort(cast(_lines(x, axes), dtypes.widened(x.dtype)))
+    ordered = _ordered(cast(_lines(x, axes), dtypes.widened(x.dtype)), None if skip_nan else [0.5])
     count = _counts(ordered, skip_nan)
     low, high = _at(ordered, (count - 1) // 2, count), _at(ordered, count // 2, count)
     result = _spoiled(xp.where(count % 2 == 1, low, (low + high) / 2), ordered, skip_nan)
@@ -117,8 +126,7 @@ def _weighted(name: str, lines: Tensor, weights: Tensor, q: Tensor, skip_nan: bo
     return _spoiled(_at(ordered, place, _counts(ordered, skip_nan)), ordered, skip_nan)
 
 
-def _unweighted(lines: Tensor, q: Tensor, method: str, weak: bool, skip_nan: bool) -> Tensor:
-    ordered = xp.sort(lines)
+def _unweighted(ordered: Tensor, q: Tensor, method: str, weak: bool, skip_nan: bool) -> Tensor:
     count = _counts(ordered, skip_nan)
     if method == "linear" and not dtypes.is_inexact(q.dtype):  # only the ends are asked for, which keeps the dtype
         method = "lower"
@@ -157,7 +165,10 @@ def _quantile(
     fractions = _fractions(name, q, fractions)
     lines, flat = _lines(x, axes), xp.reshape(fractions, (fractions.size,))
     if w is None:
-        result = _unweighted(lines, flat, method, weak_type(q) is not None, skip_nan)
+        # A narrower float would not say closely enough where to look.
+        is_known = is_on_host(q) and not skip_nan and fractions.dtype == xp.float64
+        known = (np.ravel(q) / (100 if name.endswith("percentile") else 1)).tolist() if is_known else None  # type: ignore[arg-type]
+        result = _unweighted(_ordered(lines, known), flat, method, weak_type(q) is not None, skip_nan)
     elif method == "inverted_cdf":
         w = xp.broadcast_to(aligned_weights(name, w, x, axis), x.shape)
         result = _weighted(name, lines, _lines(w, axes), flat, skip_nan)

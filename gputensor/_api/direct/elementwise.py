@@ -9,7 +9,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from ..._backends.cpu.backend import least_for_a_kernel
 from ..._core.budget import LIMITS
+from ..._core.device import cpu
 from ..._core.dispatch import innermost
 from ..._core.dtypes import DType, HostArray, Table
 from ..._core.fp_errors import DEFAULT_STATE, error_state, ignore_fp_errors, trapped
@@ -74,11 +76,14 @@ def _are_small(*operands: Operand) -> bool:
 def unary(function: np.ufunc | None, op: Elementwise | None, general: Function) -> Function:
     """Without a `function`, it takes only what the op needs no converting for. Options go to the general one."""
 
-    def plan(kind: Kind) -> Plan | None:
-        if kind.is_small and op is not None and op.domain[kind.dtype] is kind.dtype:
+    def plan(kind: Kind) -> tuple[Function, Kind, int, Function | None] | None:
+        """Also the size from which the backend has a better way, and that."""
+        if kind is not OTHER and op is not None and op.domain[kind.dtype] is kind.dtype:
             run, results = op.numpy_for(kind.dtype), SMALL_KINDS.get(op.result(kind.dtype))
-            return (run, results[kind.rank]) if run and results else None
-        return _plan(function, op, kind) if kind.is_small and function else None
+            most = min(least_for_a_kernel(op, kind.dtype), SMALL)
+            return (run, results[kind.rank], most, cpu()._runners[op]) if run and results else None
+        found = _plan(function, op, kind) if kind.is_small and function else None
+        return found and (*found, SMALL, None)
 
     plans = Table(plan)
 
@@ -92,14 +97,17 @@ def unary(function: np.ufunc | None, op: Elementwise | None, general: Function) 
             and (error_state() is DEFAULT_STATE or not trapped())
             and not LIMITS
         ):
-            run, kind = known
-            try:
-                found = _quietly(run, x._array)
-            except Exception:
-                return general(x)
+            run, kind, most, runner = known
             y = _new(Tensor)
-            y._array = found if kind.rank == 1 else _as_array(found, None, "C")
-            y._device, y._flags, y._kind = x._device, SCALAR, kind
+            if (a := x._array).size >= most:
+                y._array, y._kind = runner(a), None  # type: ignore[misc]
+            else:
+                try:
+                    found = _quietly(run, a)
+                except Exception:
+                    return general(x)
+                y._array, y._kind = found if kind.rank == 1 else _as_array(found, None, "C"), kind
+            y._device, y._flags = x._device, SCALAR
             y._layout = y._link = y._marks = y._storage = None
             return y
         return general(x)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._backends.cpu.memory import LARGE
 from ..._core.budget import LIMITS
 from ..._core.device import Device
 from ..._core.dispatch import innermost
@@ -61,7 +60,7 @@ def _wrapped(result: Any, device: Device, tensors: Sequence[Tensor]) -> Any:
         return wrap(_as_array(result), device, SCALAR)
     if type(result) is _ndarray and result.ndim and result.dtype in SMALL_KINDS and result.flags.writeable:
         _check_new(result, tensors)
-        return wrap(_as_array(result, None, "C") if result.nbytes < LARGE else device._backend.adopt(result), device)
+        return wrap(_as_array(result, None, "C"), device)
     if type(result) is tuple or type(result) is list:
         return type(result)([_wrapped(each, device, tensors) for each in result])
     if type(result) is bool:
@@ -107,7 +106,7 @@ def whole(function: Function, limits: Limits, positional: int, names: Collection
                     if (result := _SCALARS.get(type(found))) is None:
                         return _wrapped(found, device, tensors)
                     found, flags = _as_array(found), SCALAR
-                elif found.base is None and found.nbytes < LARGE and found.size < SMALL and (rank := found.ndim):
+                elif found.base is None and found.size < SMALL and (rank := found.ndim):
                     for each in tensors:
                         if each._array is found:
                             raise Unsure

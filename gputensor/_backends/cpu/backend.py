@@ -30,6 +30,7 @@ from .memory import ALIGNMENT, LARGE, address, limited, pool
 
 _SMALL = LARGE // 16  # so many elements of any dtype need no buffer from the pool
 _WORTH_A_KERNEL = 1 << 15  # below this a NumPy ufunc is done before our threads have started
+_WORTH_SAVING_A_PASS = 512  # for a function that NumPy computes in several
 _LAZY_ZEROS = 32 << 20
 _as_array = np.asarray
 
@@ -53,7 +54,7 @@ class CpuBackend(LocalBackend):
         if op is indexing.concat:
             return self._concat
         if op in (matmul, matmul_tf32):
-            return products.lower(_through_numpy(op, op.numpy))  # type: ignore[arg-type]
+            return products.lower(_through_numpy(op, op.numpy), self.runners[basic.astype])  # type: ignore[arg-type]
         if op.numpy is None:
             raise NotImplementedError(f"{op.name} has no implementation on the CPU")
         if isinstance(op, Reduction):
@@ -76,9 +77,10 @@ class CpuBackend(LocalBackend):
 
         # For tiny tensors the cost of an op is this Python code, so the common cases skip the shape rule.
         direct: Table[DType, Runner | None] = Table(lambda each: None if dtypes.is_half(each) else op.numpy_for(each))
+        most: Table[DType, int] = Table(lambda each: min(least_for_a_kernel(op, each), _SMALL))
 
         def unary(x: HostArray) -> HostArray:
-            if x.size < _SMALL and (function := direct[x.dtype]) and not (LIMITS and limited()):
+            if x.size < most[x.dtype] and (function := direct[x.dtype]) and not (LIMITS and limited()):
                 result: HostArray = ignore_fp_errors().run(function, x)
                 return result if result.ndim == 1 else _as_array(result, None, "C")
             return (_prepared(op, x.shape, x.strides, x.dtype) or general)(x)
@@ -193,6 +195,14 @@ def _fills_out(op: Elementwise, dtype: DType) -> bool:
     return isinstance(function, np.ufunc) or (inspect.isfunction(function) and _takes_out(function))
 
 
+def least_for_a_kernel(op: Elementwise, dtype: DType) -> int:
+    if op.numpy is None:
+        return 1
+    if _fills_out(op, dtype):
+        return _WORTH_A_KERNEL
+    return _SMALL if op.exact or len(op.inputs) > 1 or dtypes.is_half(dtype) else _WORTH_SAVING_A_PASS
+
+
 @functools.lru_cache(maxsize=4096)
 def _route(
     op: Elementwise, layouts: tuple[HostLayout, ...], attributes: AttributeItems, target: HostLayout | None
@@ -201,8 +211,7 @@ def _route(
     specs, named = [Spec(shape, dtype) for shape, _, dtype in layouts], dict(attributes)
     shape, dtype = op.infer(*specs, **named) if target is None else (target[0], target[2])
     size = math.prod(shape)
-    least = 1 if op.numpy is None else _WORTH_A_KERNEL if _fills_out(op, specs[-1].dtype) else _SMALL
-    if size < least:
+    if size < least_for_a_kernel(op, specs[-1].dtype):
         return shape, dtype, size, None
     program = elementwise(op, specs, named)
     if op.numpy is not None and not launch.is_fast(program):
@@ -220,13 +229,7 @@ def _prepared(op: Elementwise, *layouts: Shape | DType) -> Runner | None:
             return None
         function, make = cast(Runner, op.numpy_for(cast(DType, layouts[-1]))), pool.allocator(shape, dtype)
         return lambda *arrays: ignore_fp_errors().run(function, *arrays, out=make())
-    allocate, launch = pool.allocator(shape, dtype), plan.run
-
-    def run(*arrays: HostArray) -> HostArray:
-        launch(*arrays, result := allocate())
-        return result
-
-    return run
+    return plan.producer(pool.allocator(shape, dtype))
 
 
 def _call_numpy(op: Elementwise, arrays: Sequence[HostArray], attributes: Attributes) -> ArrayLike:

@@ -17,9 +17,10 @@ from ..._core.dtypes import DType, Table
 from ..._core.layout import Strides
 from ..._core.settings import settings
 from ..._core.shapes import Shape
-from . import compiler, instructions, render_rows, threads
+from . import compiler, instructions, render_rows, render_tiles, threads
 from .memory import pool
 from .render import Pattern, Tail, render
+from .render_tiles import SIDE
 
 HostLayout: TypeAlias = tuple[Shape, Strides, DType]
 _Recipe: TypeAlias = tuple[Callable[..., str], Kernel, *tuple[Hashable, ...]]  # a renderer and its arguments
@@ -27,7 +28,6 @@ _Recipe: TypeAlias = tuple[Callable[..., str], Kernel, *tuple[Hashable, ...]]  #
 WORK_PER_THREAD = 1 << 17  # in bytes moved, where an instruction on an element counts as one more
 _WORTH_OPTIMISING = 2048  # elements
 _PAST_THE_CACHE = 16 << 20
-_STRIP = 32
 _WHOLE_VECTORS = 256  # elements, which are whole cache lines too
 # For work that is too small to share. It keeps the GIL, which costs less than giving that up.
 _Direct = ctypes.PYFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
@@ -58,23 +58,38 @@ def _compiled(level: int, render: Callable[..., str], kernel: Kernel, *form: Has
     return compiler.compile_functions(render(kernel, *form), "kernel", level=level)[0]
 
 
-def _tiled(space: Space, sizes: Sequence[int]) -> list[tuple[Space, tuple[int, ...]]]:
-    """The spaces to go through, each with its operands' offsets. A transposed operand is read in narrow strips."""
-    length, (*outer, _) = space.shape[-1], range(len(space.shape))
-    inner = [strides[-1] for strides in space.strides]
-    whole = [(space, (0,) * len(sizes))]
-    across = [a for a in outer for s, size in zip(space.strides, sizes) if abs(s[a]) == size and abs(s[-1]) >= 64]
-    if not across or length < 2 * _STRIP:
-        return whole
-    order = [*(axis for axis in outer if axis != across[0]), across[0]]
-    shape, strides = [space.shape[a] for a in order], [[each[a] for a in order] for each in space.strides]
-    strips = Space(
-        (*shape[:-1], length // _STRIP, shape[-1], _STRIP),
-        tuple((*each[:-1], step * _STRIP, each[-1], step) for each, step in zip(strides, inner)),
-    )
-    rest = Space((*shape, length % _STRIP), tuple((*each, step) for each, step in zip(strides, inner)))
-    done = length - length % _STRIP
-    return [(strips, whole[0][1]), (rest, tuple(step * done for step in inner))][: 1 + (done < length)]
+def _in_the_outputs_order(space: Space, size: int) -> Space:
+    """With the loop along which the last output is dense as the innermost."""
+    if (own := space.strides[-1])[-1] == size or size not in own or space.shape[axis := own.index(size)] < SIDE:
+        return space
+    shape, *strides = ((*each[:axis], *each[axis + 1 :], each[axis]) for each in (space.shape, *space.strides))
+    return Space(shape, tuple(strides))
+
+
+def _transposed(kernel: Kernel, space: Space, sizes: Sequence[int]) -> tuple[int, tuple[int, ...]] | None:
+    """An outer loop along which some inputs are dense that are far from it in the innermost, and their places."""
+    for axis in reversed(range(len(space.shape) - 1)):
+        places = tuple(
+            place
+            for place, (strides, size) in enumerate(zip(space.strides[: len(kernel.inputs)], sizes))
+            if strides[axis] == size and abs(strides[-1]) >= 64 and place not in kernel.guarded
+        )
+        if places and min(space.shape[axis], space.shape[-1]) >= SIDE:
+            return axis, places
+    return None
+
+
+def _cut_into_tiles(space: Space, axis: int) -> tuple[Space, list[tuple[Space, list[int]]]]:
+    """The whole tiles of this loop and the innermost, and the margins that they leave, each with its offsets."""
+    order = [*(each for each in range(len(space.shape) - 1) if each != axis), axis, -1]
+    (*outer, rows, columns), *strides = (tuple(each[n] for n in order) for each in (space.shape, *space.strides))
+    steps = tuple((*each[:-2], each[-2] * SIDE, each[-1] * SIDE) for each in strides)
+    height, length = rows - rows % SIDE, columns - columns % SIDE
+    margins = [
+        (Space((*outer, height, columns - length), tuple(strides)), [each[-1] * length for each in strides]),
+        (Space((*outer, rows - height, columns), tuple(strides)), [each[-2] * height for each in strides]),
+    ]
+    return Space((*outer, rows // SIDE, columns // SIDE), steps), [x for x in margins if 0 not in x[0].shape]
 
 
 def _access(stride: int, size: int, *, output: bool, streamed: bool = False) -> Pattern:
@@ -103,14 +118,22 @@ class _PreparedLaunch:
         self._jobs: list[_Job] = []
 
     def _add(
-        self, recipe: _Recipe, header: Sequence[int], space: Space, offsets: Sequence[int], work: int, grain: int
+        self,
+        recipe: _Recipe,
+        header: Sequence[int],
+        space: Space,
+        offsets: Sequence[int],
+        work: int,
+        grain: int,
+        unit: int = 1,
     ) -> None:
+        """Each step of the space is a `unit` of elements, and each of those is so much `work`."""
         words = [*header, len(space.shape), *offsets]
         for axis in reversed(range(len(space.shape))):
             words += [space.shape[axis], *(strides[axis] for strides in space.strides)]
         count = math.prod(space.shape)
-        function = _compiled(0 if self._fused and count * math.prod(header[:1]) < _WORTH_OPTIMISING else 2, *recipe)
-        shares = min(count * work // WORK_PER_THREAD, count)
+        function = _compiled(0 if self._fused and count * unit < _WORTH_OPTIMISING else 2, *recipe)
+        shares = min(count * unit * work // WORK_PER_THREAD, count)
         loops = struct.pack(f"{len(words)}q", *words)
 
         def shared(limit: int | None) -> tuple[bytes, int]:
@@ -130,6 +153,20 @@ class _PreparedLaunch:
                 job, workers = shared[settings.get().threads]
                 threads.pool().run(job, operands, workers)
 
+    def producer(self, allocate: Callable[[], HostArray]) -> Callable[..., HostArray]:
+        """`run` on the inputs and a new result. For one small job it is spelled out, to save calls."""
+        (_, alone, loops, count, shared), pack, run = self._jobs[0], self._pack, self.run
+
+        def produce_alone(*arrays: HostArray) -> HostArray:
+            alone(loops, pack(*map(id, arrays), id(result := allocate())), 0, count)
+            return result
+
+        def produce(*arrays: HostArray) -> HostArray:
+            run(*arrays, result := allocate())
+            return result
+
+        return produce_alone if shared is None and len(self._jobs) == 1 else produce
+
     def source(self) -> str:
         render, *arguments = self._recipe
         return render(*arguments)
@@ -144,6 +181,7 @@ class MapLaunch(_PreparedLaunch):
         super().__init__(len(layouts), fused=bool(offsets))
         space = broadcast_space(layouts[-1][0], [(shape, strides) for shape, strides, _ in layouts])
         count, sizes = math.prod(space.shape), [dtype.itemsize for _, _, dtype in layouts]
+        space = space if kernel.positional else _in_the_outputs_order(space, sizes[-1])
         accesses: list[Pattern] = []
         reads = any(map(any, space.strides[: len(kernel.inputs)]))
         for strides, size, is_fresh in zip(space.strides, sizes, [*[None] * len(kernel.inputs), *fresh]):
@@ -156,11 +194,25 @@ class MapLaunch(_PreparedLaunch):
         width = _width(kernel, accesses)
         simple = Pattern.STRIDED not in accesses and is_fast(kernel) and all(each[2].kind != "c" for each in layouts)
         tail = Tail.MASKED if simple and compiler.masks(min(sizes)) else Tail.ONE_BY_ONE
-        for part, moved in [(space, (0,) * len(sizes))] if kernel.positional else _tiled(space, sizes):
+        offsets, work = offsets or [0] * len(sizes), sum(sizes) + len(kernel.values)
+        parts = [(space, [0] * len(sizes))]
+        if not kernel.positional and (found := _transposed(kernel, space, sizes)):
+            (axis, turned), (tiles, parts) = found, _cut_into_tiles(space, found[0])
+            within = tuple(Pattern.DENSE if place in turned else each for place, each in enumerate(accesses))
+            tiled = (
+                render_tiles.render,
+                kernel,
+                within,
+                turned,
+                min(_width(kernel, within), SIDE),
+                compiler.vector_bytes(),
+            )
+            header = [strides[each] for each in (axis, -1) for strides in space.strides]
+            self._add(tiled, header, tiles, offsets, work, 1, SIDE * SIDE)
+        for part, moved in parts:
             ragged, flat = not self._fused or part.shape[-1] % width, self._fused and len(part.shape) <= 2
             recipe = render, kernel, tuple(accesses), width, tail if ragged else Tail.NONE, flat
-            starts = [a + b for a, b in zip(moved, offsets)] or moved
-            self._add(recipe, (), part, starts, sum(sizes) + len(kernel.values), _WHOLE_VECTORS)
+            self._add(recipe, (), part, [a + b for a, b in zip(moved, offsets)], work, _WHOLE_VECTORS)
 
 
 class _RowLaunch(_PreparedLaunch):
@@ -190,9 +242,9 @@ class _RowLaunch(_PreparedLaunch):
                 flat=len(job.space.shape) <= 2,
                 levels=render_rows.levels_for(job.length // (width if along else 1)),
             )
-            work = job.length * (sum(sizes) + len(kernel.values))
+            work = sum(sizes) + len(kernel.values)
             recipe, header = (render_rows.render, kernel, form), (job.length, *job.steps)
-            self._add(recipe, header, job.space, job.offsets, work, 1 if along else width)
+            self._add(recipe, header, job.space, job.offsets, work, 1 if along else width, job.length)
 
 
 class Fused:

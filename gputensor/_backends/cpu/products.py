@@ -14,12 +14,12 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._core import layout
+from ..._core import dtypes, layout
 from ..._core.backend import HostArray
 from ..._core.dtypes import DType
 from ..._core.settings import settings
 from ..._ops import products
-from . import compiler, openblas, render_product, threads
+from . import compiler, openblas, reductions, render_product, threads
 from .instructions import LlvmFunction
 from .launch import HostLayout, default_threads
 from .memory import pool
@@ -132,13 +132,19 @@ def job(a: HostLayout, b: HostLayout, shape: tuple[int, ...], most_threads: int)
     return Job(words, workers, function, blas, kind == "gemv" and n > 1)
 
 
-def lower(through_numpy: Callable[..., HostArray]) -> Callable[..., HostArray]:
+def lower(through_numpy: Callable[..., HostArray], astype: Callable[..., HostArray]) -> Callable[..., HostArray]:
     def matmul(a: HostArray, b: HostArray) -> HostArray:
         dtype: DType = a.dtype
-        each = a.shape[-2] * a.shape[-1] * b.shape[-1]
-        if each < _WORTH_A_CALL or dtype.char not in "fd":
+        each, is_half = a.shape[-2] * a.shape[-1] * b.shape[-1], dtypes.is_half(dtype)
+        if each < _WORTH_A_CALL or not (dtype.char in "fd" or is_half):
             return through_numpy(a, b)
         plain = a.ndim == b.ndim == 2 and a.shape[1] == b.shape[0]
+        # BLAS has no half precision, and one dot product is no work for tiles.
+        if plain and each >= _WORTH_SHARING and (1 in (len(a), b.shape[1]) if is_half else len(a) == b.shape[1] == 1):
+            found = reductions.dots(b.T, a[0])[None] if len(a) == 1 else reductions.dots(a, b[:, 0])[:, None]
+            return astype(found, dtype=dtype)
+        if is_half:
+            return astype(matmul(astype(a, dtype=dtypes.float32), astype(b, dtype=dtypes.float32)), dtype=dtype)
         shape = (a.shape[0], b.shape[1]) if plain else products.matmul.infer(a, b).shape
         if math.prod(shape) * a.shape[-1] * 2 < _WORTH_SHARING or not (a.flags.aligned and b.flags.aligned):
             return through_numpy(a, b)

@@ -85,10 +85,10 @@ class Tail(enum.Enum):
 def render(kernel: Kernel, accesses: tuple[Pattern, ...], width: int, tail: Tail, flat: bool) -> str:
     function = LlvmFunction()
     with inner_loops(function, kernel, accesses, "%loops", flat) as loop:
-        column = _sweep(Lanes(function, width), kernel, loop, loop.first, masked=False)
+        column = sweep(Lanes(function, width), kernel, loop, loop.first, masked=False)
         if tail is not Tail.NONE:
             masked = tail is Tail.MASKED
-            _sweep(Lanes(function, width if masked else 1), kernel, loop, column, masked=masked)
+            sweep(Lanes(function, width if masked else 1), kernel, loop, column, masked=masked)
     return module(function, accesses)
 
 
@@ -147,7 +147,7 @@ def module(function: LlvmFunction, accesses: Sequence[Pattern]) -> str:
     return "\n".join([start, *function.lines, "  ret void\n}\n!0 = !{i32 1}", *sorted(function.declarations)])
 
 
-def _sweep(lanes: Lanes, kernel: Kernel, loop: InnerLoop, first: str, *, masked: bool) -> str:
+def sweep(lanes: Lanes, kernel: Kernel, loop: InnerLoop, first: str, *, masked: bool) -> str:
     """Goes along a row, unless `masked` only as far as whole vectors fit, and returns the column that it reached."""
     let, (operands, start, _, stop) = lanes.function.let, loop
     inputs = [value for value in kernel.values if value.instruction == "input"]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..._core.dtypes import DType
+from . import render_tiles
 from .instructions import Lanes, LlvmFunction, register_type
 from .render import MemRef, Pattern, aligned_memory, data_pointers, lanes_before, load, module, prefetch, store, word
 
@@ -59,20 +60,12 @@ class _Product:
                 vectors = [load(lanes, self.dense(start), "0", 0, mask) for start in starts]
                 for start in starts:  # the runs are too short for the processor to see them coming
                     prefetch(function, self.at(start, ahead))
-                vectors = self.transposed(vectors) if transposed else vectors
+                vectors = render_tiles.transposed(lanes, self.vector, vectors) if transposed else vectors
                 target = self.dense(self.slot(column, turn))
                 for place, vector in enumerate(vectors):
                     store(lanes, target, str(place * self.panel), [vector])
                 inner[0] = self.do("add", inner[0], lanes.width)
             outer[0] = self.do("add", outer[0], lanes.width if transposed else 1)
-
-    def transposed(self, vectors: list[str]) -> list[str]:
-        width, half = self.lanes.width, self.lanes.width // 2
-        orders = [[start + lane + side for lane in range(half) for side in (0, width)] for start in (0, half)]
-        for _ in range(half.bit_length()):
-            pairs = zip(vectors[:half], vectors[half:])
-            vectors = [self.lanes.shuffled(self.vector, *pair, order) for pair in pairs for order in orders]
-        return vectors
 
     def pack_a(self, rows: Sequence[str], depth: str) -> list[str]:
         function, size = self.function, self.dtype.itemsize

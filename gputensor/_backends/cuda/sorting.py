@@ -79,6 +79,11 @@ def argsort(ctx: LaunchContext, x: CudaArray) -> CudaArray:
     return (_in_blocks if fits_block(x) else _by_thrust)(ctx, x, places=True)
 
 
+# Sorted rows are partitioned about every place.
+runs(ordering.partition)(lambda ctx, x, kth: sort(ctx, x))
+runs(ordering.argpartition)(lambda ctx, x, kth: argsort(ctx, x))
+
+
 def sort_with_places(ctx: LaunchContext, keys: CudaArray) -> tuple[CudaArray, CudaArray]:
     """A contiguous int64 vector of any length in order, and where each element was. It makes no call to CuPy."""
     run = min(keys.size, BLOCK * _items(keys.dtype))
