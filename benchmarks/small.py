@@ -66,7 +66,7 @@ def timed(call):
     pairs = (call, theirs), (call, ours), (sample.format("floor"), theirs), (sample.format("a"), theirs)
     timers = [timeit.Timer(text, "w = _w", globals=names) for text, names in pairs]
     plain, own, wrapped, bare = (
-        min(each) / 200e-6 for each in zip(*([x.timeit(200) for x in timers] for _ in range(15)))
+        min(each) / 200e-6 for each in zip(*([x.timeit(200) for x in timers] for _ in range(60)))
     )
     return plain, plain + wrapped - bare, own
 

@@ -56,7 +56,11 @@ for _name in (
 def _direct(theirs: Callable[..., Any], positional: int = 1, *names: str) -> Callable[[F], F]:
     """Gives a method the direct path, on which NumPy's is given these arguments."""
     limits = direct.Limits(direct.SMALL, direct.SMALL)
-    return lambda ours: cast(F, functools.wraps(ours)(direct.whole(theirs, limits, positional, names, ours)))
+
+    def shortened(ours: F) -> F:
+        return cast(F, functools.wraps(ours)(direct.whole(theirs, limits, positional, names, ours)))
+
+    return shortened
 
 
 def _viewing(ours: F) -> F:

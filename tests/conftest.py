@@ -7,6 +7,7 @@ import tempfile
 import pytest
 
 import gputensor as gt
+from gputensor._api import direct
 
 from .support import direct_path
 
@@ -72,6 +73,7 @@ def _cpu_unless_asked():
 @pytest.fixture(autouse=True)
 def _general_path_for_values(request):
     """Where values are compared with NumPy's, the direct path would compare NumPy with itself."""
+    direct.start()
     with direct_path(request.path.parent.name not in ("api", "numpy", "ops") or request.path.stem == "test_direct"):
         yield
 

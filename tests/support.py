@@ -4,15 +4,12 @@ import contextlib
 import os
 import subprocess
 import sys
-import types
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 import gputensor as gt
-from gputensor._api import direct
-from gputensor._core.dispatch import innermost
+from gputensor._core.budget import LIMITS
 
 ROOT = Path(__file__).parents[1]
 
@@ -51,8 +48,9 @@ def python(code, timeout=120, **environment):
 @contextlib.contextmanager
 def direct_path(is_open):
     """While it is shut, small tensors on the CPU take the way that all others do."""
-    stack = innermost if is_open else types.SimpleNamespace(get=object)  # as if a transform were watching
-    with contextlib.ExitStack() as patches:
-        for module in direct.elementwise, direct.functions, direct.subscripts, direct.views:
-            patches.enter_context(mock.patch.object(module, "innermost", stack))
+    was_shut = 0 in LIMITS  # as it is while any memory limit exists
+    (LIMITS.discard if is_open else LIMITS.add)(0)
+    try:
         yield
+    finally:
+        (LIMITS.add if was_shut else LIMITS.discard)(0)

@@ -262,3 +262,6 @@ class _Methods(Tensor):
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
         return _dlpack.describe_cuda_array(self)
+
+
+direct.Site("truth", Tensor.__bool__).serve(Tensor, "__bool__")

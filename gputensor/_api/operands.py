@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -86,13 +86,13 @@ def _unary(op: Elementwise, x: object) -> Tensor:
     return op.dispatch(promoted(op.name, (x,), op.domain))
 
 
-_UNARY: Table[Elementwise, Callable[[object], Tensor]] = Table(
-    lambda op: direct.unary(None, op if op.flags else None, functools.partial(_unary, op))
+_UNARY: Table[Elementwise, direct.Site] = Table(
+    lambda op: direct.Site("unary", functools.partial(_unary, op), None, op)
 )
 
 
 def unary(op: Elementwise, x: object) -> Tensor:
-    return _UNARY[op](x)
+    return _UNARY[op].call(x) if op.flags else _unary(op, x)
 
 
 def matched(op: Elementwise, a: Any, b: Any) -> tuple[Tensor, ...]:

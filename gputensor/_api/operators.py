@@ -24,6 +24,8 @@ _Binary: TypeAlias = Callable[[Any, Any], Any]  # the second operand is anything
 # Besides tensors. Anything else gets its own turn through Python's reflected operators.
 _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range, SymNumber)
 _FOR_NUMPY = (np.ndarray, np.generic, numbers.Number, datetime.date, datetime.timedelta)
+_ARITHMETIC: list[_Binary] = [xp.add, xp.subtract, xp.multiply, xp.divide, xp.floor_divide, xp.remainder, xp.pow]
+_ARITHMETIC += [xp.bitwise_and, xp.bitwise_or, xp.bitwise_xor, xp.bitwise_left_shift, xp.bitwise_right_shift]
 # Python's names for the functions, where they differ.
 _SPELLINGS = {"subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv", "remainder": "mod"}
 _SPELLINGS |= {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq"}
@@ -48,19 +50,6 @@ def _takes(function: _Binary, x: Tensor, other: object) -> bool:
 
 def _operator(function: _Binary) -> _Binary:
     return getattr(operator, f"__{_SPELLINGS.get(function.__name__, function.__name__)}__")  # type: ignore[no-any-return]
-
-
-def _in_numpy(function: Callable[..., object]) -> tuple[np.ufunc, Elementwise | None]:
-    op = OPS.get(function.__name__)
-    return getattr(np, function.__name__), op if isinstance(op, Elementwise) else None
-
-
-def _direct(function: _Binary, general: _Binary, *, reflected: bool = False) -> _Binary:
-    return direct.binary(*_in_numpy(function), general, _operator(function), reflected=reflected)
-
-
-def _unary(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return direct.unary(*_in_numpy(function), function)
 
 
 def _declined(function: _Binary, left: object, right: object) -> object:
@@ -102,7 +91,7 @@ def _equality(function: _Binary, *, unlike: bool) -> _Binary:
             return answers if self.ndim else answers[()]
         return _declined(function, self, other)
 
-    return _direct(function, method)
+    return method
 
 
 def _reflected(function: _Binary) -> _Binary:
@@ -131,34 +120,35 @@ def _in_place(function: _Binary, plain: _Binary) -> _Binary:
     return method
 
 
-def _forms(function: _Binary, make: Callable[[_Binary], _Binary] = _primitive) -> tuple[_Binary, _Binary, _Binary]:
-    """The plain, the reflected and the in-place operator of an elementwise function."""
-    plain, reflected = _direct(function, make(function)), _direct(function, _reflected(function), reflected=True)
-    return plain, reflected, direct.in_place(*_in_numpy(function), _in_place(function, plain), plain)
+def _serve(
+    name: str, routine: str, method: direct.Function, function: direct.Function, reflected: bool = False
+) -> None:
+    """Gives tensors the operator of an elementwise function, with the direct path before it."""
+    op = OPS.get(function.__name__)
+    parts = getattr(np, function.__name__), op if isinstance(op, Elementwise) else None
+    direct.Site(routine, method, *parts, reflected=reflected).serve(Tensor, f"__{name}__")
+
+
+for _each in _ARITHMETIC:
+    _name = _SPELLINGS.get(_each.__name__, _each.__name__)
+    _plain = (_forward if _each is xp.pow else _primitive)(_each)
+    _serve(_name, "binary", _plain, _each)
+    _serve(f"r{_name}", "binary", _reflected(_each), _each, reflected=True)
+    _serve(f"i{_name}", "in_place", _in_place(_each, _plain), _each)
+for _each in xp.less, xp.less_equal, xp.greater, xp.greater_equal:
+    _serve(_SPELLINGS[_each.__name__], "binary", _forward(_each), _each)
+_serve("eq", "binary", _equality(xp.equal, unlike=False), xp.equal)
+_serve("ne", "binary", _equality(xp.not_equal, unlike=True), xp.not_equal)
+for _name, _unary in {"neg": xp.negative, "pos": xp.positive, "abs": xp.abs, "invert": xp.bitwise_invert}.items():
+    _serve(_name, "unary", _unary, _unary)
+direct.Site("read", direct.reader(subscripts.read)).serve(Tensor, "__getitem__")
+direct.Site("write", direct.writer(subscripts.write)).serve(Tensor, "__setitem__")
 
 
 @extension
 class _Operators(Tensor):
-    __add__, __radd__, __iadd__ = _forms(xp.add)
-    __sub__, __rsub__, __isub__ = _forms(xp.subtract)
-    __mul__, __rmul__, __imul__ = _forms(xp.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _forms(xp.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _forms(xp.floor_divide)
-    __mod__, __rmod__, __imod__ = _forms(xp.remainder)
-    __pow__, __rpow__, __ipow__ = _forms(xp.pow, _forward)
-    __and__, __rand__, __iand__ = _forms(xp.bitwise_and)
-    __or__, __ror__, __ior__ = _forms(xp.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _forms(xp.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _forms(xp.bitwise_left_shift)
-    __rshift__, __rrshift__, __irshift__ = _forms(xp.bitwise_right_shift)
     __matmul__, __rmatmul__ = direct.product(_forward(xp.matmul)), _reflected(xp.matmul)
     __imatmul__ = _in_place(xp.matmul, __matmul__)
-    __lt__, __le__, __gt__, __ge__ = (
-        _direct(each, _forward(each)) for each in (xp.less, xp.less_equal, xp.greater, xp.greater_equal)
-    )
-    __eq__, __ne__ = _equality(xp.equal, unlike=False), _equality(xp.not_equal, unlike=True)
-    __neg__, __pos__, __abs__, __invert__ = map(_unary, (xp.negative, xp.positive, xp.abs, xp.bitwise_invert))
-    __getitem__, __setitem__ = direct.reader(subscripts.read), direct.writer(subscripts.write)
 
     def __divmod__(self, other: TensorLike, /) -> tuple[Tensor, Tensor]:
         return self // other, self % other

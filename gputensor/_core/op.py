@@ -197,7 +197,7 @@ class Primitive(Generic[Result]):
         except NotReady:
             return self.dispatch((a, b))
         result._device, result._flags = device, self.flags
-        result._kind = result._layout = result._link = result._marks = result._storage = None
+        result._layout = result._link = result._marks = result._storage = None
         return result
 
     def result_devices(self, operands: Sequence[Tensor], attributes: Attributes, count: int) -> list[Device]:

@@ -46,11 +46,10 @@ class Tensor(Methods):
     """An n-dimensional array on a device. Make one with `asarray`, `zeros`, `from_dlpack` and the like."""
 
     __module__ = "gputensor"
-    __slots__ = ("__weakref__", "_array", "_device", "_flags", "_kind", "_layout", "_link", "_marks", "_storage")
+    __slots__ = ("__weakref__", "_array", "_device", "_flags", "_layout", "_link", "_marks", "_storage")
     _array: Array
     _device: Device
     _flags: int
-    _kind: Any  # what the direct path has found its dtype and size to be
     _layout: Any  # what compiled functions have found its shape, strides and flags to be, until one changes
     _link: Link | None
     _marks: dict[Transform, Any] | None
@@ -204,7 +203,7 @@ def wrap(data: Array, device: Device, flags: int = 0) -> Tensor:
     """A tensor over an array that no other tensor holds."""
     tensor = _new(Tensor)
     tensor._array, tensor._device, tensor._flags = data, device, flags
-    tensor._kind = tensor._layout = tensor._link = tensor._marks = tensor._storage = None
+    tensor._layout = tensor._link = tensor._marks = tensor._storage = None
     return tensor
 
 

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from .._api import direct
-from .._api.direct import SMALL, TINY, Function, Limits, Unsure
+from .._api.direct import MEDIUM, SMALL, TINY, Function, Limits, Unsure
 from .._core.op import Elementwise
-from .._core.tensor import Tensor
-from .._ops import transcendental
 
 _ANY_SIZE = Limits(math.inf, math.inf)
 # None of them writes to an argument, gives a view of one, or differs from NumPy on valid input.
@@ -23,11 +21,11 @@ _GROUPS = {
     "max min prod ptp nanprod nancumsum nancumprod allclose array_equal": Limits(1 << 18, 1 << 18),
     """array copy zeros_like ones_like empty_like concatenate stack vstack hstack dstack column_stack append roll clip
     cumsum cumprod diff tril triu nonzero flatnonzero argwhere isclose angle sinc polyval cross isposinf
-    isneginf unique searchsorted take tile diag digitize pad""": Limits(4 * SMALL, 4 * SMALL),
+    isneginf unique searchsorted take tile diag digitize pad""": Limits(MEDIUM, MEDIUM),
     "dot matmul inner vdot cov corrcoef linalg.det linalg.solve linalg.inv": Limits(TINY, TINY),
     "outer kron": Limits(math.isqrt(SMALL), 0),
     "einsum": Limits(1024, 0),
-    "median percentile quantile": Limits(4 * SMALL, 4 * SMALL),
+    "median percentile quantile": Limits(MEDIUM, MEDIUM),
     """all any argmax argmin count_nonzero trace convolve correlate bincount histogram histogram_bin_edges delete repeat
     ediff1d gradient interp intersect1d setdiff1d setxor1d extract compress packbits unpackbits nanmax nanmin nan_to_num
     iscomplex vander unravel_index
@@ -120,9 +118,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 def _divmod(a: Any, b: Any) -> Any:
     """NumPy's quotients differ from the standard's at infinities."""
-    if np.isinf(a).any() or np.isinf(b).any():
+    if not np.isfinite((found := np.divmod(a, b))[1]).all():
         raise Unsure
-    return np.divmod(a, b)
+    return found
 
 
 def _skipping_nan(ufunc: np.ufunc) -> Function:
@@ -150,6 +148,7 @@ _OWN: dict[str, Function] = {
     "sort": _stable(np.sort),
     "argsort": _stable(np.argsort),
 }
+_UFUNCS: dict[str, Function] = {"divmod": _divmod, "ldexp": lambda a, b: np.ldexp(np.asarray(a), b)}
 
 
 def shortened(name: str, ours: Function, general: Function) -> Function:
@@ -173,27 +172,12 @@ def shortened(name: str, ours: Function, general: Function) -> Function:
     return direct.whole(theirs, _LIMITS.get(name, Limits(SMALL, SMALL)), count, names, general)
 
 
-def shortened_ufunc(name: str, op: Elementwise | None, general: Function) -> Function:
-    """For a whole call, of which the direct path takes those with no options."""
-    if not isinstance(theirs := getattr(np, name), np.ufunc):
-        return general
+def serve_ufunc(ours: object, name: str, op: Elementwise | None, general: Function) -> None:
+    """Gives it its `__call__`. The direct path takes the calls with no options."""
+    theirs = getattr(np, name)
     if name in _COMPOSED:
-        general = direct.whole(_divmod if theirs is np.divmod else theirs, _ANY_SIZE, theirs.nin, (), general)
-    if theirs.nout > 1 or theirs is np.ldexp:  # whose operands differ in kind
-        return general
-    op = transcendental.power if theirs is np.power else op  # whose function only picks quicker ops for some numbers
-    if theirs.nin == 1:
-        return direct.unary(theirs, op, general)
-    plain = direct.binary(theirs, op, general)
-    reflected = direct.binary(theirs, op, lambda y, x: general(x, y), reflected=True)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 2 and not kwargs:
-            x, y = args
-            if type(x) is Tensor:
-                return plain(x, y)
-            if type(y) is Tensor:
-                return reflected(y, x)
-        return general(*args, **kwargs)
-
-    return call
+        general = direct.whole(_UFUNCS.get(name, theirs), _ANY_SIZE, theirs.nin, (), general)
+    if isinstance(theirs, np.ufunc) and theirs.nout == 1 and theirs is not np.ldexp:  # whose operands differ in kind
+        direct.Site("unary" if theirs.nin == 1 else "binary", general, theirs, op).serve(ours, "__call__")
+    else:
+        setattr(ours, "__call__", general)  # noqa: B010

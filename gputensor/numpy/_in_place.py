@@ -44,7 +44,7 @@ def set_shape(x: Tensor, shape: ShapeLike) -> None:
         view._link = view._link and view._link._replace(base=former)
     if views or x._link is not None:
         x._link, x._storage = new._link, new._storage
-    x._array, x._kind, x._layout = new._array, None, None
+    x._array, x._layout = new._array, None
 
 
 def resize(x: Tensor, shape: ShapeLike) -> None:
@@ -61,5 +61,5 @@ def resize(x: Tensor, shape: ShapeLike) -> None:
     with untransformed():
         new, kept = basic.filled(0, sizes, x.dtype, x.device), slice(min(size, x.size))
         new.reshape(-1)[kept] = x.reshape(-1)[kept]
-    x._array, x._storage, x._kind, x._layout = new._array, None, None, None
+    x._array, x._storage, x._layout = new._array, None, None
     return None

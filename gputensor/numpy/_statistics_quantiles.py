@@ -167,7 +167,9 @@ def _quantile(
     if w is None:
         # A narrower float would not say closely enough where to look.
         is_known = is_on_host(q) and not skip_nan and fractions.dtype == xp.float64
-        known = (np.ravel(q) / (100 if name.endswith("percentile") else 1)).tolist() if is_known else None  # type: ignore[arg-type]
+        known = (
+            (np.asarray(q, float).ravel() / (100 if name.endswith("percentile") else 1)).tolist() if is_known else None
+        )
         result = _unweighted(_ordered(lines, known), flat, method, weak_type(q) is not None, skip_nan)
     elif method == "inverted_cdf":
         w = xp.broadcast_to(aligned_weights(name, w, x, axis), x.shape)

@@ -24,7 +24,7 @@ from .._core.symbolic import same
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, views
 from ._common import Out, as_order, as_scalar, check_casting, deliver, laid_out, tensors, writing
-from ._direct import shortened_ufunc
+from ._direct import serve_ufunc
 from ._routing import routed
 
 P = ParamSpec("P")
@@ -91,7 +91,7 @@ class ufunc:
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nin + nout, identity
         self._function, self._op, self._fold, self._scan = function, op, fold, scan
         self._associative = associative or identity is not None
-        self.__call__ = shortened_ufunc(name, op, self._call)
+        serve_ufunc(self, name, op, self._call)
 
     def __repr__(self) -> str:
         return f"<ufunc {self.__name__!r}>"

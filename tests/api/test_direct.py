@@ -1,7 +1,9 @@
 """The direct path gives just what the general one does: values, dtypes, scalars, layouts, views, writes and errors."""
 
+import gc
 import itertools
 import operator
+import sys
 import threading
 
 import numpy
@@ -10,11 +12,11 @@ import pytest
 import gputensor as gt
 import gputensor.numpy as np
 from benchmarks import small
-from gputensor._api.direct.kinds import kind_of
+from gputensor._api.direct import plans
 from gputensor._core.op import Primitive, View
 from gputensor.numpy import _direct
 
-from ..support import DTYPES, direct_path
+from ..support import DTYPES, direct_path, python
 
 EDGES = [0, 1, -1, 2, -0.0, 0.5, -2.5, 7, 200, numpy.inf, -numpy.inf, numpy.nan]
 NUMBERS = [
@@ -48,8 +50,6 @@ def described(x, roots):
         return type(x), [described(each, roots) for each in x]
     if not isinstance(x, gt.Tensor):
         return type(x), x.tolist() if isinstance(x, numpy.ndarray) else x
-    known, x._kind = x._kind, None
-    assert known in (None, kind_of(x))
     links = [(link.op, link.base.shape, repr(link.attributes)) for link in x._views()]
     facts = x.shape, x.dtype, x._is_scalar, x.flags.writeable, x.flags.c_contiguous
     return x._array.astype(complex if x.dtype.kind in "fcV" else object), facts, links if id(x._root) in roots else None
@@ -166,16 +166,83 @@ def test_methods(name):
         assert_agrees(lambda x, *rest: getattr(x, name)(*rest), make, (name, make()))
 
 
-def test_a_change_of_shape_is_seen():
-    x = gt.ones(4)
-    assert (x + x).ndim == 1
-    x.shape = 2, 2
-    assert (x.T + x.T).flags.c_contiguous and (x + x)[0].shape == (2,)
-    y = gt.ones((2, 2))
-    y[0, 0] = 2.0
-    y.resize(3)
-    y[0] = 3.0
-    assert (y + y).tolist() == [6, 2, 2] and (y + y)[0]._is_scalar
+def exactly(f, make):
+    try:
+        found = f(*make())
+    except Exception as error:
+        return type(error), str(error)
+    return found.dtype, found._is_scalar, repr(found.tolist())
+
+
+def with_kernels(name, f, make, monkeypatch):
+    """Whether its plan gets a kernel, which must change no bit."""
+    monkeypatch.setattr(plans, "_HOT", 1)
+    table = plans.plans_for(theirs := getattr(numpy, name), f._op, theirs.nin).table
+    with direct_path(False):
+        expected = exactly(f, make)
+    before, found = table[:, plans.Field.COUNTDOWN].copy(), exactly(f, make)
+    used = table[:, plans.Field.COUNTDOWN] != before
+    table[used & (table[:, plans.Field.KERNEL] == 0), plans.Field.COUNTDOWN] = 0
+    assert found == exactly(f, make) == exactly(f, make) == expected, (name, make())
+    return table[used, plans.Field.KERNEL].any()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "bitwise_and", "left_shift", "right_shift", "maximum", "minimum", "less", "greater_equal", "not_equal", "negative", "absolute", "sqrt", "floor", "isnan", "sign"],
+)
+def test_kernels(name, exhaustive, monkeypatch):
+    f, dtypes = getattr(np, name), [gt.bool, gt.int8, gt.uint8, gt.int64, gt.uint64, gt.float32, gt.float64]
+    seconds = [lambda x=x: x for x in (0, -0.0, 2, -3, 300, 2**60 + 1, 0.5, 1e300)]
+    seconds += [lambda dtype=dtype, key=key: edges(dtype)[::-1].copy()[key] for dtype in dtypes for key in (..., 9)]
+    makers = [lambda dtype=dtype, y=y: (edges(dtype), y()) for dtype in dtypes for y in seconds]
+    makers += [lambda dtype=dtype, y=y: (y(), edges(dtype)[6]) for dtype in dtypes for y in seconds]
+    makers = makers[:: 1 if exhaustive else 29] if f.nin == 2 else [lambda dtype=x: (edges(dtype),) for x in dtypes]
+    assert sum([with_kernels(name, f, make, monkeypatch) for make in makers])
+
+
+@pytest.mark.parametrize("size", [5, 20_000])
+def test_hot_updates_read_their_operands_first(size):
+    for source, target in itertools.product([slice(1, None), slice(-1), 2], [slice(1, None), slice(-1)]):
+        x, expected = gt.arange(size * 1.0), numpy.arange(size * 1.0)
+        for _ in range(plans._HOT + 2 if size == 5 else 2):
+            for each in x, expected:
+                each[target] -= each[source, ...]
+                each *= 0.5
+        assert x.tolist() == expected.tolist()
+    assert (x + x).numpy().ctypes.data % 64 == 0 or size == 5
+
+
+def test_no_reference_is_kept_or_lost():
+    names = small.namespaces()[1] | {"i": gt.arange(3)[1], "big": 2**70, "f": 1e3, "key": (slice(1, 999), 2)}
+    calls = [*small.BASIC, "v * f", "f / s", "a[key]", "a[i, i]", "a[key] = f", "v[k] = v", "v[m]", "v += v", "s += f"]
+    calls += ["a[::2] += a[1::2]", "np.sin(a.T)", "bool(s < s)", "a[0] = a[1]", "k ** 2", "a[i]"]
+    calls += [
+        f"try: {x}\nexcept Exception: pass" for x in ("v + u", "k + big", "k /= f", "a[99, 0]", "v[1:] = v", "a[f]")
+    ]
+    code = compile("\n".join(calls), "<calls>", "exec")
+    watched = [*map(names.get, ["a", "v", "k", "i", "big", "f", "key"]), gt.float64, gt.Tensor, names["a"]._array]
+    counts = []
+    for turns in plans._HOT + 2, 200:
+        for _ in range(turns):
+            exec(code, names)
+        gc.collect()
+        counts.append((sys.getallocatedblocks(), [*map(sys.getrefcount, [*watched, None, True])]))
+    assert counts[1][0] - counts[0][0] < 100
+    assert numpy.abs(numpy.subtract(counts[0][1], counts[1][1])).max() < 100
+
+
+def test_it_starts_when_that_is_worth_while():
+    code = """
+import sys, gputensor as gt
+x, found = gt.arange(4.0), set()
+for turn in range(3000):
+    found.add((x[1] * 3 + x / 7)[2].item())
+    assert turn > 100 or "llvmlite" not in sys.modules
+assert found == {3 + 2 / 7} and "built-in" in repr(gt.Tensor.__add__)
+"""
+    done = python(code, GPUTENSOR_DEVICE="cpu")
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_common_calls_dispatch_no_op(monkeypatch):

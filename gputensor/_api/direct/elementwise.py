@@ -1,247 +1,159 @@
-"""Operators and ufuncs. An op's record says for which dtypes it is NumPy's function."""
+"""The native routines for operators and ufuncs. They follow a plan: to a kernel, to NumPy, or to the general path.
+
+Their words are the address of a table of plans, what fills that, and whether the arguments are in reverse.
+"""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-from threading import get_ident
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 
-from ..._backends.cpu.backend import least_for_a_kernel
-from ..._core.budget import LIMITS
-from ..._core.device import cpu
-from ..._core.dispatch import innermost
-from ..._core.dtypes import DType, HostArray, Table
+from ..._backends.cpu.extension import HEAD, Routine, Word
+from ..._backends.cpu.memory import LARGE, pool
+from ..._core.dtypes import DType, HostArray
 from ..._core.fp_errors import DEFAULT_STATE, error_state, ignore_fp_errors, trapped
-from ..._core.locks import WRITING, in_forked_child
-from ..._core.op import Elementwise
-from ..._core.tensor import READ_ONLY, SCALAR, Tensor, wrap
-from .kinds import OTHER, REAL_NUMBERS, SMALL, SMALL_KINDS, TINY, Function, Kind, Unsure, kind_of
+from ..._core.tensor import SCALAR, Tensor
+from . import objects
+from .limits import MEDIUM
+from .objects import Array, CpuTensor
+from .plans import CLASSES, FLOAT, INTEGER, TWO, Field
 
-T = TypeVar("T")
-Operand: TypeAlias = Kind | type  # a tensor's kind, or the type of anything else
-Plan: TypeAlias = tuple[Function, Kind]
-
-_as_array, _new = np.asarray, object.__new__
-_FLOAT64 = np.dtype(np.float64)
-_AS_IN_PYTHON = {np.add, np.subtract, np.multiply, np.divide}
-_AS_IN_PYTHON |= {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
-
-# A context admits one caller at a time, and another thread's error sends that thread to the general path.
-_quietly: Function = ignore_fp_errors().run
-in_forked_child(lambda: globals().update(_quietly=ignore_fp_errors().run))
+_ZERO_D = np.zeros(())
 
 
-def _suits(function: np.ufunc, op: Elementwise | None, dtype: DType) -> bool:
-    """A function that is no single op is NumPy's for the real dtypes that are not computed in half precision."""
-    if op is not None:
-        return (own := op.domain[dtype]) is not None and own in SMALL_KINDS
-    return dtype.kind != "c" and (dtype.itemsize > 1 or all(each.endswith(("?", "O")) for each in function.types))
+class _Operand:
+    """A tensor or a Python number.
 
-
-def _plan(function: np.ufunc, op: Elementwise | None, *operands: Operand) -> Plan | None:
-    """What to run on such operands, and the kind of its result if that is small. NumPy is asked for the dtype."""
-    kinds = [each for each in operands if isinstance(each, Kind)]
-    numbers = [each for each in operands if not isinstance(each, Kind)]
-    if OTHER in kinds or not REAL_NUMBERS.issuperset(numbers):
-        return None
-    dtypes = [each.dtype for each in kinds] + [np.dtype(each) for each in numbers if each not in (int, float)]
-    if not all(_suits(function, op, each) for each in dtypes):
-        return None
-    samples = [np.ones(1, each.dtype) if isinstance(each, Kind) else each(1) for each in operands]
-    try:
-        result = SMALL_KINDS[ignore_fp_errors().run(function, *samples).dtype][max(each.rank for each in kinds)]
-    except (TypeError, KeyError):
-        return None
-    common = np.result_type(*samples)
-    if op is None or (own := op.domain[common]) is None or (run := op.numpy_for(own)) is function:
-        return function, result
-    if run is None or any(each != own for each in dtypes):  # the op's own definition promotes nothing
-        return None
-    if numbers and own is not _FLOAT64:
-        return (lambda *given: run(*[_as_array(each, own) for each in given])), result
-    return run, result
-
-
-def _by_pair(plan: Callable[[Kind, Operand], T]) -> Table[Kind, Table[Operand, T]]:
-    return Table(lambda first: Table(functools.partial(plan, first)))
-
-
-def _are_small(*operands: Operand) -> bool:
-    return all(each.is_small for each in operands if isinstance(each, Kind))
-
-
-def unary(function: np.ufunc | None, op: Elementwise | None, general: Function) -> Function:
-    """Without a `function`, it takes only what the op needs no converting for. Options go to the general one."""
-
-    def plan(kind: Kind) -> tuple[Function, Kind, int, Function | None] | None:
-        """Also the size from which the backend has a better way, and that."""
-        if kind is not OTHER and op is not None and op.domain[kind.dtype] is kind.dtype:
-            run, results = op.numpy_for(kind.dtype), SMALL_KINDS.get(op.result(kind.dtype))
-            most = min(least_for_a_kernel(op, kind.dtype), SMALL)
-            return (run, results[kind.rank], most, cpu()._runners[op]) if run and results else None
-        found = _plan(function, op, kind) if kind.is_small and function else None
-        return found and (*found, SMALL, None)
-
-    plans = Table(plan)
-
-    def direct(x: Any, /, *more: Any, **options: Any) -> Any:
-        if more or options:
-            return general(x, *more, **options)
-        if (
-            type(x) is Tensor
-            and innermost.get() is None
-            and (known := plans[x._kind or kind_of(x)])
-            and (error_state() is DEFAULT_STATE or not trapped())
-            and not LIMITS
-        ):
-            run, kind, most, runner = known
-            y = _new(Tensor)
-            if (a := x._array).size >= most:
-                y._array, y._kind = runner(a), None  # type: ignore[misc]
-            else:
-                try:
-                    found = _quietly(run, a)
-                except Exception:
-                    return general(x)
-                y._array, y._kind = found if kind.rank == 1 else _as_array(found, None, "C"), kind
-            y._device, y._flags = x._device, SCALAR
-            y._layout = y._link = y._marks = y._storage = None
-            return y
-        return general(x)
-
-    return direct
-
-
-def binary(
-    function: np.ufunc,
-    op: Elementwise | None,
-    general: Function,
-    operator: Function | None = None,
-    *,
-    reflected: bool = False,
-) -> Function:
-    """If it is `reflected`, its first argument is the second one of NumPy's function.
-
-    Args:
-        operator: What does the same to NumPy's scalars, in a tenth of the time.
+    Attributes:
+        value: What NumPy is given.
+        array: Its array, or any 0-d one for a number.
+        holder: What a kernel is given, which reads only the address of the data from it.
     """
 
-    def plan(first: Kind, second: Operand) -> tuple[Function, Kind, bool] | None:
-        """Also whether Python's floats do it, which never warn."""
-        pair = (second, first) if reflected else (first, second)
-        if not _are_small(*pair) or (found := _plan(function, op, *pair)) is None:
-            return None
-        if operator is None or found[0] is not function or found[1].rank:
-            return *found, False
-        common = np.result_type(*[each.dtype if isinstance(each, Kind) else each(1) for each in pair])
-        return operator, found[1], function in _AS_IN_PYTHON and common == _FLOAT64
-
-    plans = _by_pair(plan)
-
-    def direct(x: Tensor, y: Any, /) -> Any:
-        if type(y) is Tensor:
-            b, known = y._array, plans[x._kind or kind_of(x)][y._kind or kind_of(y)]
-        else:
-            b, known = y, plans[x._kind or kind_of(x)][type(y)]
-        if known and innermost.get() is None and (error_state() is DEFAULT_STATE or not trapped()) and not LIMITS:
-            run, kind, is_float = known
-            a: Any = x._array
-            try:
-                if is_float:
-                    found = _as_array(run(float(b), float(a)) if reflected else run(float(a), float(b)))
-                elif not kind.rank:
-                    a, b = a[()], b if b is y else b[()]
-                    found = _as_array(_quietly(run, b, a) if reflected else _quietly(run, a, b))
-                else:
-                    if b is y:
-                        if a.dtype is _FLOAT64:
-                            b = _as_array(y, _FLOAT64)  # NumPy takes longer to find a number's dtype than to compute
-                    elif kind.rank > 1 and a.size * b.size >= SMALL and a.shape != b.shape:
-                        _check_broadcast(a, b)
-                    found = _quietly(run, b, a) if reflected else _quietly(run, a, b)
-                    if kind.rank > 1:
-                        found = _as_array(found, None, "C")
-            except Exception:
-                return general(x, y)
-            z = _new(Tensor)
-            z._array, z._device = found, x._device
-            z._flags, z._kind = SCALAR, kind
-            z._layout = z._link = z._marks = z._storage = None
-            return z
-        return general(x, y)
-
-    return direct
+    def __init__(self, r: Routine, given: Word) -> None:
+        number = r.buffer([0])
+        value, array, kind = r.variable(given), r.variable(r.object(_ZERO_D)), r.variable(-1)
+        holder = r.variable(r.buffer([number]) - HEAD)
+        with r.when(given.type == r.object(Tensor)):
+            own = CpuTensor(r, given).array
+            r.require(own.number * 2 < FLOAT)
+            for each in value, array, holder:
+                each.set(own.pointer)
+            kind.set(own.number * 2 + (own.ndim == 0))
+        with r.when(given.type == r.object(float)):
+            number.store(0, given.load(HEAD))
+            kind.set(FLOAT)
+        with r.when(given.type == r.object(int)):
+            number.store(0, found := objects.integer(r, given))
+            kind.set((found == 2).choose(TWO, INTEGER))
+        self.value, self.holder, self.kind, self.number = value.get(), holder.get(), kind.get(), number[0]
+        r.require(self.kind >= 0)
+        self.array = Array(r, array.get())
 
 
-def _check_broadcast(a: HostArray, b: HostArray) -> None:
-    if np.broadcast(a, b).size >= SMALL:
-        raise Unsure
+class _Call:
+    """Its operands, their plan, and the shape that they broadcast to."""
+
+    def __init__(self, r: Routine, given: Sequence[Word]) -> None:
+        objects.require_unwatched(r, len(given))
+        with r.when(r.hold(r.call(r.object(error_state))) != r.object(DEFAULT_STATE)):
+            r.require(r.api("PyObject_IsTrue", r.hold(r.call(r.object(trapped))), bits=32) == 0)
+        self._r, self.operands = r, [_Operand(r, each) for each in given]
+        first, last = self.operands[0], self.operands[-1]
+        place = first.kind * CLASSES + last.kind if len(given) == 2 else first.kind
+        self.plan = plan = r.words[0] + place * (8 * len(Field))
+        plan.store(8 * Field.COUNTDOWN, (left := plan[Field.COUNTDOWN]) - 1)
+        with r.when(left == 0):
+            r.hold(r.call(r.words[1], r.hold(r.api("PyLong_FromLongLong", place))))
+        r.require(plan[Field.RUN])
+
+        is_first = first.array.ndim >= last.array.ndim
+        a, b = first.array.pointer, last.array.pointer
+        self.widest, other = Array(r, is_first.choose(a, b)), Array(r, is_first.choose(b, a))
+        size, is_alike = r.variable(1), r.variable((other.ndim == 0) | (other.ndim == self.widest.ndim))
+        with r.each(self.widest.ndim) as axis:
+            length = r.variable(own := self.widest.shape[axis])
+            with r.when((theirs := axis - self.widest.ndim + other.ndim) >= 0):
+                is_alike.set(is_alike.get() & (other.shape[theirs] == own))
+                length.set((own == 1).choose(other.shape[theirs], own))
+            size.set((size.get() > MEDIUM).choose(size.get(), size.get() * length.get()))
+        self.size, self.is_alike = size.get(), is_alike.get()
+
+    def suits_the_kernel(self) -> Word:
+        plan = self.plan
+        found = (plan[Field.KERNEL] != 0) & self.is_alike & (self.size >= plan[Field.LEAST]) & (self.size < MEDIUM)
+        for x in self.operands:
+            is_within = (x.number >= plan[Field.LOWEST]) & (x.number <= plan[Field.HIGHEST])
+            found = found & x.array.is_dense & ((x.kind < INTEGER) | is_within)
+        return found
+
+    def run_the_kernel(self, result: Word) -> None:
+        arrays = self._r.buffer([*(each.holder for each in self.operands), result])
+        self.plan[Field.KERNEL].call(self.plan[Field.LOOPS], arrays, 0, self.size)
+
+    def numpy(self, context: Word, *out: Word) -> Word:
+        """A new reference, or null. The context is a new one, which nothing can refuse to enter."""
+        r = self._r
+        r.api("PyContext_Enter", context)
+        found = r.call(self.plan[Field.RUN], *(each.value for each in self.operands), *out)
+        r.api("PyContext_Exit", context)
+        return found
+
+    def compute(self) -> None:
+        r, dtype = self._r, self.plan[Field.DTYPE]
+        with r.when(self.suits_the_kernel()):
+            result, is_large = r.variable(), self.size * dtype.load(HEAD + 24) >= LARGE
+            with r.when(is_large):
+                result.set(r.hold(r.call(r.object(_pooled), self.widest.pointer, dtype)))
+            with r.when(is_large == 0):
+                result.set(objects.new_array(r, dtype, self.widest.ndim, self.widest.shape).pointer)
+            self.run_the_kernel(result.get())
+            r.finish(objects.new_tensor(r, result.get(), SCALAR))
+        r.require(self.size < self.plan[Field.MOST])
+        found = objects.attempted(r, self.numpy(r.hold(r.call(r.object(ignore_fp_errors)))))
+        r.finish(objects.new_tensor(r, objects.in_c_order(r, found), SCALAR))
 
 
-def in_place(function: np.ufunc, op: Elementwise | None, general: Function, rebinding: Function) -> Function:
-    """`rebinding` is the plain operator, which is what a scalar does."""
-
-    def plan(first: Kind, second: Operand) -> Plan | None:
-        found = _plan(function, op, first, second)
-        return found if found and found[0] is function and first.rank else None
-
-    plans = _by_pair(plan)
-
-    def direct(x: Tensor, y: Any, /) -> Any:
-        kind = x._kind or kind_of(x)
-        if not kind.rank and x._flags & SCALAR and (type(y) is Tensor or type(y) is float or type(y) is int):
-            return rebinding(x, y)
-        if (
-            innermost.get() is None
-            and plans[kind][(y._kind or kind_of(y)) if type(y) is Tensor else type(y)]
-            and (kind.is_small or x._array.size < 4 * SMALL)
-            and (error_state() is DEFAULT_STATE or not trapped())
-        ):
-            a, thread = x._array, get_ident()
-            try:
-                WRITING[thread] = [a]
-                if not x._flags & READ_ONLY and not ((storage := x._storage) and (storage._new or storage._located)):
-                    b = y._array if type(y) is Tensor else _as_array(y, _FLOAT64) if kind.dtype is _FLOAT64 else y
-                    _quietly(function, a, b, a)  # it finds its errors before it changes anything
-                    return x
-            except Exception:
-                pass
-            finally:
-                WRITING.pop(thread, None)
-        return general(x, y)
-
-    return direct
+def _pooled(like: HostArray, dtype: DType) -> HostArray:
+    return pool.allocate(like.shape, dtype)
 
 
-def _is_small_product(a: HostArray, b: HostArray) -> bool:
-    if a.ndim == b.ndim == 2:
-        return a.size < TINY > b.size and len(a) * b.shape[1] < SMALL
-    return a.ndim + b.ndim < 4 and a.size < SMALL > b.size
+def unary(r: Routine) -> None:
+    r.require(r.count == 1)
+    _Call(r, [r.arguments[0]]).compute()
 
 
-def product(general: Function) -> Function:
-    def direct(x: Tensor, y: Any, /) -> Any:
-        if (
-            type(y) is Tensor
-            and innermost.get() is None
-            and (first := x._kind or kind_of(x)).rank > 0
-            and (second := y._kind or kind_of(y)).rank > 0
-            and first.dtype is second.dtype
-            and (error_state() is DEFAULT_STATE or not trapped())
-            and not LIMITS
-        ):
-            a: Any = x._array
-            b: Any = y._array
-            if a.size * b.size < SMALL or _is_small_product(a, b):
-                # For vectors `dot` is the same, and starts sooner.
-                run = np.ndarray.dot if first.rank + second.rank < 4 else np.matmul
-                try:
-                    return wrap(_as_array(_quietly(run, a, b), None, "C"), x._device, SCALAR)
-                except Exception:
-                    pass
-        return general(x, y)
+def binary(r: Routine) -> None:
+    r.require(r.count == 2)
+    is_reflected = r.words[2]
+    _Call(r, [r.arguments[is_reflected], r.arguments[r.word(1) - is_reflected]]).compute()
 
-    return direct
+
+def in_place(r: Routine) -> None:
+    r.require(r.count == 2)
+    call, x = _Call(r, [r.arguments[0], r.arguments[1]]), CpuTensor(r, r.arguments[0])
+    target, other = x.array, call.operands[1].array
+    with r.when(((x.flags & SCALAR) != 0) & (target.ndim == 0)):  # a scalar's name is bound anew
+        call.compute()
+    r.require((target.pointer == call.widest.pointer) & (call.size < MEDIUM))
+    start, other_size = other.data, other.ndim.choose(call.size, 1) * other.itemsize
+    is_apart = (start + other_size <= target.data) | (start >= target.data + call.size * target.itemsize)
+    is_same = (start == target.data) & (other.ndim == target.ndim) & (other.dtype == target.dtype)
+    with r.when(call.suits_the_kernel() & (call.plan[Field.DTYPE] == target.dtype) & (is_apart | is_same)):
+        x.require_writable()
+        call.run_the_kernel(target.pointer)
+        r.finish(x.pointer)
+    r.require(call.plan[Field.IS_UFUNC])
+    context = r.hold(r.call(r.object(ignore_fp_errors)))
+    with x.writing():
+        found = call.numpy(context, target.pointer)  # which finds its errors before it changes anything
+    objects.attempted(r, found)
+    r.finish(x.pointer)
+
+
+def truth(r: Routine) -> None:
+    objects.require_unwatched(r, 1)
+    array = CpuTensor(r, r.arguments[0], held=False).array
+    r.require((array.number == objects.BOOL) & (array.ndim == 0))
+    r.finish(array.data.load(0, 8).choose(r.object(True), r.object(False)))

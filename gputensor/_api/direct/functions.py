@@ -14,11 +14,11 @@ from ..._core.dtypes import HostArray
 from ..._core.fp_errors import DEFAULT_STATE, error_state, ignore_fp_errors, trapped
 from ..._core.settings import default_device
 from ..._core.tensor import SCALAR, Tensor, wrap
-from .kinds import OTHER, REAL_NUMBERS, SMALL, SMALL_KINDS, Function, Unsure, kind_of
+from .limits import SMALL, TINY, USUAL, Function, Unsure
 
-_SCALARS = {dtype.type: kinds[0] for dtype, kinds in SMALL_KINDS.items()}
-_PLAIN = REAL_NUMBERS | {complex, str, type(None)}
-_DTYPES = frozenset([type, *map(type, SMALL_KINDS)])
+_SCALARS = frozenset(dtype.type for dtype in USUAL)
+_PLAIN = frozenset([bool, int, float, complex, str, type(None), *(dtype.type for dtype in USUAL if dtype.kind != "c")])
+_DTYPES = frozenset([type, *map(type, USUAL)])
 _LONGEST_LIST = 4096
 _ndarray, _as_array, _new = np.ndarray, np.asarray, object.__new__
 
@@ -31,13 +31,13 @@ class Limits(NamedTuple):
 
 
 def _unwrapped(values: Sequence[Any], limit: float, tensors: list[Tensor]) -> list[Any]:
-    found = []
+    found: list[Any] = []
     for x in values:
         if type(x) is Tensor:
-            if (kind := x._kind or kind_of(x)) is OTHER or not 0 < (a := x._array).size < limit:
+            if type(a := x._array) is not _ndarray or a.dtype not in USUAL or not 0 < a.size < limit:
                 raise Unsure
             tensors.append(x)
-            found.append(a if kind.rank or not x._flags & SCALAR else a[()])  # type: ignore[index]
+            found.append(a if a.ndim or not x._flags & SCALAR else a[()])
         elif type(x) in _PLAIN or type(x) in _DTYPES or (isinstance(x, type) and issubclass(x, np.generic)):
             found.append(x)
         elif (type(x) is list or type(x) is tuple) and 0 < len(x) < _LONGEST_LIST:
@@ -51,14 +51,14 @@ def _unwrapped(values: Sequence[Any], limit: float, tensors: list[Tensor]) -> li
 
 def _check_new(result: HostArray, tensors: Sequence[Tensor]) -> None:
     for x in tensors:
-        if result is x._array or (result.base is not None and np.may_share_memory(result, x._array)):  # type: ignore[arg-type]
+        if result is x._array or (result.base is not None and np.may_share_memory(result, x._array)):
             raise Unsure
 
 
 def _wrapped(result: Any, device: Device, tensors: Sequence[Tensor]) -> Any:
     if type(result) in _SCALARS:
         return wrap(_as_array(result), device, SCALAR)
-    if type(result) is _ndarray and result.ndim and result.dtype in SMALL_KINDS and result.flags.writeable:
+    if type(result) is _ndarray and result.ndim and result.dtype in USUAL and result.flags.writeable:
         _check_new(result, tensors)
         return wrap(_as_array(result, None, "C"), device)
     if type(result) is tuple or type(result) is list:
@@ -80,14 +80,14 @@ def whole(function: Function, limits: Limits, positional: int, names: Collection
         if (
             innermost.get() is None
             and 0 < len(args) <= positional
-            and not (type(x := args[0]) is Tensor and (kind := x._kind or kind_of(x)) is OTHER)
+            and not (type(x := args[0]) is Tensor and type(a := x._array) is not _ndarray)
             and (error_state() is DEFAULT_STATE or not trapped())
             and not LIMITS
         ):
             try:
                 tensors: Any
-                if len(args) == 1 and type(x) is Tensor and kind.rank and not kwargs:
-                    if not 0 < (a := x._array).size < alone:
+                if len(args) == 1 and type(x) is Tensor and a.ndim and not kwargs:
+                    if not 0 < a.size < alone or a.dtype not in USUAL:
                         raise Unsure
                     tensors, device = args, x._device
                     found = ignore_fp_errors().run(function, a)
@@ -103,16 +103,14 @@ def whole(function: Function, limits: Limits, positional: int, names: Collection
                             named = dict(zip(kwargs, _unwrapped([*kwargs.values()], limit, tensors)))
                     found = ignore_fp_errors().run(function, *given, **named)
                 if type(found) is not _ndarray:
-                    if (result := _SCALARS.get(type(found))) is None:
+                    if type(found) not in _SCALARS:
                         return _wrapped(found, device, tensors)
                     found, flags = _as_array(found), SCALAR
-                elif found.base is None and found.size < SMALL and (rank := found.ndim):
+                elif found.base is None and (rank := found.ndim) and found.dtype in USUAL:
                     for each in tensors:
                         if each._array is found:
                             raise Unsure
-                    result, flags = SMALL_KINDS[found.dtype][rank], 0
-                    if rank > 1:
-                        found = _as_array(found, None, "C")
+                    found, flags = found if rank == 1 else _as_array(found, None, "C"), 0
                 else:
                     return _wrapped(found, device, tensors)
             except Exception:
@@ -120,9 +118,38 @@ def whole(function: Function, limits: Limits, positional: int, names: Collection
             else:
                 y = _new(Tensor)
                 y._array, y._device, y._flags = found, device, flags
-                y._kind = result
                 y._layout = y._link = y._marks = y._storage = None
                 return y
         return general(*args, **kwargs)
 
     return direct
+
+
+def _is_small_product(a: HostArray, b: HostArray) -> bool:
+    if a.ndim == b.ndim == 2:
+        return a.size < TINY > b.size and len(a) * b.shape[1] < SMALL
+    return a.ndim + b.ndim < 4 and a.size < SMALL > b.size
+
+
+def product(general: Function) -> Function:
+    def __matmul__(x: Tensor, y: Any, /) -> Any:
+        if (
+            type(y) is Tensor
+            and type(a := x._array) is type(b := y._array) is _ndarray
+            and innermost.get() is None
+            and a.dtype in USUAL
+            and b.dtype is a.dtype
+            and (a.size * b.size < SMALL or _is_small_product(a, b))
+            and (error_state() is DEFAULT_STATE or not trapped())
+            and not LIMITS
+        ):
+            run = (
+                _ndarray.dot if 0 < a.ndim < 3 > b.ndim > 0 else np.matmul
+            )  # there the two agree, and it starts sooner
+            try:
+                return wrap(_as_array(ignore_fp_errors().run(run, a, b), None, "C"), x._device, SCALAR)
+            except Exception:
+                pass
+        return general(x, y)
+
+    return __matmul__

@@ -1,165 +1,154 @@
-"""`x[key]` and `x[key] = value`."""
+"""The native routines for `x[key]` and `x[key] = value`."""
 
 from __future__ import annotations
 
-import operator
-from threading import get_ident
-from typing import Any
-
 import numpy as np
 
-from ..._core.budget import LIMITS
-from ..._core.dispatch import innermost
-from ..._core.dtypes import Table
-from ..._core.fp_errors import ignore_fp_errors
-from ..._core.locks import WRITING
+from ..._backends.cpu.extension import HEAD, Routine, Word
 from ..._core.op import LONG_CHAIN
-from ..._core.tensor import INHERITED, READ_ONLY, SCALAR, Link, Tensor, wrap
+from ..._core.storage import Storage
+from ..._core.tensor import INHERITED, SCALAR, Link, Tensor
 from ..._ops.views import index
-from .kinds import OTHER, SMALL, Function, Kind, Unsure, kind_of
+from . import objects
+from .limits import MEDIUM
+from .objects import BOOL, FLOAT64, INT64, Array, CpuTensor
 
-_ndarray, _as_array, _new, _new_tuple = np.ndarray, np.asarray, object.__new__, tuple.__new__
-_ALL = slice(None)
-
-
-def _integer(entry: Any) -> int | None:
-    """Python's, for NumPy's or for a scalar tensor."""
-    if entry is None or type(entry) is int:
-        return entry
-    if type(entry) is Tensor and entry._flags & SCALAR and not (kind := entry._kind or kind_of(entry)).rank:
-        if kind.dtype.kind in "iu":
-            return entry._array.item()  # type: ignore[attr-defined, no-any-return]
-    elif isinstance(entry, np.integer):
-        return int(entry)
-    raise Unsure
+_ITEMS = tuple.__basicsize__
 
 
-def _simplified(key: tuple[Any, ...]) -> tuple[tuple[Any, ...], bool]:
-    """The key as NumPy takes it, and whether it holds arrays."""
-    entries, has_arrays = [], False
-    for entry in key:
-        if type(entry) is Tensor and (kind := entry._kind or kind_of(entry)).rank:
-            if not kind.is_small or kind.dtype.kind not in "bi":
-                raise Unsure
-            entry, has_arrays = entry._array, True
-        elif type(entry) is slice:
-            entry = slice(_integer(entry.start), _integer(entry.stop), _integer(entry.step))
-        elif type(entry) is not int and entry is not ...:
-            entry = _integer(entry)
-        entries.append(entry)
-    return (*entries,), has_arrays
+class _Key:
+    """It declines all but integers, scalar tensors, None and slices of integers, or else one vector or mask.
+
+    Attributes:
+        element: The address of the element that it names, or 0.
+        array: The vector or mask, or 0.
+        is_plain: Whether it holds no tensor.
+    """
+
+    def __init__(self, r: Routine, x: Array, given: Word) -> None:
+        self.is_tuple = given.type == r.object(tuple)
+        count, entries, array = r.variable(1), r.variable(r.arguments + 8), r.variable(0)
+        with r.when(self.is_tuple):
+            count.set(given.load(HEAD))
+            entries.set(given + _ITEMS)
+        with r.when(given.type == r.object(Tensor)), r.when((own := CpuTensor(r, given).array).ndim):
+            r.require((own.number == INT64) | (own.number == BOOL))
+            self._require_small(r, x, own)
+            array.set(own.pointer)
+            count.set(0)
+        element, is_plain = r.variable((count.get() == x.ndim).choose(x.data, 0)), r.variable(1)
+        with r.each(count.get()) as axis:
+            entry, place = entries.get()[axis], r.variable()
+            is_integer, is_tensor, is_slice = (entry.type == r.object(each) for each in (int, Tensor, slice))
+            r.require(is_integer | is_tensor | is_slice | (entry == r.object(None)))
+            with r.when(is_integer):
+                place.set(objects.integer(r, entry))
+            with r.when(is_tensor):
+                scalar = CpuTensor(r, entry, held=False)
+                r.require((scalar.array.ndim == 0) & (scalar.array.number == INT64) & ((scalar.flags & SCALAR) != 0))
+                place.set(scalar.array.data[0])
+                is_plain.set(0)
+            with r.when(is_slice):
+                for bound in (entry.load(HEAD + 8 * each) for each in range(3)):
+                    r.require((bound == r.object(None)) | (bound.type == r.object(int)))
+            with r.when(element.get()):
+                at = (place.get() < 0).choose(place.get() + x.shape[axis], place.get())
+                is_inside = (is_integer | is_tensor) & (at >= 0) & (at < x.shape[axis])
+                element.set(is_inside.choose(element.get() + at * x.strides[axis], 0))
+        self.array, self.is_plain = array.get(), is_plain.get()
+        self.element = self.array.choose(0, element.get())
+
+    @staticmethod
+    def _require_small(r: Routine, x: Array, indices: Array) -> None:
+        r.require(x.ndim)
+        size, count = x.size(), indices.size()
+        is_small = (indices.number == BOOL).choose(size < MEDIUM, count * size < x.shape[0] * MEDIUM)
+        r.require((size > 0) & (count < MEDIUM) & is_small)
 
 
-def _expanded(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
-    place = key.index(...)
-    return key[:place] + (_ALL,) * (rank - len(key) + 1 + key.count(None)) + key[place + 1 :]
+def read(r: Routine) -> None:
+    objects.require_unwatched(r, 2)
+    x, given = CpuTensor(r, r.arguments[0]), r.arguments[1]
+    r.require(x.array.ndim)
+    key = _Key(r, x.array, given)
+    with r.when(key.element):
+        copy = objects.new_array(r, x.array.dtype, 0, 0)
+        r.copy(copy.data, key.element, x.array.itemsize)
+        r.finish(objects.new_tensor(r, copy.pointer, SCALAR))
+    with r.when(key.array):
+        found = objects.attempted(r, r.api("PyObject_GetItem", x.array.pointer, key.array))
+        r.finish(objects.new_tensor(r, objects.in_c_order(r, found), SCALAR))
+
+    r.require(key.is_plain)
+    depth, entries = r.variable(0), r.variable(given)
+    with r.when((link := x.slot("_link")) != r.object(None)):
+        depth.set(objects.integer(r, link.load(_ITEMS + 8 * Link._fields.index("depth"))))
+        r.require(depth.get() & LONG_CHAIN - 1)
+    view = objects.attempted(r, r.api("PyObject_GetItem", x.array.pointer, given))
+    r.require(view.type == r.object(np.ndarray))
+    with r.when(key.is_tuple == 0):
+        entries.set(_tuple(r, tuple, given))
+    attributes = r.hold(r.api("PyDict_New"))
+    r.check(r.api("PyDict_SetItem", attributes, r.object("key"), entries.get(), bits=32) == 0)
+    link = _tuple(
+        r, Link, x.pointer, r.object(index), attributes, r.hold(r.api("PyLong_FromLongLong", depth.get() + 1))
+    )
+    with r.when(x.slot("_storage") == r.object(None)):
+        r.hold(r.call(r.object(Tensor._share), x.pointer))
+    storage = r.hold(r.new_reference(x.slot("_storage")))
+    r.finish(objects.new_tensor(r, view, x.flags & INHERITED, _link=link, _storage=storage))
 
 
-def reader(general: Function) -> Function:
-    def direct(x: Tensor, given: Any, /) -> Any:
-        if type(a := x._array) is not _ndarray or innermost.get() is not None:
-            return general(x, given)
-        key = given if type(given) is tuple else (given,)
-        try:
-            for entry in key:
-                if type(entry) is int or (
-                    type(entry) is slice
-                    and (entry.start is None or type(entry.start) is int)
-                    and (entry.stop is None or type(entry.stop) is int)
-                    and (entry.step is None or type(entry.step) is int)
-                ) or entry is None:  # fmt: skip
-                    continue
-                key, has_arrays = _simplified(key)
-                if has_arrays and (LIMITS or a.size >= 4 * SMALL):
-                    raise Unsure
-                found = a[key]
-                if has_arrays:
-                    if found.size >= SMALL:
-                        raise Unsure
-                    return wrap(_as_array(found, None, "C"), x._device, SCALAR)
-                key = _expanded(key, a.ndim) if ... in key else key
-                break
-            else:
-                found = a[given]
-        except Exception:
-            return general(x, given)
-        kind, y = x._kind or kind_of(x), _new(Tensor)
-        if type(found) is not _ndarray:
-            y._array, y._flags, y._kind = _as_array(found), SCALAR, kind.parts[0]
-            y._link = y._storage = None
-        elif kind.rank > 0 and ((link := x._link) is None or link[3] % LONG_CHAIN):
-            y._array, y._flags, y._kind = found, x._flags & INHERITED, kind.parts[found.ndim]
-            y._link = _new_tuple(Link, (x, index, {"key": key}, 1 if link is None else link[3] + 1))
-            y._storage = x._storage or x._share()
-        else:
-            return general(x, given)
-        y._device = x._device
-        y._layout = y._marks = None
-        return y
-
-    return direct
+def _tuple(r: Routine, kind: type, *items: Word) -> Word:
+    count = len(items)
+    made = r.hold(r.api("PyTuple_New", count) if kind is tuple else r.api("PyType_GenericAlloc", r.object(kind), count))
+    for place, item in enumerate(items):
+        made.store(_ITEMS + 8 * place, r.new_reference(item))
+    return made
 
 
-def _stores(target: Kind, source: Kind | type) -> bool:
-    """Whether NumPy stores any such value as we do, or else raises an error. It may warn of others."""
-    if target is OTHER or source is OTHER:
-        return False
-    if isinstance(source, Kind):
-        return np.can_cast(source.dtype, target.dtype)
-    char = target.dtype.char
-    return source is bool or (source is int and char not in "fF") or (source is float and char in "dD")
+def write(r: Routine) -> None:
+    """Of a tensor of the same dtype, or a Python number that float64 or int64 holds."""
+    objects.require_unwatched(r, 3)
+    x, given, value = CpuTensor(r, r.arguments[0]), r.arguments[1], r.arguments[2]
+    a, number = x.array, r.buffer([0])
+    r.require(a.ndim)
+    source, data = r.variable(value), r.variable(number)  # for NumPy, and for one element
+    is_tensor, is_float, is_integer = (value.type == r.object(each) for each in (Tensor, float, int))
+    r.require(is_tensor | ((is_float | is_integer) & (a.number == FLOAT64)) | (is_integer & (a.number == INT64)))
+    with r.when(is_float):
+        number.store(0, value.load(HEAD))
+    with r.when(is_integer):
+        found = objects.integer(r, value)
+        number.store(0, (a.number == FLOAT64).choose(found.as_float(), found))
+    key, part = _Key(r, a, given), r.variable(given)
+    with r.when(is_tensor):
+        y = CpuTensor(r, value)
+        r.require(y.array.dtype == a.dtype)
+        source.set(y.array.pointer)
+        data.set(y.array.ndim.choose(0, y.array.data))
+    with r.when((key.element != 0) & (data.get() != 0)):
+        x.require_writable()
+        r.copy(key.element, data.get(), a.itemsize)
+        r.finish(r.object(None))
 
-
-_STORES: Table[Kind, Table[Kind | type, bool]] = Table(lambda target: Table(lambda source: _stores(target, source)))
-
-
-def writer(general: Function) -> Function:
-    def direct(x: Tensor, given: Any, value: Any, /) -> Any:
-        kind = x._kind or kind_of(x)
-        if type(value) is Tensor:
-            b, source = value._array, value._kind or kind_of(value)
-        else:
-            b, source = value, type(value)
-        if innermost.get() is not None or not _STORES[kind][source] or x._flags & READ_ONLY:
-            return general(x, given, value)
-        a: Any = x._array
-        key, integers = given if type(given) is tuple else (given,), 0
-        try:
-            for entry in key:
-                if type(entry) is int:
-                    integers += 1
-                elif not (
-                    type(entry) is slice
-                    and (entry.start is None or type(entry.start) is int)
-                    and (entry.stop is None or type(entry.stop) is int)
-                    and (entry.step is None or type(entry.step) is int)
-                ):
-                    key, has_arrays = _simplified(key)
-                    if has_arrays and a.size >= 4 * SMALL:
-                        raise Unsure
-                    integers = -1
-                    break
-            is_number = b is value or not source.rank
-            if is_number and integers == kind.rank:  # no other thread can see half of it
-                if not ((storage := x._storage) and (storage._new or storage._located)):
-                    a[key] = b
-                    return None
-            elif kind.is_small or a.size < 4 * SMALL or a[key].size < 4 * SMALL:
-                if not is_number and (value._storage is not None or b is a):
-                    b = b.copy()  # NumPy misses overlaps between vectors whose strides differ
-                thread = get_ident()
-                try:
-                    WRITING[thread] = [a]
-                    if not ((storage := x._storage) and (storage._new or storage._located)):
-                        if b is value or source.dtype is kind.dtype:
-                            a[key] = b
-                        else:  # widening a signalling NaN would warn
-                            ignore_fp_errors().run(operator.setitem, a, key, b)
-                        return None
-                finally:
-                    WRITING.pop(thread, None)
-        except Exception:
-            pass
-        return general(x, given, value)
-
-    return direct
+    r.require(key.is_plain & (key.element == 0))
+    with r.when(key.array):
+        with r.when((own := Array(r, key.array)).number == INT64):  # NumPy reads indices in their memory's order
+            r.require(own.is_dense & (own.data != a.data) & (a.number != INT64))
+        part.set(key.array)
+    with r.when((key.array == 0) & (a.size() >= MEDIUM)):
+        view = objects.attempted(r, r.api("PyObject_GetItem", a.pointer, given))
+        r.require(view.type == r.object(np.ndarray))
+        r.require(Array(r, view).size() < MEDIUM)
+    with r.when(data.get() == 0):  # NumPy misses overlaps between vectors whose strides differ
+        may_overlap = r.variable(source.get() == a.pointer)
+        with r.when((storage := objects.slot(r, value, Tensor, "_storage")) != r.object(None)):
+            is_exposed = objects.slot(r, storage, Storage, "exposed") != r.object(False)
+            may_overlap.set(is_exposed | (storage == x.slot("_storage")))
+        with r.when(may_overlap.get()):
+            source.set(r.hold(r.call(r.object(np.ndarray.copy), source.get())))
+    with x.writing():
+        status = r.api("PyObject_SetItem", a.pointer, part.get(), source.get(), bits=32)
+    r.attempt(status == 0)
+    r.finish(r.object(None))

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
+
+from ..._core.budget import LIMITS
 from ..._core.dispatch import innermost
 from ..._core.op import LONG_CHAIN, Attributes, View
 from ..._core.tensor import INHERITED, Link, Tensor
-from .kinds import Function, kind_of
+from .limits import Function
 
 _MOST_LAYOUTS = 256
 _INTEGER = frozenset([int])
@@ -42,22 +45,23 @@ def viewer(general: Function) -> Function:
             and type(x := args[0]) is Tensor
             and not kwargs
             and innermost.get() is None
-            and (kind := x._kind or kind_of(x)).rank > 0
+            and type(a := x._array) is np.ndarray
+            and a.ndim
+            and not LIMITS
             and ((link := x._link) is None or link[3] % LONG_CHAIN)
             and (not (rest := args[1:]) or _are_integers(rest))
         ):
-            a = x._array
-            if (step := steps.get(key := (kind, a.shape, a.strides, rest), key)) is key:
+            if (step := steps.get(key := (a.dtype, a.shape, a.strides, rest))) is None and key not in steps:
                 return learn(key, x, args)
             if step is not None:
                 op, attributes = step
                 if op is None:
                     return x
                 y = _new(Tensor)
-                y._array, y._device = op.numpy(a, **attributes), x._device
+                y._array, y._device = op.numpy(a, **attributes), x._device  # type: ignore[misc]
                 y._flags, y._storage = x._flags & INHERITED | op.flags, x._storage or x._share()
                 y._link = _new_tuple(Link, (x, op, attributes, 1 if link is None else link[3] + 1))
-                y._kind = y._layout = y._marks = None
+                y._layout = y._marks = None
                 return y
         return general(*args, **kwargs)
 

@@ -89,7 +89,7 @@ class LlvmFunction:
             base = self.let(f"getelementptr i8, ptr {base}, i64 {self.integer('mul', count, stride)}")
         return base
 
-    def _begin(self, block: str) -> None:
+    def begin(self, block: str) -> None:
         self._block = block
         self.lines.append(f"{block}:")
 
@@ -102,10 +102,10 @@ class LlvmFunction:
         label, entered_from = f"loop{next(self._names)}", self._block
         names, typed = [self.name() for _ in starts], [("i64", x) if isinstance(x, str) else x for x in starts]
         self.do(f"br label %{label}")
-        self._begin(label)
+        self.begin(label)
         top = len(self.lines)
         self.do(f"br i1 {self.let(f'icmp slt i64 {names[0]}, {stop}')}, label %{label}.body, label %{label}.end")
-        self._begin(f"{label}.body")
+        self.begin(f"{label}.body")
         variables = list(names)
         yield variables
         self.do(f"br label %{label}")
@@ -114,7 +114,7 @@ class LlvmFunction:
             for name, (kind, start), after in zip(names, typed, variables)
         )
         self.lines[top] = "".join(phis) + self.lines[top]
-        self._begin(f"{label}.end")
+        self.begin(f"{label}.end")
         variables[:] = names
 
     @contextlib.contextmanager
@@ -128,7 +128,7 @@ class LlvmFunction:
             self.do(f'br i1 {test}, label %{label}, label %{label}.end, !prof !{{!"branch_weights", {weights}}}')
 
         branch(starts[0][1], "i32 1, i32 10000")  # so that registers are spilled inside the loop, not around it
-        self._begin(label)
+        self.begin(label)
         top, variables = len(self.lines) - 1, list(names)
         yield variables
         branch(variables[0], "i32 1, i32 1")
@@ -137,7 +137,7 @@ class LlvmFunction:
             for (kind, start), after in zip(starts, variables)
         ]
         self.lines[top] += "".join(f"\n  {name} = {phi}" for name, phi in zip(names, phis))
-        self._begin(f"{label}.end")
+        self.begin(f"{label}.end")
         variables[:] = map(self.let, phis)
 
 

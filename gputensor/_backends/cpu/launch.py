@@ -167,6 +167,11 @@ class _PreparedLaunch:
 
         return produce_alone if shared is None and len(self._jobs) == 1 else produce
 
+    def only_job(self) -> tuple[compiler.Code, bytes]:
+        """Its function and its `loops`, for native code to call on any range."""
+        (job,) = self._jobs
+        return job.function, job.loops
+
     def source(self) -> str:
         render, *arguments = self._recipe
         return render(*arguments)

@@ -64,10 +64,10 @@ class Text(LlvmFunction):
     def branch(self, condition: str, *, is_rare: bool = False) -> Iterator[None]:
         label, weights = f"if{next(self._names)}", RARELY * is_rare
         self.do(f"br i1 {condition}, label %{label}, label %{label}.end{weights}")
-        self._begin(label)
+        self.begin(label)
         yield
         self.do(f"br label %{label}.end")
-        self._begin(f"{label}.end")
+        self.begin(f"{label}.end")
 
     @contextlib.contextmanager
     def cycle(self) -> Iterator[Callable[[str], None]]:
@@ -76,17 +76,17 @@ class Text(LlvmFunction):
 
         def only_while(condition: str) -> None:
             self.do(f"br i1 {condition}, label %{(body := f'body{next(self._names)}')}, label %{label}.end")
-            self._begin(body)
+            self.begin(body)
 
         self.do(f"br label %{label}")
-        self._begin(label)
+        self.begin(label)
         yield only_while
         self.do(f"br label %{label}")
-        self._begin(f"{label}.end")
+        self.begin(f"{label}.end")
 
     def _leave(self, status: int) -> None:
         self.do(f"ret i32 {status}")
-        self._begin(f"dead{next(self._names)}")
+        self.begin(f"dead{next(self._names)}")
 
     def _report(self, numbers: Sequence[object]) -> None:
         for place, number in enumerate(numbers):
