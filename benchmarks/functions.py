@@ -3,7 +3,7 @@
 import argparse
 import math
 import statistics
-import time
+import timeit
 import warnings
 
 import numpy
@@ -13,6 +13,7 @@ import gputensor.numpy
 from gputensor.numpy._routing import NATIVE
 
 SIZES = 100, 10_000, 1_000_000
+TRIVIAL = 20e-6  # seconds. What NumPy does sooner than this at the largest size is a view, or touches few elements
 # Each function takes the first of these that NumPy accepts, unless it is listed below.
 USUAL = "v", "v, w", "a", "k, k", "k", "[v, w]", "a, 1", "v, w, v"
 ARGUMENTS = {
@@ -34,6 +35,8 @@ ARGUMENTS = {
     "1, 2, n": "linspace logspace geomspace",
     "n, 2.0": "full kaiser",
     "v, k": "take",
+    "v > 0": "all",
+    "v < 0": "any",
     "k, k[::-1]": "gcd lcm",
     "k": "bitwise_invert",
     "v, k % 64": "ldexp",
@@ -47,7 +50,7 @@ ARGUMENTS = {
     "v, row": "digitize",
     "v, row, row": "interp",
     "k, k[:100]": "isin",
-    "m": "packbits nonzero flatnonzero argwhere any all count_nonzero",
+    "m": "packbits nonzero flatnonzero argwhere count_nonzero",
     "k.astype('uint8')": "unpackbits",
     "k, (side, side)": "unravel_index",
     "(side, side)": "indices",
@@ -62,7 +65,7 @@ LEFT_OUT = """
     can_cast common_type from_dlpack frombuffer fromfile fromfunction fromiter fromstring genfromtxt get_array_module
     get_printoptions geterr isdtype iterable load loadtxt piecewise polydiv polyfit polyint polyder
     polymul printoptions promote_types
-    result_type roots save savetxt savez savez_compressed set_printoptions seterr unstack
+    result_type ndenumerate roots save savetxt savez savez_compressed set_printoptions seterr unstack
 """
 
 
@@ -85,13 +88,13 @@ def call_of(name):
     return None
 
 
-def seconds(call, names):
-    code, times = compile(call, "<call>", "eval"), []
-    while len(times) < 3 or (sum(times[1:]) < 0.02 and len(times) < 30):
-        start = time.perf_counter()
-        eval(code, names)
-        times.append(time.perf_counter() - start)
-    return min(times)
+def seconds(call, pair):
+    """The best time in each namespace. They take turns, for long enough that what is compiled when hot has been."""
+    timers, times = [timeit.Timer(call, globals=names) for names in pair], []
+    count = max(1, min(200, int(2e-3 / max(min(timer.repeat(2, 1)) for timer in timers))))
+    while len(times) < 3 or (len(times) < 15 and sum(map(sum, times)) < 0.2):
+        times.append([timer.timeit(count) for timer in timers])
+    return [min(each) / count for each in zip(*times)]
 
 
 def main():
@@ -103,15 +106,17 @@ def main():
     warnings.simplefilter("ignore")
     with gt.Context(device="cpu"):
         ways = (numpy, numpy.array), (gputensor.numpy, lambda x: gt.asarray(x, copy=True))
-        sizes, rows = [[data(size, convert) | {"np": module} for module, convert in ways] for size in SIZES], []
+        sizes, rows = [[data(size, convert) | {"np": module} for module, convert in ways] for size in SIZES], ([], [])
         print(f"{'Speed-up over NumPy':46}{''.join(f'{size:>10,}' for size in SIZES)}{'NumPy µs':>10}")
         for call in filter(None, map(call_of, parser.parse_args().names or sorted(usual))):
-            times = [[seconds(call, names) for names in pair] for pair in sizes]
-            rows.append([theirs / ours for theirs, ours in times])
-            print(f"{call:46}{''.join(f'{x:10.2f}' for x in rows[-1])}{times[-1][0] * 1e6:10.0f}", flush=True)
-    print(
-        f"{f'geometric mean of {len(rows)}':46}{''.join(f'{statistics.geometric_mean(x):10.2f}' for x in zip(*rows))}"
-    )
+            times = [seconds(call, pair) for pair in sizes]
+            speedups, last = [theirs / ours for theirs, ours in times], times[-1][0]
+            rows[last > TRIVIAL].append(speedups)
+            print(f"{call:46}{''.join(f'{x:10.2f}' for x in speedups)}{last * 1e6:10.0f}", flush=True)
+    for title, group in zip(("that take NumPy under 20 µs at any size", "others"), rows):
+        means = "".join(f"{statistics.geometric_mean(x):10.2f}" for x in zip(*group))
+        slow = sum(row[-1] < 0.85 for row in group)
+        print(f"{f'{len(group)} {title}':46}{means}  {slow} are under 0.85 at the largest")
 
 
 if __name__ == "__main__":

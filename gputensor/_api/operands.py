@@ -87,7 +87,7 @@ def _unary(op: Elementwise, x: object) -> Tensor:
 
 
 _UNARY: Table[Elementwise, direct.Site] = Table(
-    lambda op: direct.Site("unary", functools.partial(_unary, op), None, op)
+    lambda op: direct.elementwise_site("unary", functools.partial(_unary, op), None, op)
 )
 
 

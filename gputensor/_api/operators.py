@@ -126,7 +126,7 @@ def _serve(
     """Gives tensors the operator of an elementwise function, with the direct path before it."""
     op = OPS.get(function.__name__)
     parts = getattr(np, function.__name__), op if isinstance(op, Elementwise) else None
-    direct.Site(routine, method, *parts, reflected=reflected).serve(Tensor, f"__{name}__")
+    direct.elementwise_site(routine, method, *parts, reflected=reflected).serve(Tensor, f"__{name}__")
 
 
 for _each in _ARITHMETIC:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from .._api import direct
 from .._api.direct import MEDIUM, SMALL, TINY, Function, Limits, Unsure
 from .._core.op import Elementwise
 
-_ANY_SIZE = Limits(math.inf, math.inf)
+_ANY_SIZE = Limits(sys.maxsize, sys.maxsize)
 # None of them writes to an argument, gives a view of one, or differs from NumPy on valid input.
 _GROUPS = {
     # Along an axis NumPy does not add pairwise, so its error grows with the length.
@@ -33,7 +34,9 @@ _GROUPS = {
 }
 _LIMITS = {name: limits for names, limits in _GROUPS.items() for name in names.split()}
 # These make their result on the default device, wherever a tensor among their arguments is.
-_LIMITS |= dict.fromkeys(("zeros", "ones", "empty", "full", "eye", "identity", "arange", "linspace"), Limits(0, 0))
+_LIMITS |= dict.fromkeys(
+    ("zeros", "ones", "empty", "full", "eye", "identity", "arange", "linspace"), Limits(0, 0, SMALL)
+)
 # Ours take many passes, where NumPy has one loop.
 _COMPOSED = "fmax", "fmin", "heaviside", "logaddexp2", "gcd", "lcm", "modf", "frexp", "ldexp", "divmod"
 _UNSAFE = {"out", "copy", "overwrite_input", "order", "subok", "like", "device", "dtype", "casting", "where"}
@@ -133,7 +136,7 @@ def _stable(function: Function) -> Function:
 
 
 _OWN: dict[str, Function] = {
-    **{name: _if_small(getattr(np, name), _of_shape) for name in ("zeros", "ones", "empty", "full")},
+    **{name: _if_small(getattr(np, name), _of_shape) for name in ("ones", "full")},  # the others touch no memory
     "eye": _if_small(np.eye, lambda N, M=None, k=0: N * (M or N)),
     "identity": _if_small(np.identity, lambda n: n * n),
     "arange": _if_small(np.arange, lambda start, stop=0, step=1: abs((stop - start) / step)),
@@ -178,6 +181,6 @@ def serve_ufunc(ours: object, name: str, op: Elementwise | None, general: Functi
     if name in _COMPOSED:
         general = direct.whole(_UFUNCS.get(name, theirs), _ANY_SIZE, theirs.nin, (), general)
     if isinstance(theirs, np.ufunc) and theirs.nout == 1 and theirs is not np.ldexp:  # whose operands differ in kind
-        direct.Site("unary" if theirs.nin == 1 else "binary", general, theirs, op).serve(ours, "__call__")
+        direct.elementwise_site("unary" if theirs.nin == 1 else "binary", general, theirs, op).serve(ours, "__call__")
     else:
         setattr(ours, "__call__", general)  # noqa: B010

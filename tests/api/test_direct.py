@@ -124,6 +124,13 @@ def test_subscripts():
         assert_agrees(lambda x, key=key: x.__setitem__(key, x[::-1][key]), make, key)
 
 
+@pytest.mark.parametrize("run", [1, 1000])
+def test_large_masks(run):
+    make = lambda: (gt.arange(60_000.0).reshape(300, 200), gt.arange(60_000).reshape(300, 200) // run % 2 == 0)
+    assert_agrees(lambda x, mask: (x[mask], x[:, mask[0]], x[mask[:, 0], 1:]), make, run)
+    assert_agrees(lambda x, mask: x.__setitem__(mask, x.reshape(-1)[::-2]), make, run)
+
+
 @pytest.mark.parametrize("key", [1, slice(1, 3)])
 def test_stores_convert_alike(key):
     for dtype in DTYPES:
@@ -189,7 +196,28 @@ def with_kernels(name, f, make, monkeypatch):
 
 @pytest.mark.parametrize(
     "name",
-    ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "bitwise_and", "left_shift", "right_shift", "maximum", "minimum", "less", "greater_equal", "not_equal", "negative", "absolute", "sqrt", "floor", "isnan", "sign"],
+    [
+        "add",
+        "subtract",
+        "multiply",
+        "divide",
+        "floor_divide",
+        "remainder",
+        "bitwise_and",
+        "left_shift",
+        "right_shift",
+        "maximum",
+        "minimum",
+        "less",
+        "greater_equal",
+        "not_equal",
+        "negative",
+        "absolute",
+        "sqrt",
+        "floor",
+        "isnan",
+        "sign",
+    ],
 )
 def test_kernels(name, exhaustive, monkeypatch):
     f, dtypes = getattr(np, name), [gt.bool, gt.int8, gt.uint8, gt.int64, gt.uint64, gt.float32, gt.float64]
@@ -218,7 +246,15 @@ def test_no_reference_is_kept_or_lost():
     calls = [*small.BASIC, "v * f", "f / s", "a[key]", "a[i, i]", "a[key] = f", "v[k] = v", "v[m]", "v += v", "s += f"]
     calls += ["a[::2] += a[1::2]", "np.sin(a.T)", "bool(s < s)", "a[0] = a[1]", "k ** 2", "a[i]"]
     calls += [
-        f"try: {x}\nexcept Exception: pass" for x in ("v + u", "k + big", "k /= f", "a[99, 0]", "v[1:] = v", "a[f]")
+        "np.array([[s, f], (f, s)])",
+        "np.sum(a, axis=0)",
+        "np.tile(v, (2, 2))",
+        "np.stack([v, v])",
+        "np.clip(v, s, f)",
+    ]
+    calls += [
+        f"try: {x}\nexcept Exception: pass"
+        for x in ("v + u", "k + big", "k /= f", "a[99, 0]", "v[1:] = v", "a[f]", "np.array([[s, f], [s, big, v]])")
     ]
     code = compile("\n".join(calls), "<calls>", "exec")
     watched = [*map(names.get, ["a", "v", "k", "i", "big", "f", "key"]), gt.float64, gt.Tensor, names["a"]._array]

@@ -8,12 +8,12 @@ to that one every case that it is not sure of, and every error.
 from .functions import Limits, product, whole
 from .keys import reader, writer
 from .limits import MEDIUM, SMALL, TINY, Function, Unsure
-from .sites import Site, start
+from .sites import Site, elementwise_site, start
 from .views import viewer
 
 # fmt: off
 __all__ = [
     "MEDIUM", "SMALL", "TINY", "Function", "Limits", "Site", "Unsure",
-    "product", "reader", "start", "viewer", "whole", "writer",
+    "elementwise_site", "product", "reader", "start", "viewer", "whole", "writer",
 ]
 # fmt: on

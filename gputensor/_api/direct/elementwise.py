@@ -5,6 +5,7 @@ Their words are the address of a table of plans, what fills that, and whether th
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ..._backends.cpu.extension import HEAD, Routine, Word
 from ..._backends.cpu.memory import LARGE, pool
 from ..._core.dtypes import DType, HostArray
-from ..._core.fp_errors import DEFAULT_STATE, error_state, ignore_fp_errors, trapped
+from ..._core.fp_errors import ignore_fp_errors
 from ..._core.tensor import SCALAR, Tensor
 from . import objects
 from .limits import MEDIUM
@@ -37,7 +38,7 @@ class _Operand:
         holder = r.variable(r.buffer([number]) - HEAD)
         with r.when(given.type == r.object(Tensor)):
             own = CpuTensor(r, given).array
-            r.require(own.number * 2 < FLOAT)
+            r.require(own.is_usual)
             for each in value, array, holder:
                 each.set(own.pointer)
             kind.set(own.number * 2 + (own.ndim == 0))
@@ -57,8 +58,7 @@ class _Call:
 
     def __init__(self, r: Routine, given: Sequence[Word]) -> None:
         objects.require_unwatched(r, len(given))
-        with r.when(r.hold(r.call(r.object(error_state))) != r.object(DEFAULT_STATE)):
-            r.require(r.api("PyObject_IsTrue", r.hold(r.call(r.object(trapped))), bits=32) == 0)
+        objects.require_untrapped(r)
         self._r, self.operands = r, [_Operand(r, each) for each in given]
         first, last = self.operands[0], self.operands[-1]
         place = first.kind * CLASSES + last.kind if len(given) == 2 else first.kind
@@ -110,13 +110,20 @@ class _Call:
                 result.set(objects.new_array(r, dtype, self.widest.ndim, self.widest.shape).pointer)
             self.run_the_kernel(result.get())
             r.finish(objects.new_tensor(r, result.get(), SCALAR))
-        r.require(self.size < self.plan[Field.MOST])
+        with r.when(self.size >= self.plan[Field.MOST]):
+            r.require(self.plan[Field.IS_UFUNC] & self.is_alike & (self.size < MEDIUM))
+            out = r.hold(r.call(r.object(_pooled), self.widest.pointer, dtype))
+            objects.attempted(r, self.numpy(r.hold(r.call(r.object(ignore_fp_errors))), out))
+            r.finish(objects.new_tensor(r, out, SCALAR))
         found = objects.attempted(r, self.numpy(r.hold(r.call(r.object(ignore_fp_errors)))))
         r.finish(objects.new_tensor(r, objects.in_c_order(r, found), SCALAR))
 
 
+_allocator = functools.lru_cache(maxsize=256)(pool.allocator)
+
+
 def _pooled(like: HostArray, dtype: DType) -> HostArray:
-    return pool.allocate(like.shape, dtype)
+    return _allocator(like.shape, dtype)()
 
 
 def unary(r: Routine) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -15,22 +16,24 @@ from ..._core.fp_errors import DEFAULT_STATE, error_state, ignore_fp_errors, tra
 from ..._core.settings import default_device
 from ..._core.tensor import SCALAR, Tensor, wrap
 from .limits import SMALL, TINY, USUAL, Function, Unsure
+from .sites import Site
 
 _SCALARS = frozenset(dtype.type for dtype in USUAL)
 _PLAIN = frozenset([bool, int, float, complex, str, type(None), *(dtype.type for dtype in USUAL if dtype.kind != "c")])
 _DTYPES = frozenset([type, *map(type, USUAL)])
 _LONGEST_LIST = 4096
-_ndarray, _as_array, _new = np.ndarray, np.asarray, object.__new__
+_ndarray, _as_array = np.ndarray, np.asarray
 
 
 class Limits(NamedTuple):
-    """The size of an argument from which the general path is better: among others, and if it is the only one."""
+    """The sizes from which the general path is better: of an argument among others, of the only one, of the result."""
 
-    among: float
-    alone: float
+    among: int
+    alone: int
+    result: int = sys.maxsize
 
 
-def _unwrapped(values: Sequence[Any], limit: float, tensors: list[Tensor]) -> list[Any]:
+def _unwrapped(values: Sequence[Any], limit: int, tensors: list[Tensor]) -> list[Any]:
     found: list[Any] = []
     for x in values:
         if type(x) is Tensor:
@@ -74,55 +77,33 @@ def whole(function: Function, limits: Limits, positional: int, names: Collection
     Args:
         positional: How many arguments it may be given by position, and `names` those that it may be by name.
     """
-    (limit, alone), allows = limits, frozenset(names).issuperset
+    allowed = frozenset(names)
 
     def direct(*args: Any, **kwargs: Any) -> Any:
         if (
             innermost.get() is None
             and 0 < len(args) <= positional
-            and not (type(x := args[0]) is Tensor and type(a := x._array) is not _ndarray)
+            and not (type(args[0]) is Tensor and type(args[0]._array) is not _ndarray)
+            and allowed.issuperset(kwargs)
             and (error_state() is DEFAULT_STATE or not trapped())
             and not LIMITS
         ):
+            tensors: list[Tensor] = []
+            limit = limits.alone if len(args) == 1 and not kwargs and type(args[0]) is Tensor else limits.among
             try:
-                tensors: Any
-                if len(args) == 1 and type(x) is Tensor and a.ndim and not kwargs:
-                    if not 0 < a.size < alone or a.dtype not in USUAL:
-                        raise Unsure
-                    tensors, device = args, x._device
-                    found = ignore_fp_errors().run(function, a)
-                else:
-                    tensors, named = [], kwargs
-                    given = args if type(x) is int and len(args) == 1 else _unwrapped(args, limit, tensors)
-                    if not (device := tensors[0]._device if tensors else default_device())._backend.runs_numpy:
-                        raise Unsure
-                    if kwargs:
-                        if not allows(kwargs):
-                            raise Unsure
-                        if not _PLAIN.issuperset(map(type, kwargs.values())):
-                            named = dict(zip(kwargs, _unwrapped([*kwargs.values()], limit, tensors)))
+                given = _unwrapped(args, limit, tensors)
+                device = tensors[0]._device if tensors else default_device()
+                named = dict(zip(kwargs, _unwrapped([*kwargs.values()], limit, tensors))) if kwargs else kwargs
+                if device._backend.runs_numpy:
                     found = ignore_fp_errors().run(function, *given, **named)
-                if type(found) is not _ndarray:
-                    if type(found) not in _SCALARS:
+                    if type(found) is not _ndarray or found.size < limits.result:
                         return _wrapped(found, device, tensors)
-                    found, flags = _as_array(found), SCALAR
-                elif found.base is None and (rank := found.ndim) and found.dtype in USUAL:
-                    for each in tensors:
-                        if each._array is found:
-                            raise Unsure
-                    found, flags = found if rank == 1 else _as_array(found, None, "C"), 0
-                else:
-                    return _wrapped(found, device, tensors)
             except Exception:
                 pass
-            else:
-                y = _new(Tensor)
-                y._array, y._device, y._flags = found, device, flags
-                y._layout = y._link = y._marks = y._storage = None
-                return y
         return general(*args, **kwargs)
 
-    return direct
+    site = Site("whole", direct, lambda: (function, *limits, positional, allowed))
+    return lambda *args, **kwargs: site.call(*args, **kwargs)
 
 
 def _is_small_product(a: HostArray, b: HostArray) -> bool:

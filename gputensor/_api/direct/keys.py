@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._core.budget import LIMITS
 from ..._core.dispatch import innermost
+from ..._core.dtypes import HostArray
 from ..._core.fp_errors import ignore_fp_errors
 from ..._core.locks import WRITING
 from ..._core.op import prepare_write
@@ -16,6 +17,7 @@ from ..._core.tensor import CONSTANT, SCALAR, Tensor, wrap
 from .limits import MEDIUM, SMALL, USUAL, Function, Unsure
 
 _ALL = slice(None)
+_LONG_RUN = 16
 
 
 def _integer(entry: Any) -> int | None:
@@ -29,6 +31,14 @@ def _integer(entry: Any) -> int | None:
     return int(entry)
 
 
+def _has_long_runs(mask: HostArray) -> bool:
+    """NumPy copies each run of a mask whole. For short ones, finding all the places first is several times as quick."""
+    if mask.dtype.kind != "b" or not mask.flags.c_contiguous:
+        return False
+    flat = mask.reshape(-1)
+    return bool(np.count_nonzero(flat[1:] != flat[:-1]) * _LONG_RUN < flat.size)
+
+
 def _simplified(x: Tensor, given: Any) -> tuple[tuple[Any, ...], bool, bool]:
     """The key as NumPy takes it, whether it holds arrays, and whether anything else had to be converted."""
     entries, has_arrays, is_new = [], False, False
@@ -37,7 +47,9 @@ def _simplified(x: Tensor, given: Any) -> tuple[tuple[Any, ...], bool, bool]:
             is_new = is_new or not {type(entry.start), type(entry.stop), type(entry.step)} <= {int, type(None)}
             entry = slice(_integer(entry.start), _integer(entry.stop), _integer(entry.step))
         elif type(entry) is Tensor and type(array := entry._array) is np.ndarray and array.ndim:
-            if array.size >= SMALL or array.dtype.kind not in "bi" or x._array.size >= MEDIUM:
+            if array.dtype.kind not in "bi" or not (
+                (array.size < SMALL and x._array.size < MEDIUM) or _has_long_runs(array)
+            ):
                 raise Unsure
             entry, has_arrays = array, True
         elif type(entry) is not int and entry is not None and entry is not ...:
@@ -56,8 +68,8 @@ def reader(general: Function) -> Function:
             key, has_arrays, is_new = _simplified(x, given)
             if is_new and not has_arrays:
                 return x[key]
-            if has_arrays and (found := a[key]).size < MEDIUM:
-                return wrap(np.asarray(found, None, "C"), x._device, SCALAR)
+            if has_arrays:
+                return wrap(np.asarray(a[key], None, "C"), x._device, SCALAR)
         except Exception:
             pass
         return general(x, given)
@@ -68,8 +80,8 @@ def reader(general: Function) -> Function:
 def _stored(a: Any, value: Any) -> Any:
     """What NumPy stores as we do, or else raises an error for. It may warn of other values."""
     if type(value) is Tensor and type(b := value._array) is np.ndarray and not value._flags & CONSTANT:
-        if b.dtype in USUAL and b.size < MEDIUM and np.can_cast(b.dtype, a.dtype):
-            return b.copy()  # NumPy misses overlaps between vectors whose strides differ
+        if b.dtype in USUAL and np.can_cast(b.dtype, a.dtype):
+            return b
     elif type(value) is bool or a.dtype.char in {int: "?bBhHiIlLqQdD", float: "dD"}.get(type(value), ""):
         return value
     raise Unsure
@@ -87,6 +99,8 @@ def writer(general: Function) -> Function:
                 key = tuple([each.copy() if type(each) is np.ndarray else each for each in key])
             elif a.size >= MEDIUM and a[key].size >= MEDIUM:
                 raise Unsure
+            if type(b) is np.ndarray and np.may_share_memory(a, b):
+                b = b.copy()  # NumPy misses overlaps between vectors whose strides differ
             WRITING[thread] = [b]
             if x._storage is None or not (x._storage._new or x._storage._located):
                 prepare_write("assign", x)

@@ -13,11 +13,14 @@ from ..._backends.cpu.extension import HEAD, Operand, Routine, Word
 from ..._core.budget import LIMITS
 from ..._core.device import cpu
 from ..._core.dispatch import innermost
+from ..._core.fp_errors import DEFAULT_STATE, error_state, trapped
 from ..._core.locks import WRITING
 from ..._core.storage import Storage
 from ..._core.tensor import CONSTANT, READ_ONLY, Tensor
 
 BOOL, INT64, FLOAT64 = (np.dtype(each).num for each in (bool, np.int64, np.float64))
+ITEMS = tuple.__basicsize__
+_LONG_DOUBLE, _COMPLEX128 = np.dtype(np.longdouble).num, np.dtype(np.complex128).num
 _NEW_FROM_DESCR = 94  # its place in NumPy's C API
 
 
@@ -50,6 +53,8 @@ class Array:
         self.shape, self.strides, self.dtype = (pointer.load(HEAD + each) for each in (16, 24, 40))
         self.is_dense = pointer.load(HEAD + 48, 32) & 1
         self.number, self.itemsize = self.dtype.load(HEAD + 12, 32), self.dtype.load(HEAD + 24)
+        is_native = self.dtype.load(HEAD + 10, 8) != ord(">" if np.little_endian else "<")
+        self.is_usual = (self.number <= _COMPLEX128) & (self.number != _LONG_DOUBLE) & is_native
 
     def size(self) -> Word:
         product = self._r.variable(1)
@@ -127,7 +132,22 @@ def new_tensor(r: Routine, array: Word, flags: Operand, **others: Word) -> Word:
     return tensor
 
 
-def require_unwatched(r: Routine, arguments: int) -> None:
-    """No option is given, no transform is active, and no memory limit must see the result."""
-    r.require((r.count == arguments) & (r.keywords == 0) & (r.api("PySet_Size", r.object(LIMITS)) == 0))
+def items(r: Routine, sequence: Word) -> Word:
+    """The address of those of a list or a tuple."""
+    found = r.variable(sequence + ITEMS)
+    with r.when(sequence.type == r.object(list)):
+        found.set(sequence.load(HEAD + 8))
+    return found.get()
+
+
+def require_unwatched(r: Routine, arguments: int | None = None) -> None:
+    """No transform is active, and no memory limit must see the result. A number of `arguments` allows no keyword."""
+    if arguments is not None:
+        r.require((r.count == arguments) & (r.keywords == 0))
+    r.require(r.api("PySet_Size", r.object(LIMITS)) == 0)
     r.require(r.hold(r.call(slot(r, r.object(innermost), type(innermost), "get"))) == r.object(None))
+
+
+def require_untrapped(r: Routine) -> None:
+    with r.when(r.hold(r.call(r.object(error_state))) != r.object(DEFAULT_STATE)):
+        r.require(r.api("PyObject_IsTrue", r.hold(r.call(r.object(trapped))), bits=32) == 0)

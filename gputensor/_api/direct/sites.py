@@ -6,7 +6,7 @@ import functools
 import itertools
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from ..._backends.cpu.extension import Module
 
 _WARM = 2000  # calls on CPU tensors. They take a tenth of the time that loading LLVM does
-_ROUTINES = "unary", "binary", "in_place", "truth", "read", "write"
 _calls, _waiting = itertools.count(), set["Site"]()
 
 
@@ -26,28 +25,20 @@ class Site:
     """A function that has a native routine.
 
     Args:
-        routine: The routine's name. One that is elementwise follows the plans for NumPy's `function` and our `op`.
-        reflected: Whether the first argument is the function's second.
+        routine: The routine's name.
+        words: Gives the routine's own, when it is needed.
 
     Attributes:
         call: The function as it is now.
     """
 
-    def __init__(
-        self,
-        routine: str,
-        general: Function,
-        function: np.ufunc | None = None,
-        op: Elementwise | None = None,
-        *,
-        reflected: bool = False,
-    ) -> None:
+    def __init__(self, routine: str, general: Function, words: Callable[[], Sequence[object]] = tuple) -> None:
         def counting(*args: Any, **kwargs: Any) -> Any:
             if args and type(getattr(args[0], "_array", None)) is np.ndarray and next(_calls) >= _WARM:
                 start()
             return general(*args, **kwargs)
 
-        self._parts = routine, general, function, op, reflected
+        self._routine, self._general, self._words = routine, general, words
         self._places: list[tuple[object, str]] = []
         self.call: Function = functools.wraps(general)(counting)
         _waiting.add(self)
@@ -58,26 +49,33 @@ class Site:
         setattr(owner, name, self.call)
 
     def _start(self) -> None:
-        from ..._backends.cpu.extension import as_method
+        self.call = (module := _module()).function(self._routine, self._general, self._words())
+        for owner, name in self._places:
+            setattr(owner, name, module.as_method(self.call) if isinstance(owner, type) else self.call)
+
+
+def elementwise_site(
+    routine: str, general: Function, function: np.ufunc | None, op: Elementwise | None, *, reflected: bool = False
+) -> Site:
+    """For what NumPy's `function` and our `op` do. If it is `reflected`, the first argument is their second."""
+
+    def words() -> Sequence[object]:
         from .plans import plans_for
 
-        (routine, general, function, op, reflected), (module, writers), words = self._parts, _module(), []
-        if function or op:
-            plans = plans_for(function, op, 1 if routine == "unary" else 2)
-            module.kept.append(learn := plans.learn)
-            words = [plans.table.ctypes.data, id(learn), reflected]
-        self.call = module.function(writers[routine], general, words)
-        for owner, name in self._places:
-            setattr(owner, name, as_method(self.call) if isinstance(owner, type) else self.call)
+        plans = plans_for(function, op, 1 if routine == "unary" else 2)
+        return plans.table, plans.learn, reflected
+
+    return Site(routine, general, words)
 
 
 @functools.cache
-def _module() -> tuple[Module, dict[str, Callable[..., None]]]:
+def _module() -> Module:
     from ..._backends.cpu.extension import Module
-    from . import elementwise, subscripts
+    from .calls import whole
+    from .elementwise import binary, in_place, truth, unary
+    from .subscripts import read, write
 
-    writers = {name: getattr(elementwise, name, None) or getattr(subscripts, name) for name in _ROUTINES}
-    return Module([*writers.values()]), writers
+    return Module([unary, binary, in_place, truth, read, write, whole])
 
 
 @functools.cache

@@ -11,9 +11,7 @@ from ..._core.tensor import INHERITED, SCALAR, Link, Tensor
 from ..._ops.views import index
 from . import objects
 from .limits import MEDIUM
-from .objects import BOOL, FLOAT64, INT64, Array, CpuTensor
-
-_ITEMS = tuple.__basicsize__
+from .objects import BOOL, FLOAT64, INT64, ITEMS, Array, CpuTensor
 
 
 class _Key:
@@ -30,7 +28,7 @@ class _Key:
         count, entries, array = r.variable(1), r.variable(r.arguments + 8), r.variable(0)
         with r.when(self.is_tuple):
             count.set(given.load(HEAD))
-            entries.set(given + _ITEMS)
+            entries.set(given + ITEMS)
         with r.when(given.type == r.object(Tensor)), r.when((own := CpuTensor(r, given).array).ndim):
             r.require((own.number == INT64) | (own.number == BOOL))
             self._require_small(r, x, own)
@@ -82,7 +80,7 @@ def read(r: Routine) -> None:
     r.require(key.is_plain)
     depth, entries = r.variable(0), r.variable(given)
     with r.when((link := x.slot("_link")) != r.object(None)):
-        depth.set(objects.integer(r, link.load(_ITEMS + 8 * Link._fields.index("depth"))))
+        depth.set(objects.integer(r, link.load(ITEMS + 8 * Link._fields.index("depth"))))
         r.require(depth.get() & LONG_CHAIN - 1)
     view = objects.attempted(r, r.api("PyObject_GetItem", x.array.pointer, given))
     r.require(view.type == r.object(np.ndarray))
@@ -103,7 +101,7 @@ def _tuple(r: Routine, kind: type, *items: Word) -> Word:
     count = len(items)
     made = r.hold(r.api("PyTuple_New", count) if kind is tuple else r.api("PyType_GenericAlloc", r.object(kind), count))
     for place, item in enumerate(items):
-        made.store(_ITEMS + 8 * place, r.new_reference(item))
+        made.store(ITEMS + 8 * place, r.new_reference(item))
     return made
 
 

@@ -22,12 +22,16 @@ _FAST_CALL_WITH_KEYWORDS = 0x82
 Operand: TypeAlias = "Word | int"
 
 
+def _text(x: Operand) -> str:
+    return str(int(x) if isinstance(x, int) else x)  # as a bool or an enum is too
+
+
 def _arithmetic(instruction: str) -> Callable[[Word, Operand], Word]:
-    return lambda a, b: Word(a.text, a.text.integer(instruction, a, b))
+    return lambda a, b: Word(a.text, a.text.integer(instruction, a, _text(b)))
 
 
 def _comparison(test: str) -> Callable[[Word, Operand], Word]:
-    return lambda a, b: Word(a.text, a.text.let(f"zext i1 {a.text.integer(f'icmp {test}', a, b)} to i64"))
+    return lambda a, b: Word(a.text, a.text.let(f"zext i1 {a.text.integer(f'icmp {test}', a, _text(b))} to i64"))
 
 
 class Word:
@@ -128,10 +132,12 @@ class Routine:
         self._module.kept.append(value)
         return self.address(id(value))
 
+    def address_of(self, name: str) -> Word:
+        """Of a function of Python's C API."""
+        return self.address(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0)
+
     def api(self, name: str, *arguments: Operand, bits: int = 64) -> Word:
-        """Calls a function of Python's C API."""
-        function = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-        return self.address(function or 0).call(*arguments, bits=bits)
+        return self.address_of(name).call(*arguments, bits=bits)
 
     def copy(self, target: Word, source: Word, size: Word) -> None:
         self.address(ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0).call(target, source, size)
@@ -226,22 +232,25 @@ class Module:
     def __init__(self, writers: Sequence[Callable[[Routine], None]]) -> None:
         self.addresses: dict[int, int] = {}
         self.kept: list[object] = []
-        names, sources = [f"routine{place}" for place in range(len(writers))], []
-        for name, write in zip(names, writers):
+        names, sources = [write.__name__ for write in writers], []
+        for write in writers:
             write(routine := Routine(self))
-            sources.append(routine.source(name))
-        self._code = dict(zip(writers, compiler.compile_functions("\n".join(sources), *names, level=1)))
-        self._table = np.array([*self.addresses], np.uint64)
+            sources.append(routine.source(f"routine.{write.__name__}"))
+        code = compiler.compile_functions("\n".join(sources), *(f"routine.{name}" for name in names), level=1)
+        self._code, self._table = dict(zip(names, code)), np.array([*self.addresses], np.uint64)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # objects are still used while the interpreter exits
 
-    def function(self, writer: Callable[[Routine], None], fallback: Callable[..., Any], words: Sequence[int]) -> Any:
-        state = np.array([self._table.ctypes.data, id(fallback), *words], np.uint64)
-        name = getattr(fallback, "__name__", "routine").encode()
-        definition = _Definition(name, self._code[writer], _FAST_CALL_WITH_KEYWORDS, None)
-        self.kept += definition, fallback
-        return _new_function(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), state, None)
+    def function(self, routine: str, fallback: Callable[..., Any], words: Sequence[object]) -> Any:
+        """Among its `words`, an array stands for the address of its data, and any object but an `int` for its own."""
+        given = [self._table, fallback, *words]
+        state = [x.ctypes.data if type(x) is np.ndarray else x if isinstance(x, int) else id(x) for x in given]
+        name = getattr(fallback, "__name__", routine).encode()
+        definition = _Definition(name, self._code[routine], _FAST_CALL_WITH_KEYWORDS, None)
+        self.kept += definition, given
+        make = _new_function(("PyCFunction_NewEx", ctypes.pythonapi))
+        return make(ctypes.addressof(definition), np.array(state, np.uint64), None)
 
-
-def as_method(function: Callable[..., Any]) -> Any:
-    """As an attribute of a class it is given the instance, as a Python function would be."""
-    return _new_method(("PyInstanceMethod_New", ctypes.pythonapi))(function)
+    @staticmethod
+    def as_method(function: Callable[..., Any]) -> Any:
+        """As an attribute of a class it is given the instance, as a Python function would be."""
+        return _new_method(("PyInstanceMethod_New", ctypes.pythonapi))(function)
