@@ -24,7 +24,9 @@ def as_tensor(name: str, role: str, leaf: object) -> Tensor:
     if isinstance(leaf, Tensor):
         return leaf
     if not isinstance(leaf, (np.ndarray, np.generic, int, float, complex, SymNumber)):
-        raise TypeError(f"{name}: {role} must be tensors, NumPy arrays or numbers, not {type(leaf).__name__}")
+        raise TypeError(
+            f"{name}: {role} must be tensors, NumPy arrays or numbers, not {type(leaf).__name__}. {containers.CURE}"
+        )
     return asarray(leaf)._mark_scalar(not isinstance(leaf, np.ndarray))
 
 
@@ -32,7 +34,7 @@ def check_inexact(name: str, tensor: Tensor) -> None:
     if not dtypes.is_inexact(tensor.dtype):
         raise TypeError(
             f"{name}: cannot differentiate with respect to {tensor.dtype} values; "
-            "convert them to floats, or leave that argument out"
+            f"convert them to floats, or leave that argument out. {containers.CURE}"
         )
 
 
@@ -80,7 +82,7 @@ class Recording:
         has_aux: bool,
     ) -> None:
         self._name = name
-        self._chosen = containers.map_leaves(lambda _: 0, tuple(args[place] for place in places))
+        self._chosen = containers.map_leaves(lambda _: ..., tuple(args[place] for place in places))
         self._sources: list[TapeNode] = []
         arguments = [each if place in places else with_tensors(each) for place, each in enumerate(args)]
         keywords = {key: with_tensors(value) for key, value in kwargs.items()}

@@ -84,7 +84,18 @@ def _is_number(x: object) -> bool:
     return x.on_host if isinstance(x, SymNumber) else type(x) in (bool, int, float, complex)
 
 
-class SymNumber:
+class Surrogate:
+    """Takes the place of a value of the type `kind` in a trace."""
+
+    __slots__ = ()
+    kind: type
+
+    def _original(self) -> object:
+        """That value, if it is known."""
+        return self
+
+
+class SymNumber(Surrogate):
     """A Python number that each call supplies. Arithmetic on it is done by Python, on the host, at each call."""
 
     kind: type

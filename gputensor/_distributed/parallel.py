@@ -7,7 +7,7 @@ from typing import Any
 
 from .._api.conversion import asarray
 from .._api.operands import TensorLike, tensor
-from .._core import containers, dtypes, shapes
+from .._core import containers, dtypes, fields, shapes
 from .._core.containers import Tree
 from .._core.device import Device, DeviceLike, cpu, forget, remember
 from .._core.dtypes import DType
@@ -103,6 +103,8 @@ def all_reduce(x: Tree, op: str = "sum") -> Tree:
     """
     if op not in ("sum", "mean", "max"):
         raise ValueError(f'all_reduce: op is "sum", "mean" or "max", not {op!r}')
+    # An `int` field may be a count, which is data here.
+    x = containers.map_leaves(lambda leaf: tensor(leaf) if type(leaf) is int else leaf, x, static=fields.marked)
     leaves = [tensor(leaf) for leaf in containers.leaves(x)]
     groups: dict[tuple[int, DType], list[int]] = {}
     for place, leaf in enumerate(leaves):

@@ -121,7 +121,9 @@ class _Contents:
         return described | {
             "name": expect(graph.name, str, "a graph's name"),
             "attributes": value(graph.attributes),
-            "arguments": value(containers.refilled(graph._arguments, [places[x] for x in traced.program.inputs])),
+            "arguments": value(
+                containers.refilled(containers.bare(graph._arguments), [places[x] for x in traced.program.inputs])
+            ),
             "own": [places[node] for node in traced.program.inputs],
             "captured": [[places[node], value(x)] for node, x in graph._captured.items()],
             "names": [[name, places[node]] for name, node in graph._values.items()],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import dataclasses
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._core import containers, dtypes
+from .._core import containers, dtypes, fields
 from .._core.containers import Tree
 from .._core.errors import FormatError
 from .._core.scalar import Fault
@@ -31,6 +30,10 @@ _ERRORS = {name: x for name, x in vars(builtins).items() if isinstance(x, type) 
     "LinAlgError": np.linalg.LinAlgError
 }
 _DTYPES = {*(dtype.name for dtype in dtypes.STANDARD), "float16", "bfloat16"}
+
+
+class _Unsavable(TypeError):
+    """A value of a kind that no file can hold."""
 
 
 def expect(value: object, kind: type[T], what: str) -> T:
@@ -77,10 +80,17 @@ def encode(value: Tree, other: Callable[[object], Encoded], depth: int = 0) -> E
         return encode(value.evaluate({}), other)
     if isinstance(value, (tuple, list)):
         return each(value) if isinstance(value, list) else {"tuple": each(value)}
-    if isinstance(value, dict) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
-        return {"dict": [each(pair) for pair in (containers.children(value) or {}).items()]}
+    if (whole := containers.children(value, static=fields.never)) is not None:
+        needed, pairs = containers.children(value) or {}, []
+        for pair in whole.items():
+            try:
+                pairs.append(each(pair))
+            except _Unsavable:
+                if pair[0] in needed:  # a static field, such as a function, is for the program to supply again
+                    raise
+        return {"dict": pairs}
     cure = "make a graph of it with gputensor.trace" if callable(value) else "only tensors, graphs, numbers and strings"
-    raise TypeError(f"save: cannot save a {kind.__name__}: {cure}")
+    raise _Unsavable(f"save: cannot save a {kind.__name__}: {cure}")
 
 
 def decode(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import Any
 
-from .._core import containers
+from .._core import containers, fields
 from .._core.containers import Tree
 from .._core.fp_errors import quietly, trapped
 from .._core.op import View, Write
@@ -105,7 +105,7 @@ def rebuilder(traced: Traced) -> Callable[[Sequence[Tensor], Sequence[Tensor], B
                 return views.through(found, _bound(path, given[-1]))._with_traits(own) if path else found
 
             return tensor
-        if (children := containers.children(part)) is None:
+        if (children := containers.children(part, static=fields.never)) is None:
             return lambda given: resolve(part, given[-1])
         builders, kind, keys = list(map(builder, children.values())), type(part), list(children)
         if kind is tuple or kind is list:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .._core import containers
+from .._core import containers, fields
 from .._core.containers import Tree
 from .._core.layout import Strides
 from .._core.symbolic import FreeSymbol, SymNumber, free_symbols
@@ -43,7 +43,7 @@ class Traced:
     assumptions: Sequence[tuple[SymNumber, bool]] = ()
 
     def free_symbols(self) -> list[FreeSymbol]:
-        leaves = containers.leaves(self.outline, stop=Result)
+        leaves = containers.leaves(self.outline, stop=Result, static=fields.never)
         loose = tuple(
             tuple(dict(step[1]) for step in each.path) if isinstance(each, Result) else each for each in leaves
         )

@@ -359,7 +359,7 @@ def trace_body(f: Callable[[Tree], Tree], like: object, engine: str) -> Body:
 
         def run() -> object:
             results.append(ir.placeholders(returned := f(tree)))
-            return returned
+            return containers.bare(returned)
 
         tree = containers.map_leaves(argument, like)
         return run

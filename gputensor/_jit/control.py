@@ -13,7 +13,7 @@ import numpy as np
 
 from .._api.conversion import asarray
 from .._api.operands import device_of
-from .._core import containers
+from .._core import containers, fields
 from .._core.cancellation import check_cancelled
 from .._core.containers import Tree
 from .._core.device import Device
@@ -31,17 +31,17 @@ from .compiling import Specialised
 from .loops import CompiledLoop
 
 
-def _tensors(name: str, tree: Tree, device: Device) -> Tree:
-    """Numbers and NumPy arrays as tensors."""
+def _tensors(name: str, tree: Tree, device: Device, static: fields.Rule = fields.marked) -> Tree:
+    """Numbers and NumPy arrays as tensors. An `int` field is one too, since it may count turns."""
 
     def convert(leaf: object) -> Tensor:
         if isinstance(leaf, Tensor):
             return leaf
         if not isinstance(leaf, (int, float, complex, np.ndarray, np.generic, SymNumber)):
-            raise TypeError(f"{name}: expected tensors or numbers, got {type(leaf).__name__}")
+            raise TypeError(f"{name}: expected tensors or numbers, got {type(leaf).__name__}. {containers.CURE}")
         return asarray(leaf, device=device)._mark_scalar()
 
-    return containers.map_leaves(convert, tree)
+    return containers.map_leaves(convert, tree, static=static)
 
 
 def _own(tree: Tree, reusable: Sequence[Tensor] = ()) -> Tree:
@@ -74,7 +74,7 @@ def _matched(problem: str, like: Tree, given: Tree) -> Tree:
             raise TypeError(f"{problem}: {_describe(first)}, then {found}")
         return second
 
-    return containers.map_leaves(check, like, given)
+    return containers.map_leaves(check, like, given, compare=containers.check_same)
 
 
 def _truth(name: str, value: TensorLike) -> TensorLike:
@@ -159,7 +159,7 @@ def _as_op(name: str, bodies: Sequence[Body], operands: Tree, results: Tree, exp
         if symbol not in free_symbols
     ]
     places, specs = {id(x): place for place, x in enumerate(tensors)}, containers.leaves(results)
-    outline = containers.map_leaves(lambda x: places[id(x)], operands)
+    outline = containers.map_leaves(lambda x: places[id(x)], containers.bare(operands))
     captures = [[places[id(x)] for x in each] for each in own]
     routine = Control(name, bodies, outline, captures, changed, [*specs, *(tensors[n] for n in changed)], free_symbols)
     outputs = routine.called(*tensors)
@@ -273,7 +273,7 @@ def scan(
     if length is not None and not containers.leaves(xs):
         turns = basic.counting(length, device)
         return scan(lambda state, _: step(state, xs), state, turns, reverse=reverse)
-    state, xs = _tensors("scan", (state, xs), device)
+    state, xs = _tensors("scan", state, device), _tensors("scan", xs, device, fields.inferred)
     lengths = [x.shape[:1] for x in containers.leaves(xs)]
     if not lengths or any(not each or each != lengths[0] for each in lengths):
         raise ValueError(

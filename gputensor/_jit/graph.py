@@ -251,7 +251,8 @@ class Graph:
         given = dict(zip(names, args)) | kwargs
         if len(args) + len(kwargs) != len(names) or given.keys() != self._arguments.keys():
             raise TypeError(f"{self.name} takes the arguments {names}")
-        tensors = containers.leaves(containers.map_leaves(self._tensor, leaf_names(self._arguments), given))
+        places = leaf_names(self._arguments)
+        tensors = containers.leaves(containers.map_leaves(self._tensor, places, given, compare=containers.check_same))
         inputs, written = [*tensors, *self._traced.captured], self._traced.written
         if written and overlaps_among(inputs, written)(inputs):
             raise ValueError(f"{self.name}: it writes to a tensor that shares memory with another of its inputs")

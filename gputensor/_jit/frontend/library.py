@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import inspect
 import types
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -53,6 +54,9 @@ class Opaque(StandIn):
 
     def __init__(self, value: Value) -> None:
         self._value, self.kind, self.what = value, kind_of(value), f"the library to look inside a {describe(value)}"
+
+    def _original(self) -> object:
+        return self._value
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__") and not name.startswith(_PROTOCOLS):
@@ -358,8 +362,10 @@ def call(
     device, progress = cpu() if is_numpy else _device(r, args, kwargs), r.progress
     for constants in (False, True):
         binding = Binding(r, device, integers=integers, passing=passing, constants=constants)
-        # A dataclass that can be called is data, unless it is the function that a transform is given first.
-        first = [binding.callee(x) for x in args[:1] if not passing and _is_users_callable(x)]
+        # A model that can be called is data, unless it is the function that a transform is given first.
+        first = [
+            binding.callee(x) for x in args[:1] if not passing and _is_users_callable(x) and not _takes_tree(callee)
+        ]
         given = [*first, *map(binding.bind, args[len(first) :])]
         named = {name: binding.bind(each) for name, each in kwargs.items()}
         try:
@@ -374,6 +380,13 @@ def call(
                 raise
         else:
             return unbound(r, result, binding, is_numpy)
+
+
+def _takes_tree(function: Callable[..., object]) -> bool:
+    try:
+        return any(each.annotation == "Tree" for each in [*inspect.signature(function).parameters.values()][:1])
+    except (TypeError, ValueError):
+        return False
 
 
 def _holds_callback(function: Value, depth: int = 0) -> bool:

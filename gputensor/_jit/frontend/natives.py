@@ -15,6 +15,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..._core import fields
 from ..._core.blocks import Block
 from ..._core.fp_errors import trapped
 from ..._core.tensor import Tensor
@@ -185,6 +186,16 @@ def _type(r: Reading, value: Value) -> type:
     if type(value) is Choice and len({kind_of(each) for _, each in value.alternatives}) == 1:
         value = value.alternatives[0][1]
     return r.outside.adopt(kind_of(r.single(value)))  # type: ignore[no-any-return]
+
+
+model(fields.kind_of)(_type)
+model(fields.layout_of)(lambda r, kind: fields.layout_of(kind))
+model(fields.is_setting)(lambda r, kind, is_plain: fields.is_setting(kind, is_plain))
+
+
+@model(fields.register)
+def _register(r: Reading, *_: Value) -> None:
+    raise Unsupported("it registers a class")
 
 
 model(callable)(

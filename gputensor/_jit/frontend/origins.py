@@ -13,7 +13,7 @@ from .values import Value
 
 _PACKAGE = __name__.partition(".")[0]
 # Our modules that only move Python objects about. They are read as the user's code is.
-_READ = tuple(f"{_PACKAGE}.{name}" for name in ("tree", "_core.containers", "_jit.frontend.polyfills"))
+_READ = tuple(f"{_PACKAGE}.{name}" for name in ("tree", "_core.containers", "_core.fields", "_jit.frontend.polyfills"))
 _IMPURE_MODULES = tuple(
     f"{_PACKAGE}.{name}"
     for name in (

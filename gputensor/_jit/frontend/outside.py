@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import types
 from collections import defaultdict
@@ -16,6 +15,7 @@ from ..._api.conversion import asarray
 from ..._core import dtypes
 from ..._core.device import Device, cpu
 from ..._core.dispatch import untransformed
+from ..._core.fields import layout_of
 from ..._core.symbolic import Derived, Parameter, SymNumber
 from ..._core.tensor import Tensor
 from ..._ir import ir
@@ -44,7 +44,7 @@ class Source(NamedTuple):
     Attributes:
         name: Its variable in the script.
         route: The same in every reading of the function that gets to it in the same way.
-        is_argument: Whether it is an argument, or lies in one that is a container or a dataclass.
+        is_argument: Whether it is an argument, or lies in one that is a container.
         is_static: Whether it lies in an argument that is named in `static_argnames`.
     """
 
@@ -146,7 +146,7 @@ class Outside:
         typed: Hashable = tuple((type(each), each) for each in constants)  # type: ignore[assignment]
         if (key := (source.name, template, typed)) not in self._fetched:
             name = self.script.assign(template.format(source.name, *map(self.script.constant, constants)))
-            is_inside = isinstance(real := self.real(owner), (dict, list, tuple)) or dataclasses.is_dataclass(real)
+            is_inside = isinstance(real := self.real(owner), (dict, list, tuple)) or bool(layout_of(type(real)))
             part = source._replace(
                 name=name, route=(source.route, template, typed), is_argument=source.is_argument and is_inside
             )

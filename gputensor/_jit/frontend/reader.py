@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ..._core import containers
+from ..._core import containers, fields
 from ..._core.blocks import Holding
 from ..._core.containers import Tree
 from ..._core.errors import TracingError
@@ -16,7 +16,7 @@ from ..._core.symbolic import Bindings, blame
 from ..._core.tensor import Tensor
 from ..._ir import tracing
 from ..._ir.traced import Traced
-from ..._ir.tracing import Trace, trace_function
+from ..._ir.tracing import Trace, TracedArray, trace_function
 from .. import layouts
 from . import library
 from .bytecode import IS_SUPPORTED, VERSION
@@ -188,7 +188,13 @@ def read_graph(trace: Trace, function: Callable[..., Tree], args: Sequence[Tree]
             blame(entry.line)
             what = f"stores to {next(iter(entry.values))!r} in" if isinstance(entry, Stores) else "changes"
             raise Unsupported(f"it {what} a {describe(entry.owner)} outside it, which a graph cannot repeat")
-        return containers.map_leaves(finished, library.Binding(machine, passing=True, is_result=True).bind(result))
+        bound = library.Binding(machine, passing=True, is_result=True).bind(result)
+        found = containers.map_leaves(finished, bound, static=fields.never)
+        followed = set(map(id, containers.leaves(found)))
+        for leaf in containers.leaves(found, static=fields.never):
+            if type(leaf) is Tensor and id(leaf) not in followed and type(leaf._array) is TracedArray:
+                raise Unsupported("it returns a tensor in a static field")
+        return found
 
     def finished(leaf: Value) -> Value:
         if isinstance(leaf, library.Opaque):

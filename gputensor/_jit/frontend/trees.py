@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import gc
 import types
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
+from ..._core.fields import layout_of
 from ..._core.tensor import Tensor
 from . import attributes, heap, origins
 from .heap import base_of
@@ -34,12 +34,12 @@ def state(r: Reading, value: Value) -> dict[Hashable, Value]:
 
 
 def children(r: Reading, value: Value) -> dict[Hashable, Value] | None:
-    """As the library sees them: those of a tuple, a list, a dict or a dataclass. None for anything else."""
+    """Those of what the library takes for a container, static fields included. None for anything else."""
     if issubclass(kind := type(value), tuple):
         return dict(enumerate(tuple.__iter__(value)))
     if (base := base_of(value)) is not None and base is not set:
         return dict(r.heap.contents(value)) if issubclass(base, dict) else dict(enumerate(r.heap.contents(value)))
-    return state(r, value) if dataclasses.is_dataclass(kind) and not origins.is_ours(kind) else None
+    return state(r, value) if layout_of(kind) and not origins.is_ours(kind) else None
 
 
 def blank(r: Reading, kind: type, base: type = object) -> Value:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import numpy as np
 
 from ..._core.device import Device
-from ..._core.symbolic import SymNumber, users_line
+from ..._core.symbolic import Surrogate, SymNumber, users_line
 from ..._core.tensor import Tensor
 from .predicates import Predicate
 
@@ -64,7 +64,7 @@ class Abandoned(BaseException):
     """Every path through a call has been given up."""
 
 
-class StandIn:
+class StandIn(Surrogate):
     """Native code that is given one by mistake cannot use it, and so cannot get a wrong answer from it.
 
     Attributes:
