@@ -6,16 +6,16 @@ import math
 import operator
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from .._core import dtypes, shapes
+from .._core import dtypes, fields, shapes
 from .._core.device import Device, DeviceLike
 from .._core.dispatch import check_host_effect
 from .._core.dtypes import KIND, DType, DTypeLike
-from .._core.locks import fork_safe_lock
+from .._core.locks import as_one_step, fork_safe_lock
 from .._core.op import Elementwise
 from .._core.scalar import Fault
 from .._core.settings import device_or_default
@@ -24,6 +24,7 @@ from .._core.symbolic import SymNumber, same
 from .._core.tensor import Tensor, constant
 from .._ops import basic, indexing, ordering, random, views
 from . import elementwise, statistical
+from .conversion import asarray
 from .data_types import finfo
 from .operands import TensorLike, beside
 
@@ -55,6 +56,33 @@ def _as_int64(bound: _Argument, device: Device) -> Tensor:
     return constant((bound + 2**63) % 2**64 - 2**63, dtypes.int64, device)
 
 
+def _float_dtype(name: str, dtype: DTypeLike) -> DType:
+    dtype = dtypes.as_dtype(dtype)
+    if KIND[dtype] != "f":
+        raise TypeError(f"{name}: dtype must be a real floating-point type, not {dtype}")
+    return dtype
+
+
+def _cast(x: _Argument, dtype: DType) -> _Argument:
+    return basic.cast(x, dtype) if isinstance(x, Tensor) else x
+
+
+def _rounded(x: Tensor, dtype: DType) -> Tensor:
+    return basic.cast(x, dtype)._mark_scalar(x._is_scalar)
+
+
+def _places_dtype(name: str, dtype: DTypeLike, source: Tensor | None, count: int) -> DType:
+    """Of a draw from `arange(count)`, or from a tensor, which keeps its own."""
+    if source is not None and dtype is not None:
+        raise TypeError(f"{name}: dtype is only for a draw from a count; convert the tensor with astype")
+    dtype = dtypes.int64 if dtype is None else dtypes.as_dtype(dtype)
+    if KIND[dtype] not in "iu":
+        raise TypeError(f"{name}: dtype must be an integer type, not {dtype}")
+    if source is None and count - 1 > np.iinfo(dtype).max:
+        raise ValueError(f"{name}: {dtype} cannot hold {count - 1}")
+    return dtype
+
+
 def _is_number(x: TensorLike) -> bool:
     return isinstance(x, (int, float, np.integer, np.floating)) and not isinstance(x, SymNumber)
 
@@ -73,8 +101,7 @@ class Generator:
         _owners[id(draw)] = self
 
     def __reduce__(self) -> tuple[object, ...]:
-        with self._lock:
-            return Generator, (self._key, basic.copy(self._draw))
+        return Generator, tuple(self.state.values())
 
     def __repr__(self) -> str:
         return f"Generator(Philox4x32-10, device={str(self.device)!r})"
@@ -83,6 +110,29 @@ class Generator:
     def device(self) -> Device:
         """Where the draws are made."""
         return self._key.device
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        """A copy of its place in its stream, which `gputensor.save` takes. Assign it to go on from there."""
+        with self._lock:
+            return {"key": basic.copy(self._key), "draws": basic.copy(self._draw)}
+
+    @state.setter
+    def state(self, state: Mapping[str, TensorLike]) -> None:
+        if not isinstance(state, Mapping) or state.keys() != {"key", "draws"}:
+            found = f"the keys {list(state)}" if isinstance(state, Mapping) else f"a {type(state).__name__}"
+            raise ValueError(f"Generator.state: expected a dict with the keys ['key', 'draws'], got {found}")
+        given = {name: asarray(state[name], device=self.device) for name in ("key", "draws")}
+        for name, x in given.items():
+            if x.shape or x.dtype != dtypes.int64:
+                raise ValueError(f"Generator.state: {name} must be one int64, not {x.dtype} of shape {x.shape}")
+
+        def write() -> None:  # in place, since compiled functions hold these tensors
+            basic.assign(self._key, given["key"])
+            basic.assign(self._draw, given["draws"])
+
+        with self._lock:
+            as_one_step(write)
 
     def _sample(self, op: Elementwise, *operands: Tensor, **attributes: object) -> Tensor:
         with self._lock:
@@ -93,9 +143,7 @@ class Generator:
     def _floats(
         self, name: str, op: Elementwise, size: ShapeLike | None, dtype: DTypeLike, out: Tensor | None
     ) -> Tensor:
-        dtype = dtypes.as_dtype(dtype)
-        if KIND[dtype] != "f":
-            raise TypeError(f"{name}: dtype must be a real floating-point type, not {dtype}")
+        dtype = _float_dtype(name, dtype)
         if out is None:
             return self._sample(op, shape=_shape(name, size), dtype=dtype)
         if not isinstance(out, Tensor) or out.dtype != dtype:
@@ -157,23 +205,33 @@ class Generator:
         """Normal numbers with mean 0 and variance 1, float64 by default."""
         return self._floats("standard_normal", random.normal, size, dtype, out)
 
-    def uniform(self, low: TensorLike = 0.0, high: TensorLike = 1.0, size: ShapeLike | None = None) -> Tensor:
-        """Uniform float64 numbers from `low` up to `high`, which only rounding can reach."""
+    def uniform(
+        self, low: TensorLike = 0.0, high: TensorLike = 1.0, size: ShapeLike | None = None, dtype: DTypeLike = None
+    ) -> Tensor:
+        """Uniform numbers from `low` up to `high`, which only rounding can reach. They are float64 by default."""
+        wide = dtypes.widened(dtype := _float_dtype("uniform", dtype))
         start, stop = self._real("uniform", low), self._real("uniform", high)
         shape, span = _shape("uniform", size, start, stop), stop - start
-        span = _checked(abs(span) < math.inf, span, OverflowError, "uniform: high - low must be finite")
+        fits = abs(span) <= float(finfo(wide).max)
+        span = _checked(fits, span, OverflowError, f"uniform: high - low must be finite in {wide}")
         span = _checked(span >= 0, span, ValueError, "uniform: high cannot be less than low")
-        return elementwise.add(self.random(shape) * span, start)
+        return _rounded(elementwise.add(self.random(shape, wide) * _cast(span, wide), _cast(start, wide)), dtype)
 
-    def normal(self, loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: ShapeLike | None = None) -> Tensor:
-        """Normal float64 numbers with mean `loc` and standard deviation `scale`."""
+    def normal(
+        self, loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: ShapeLike | None = None, dtype: DTypeLike = None
+    ) -> Tensor:
+        """Normal numbers with mean `loc` and standard deviation `scale`, float64 by default."""
+        wide = dtypes.widened(dtype := _float_dtype("normal", dtype))
         mean, spread = self._real("normal", loc), self._scale("normal", scale)
-        return elementwise.add(self.standard_normal(_shape("normal", size, mean, spread)) * spread, mean)
+        unit = self.standard_normal(_shape("normal", size, mean, spread), wide)
+        return _rounded(elementwise.add(unit * _cast(spread, wide), _cast(mean, wide)), dtype)
 
-    def exponential(self, scale: TensorLike = 1.0, size: ShapeLike | None = None) -> Tensor:
-        """Exponentially distributed float64 numbers with mean `scale`."""
+    def exponential(self, scale: TensorLike = 1.0, size: ShapeLike | None = None, dtype: DTypeLike = None) -> Tensor:
+        """Exponentially distributed numbers with mean `scale`, float64 by default."""
+        wide = dtypes.widened(dtype := _float_dtype("exponential", dtype))
         mean = self._scale("exponential", scale)
-        return elementwise.multiply(elementwise.log1p(-self.random(_shape("exponential", size, mean))), -mean)
+        unit = self.random(_shape("exponential", size, mean), wide)
+        return _rounded(elementwise.multiply(elementwise.log1p(-unit), -_cast(mean, wide)), dtype)
 
     def integers(
         self,
@@ -202,11 +260,12 @@ class Generator:
             stop = _checked(ordered, stop, ValueError, "integers: there is no integer between low and high")
         return self._between(start, stop, shape, dtype, bool(endpoint))
 
-    def permutation(self, x: TensorLike, axis: int = 0) -> Tensor:
-        """A copy of `x` with its slices along an axis in random order; for an integer, `arange(x)` likewise."""
+    def permutation(self, x: TensorLike, axis: int = 0, dtype: DTypeLike = None) -> Tensor:
+        """A copy of `x` with its slices along an axis in random order; for an integer, `arange(x, dtype=dtype)`."""
         source, axis, count = self._population("permutation", x, axis)
+        dtype = _places_dtype("permutation", dtype, source, count)
         order = ordering.argsort(self._bits((count,)))
-        return order if source is None else indexing.gather(source, order, axis=axis)
+        return basic.cast(order, dtype) if source is None else indexing.gather(source, order, axis=axis)
 
     def shuffle(self, x: Tensor, axis: int = 0) -> None:
         """Puts the slices of a tensor along an axis in random order, in place."""
@@ -243,13 +302,15 @@ class Generator:
         p: TensorLike | None = None,
         axis: int = 0,
         shuffle: bool = True,
+        dtype: DTypeLike = None,
     ) -> Tensor:
         """A sample of the slices of `a` along an axis, or of `arange(a)`, each chosen with its probability in `p`.
 
         Without `replace` this sorts one number for each candidate, and the order is random whatever `shuffle` says.
+        `dtype` is that of `arange(a)`.
         """
         source, axis, count = self._population("choice", a, axis)
-        shape = _shape("choice", size)
+        shape, dtype = _shape("choice", size), _places_dtype("choice", dtype, source, count)
         wanted = math.prod(shape)
         if wanted > count and not (replace and count):
             how = "" if replace else " without replacement"
@@ -262,6 +323,7 @@ class Generator:
             chosen = basic.copy(views.reshaped(self.permutation(count)[:wanted], shape))
         if source is not None:
             return indexing.gather(source, chosen, axis=axis)
+        chosen = basic.cast(chosen, dtype)
         return chosen if shape else chosen[()]
 
     def spawn(self, n_children: int) -> list[Generator]:
@@ -270,6 +332,7 @@ class Generator:
         return [Generator(basic.copy(key), basic.copy(draw)) for key, draw in states]
 
 
+fields.SETTINGS.append(Generator)
 _owners: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictionary()
 
 

@@ -328,3 +328,33 @@ def test_bad_input(method, arguments, error, device):
 def test_bad_seeds(seed, error):
     with pytest.raises(error, match="default_rng"):
         default_rng(seed)
+
+
+@pytest.mark.parametrize("dtype", [gt.bfloat16, gt.float32], ids=str)
+def test_floats_of_any_dtype_are_drawn_in_float32_and_rounded_once(dtype, device):
+    ours, units, two = gt.random.default_rng(0), gt.random.default_rng(0), gt.asarray(2.0)
+    for drawn, expected in [
+        (ours.uniform(1, 3, 5, dtype), units.random(5, gt.float32) * 2 + 1),
+        (ours.normal(two, two, 5, dtype), units.standard_normal(5, gt.float32) * 2 + 2),
+        (ours.exponential(2, 5, dtype), gt.log1p(-units.random(5, gt.float32)) * -2),
+    ]:
+        assert drawn.dtype == dtype and drawn.tolist() == gt.astype(expected, dtype).tolist()
+
+
+@pytest.mark.parametrize("name", ["permutation", "choice"])
+def test_places_of_any_integer_dtype(name):
+    draw = lambda *args, **kwargs: getattr(gt.random.default_rng(0), name)(*args, **kwargs)
+    assert draw(256, dtype=gt.uint8).dtype == gt.uint8 and draw(256, dtype=gt.uint8).tolist() == draw(256).tolist()
+    with pytest.raises(ValueError, match="uint8 cannot hold 256"):
+        draw(257, dtype=gt.uint8)
+    with pytest.raises(TypeError, match="integer type"):
+        draw(3, dtype=gt.float32)
+    with pytest.raises(TypeError, match="only for a draw from a count"):
+        draw(gt.ones(3), dtype=gt.int32)
+
+
+def test_a_dtype_must_suit_the_floats():
+    with pytest.raises(TypeError, match="normal: dtype must be a real floating-point type"):
+        gt.random.default_rng(0).normal(dtype=gt.int32)
+    with pytest.raises(OverflowError, match="finite in float32"):
+        gt.random.default_rng(0).uniform(-3e38, 3e38, dtype=gt.float32)

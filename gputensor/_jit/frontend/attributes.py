@@ -10,6 +10,7 @@ import types
 
 import numpy as np
 
+from ..._api.generator import Generator
 from ..._core.blocks import Block
 from ..._core.tensor import Tensor
 from . import origins
@@ -276,7 +277,7 @@ def store(r: Reading, owner: Value, name: Value, value: Value = MISSING) -> None
     if type(owner) is Tensor:
         MODELS["library"](r, setattr, owner, name, value)
         return
-    is_ours = origins.is_ours(owner) and name not in ("lr", "params")
+    is_ours = origins.is_ours(owner) and name not in (("state",) if type(owner) is Generator else ("lr", "params"))
     if isinstance(owner, StandIn) or is_ours:
         raise Unsupported(f"it assigns to {name} of a {describe(owner)}")
     rule = lookup(r, type(owner), "__delattr__" if value is MISSING else "__setattr__")
