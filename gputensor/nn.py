@@ -12,6 +12,9 @@ softmax = _fused(_layers.softmax)
 log_softmax = _fused(_layers.log_softmax)
 logsumexp = _fused(_layers.logsumexp)
 layer_norm = _fused(_layers.layer_norm)
+rms_norm = _fused(_layers.rms_norm)
+batch_norm = _fused(_layers.batch_norm)
+dropout = _fused(_layers.dropout)
 cross_entropy = _fused(_layers.cross_entropy)
 
 __all__ = [
@@ -24,5 +27,8 @@ __all__ = [
     "log_softmax",
     "logsumexp",
     "layer_norm",
+    "rms_norm",
+    "batch_norm",
+    "dropout",
     "cross_entropy",
 ]

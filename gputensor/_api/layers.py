@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 
 from .._core import dtypes, shapes
 from .._core.dtypes import DType
@@ -13,7 +14,9 @@ from .._core.symbolic import same
 from .._core.tensor import Tensor, constant
 from .._ops import arithmetic, basic, special, views
 from . import elementwise, statistical
+from .data_types import finfo
 from .elementwise import stop_gradient
+from .generator import Generator
 from .operands import TensorLike, beside, device_of, together
 from .searching import where
 
@@ -105,14 +108,20 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tenso
     return _rounded(elementwise.log(where(total == 0, 1, total)) + peak, dtype)
 
 
+def _squarable(size: Tensor) -> Tensor:
+    """A power of 2 by which to scale numbers of this size, so that their squares do not overflow."""
+    bits = 128 if size.dtype == dtypes.float32 else 1024
+    return basic.where(size > 2.0 ** (bits // 3), basic.number(2.0 ** (-2 * bits // 3), size), basic.number(1, size))
+
+
 def _standardised(x: Tensor, eps: float) -> Tensor:
     if same(x.size, 0):
         return basic.copy(x)
     # Neither of these changes a result. Subtracting the middle of a line's range means that an offset which is large
     # beside the spread costs no digits, and a spread that is too large to square is scaled down.
-    fixed, bits = stop_gradient(x), 128 if x.dtype == dtypes.float32 else 1024
+    fixed = stop_gradient(x)
     low, high = (extreme(fixed, axis=-1, keepdims=True) * 0.5 for extreme in (statistical.min, statistical.max))
-    scale = basic.where(high - low > 2.0 ** (bits // 3), basic.number(2.0 ** (-2 * bits // 3), x), basic.number(1, x))
+    scale = _squarable(high - low)
     unit: Tensor = (x - (high + low)) * scale
     centred = unit - statistical.mean(unit, axis=-1, keepdims=True)
     variance = statistical.mean(centred * centred, axis=-1, keepdims=True)
@@ -136,22 +145,144 @@ def layer_norm(
     return _rounded(result, given[0].dtype)
 
 
-def cross_entropy(logits: TensorLike, labels: TensorLike) -> Tensor:
+def rms_norm(x: TensorLike, weight: TensorLike | None = None, eps: float | None = None) -> Tensor:
+    """`x / sqrt(mean(x ** 2) + eps) * weight`, with the mean of the last axis.
+
+    By default `eps` is the machine epsilon of float64 for float64, and otherwise that of float32.
+    """
+    given = together("rms_norm", [x] if weight is None else [x, weight], special.REAL_FRACTIONAL)
+    x, *factors = (basic.cast(each, dtypes.widened(each.dtype)) for each in given)
+    shapes.as_axis("rms_norm", -1, x.ndim)
+    for factor in factors:
+        shapes.check_broadcast("rms_norm", factor.shape, x.shape)
+    if same(x.size, 0):
+        return basic.copy(basic.cast(x, given[0].dtype))
+    scale = _squarable(_peak(abs(x), (x.ndim - 1,)))
+    unit, floor = x * scale, (float(finfo(x.dtype).eps) if eps is None else eps) * scale * scale
+    result = unit * elementwise.reciprocal(
+        elementwise.sqrt(statistical.mean(unit * unit, axis=-1, keepdims=True) + floor)
+    )
+    return _rounded(result * factors[0] if factors else result, given[0].dtype)
+
+
+def _check_share(name: str, setting: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name}: {setting} must be from 0 to 1, got {value}")
+
+
+def _by_channel(name: str, given: TensorLike, x: Tensor) -> Tensor:
+    """A vector with an entry for each channel, in a shape and a dtype to go with `x`."""
+    vector = _widened("batch_norm", beside("batch_norm", given, x.device))[0]
+    if vector.shape != x.shape[1:2]:
+        raise ValueError(f"batch_norm: x has {x.shape[1]} channels, but {name} has shape {vector.shape}")
+    return views.reshaped(basic.cast(vector, x.dtype), (*vector.shape, *[1] * (x.ndim - 2)))
+
+
+def _batch_statistics(x: Tensor, running: Sequence[object], momentum: float) -> tuple[Tensor, Tensor]:
+    """Each channel's deviations from its mean, and its variance. Any running mean and variance move toward those."""
+    axes = (0, *range(2, x.ndim))
+    count = math.prod(x.shape[axis] for axis in axes)
+    if same(count, 1):
+        raise ValueError(f"batch_norm: training needs more than one value in each channel, got shape {x.shape}")
+    _check_share("batch_norm", "momentum", momentum)
+    targets = [each for each in running if isinstance(each, Tensor) and dtypes.KIND[each.dtype] == "f"]
+    if len(targets) < len(running):
+        raise TypeError("batch_norm: training updates running_mean and running_var, which must be tensors of floats")
+    if any(each._is_read_only for each in targets):
+        raise ValueError("batch_norm: training updates running_mean and running_var, but one is read-only")
+    if same(count, 0):
+        return x, basic.filled(1, (), x.dtype, x.device)
+    mean = statistical.mean(x, axis=axes, keepdims=True)
+    centred = x - mean
+    variance = statistical.mean(centred * centred, axis=axes, keepdims=True)
+    for target, new in zip(targets, (stop_gradient(mean), stop_gradient(variance) * (count / (count - 1)))):
+        moved = (1 - momentum) * basic.cast(target, dtypes.widened(target.dtype)) + momentum * new.reshape(target.shape)
+        basic.assign(target, basic.cast(moved, target.dtype))
+    return centred, variance
+
+
+def batch_norm(
+    x: TensorLike,
+    running_mean: TensorLike | None,
+    running_var: TensorLike | None,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` in the dtype of `x`, for each channel along axis 1.
+
+    Args:
+        training: Whether to use the batch's own mean and variance, in place of the running ones. Those may then both be
+            None. Otherwise they are updated in place, from the unbiased variance, and no gradient follows the update.
+        momentum: The batch's share in that update.
+    """
+    vectors = {"running_mean": running_mean, "running_var": running_var, "weight": weight, "bias": bias}
+    x, dtype = _widened("batch_norm", beside("batch_norm", x, device_of(x, *vectors.values())))
+    if x.ndim < 2:
+        raise ValueError(f"batch_norm: x needs an axis for the batch and one for channels, got shape {x.shape}")
+    running = [each for each in (running_mean, running_var) if each is not None]
+    if len(running) < 2 and (running or not training):
+        raise ValueError("batch_norm: it needs running_mean and running_var, or in training both may be None")
+    given = {name: _by_channel(name, each, x) for name, each in vectors.items() if each is not None}
+    if training:
+        centred, variance = _batch_statistics(x, running, momentum)
+    else:
+        centred, variance = x - given["running_mean"], given["running_var"]
+    scale = elementwise.reciprocal(elementwise.sqrt(variance + eps))
+    result = centred * (scale if weight is None else scale * given["weight"])
+    return _rounded(result if bias is None else result + given["bias"], dtype)
+
+
+def dropout(x: TensorLike, rate: float, generator: Generator) -> Tensor:
+    """Sets each element to 0 with probability `rate`, and divides the rest by `1 - rate`.
+
+    It takes one draw at any rate, from a generator that `gputensor.random.default_rng` has made on the device of `x`.
+    """
+    if not isinstance(generator, Generator):
+        kind = f"{type(generator).__module__}.{type(generator).__name__}"
+        raise TypeError(f"dropout: expected a generator from gputensor.random.default_rng, got a {kind}")
+    _check_share("dropout", "rate", rate)
+    x, dtype = _widened("dropout", beside("dropout", x, generator.device))
+    kept = generator.random(x.shape, dtypes.float32) >= rate
+    return _rounded(basic.masked(kept, x if rate == 1 else x * (1 / (1 - rate))), dtype)
+
+
+def _soft_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    logs = log_softmax(logits)
+    # A class that is ruled out and has no share adds nothing, where the product would be NaN.
+    return statistical.sum(basic.masked((logs != -math.inf) | (labels != 0), -logs) * labels, axis=-1)
+
+
+def cross_entropy(logits: TensorLike, labels: TensorLike, ignore_index: int | None = None) -> Tensor:
     """One loss for each row of logits: `-log_softmax(row)[label]`. A logit of -inf rules its class out.
 
     The classes lie along the last axis, and the integer labels have the shape of the other axes. A label outside
-    `range(classes)` is an `IndexError`, which a GPU raises when the host next waits for it.
+    `range(classes)` is an `IndexError`, which a GPU raises when the host next waits for it. Floating-point labels
+    with the shape of the logits are the classes' probabilities, and give `-sum(labels * log_softmax(row))`.
+
+    Args:
+        ignore_index: An integer label whose rows have a loss of 0, and no gradient.
     """
     device = device_of(logits, labels)
     logits, dtype = _widened("cross_entropy", beside("cross_entropy", logits, device))
     labels = beside("cross_entropy", labels, device)
+    if dtypes.KIND[labels.dtype] == "f" and logits.ndim and labels.shape == logits.shape:
+        if ignore_index is not None:
+            raise ValueError("cross_entropy: ignore_index needs integer labels; give a row probabilities of 0 instead")
+        return _rounded(_soft_cross_entropy(logits, basic.cast(labels, logits.dtype)), dtype)
     if labels.dtype.kind not in "iu" and labels.size:
-        raise TypeError(f"cross_entropy: labels must be integers, not {labels.dtype}")
+        raise TypeError(
+            f"cross_entropy: labels must be integers, or probabilities of shape {logits.shape}, "
+            f"not {labels.dtype} of shape {labels.shape}"
+        )
     if not logits.ndim or labels.shape != logits.shape[:-1]:
         raise ValueError(
             f"cross_entropy: logits of shape {logits.shape} need one label for each row, got shape {labels.shape}"
         )
-    labels = basic.cast(labels, dtypes.int64)
+    counted = None if ignore_index is None else labels != operator.index(ignore_index)
+    labels = basic.cast(labels if counted is None else basic.masked(counted, labels), dtypes.int64)
     labels = basic.require((labels >= 0) & (labels < logits.shape[-1]), labels, fault=_BAD_LABEL)
     axes = (logits.ndim - 1,)
     shifted = logits - _peak(logits, axes)
@@ -160,4 +291,5 @@ def cross_entropy(logits: TensorLike, labels: TensorLike) -> Tensor:
     classes = basic.arange(*(constant(each, narrow, device) for each in (0, 1)), shape=logits.shape[-1:])
     chosen = statistical.sum(basic.masked(classes == basic.cast(labels, narrow)[..., None], shifted), axis=axes)
     total = statistical.sum(elementwise.exp(shifted), axis=axes)
-    return _rounded(elementwise.log(total) - chosen, dtype)
+    losses = elementwise.log(total) - chosen
+    return _rounded(losses if counted is None else basic.masked(counted, losses), dtype)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from .._api.generator import Generator
 from .._core.containers import P
 from .._core.tensor import Tensor
 from .function import Jitted
 
 _WORTH_TRACING = 512  # each new shape is traced, which takes as long as a hundred small ops
-_PLAIN = (Tensor, int, float, bool, type(None))  # host data would go to the default device, and not beside x
+_PLAIN = (Tensor, Generator, int, float, bool, type(None))  # host data would go to the default device, not beside x
 
 
 def fused(f: Callable[P, Tensor]) -> Callable[P, Tensor]:

@@ -6,8 +6,10 @@ from gputensor import nn
 
 from . import Record
 from .elementwise import ONE
+from .random import draws, fraction, rng
 
 ROWS = [[(3, 4)], [(5,)], [(0, 3)], [(2, 1, 3)]]
+CHANNELS = [[(4, 3, 2), (3,), (3,)], [(5, 1), (1,), (1,)], [(1, 2, 3, 2), (2,), (2,)]]
 LABELS = np.array([3, 0, 3])
 
 
@@ -28,6 +30,21 @@ def tanh_gelu(x):
 
 def layer_norm(x, weight, bias):
     return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * weight + bias
+
+
+def rms_norm(x, weight):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-3) * weight
+
+
+def batch_norm(x, weight, bias, mean=None, variance=None):
+    x = np.moveaxis(x, 1, -1)
+    if mean is None:
+        mean, variance = (f(x.reshape(-1, x.shape[-1]), 0) for f in (np.mean, np.var))
+    return np.moveaxis((x - mean) / np.sqrt(variance + 1e-5) * weight + bias, -1, 1)
+
+
+def dropout(x):
+    return np.where(draws(lambda bits, _: fraction(bits, np.float32), x.shape, np.float32) >= 0.25, x / 0.75, 0)
 
 
 def softmax(x):
@@ -68,6 +85,68 @@ RECORDS = [
             *(bad_labels(labels, IndexError) for labels in ([0, 3], [-1, 0], np.uint64([0, 2**64 - 1]))),
             *(bad_labels(labels, ValueError) for labels in ([0], [[0], [1]], 0)),
             *(bad_labels(labels, TypeError) for labels in ([0.0, 1.0], [True, False])),
+        ],
+    ),
+    layer(
+        "cross_entropy_ignoring",
+        lambda x: nn.cross_entropy(x, [3, -100, 1], ignore_index=-100),
+        lambda x: -np.log(softmax(x))[range(3), [3, 0, 1]] * [1, 0, 1],
+        [[(3, 4)]],
+        [
+            (lambda: nn.cross_entropy(gt.ones((2, 3)), [-1, -2], -1), IndexError),
+            (lambda: nn.cross_entropy(gt.ones((1, 3)), np.uint64([2**64 - 1]), -1), IndexError),
+            (lambda: nn.cross_entropy(gt.ones((2, 3)), [0, 1], 0.5), TypeError),
+        ],
+    ),
+    layer(
+        "cross_entropy_soft",
+        lambda x, p: nn.cross_entropy(x, abs(p * 0.25)),
+        lambda x, p: -(np.log(softmax(x)) * abs(p * 0.25)).sum(-1),
+        [2 * each for each in ROWS],
+        [(lambda: nn.cross_entropy(gt.ones((2, 3)), gt.ones((2, 3)), 0), ValueError)],
+    ),
+    layer(
+        "rms_norm",
+        lambda x, weight: nn.rms_norm(x, weight, 1e-3),
+        rms_norm,
+        [[(3, 4), (4,)], [(5,), ()], [(0, 3), (3,)]],
+        [
+            (lambda: nn.rms_norm(gt.ones(())), np.exceptions.AxisError),
+            (lambda: nn.rms_norm(gt.ones(3), gt.ones((2, 3))), ValueError),
+        ],
+    ),
+    layer(
+        "batch_norm_training",
+        lambda x, weight, bias: nn.batch_norm(x, None, None, weight, bias, training=True),
+        batch_norm,
+        CHANNELS,
+        [
+            (lambda: nn.batch_norm(gt.ones(3), None, None, training=True), ValueError),
+            (lambda: nn.batch_norm(gt.ones((1, 3)), None, None, training=True), ValueError),
+            (lambda: nn.batch_norm(gt.ones((2, 3)), gt.ones(3), None, training=True), ValueError),
+            (lambda: nn.batch_norm(gt.ones((2, 3)), None, None, training=True, momentum=2), ValueError),
+            (lambda: nn.batch_norm(gt.ones((2, 3)), np.ones(3), np.ones(3), training=True), TypeError),
+        ],
+        ulps=16,
+    ),
+    layer(
+        "batch_norm",
+        lambda x, weight, bias: nn.batch_norm(x, bias, abs(weight), weight, bias),
+        lambda x, weight, bias: batch_norm(x, weight, bias, bias, abs(weight)),
+        [*CHANNELS, [(0, 3), (3,), (3,)]],
+        [
+            (lambda: nn.batch_norm(gt.ones((2, 3)), None, None), ValueError),
+            (lambda: nn.batch_norm(gt.ones((2, 3)), gt.ones(3), gt.ones(1)), ValueError),
+        ],
+        ulps=16,
+    ),
+    layer(
+        "dropout",
+        lambda x: nn.dropout(x, 0.25, rng()),
+        dropout,
+        bad=[
+            *((lambda rate=rate: nn.dropout(gt.ones(2), rate, rng()), ValueError) for rate in (-0.1, 1.5, np.nan)),
+            (lambda: nn.dropout(gt.ones(2), 0.5, np.random.default_rng(0)), TypeError),
         ],
     ),
 ]
