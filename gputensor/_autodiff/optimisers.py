@@ -5,9 +5,12 @@ from __future__ import annotations
 import abc
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, cast
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
+from .._api.conversion import asarray
 from .._api.elementwise import imag, real, sqrt
 from .._api.operands import beside
 from .._core import containers, dtypes
@@ -21,6 +24,11 @@ from .._ops import basic
 
 _Path: TypeAlias = tuple[object, ...]
 _Counter: TypeAlias = Device | tuple[Device, int]
+
+
+class _Group(NamedTuple):
+    lr_scale: float
+    weight_decay: float
 
 
 def _check(name: str, below: float = math.inf, **settings: float) -> None:
@@ -37,6 +45,16 @@ def _parts(x: Tensor) -> list[Tensor]:
     return [real(x), imag(x)] if x.dtype.kind == "c" else [x]
 
 
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return basic.make_complex(*parts) if parts[1:] else basic.copy(parts[0])
+
+
+def _tensor(given: TensorLike | None) -> Tensor:
+    if containers.children(given) is not None:
+        raise ValueError(f"it has a {type(given).__name__} in place of a tensor")
+    return asarray(given)
+
+
 def _located(tree: Tree, path: _Path = ()) -> list[tuple[Tensor, _Path]]:
     own = containers.children(tree)
     return [(tree, path)] if own is None else [each for key in own for each in _located(own[key], (*path, key))]
@@ -46,7 +64,7 @@ def _check_parameters(name: str, found: Sequence[Tensor]) -> None:
     for leaf in found:
         if not isinstance(leaf, Tensor) or not dtypes.is_inexact(leaf.dtype):
             what = leaf.dtype if isinstance(leaf, Tensor) else type(leaf).__name__
-            raise TypeError(f"{name}: parameters must be floating-point tensors, not {what}")
+            raise TypeError(f"{name}: parameters must be floating-point tensors, not {what}. {containers.CURE}")
         if leaf._is_read_only or (leaf._is_scalar and leaf.dtype.kind == "c"):
             raise ValueError(f"{name}: a parameter cannot be written to; pass gputensor.asarray(x, copy=True)")
     if len({id(leaf) for leaf in found}) < len(found):
@@ -56,12 +74,111 @@ def _check_parameters(name: str, found: Sequence[Tensor]) -> None:
 class _Optimiser(abc.ABC):
     # For each slot of state, the parameter that had it last and where that was. `params` may change between steps.
     _owners: Sequence[tuple[Tensor, _Path]] = ()
+    _groups: Mapping[int, _Group] = MappingProxyType({})  # by slot
 
-    def __init__(self, params: Tree, lr: float) -> None:
-        _check(type(self).__name__, lr=lr)
-        self.params, self.lr = params, lr
+    def __init__(self, params: Tree, lr: float, weight_decay: float, groups: Iterable[Mapping[str, Any]]) -> None:
+        _check(type(self).__name__, lr=lr, weight_decay=weight_decay)
+        self.params, self.lr, self._decay = params, lr, weight_decay
         self._state: dict[tuple[int, int], tuple[Tensor, ...]] = {}  # by slot, and real or imaginary part
         self._slots(params)
+        self._groups = self._grouped(groups)
+
+    def _grouped(self, groups: Iterable[Mapping[str, Any]]) -> dict[int, _Group]:
+        name, slots = type(self).__name__, {id(x): slot for slot, (x, _) in enumerate(self._owners)}
+        found: dict[int, _Group] = {}
+        for given in groups:
+            if not isinstance(given, Mapping) or "params" not in given or given.keys() - {"params", *_Group._fields}:
+                what = f"the keys {list(given)}" if isinstance(given, Mapping) else f"a {type(given).__name__}"
+                raise ValueError(f"{name}: a group is a dict of 'params' and any of {list(_Group._fields)}, got {what}")
+            group = _Group(given.get("lr_scale", 1), given.get("weight_decay", self._decay))
+            _check(name, lr_scale=group.lr_scale, weight_decay=group.weight_decay)
+            for x in containers.leaves(given["params"]):
+                if (slot := slots.get(id(x))) is None:
+                    raise ValueError(f"{name}: a group has a {type(x).__name__} that is not among the parameters")
+                if found.setdefault(slot, group) is not group:
+                    raise ValueError(f"{name}: the parameter at {list(self._owners[slot][1])} is in two groups")
+        return found
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """A copy cannot tell whether anyone else has its parameters, so it has none until `params` is used."""
+        vars(self).update({"_copied" if name == "params" else name: value for name, value in attributes.items()})
+
+    if not TYPE_CHECKING:  # which would then accept any attribute
+
+        def __getattr__(self, name):
+            if name != "params" or "_copied" not in vars(self):
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return vars(self).setdefault(name, vars(self).pop("_copied"))
+
+    def _params(self) -> Tree:
+        if "params" not in vars(self):
+            raise ValueError(
+                f"{type(self).__name__}: it was unpickled or copied, so its parameters may be copies that no model "
+                "uses; assign the model's to optimiser.params, or take the model's from there"
+            )
+        vars(self).pop("_copied", None)
+        return self._current("params")
+
+    @property
+    def state(self) -> dict[str, Tree]:
+        """A copy of all that its steps have built up, and of `lr`, which `gputensor.save` takes.
+
+        Assign it to an optimiser with the same settings and parameters like these, to go on from here.
+        """
+        held, rate = self._held(params := self._params()), self._current("lr")
+        outline = containers.bare(params)
+        copies = {name: containers.refilled(outline, map(_joined, each)) for name, each in held.items()}
+        return {"lr": rate.copy() if isinstance(rate, Tensor) else rate, **copies}
+
+    @state.setter
+    def state(self, state: Mapping[str, Tree]) -> None:
+        name, held = f"{type(self).__name__}.state", self._held(params := self._params())
+        if not isinstance(state, Mapping) or state.keys() != {"lr", *held}:
+            found = f"the keys {list(state)}" if isinstance(state, Mapping) else f"a {type(state).__name__}"
+            raise ValueError(f"{name}: expected a dict with the keys {['lr', *held]}, got {found}")
+        rate = state["lr"].numpy().copy()[()] if isinstance(state["lr"], Tensor) else state["lr"]
+        if not isinstance(rate, numbers.Real):
+            raise ValueError(f"{name}: lr must be a number, not a {type(rate).__name__}")
+        _check(name, lr=cast(float, rate))
+        outline, writes = containers.bare(params), list[tuple[Tensor, Tensor]]()
+        paths = [path for _, path in _located(outline)]
+        for key, targets in held.items():
+            try:
+                given = containers.leaves(containers.map_leaves(lambda _, x: _tensor(x), outline, state[key]))
+            except ValueError as error:
+                raise ValueError(f"{name}: {key} does not fit the parameters: {error}") from None
+            for path, parts, x in zip(paths, targets, given):
+                like = parts[0]
+                dtype = dtypes.complex_of(like.dtype) if parts[1:] else like.dtype
+                if (x.dtype, x.shape) != (dtype, like.shape):
+                    raise ValueError(
+                        f"{name}: {key} at {list(path)} must be {dtype}{like.shape}, not {x.dtype}{x.shape}"
+                    )
+                writes += zip(parts, _parts(x.to_device(like.device)))
+
+        def write() -> None:  # in place, since compiled steps hold these tensors
+            for target, value in writes:
+                basic.assign(target, value)
+            if isinstance(self.lr, Tensor):
+                self.lr[...] = rate
+            else:
+                self.lr = cast(float, rate)
+
+        as_one_step(write)
+
+    def _held(self, params: Tree) -> dict[str, list[list[Tensor]]]:
+        """Each kind of state, for each parameter, for its real and any imaginary part."""
+        states = [
+            [self._state_of(slot, part, each) for part, each in enumerate(_parts(x))]
+            for slot, x in zip(self._slots(params), containers.leaves(params))
+        ]
+        return {name: [[part[n] for part in own] for own in states] for n, name in enumerate(self._names)}
+
+    def _state_of(self, slot: int, part: int, x: Tensor) -> tuple[Tensor, ...]:
+        if (slot, part) not in self._state:
+            with untransformed():  # the state outlives a trace
+                self._state[slot, part] = self._initial(x)
+        return self._state[slot, part]
 
     def _started(self) -> None:
         """One that is made in a trace starts afresh on each call, so its state is traced too."""
@@ -69,7 +186,7 @@ class _Optimiser(abc.ABC):
         if not all(is_concrete(x) for x, _ in found):
             for slot, (x, _) in enumerate(found):
                 for part, each in enumerate(_parts(x)):
-                    self._state[slot, part] = self._initial(basic.cast(each, dtypes.widened(each.dtype)))
+                    self._state[slot, part] = self._initial(each)
                 self._start(x.device)
 
     def _start(self, device: Device) -> None:
@@ -107,7 +224,7 @@ class _Optimiser(abc.ABC):
         as_one_step(self._step, grads)
 
     def _step(self, grads: Tree) -> None:
-        params = self._current("params")
+        params = self._params()
         name, slots, pairs = type(self).__name__, self._slots(params), []
 
         def collect(parameter: Tensor, given: TensorLike | None) -> None:
@@ -123,14 +240,11 @@ class _Optimiser(abc.ABC):
         for place, (parameter, slope) in zip(slots, pairs):
             if slope is not None:
                 slope = basic.cast(slope, dtypes.widened(parameter.dtype))
+                group = self._groups.get(place, _Group(1, self._decay))
                 for part, (x, g) in enumerate(zip(_parts(parameter), _parts(slope))):
                     wide = basic.cast(x, g.dtype)
-                    if (place, part) not in self._state:
-                        with untransformed():  # the state outlives a trace
-                            self._state[place, part] = self._initial(wide)
-                    basic.assign(
-                        x, basic.cast(self._updated(wide, g, *shared(place, wide), *self._state[place, part]), x.dtype)
-                    )
+                    new = self._updated(wide, g, group, *shared(place, wide), *self._state_of(place, part, x))
+                    basic.assign(x, basic.cast(new, x.dtype))
 
     @property
     def _rate(self) -> float:
@@ -140,16 +254,17 @@ class _Optimiser(abc.ABC):
         """Is told which slots will change. The function gives what an update needs besides its state."""
         return lambda place, x: []
 
+    @property
     @abc.abstractmethod
-    def _initial(self, x: Tensor) -> tuple[Tensor, ...]: ...
+    def _names(self) -> tuple[str, ...]:
+        """Of the tensors that it keeps for each parameter, which start as zeros."""
+
+    def _initial(self, x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(basic.filled(0, x.shape, dtypes.widened(x.dtype), x.device) for _ in self._names)
 
     @abc.abstractmethod
-    def _updated(self, x: Tensor, g: Tensor, *state: Tensor) -> Tensor:
+    def _updated(self, x: Tensor, g: Tensor, group: _Group, *state: Tensor) -> Tensor:
         """The new parameter. The state, which is float32 for half precision, changes in place."""
-
-
-def _zeros_like(x: Tensor) -> Tensor:
-    return basic.filled(0, x.shape, x.dtype, x.device)
 
 
 class SGD(_Optimiser):
@@ -160,29 +275,39 @@ class SGD(_Optimiser):
         momentum: The share of the last step's direction that is kept.
         weight_decay: The share of each parameter that is added to its gradient.
         nesterov: Whether to look ahead along the momentum.
+        groups: Settings for some of the parameters. Each is a dict with their "params", and an "lr_scale" by which to
+            multiply `lr` or a "weight_decay" of their own.
     """
 
     __module__ = "gputensor.optim"
 
     def __init__(
-        self, params: Tree, lr: float, *, momentum: float = 0.0, weight_decay: float = 0.0, nesterov: bool = False
+        self,
+        params: Tree,
+        lr: float,
+        *,
+        momentum: float = 0.0,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+        groups: Iterable[Mapping[str, Any]] = (),
     ) -> None:
-        super().__init__(params, lr)
-        _check("SGD", momentum=momentum, weight_decay=weight_decay)
-        self._momentum, self._decay, self._nesterov = momentum, weight_decay, nesterov
+        super().__init__(params, lr, weight_decay, groups)
+        _check("SGD", momentum=momentum)
+        self._momentum, self._nesterov = momentum, nesterov
         self._started()
 
-    def _initial(self, x: Tensor) -> tuple[Tensor, ...]:
-        return (_zeros_like(x),) if self._momentum else ()
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return ("velocity",) if self._momentum else ()
 
-    def _updated(self, x: Tensor, g: Tensor, *state: Tensor) -> Tensor:
-        if self._decay:
-            g = g + self._decay * x
+    def _updated(self, x: Tensor, g: Tensor, group: _Group, *state: Tensor) -> Tensor:
+        if group.weight_decay:
+            g = g + group.weight_decay * x
         for velocity in state:
             velocity *= self._momentum
             velocity += g
             g = g + self._momentum * velocity if self._nesterov else velocity
-        return x - self._rate * g
+        return x - self._rate * group.lr_scale * g
 
 
 class Adam(_Optimiser):
@@ -194,6 +319,8 @@ class Adam(_Optimiser):
         eps: Added to the divisor.
         weight_decay: The share of each parameter that is added to its gradient.
         decoupled_weight_decay: Whether to shrink the parameters directly instead, as AdamW does.
+        groups: Settings for some of the parameters. Each is a dict with their "params", and an "lr_scale" by which to
+            multiply `lr` or a "weight_decay" of their own.
     """
 
     __module__ = "gputensor.optim"
@@ -207,13 +334,14 @@ class Adam(_Optimiser):
         eps: float = 1e-8,
         weight_decay: float = 0.0,
         decoupled_weight_decay: bool = False,
+        groups: Iterable[Mapping[str, Any]] = (),
     ) -> None:
-        super().__init__(params, lr)
+        super().__init__(params, lr, weight_decay, groups)
         first, second = betas
-        _check("Adam", eps=eps, weight_decay=weight_decay)
+        _check("Adam", eps=eps)
         _check("Adam", 1, beta1=first, beta2=second)
         self._betas, self._eps = (first, second), eps
-        self._decay, self._decoupled = weight_decay, decoupled_weight_decay
+        self._decoupled = decoupled_weight_decay
         # Each parameter's steps so far. They are on the device with the rest, so a step has no state on the host.
         self._counts: dict[_Counter, Tensor] = {}
         self._started()
@@ -245,15 +373,22 @@ class Adam(_Optimiser):
 
         return lambda slot, x: [each[where[slot][1]] for each in corrections(where[slot][0], x.dtype)]
 
-    def _initial(self, x: Tensor) -> tuple[Tensor, ...]:
-        return _zeros_like(x), _zeros_like(x)
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return "mean", "square"
 
-    def _updated(self, x: Tensor, g: Tensor, *state: Tensor) -> Tensor:
+    def _held(self, params: Tree) -> dict[str, list[list[Tensor]]]:
+        places = (self._counter(slot, x.device) for slot, x in zip(self._slots(params), containers.leaves(params)))
+        return super()._held(params) | {"steps": [[self._counts[counter][place, ...]] for counter, place in places]}
+
+    def _updated(self, x: Tensor, g: Tensor, group: _Group, *state: Tensor) -> Tensor:
         (size, scale, mean, square), (first, second) = state, self._betas
-        if self._decay and self._decoupled:
-            x = x * (1 - self._rate * self._decay)
-        elif self._decay:
-            g = g + self._decay * x
+        if group.weight_decay and self._decoupled:
+            x = x * (1 - self._rate * group.lr_scale * group.weight_decay)
+        elif group.weight_decay:
+            g = g + group.weight_decay * x
+        if group.lr_scale != 1:
+            size = size * group.lr_scale
         mean += (1 - first) * (g - mean)
         square += (1 - second) * (g * g - square)
         return x - size * mean / (sqrt(square) / scale + self._eps)

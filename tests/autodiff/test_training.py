@@ -133,3 +133,56 @@ def test_parameters_that_come_later_are_checked(make):
     optimiser.params = dict.fromkeys("vw", gt.zeros(1))
     with pytest.raises(ValueError, match="twice"):
         optimiser.step({"v": [1.0], "w": [1.0]})
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("SGD", {"momentum": 0.9}), ("Adam", {}), ("Adam", {"decoupled_weight_decay": True})]
+)
+def test_groups_and_clipping_match_pytorch(name, options):
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(0)
+    start = [rng.normal(size=3), rng.normal(size=2) + 1j, rng.normal(size=(2, 2))]
+    ours, theirs = [gt.asarray(x, copy=True) for x in start], [torch.tensor(x, requires_grad=True) for x in start]
+    groups = [{"params": ours[0], "weight_decay": 0}, {"params": ours[1:2], "lr_scale": 0.25}]
+    optimiser = getattr(gt.optim, name)(ours, 0.1, weight_decay=0.2, groups=groups, **options)
+    groups = [{"params": theirs[0], "weight_decay": 0}, {"params": theirs[1]}, {"params": theirs[2]}]
+    reference = getattr(torch.optim, name)(groups, 0.1, weight_decay=0.2, **options)
+    step = gt.jit(lambda slopes: optimiser.step(gt.optim.clip_by_norm(slopes, 1.0)), strict=True)
+    for turn, size in enumerate([10, 0.01, 3]):
+        slopes = [x * rng.normal(size=x.shape) * size for x in start]
+        optimiser.lr = 0.1 / (1 + turn)
+        for parameter, slope, group, scale in zip(theirs, slopes, reference.param_groups, [1, 0.25, 1]):
+            parameter.grad, group["lr"] = torch.tensor(slope), optimiser.lr * scale
+        step([gt.asarray(x) for x in slopes])
+        torch.nn.utils.clip_grad_norm_(theirs, 1.0)
+        reference.step()
+    for actual, expected in zip(ours, theirs):
+        assert_same(actual, expected.detach().numpy(), ulps=100)
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        (lambda x: [{"params": x, "lr": 0.1}], "lr_scale"),
+        (lambda x: [x], "a group is a dict"),
+        (lambda x: [{"params": x.copy()}], "not among the parameters"),
+        (lambda x: [{"params": x}, {"params": [x]}], "in two groups"),
+        (lambda x: [{"params": x, "weight_decay": -1}], "weight_decay must be"),
+    ],
+)
+def test_bad_groups(groups, message):
+    with pytest.raises(ValueError, match=message):
+        gt.optim.Adam(x := gt.ones(2), groups=groups(x))
+
+
+def test_clipping_survives_huge_and_zero_gradients(device):
+    grads = {"a": gt.asarray(np.float32([3e30, 4e30])), "b": None, "c": gt.zeros(1, dtype=gt.float16)}
+    clipped = gt.optim.clip_by_norm(grads, 5)
+    assert_same(clipped["a"], np.float32([3, 4]), ulps=2)
+    assert_same(clipped["c"], np.float16([0]))
+    assert clipped["b"] is None and grads["a"][0] > 1e30
+    assert_same(gt.grad(lambda g: gt.sum(gt.optim.clip_by_norm(g, 1.0)))(gt.zeros(2)), [1.0, 1])
+    with pytest.raises(ValueError, match="max_norm"):
+        gt.optim.clip_by_norm(grads, float("nan"))
+    with pytest.raises(TypeError, match="not int64"):
+        gt.optim.clip_by_norm(gt.arange(2), 1)
