@@ -11,11 +11,11 @@ from .._core import dtypes
 from .._core.dispatch import innermost
 from .._core.fp_errors import trapped
 from .._core.op import Attributes, Rule, Selection, View
-from .._core.symbolic import same
+from .._core.symbolic import blamed, same
 from .._core.tensor import CONSTANT, Tensor
 from .._ops import arithmetic, basic, folds, views
 from .._ops.views import Patch
-from .rules import Gaps, Use, carefully, widest
+from .rules import Gaps, Use, carefully, wants_lines, widest
 
 ViewStep: TypeAlias = tuple[View, Attributes]
 Edge: TypeAlias = tuple["TapeNode", Rule, Sequence[object]]  # an input, its rule, and what was kept for the rule
@@ -245,13 +245,17 @@ class Backward:
 
     def run(self, sources: Sequence[TapeNode], *, release: bool) -> list[Tensor]:
         """The cotangents of the sources, each in memory of its own."""
-        wanted, found = set(sources), {}
+        wanted, found, blames = set(sources), {}, wants_lines()
         while self._queue:
             node = heapq.heappop(self._queue)[1]
             cotangent, owned, gaps = self.pending.pop(node)
             if node in wanted:
                 found[node] = cotangent if owned and type(node) is TapeNode else basic.copy(cotangent)
-            node.pull(cotangent, owned, gaps, self)
+            if blames and isinstance(node, (Computed, Joint)) and node.use and node.use.line:
+                with blamed(node.use.line):
+                    node.pull(cotangent, owned, gaps, self)
+            else:
+                node.pull(cotangent, owned, gaps, self)
             del cotangent, gaps
             if release:
                 node.release()

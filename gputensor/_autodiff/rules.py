@@ -7,20 +7,26 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .._core import dtypes
+from .._core.dispatch import innermost
 from .._core.fp_errors import quietly, trapped
 from .._core.op import Elementwise, Op, Rule, Selection
-from .._core.symbolic import Line, blamed
+from .._core.symbolic import Line, assumptions, blamed
 from .._core.tensor import Tensor
 from .._ops import basic, traps, views
 from .._ops.selecting import selected
 
 
 class Use(NamedTuple):
-    """One call of an op. Its line is known only if the state for floating-point errors had been changed."""
+    """One call of an op. Its line is known only where `wants_lines`, or if `errstate` had been changed."""
 
     op: Op
     selection: Selection
     line: Line | None = None
+
+
+def wants_lines() -> bool:
+    """Whether ops must be told the line that they are run for: in a profile, and in a trace, which keeps it."""
+    return innermost.meter is not None or assumptions.get() is not None
 
 
 class Gaps(NamedTuple):

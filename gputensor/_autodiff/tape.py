@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, cast
 
-from .._core.dispatch import Pullback, Results, Transform, Value
+from .._core.dispatch import Pullback, Results, Transform, Value, innermost
 from .._core.dtypes import KIND
 from .._core.fp_errors import DEFAULT_STATE, error_state
 from .._core.locks import fork_safe_lock
@@ -15,7 +15,7 @@ from .._core.op import Attributes, Op, Rule, Selection, View, Write
 from .._core.placeholder import Placeholder
 from .._core.shapes import Spec
 from .._core.storage import Storage
-from .._core.symbolic import same, users_line
+from .._core.symbolic import assumptions, same, users_line
 from .._core.tensor import CONSTANT, Tensor
 from .._ops import basic, views
 from .nodes import Computed, Edge, Joint, Output, TapeNode, Viewed, ViewStep, Written
@@ -60,7 +60,9 @@ def _use(op: Op, parents: Sequence[TapeNode | None], operands: Sequence[Tensor],
     if not isinstance(selection := op.selects, Selection):
         roles = [None if x._flags & CONSTANT else node is not None for node, x in zip(parents, operands)]
         selection = selection(roles, attributes)
-    return _usual(op, selection) if error_state() is DEFAULT_STATE else Use(op, selection, users_line())
+    if error_state() is DEFAULT_STATE and innermost.meter is None and assumptions.get() is None:  # `wants_lines`
+        return _usual(op, selection)
+    return Use(op, selection, users_line())
 
 
 class _Aliased(TapeNode):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from . import layout
+from .activity import HostStamp, Stamp
 from .dtypes import DType, Table
 from .dtypes import HostArray as HostArray
 from .placeholder import Placeholder
@@ -28,7 +29,15 @@ class Array(Shaped, Protocol):
     def size(self) -> int: ...
 
 
+class Allocator(Protocol):
+    """What counts the bytes that a device's tensors hold."""
+
+    in_use: int
+    peak: int
+
+
 Runner: TypeAlias = Callable[..., Any]
+T = TypeVar("T")
 
 
 class Backend(abc.ABC):
@@ -37,6 +46,7 @@ class Backend(abc.ABC):
     is_local = True  # whether its memory is one range of addresses in this process
     components: tuple[Device, ...] = ()  # of a parallel device
     death: str | None = None  # why a remote one is gone
+    allocator: Allocator | None = None  # if its memory is in this process
     device: Device
 
     def __init__(self) -> None:
@@ -100,6 +110,15 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def empty_cache(self) -> None: ...
+
+    def reset_peak_memory(self) -> None:
+        assert self.allocator is not None
+        self.allocator.peak = self.allocator.in_use
+
+    def timed(self, label: str, run: Callable[[], T]) -> tuple[T, tuple[Stamp, Stamp] | None]:
+        """The result, and when the device started and finished it, if it is to run it at all. It adds no wait."""
+        start = HostStamp.now()
+        return run(), (start, HostStamp.now())
 
     def strided(self, array: Array, offset: int, shape: Shape, strides: layout.Strides, dtype: DType) -> Array:
         """Any view that lies within a C-contiguous array."""

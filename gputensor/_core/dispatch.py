@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
 
+from .activity import Activity
 from .blocks import Block, Holding, Raised
 from .dtypes import DType, HostArray
 from .errors import NotReady
@@ -39,15 +40,17 @@ class _Stack:
     Attributes:
         get: Gives the innermost transform. For a thread that has none it is the `Bystander` while any is open, so
             that at other times an op has nothing more to check.
+        meter: While a profile is open, the transform that runs ops when all others have seen them.
     """
 
-    __slots__ = ("_lock", "get", "open", "reset", "set", "variable")
+    __slots__ = ("_lock", "get", "meter", "open", "reset", "set", "variable")
 
     def __init__(self) -> None:
         self.variable: ContextVar[Transform | None] = context_variable("gputensor.transform", None)
         self.get: Callable[[], Transform | None] = self.variable.get
         self.set, self.reset = self.variable.set, self.variable.reset
         self.open: tuple[Transform, ...] = ()  # oldest first
+        self.meter: Transform | None = None
         self._lock = fork_safe_lock()
 
     def publish(self, transform: Transform) -> None:
@@ -227,6 +230,10 @@ class Transform(Block, abc.ABC):
         """Runs a branch or a loop in one of these two ways. The second takes the name of an engine."""
         return in_python() if self.outer is None else self.outer.control_flow(in_python, as_op)
 
+    def measure(self, device: Device, activity: Activity, run: Callable[[], Value]) -> Value:
+        """Runs a step of a compiled function. Only the `meter` is given these."""
+        return run()
+
     def concerns(self, operands: Sequence[Tensor]) -> bool:
         """Whether it must see a compiled function of these, as one op, or another thread's op on them."""
         return self.differentiates(operands)
@@ -264,6 +271,8 @@ class Bystander(Transform):
 
 def _executed(op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
     try:
+        if (meter := innermost.meter) is not None:
+            return meter.apply(op, operands, attributes)
         return op.execute(operands, attributes)  # type: ignore[no-any-return]
     except NotReady:
         return _executed(op, operands, attributes)
@@ -329,7 +338,12 @@ def attach(results: Sequence[Tensor], operands: Sequence[Tensor], pullback: Pull
 
 def untransformed() -> Holding[Transform | None]:
     """Ops inside go straight to their device."""
-    return Holding(innermost.variable, None)
+    return Holding(innermost.variable, innermost.meter)
+
+
+def only_measures(transform: Transform) -> bool:
+    """Whether ops that are given to it are just profiled, which is no reason to run them another way."""
+    return innermost.meter is not None and not any(transform.reach())
 
 
 def refuse_tracked(tensor: Tensor, action: str, *, reading: bool = False) -> None:

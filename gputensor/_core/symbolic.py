@@ -26,7 +26,7 @@ COMPONENT = object()  # in bindings, the place of a parallel device's component
 # While a function is traced: the conditions that it has branched on, each with the answer that it was given.
 assumptions: ContextVar[list[tuple[SymNumber, bool]] | None] = context_variable("gputensor.assumptions", None)
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep, "<gputensor.jit>"  # our files, and the code that we write
 
 
 Line: TypeAlias = tuple[str, int]
@@ -48,9 +48,13 @@ def users_line() -> Line:
     if (line := _blamed.get()) is not None:
         return line
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def is_ours(line: Line) -> bool:
+    return line[0].startswith(_OURS)
 
 
 def tracing_error(problem: str, cure: str) -> TracingError:

@@ -173,6 +173,10 @@ class ParallelBackend(ProxyBackend):
             totals.update(device._backend.memory_stats())
         return dict(totals)
 
+    def reset_peak_memory(self) -> None:
+        for device in self.components:
+            device._backend.reset_peak_memory()
+
     def empty_cache(self) -> None:
         for device in self.components:
             device._backend.empty_cache()

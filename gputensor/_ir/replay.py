@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import Any
 
+from .._autodiff.rules import wants_lines
 from .._core import containers
 from .._core.containers import Tree
 from .._core.fp_errors import quietly, trapped
 from .._core.op import View, Write
 from .._core.shapes import Spec
-from .._core.symbolic import Bindings, assumptions, blamed, resolve
+from .._core.symbolic import Bindings, blamed, resolve
 from .._core.tensor import READ_ONLY, Tensor, constant
 from .._ops import basic, views
 from .._ops.views import Path
@@ -50,7 +51,7 @@ def evaluate(node: Node, operands: list[Any], bindings: Bindings, *, in_place: b
 
 
 def _evaluate_at_line(node: Node, operands: list[Any], bindings: Bindings) -> Any:
-    """As if at its own line, for an error or a trace to name."""
+    """As if at its own line, for an error, a trace or a profile to name."""
     with blamed(node.line), quietly() if node.quiet else contextlib.nullcontext():
         return evaluate(node, operands, bindings)
 
@@ -59,7 +60,7 @@ def interpret(program: Program, tensors: Sequence[Tensor], bindings: Bindings) -
     """The outputs, each in memory of its own."""
     values: dict[Node, Any] = dict(zip(program.inputs, tensors, strict=True))
     last_use = {each: node for node in program.nodes for each in node.inputs} | dict.fromkeys(program.outputs)
-    step = _evaluate_at_line if trapped() or assumptions.get() is not None else evaluate
+    step = _evaluate_at_line if trapped() or wants_lines() else evaluate
     for node in program.nodes:
         try:
             values[node] = step(node, [values[each] for each in node.inputs], bindings)

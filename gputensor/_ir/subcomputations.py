@@ -14,7 +14,7 @@ from .._core.dispatch import untransformed
 from .._core.locks import cached_property
 from .._core.op import Attributes, Primitive, Roles, Selection
 from .._core.shapes import Shaped, Spec
-from .._core.symbolic import Bindings, FreeSymbol, Symbol, SymNumber, resolve, structure
+from .._core.symbolic import Bindings, FreeSymbol, Line, Symbol, SymNumber, resolve, structure
 from .._core.tensor import Tensor, wrap
 from .._ops import basic
 from . import replay
@@ -87,6 +87,10 @@ class Subcomputation:
         programs = [self.program] if self.program else [body.traced.program for body in self.bodies]
         return [node for program in programs for node in program.nodes if can_fail(node)]
 
+    @cached_property
+    def lines(self) -> tuple[Line, ...]:
+        return lines_of([self.program] if self.program else [body.traced.program for body in self.bodies])
+
     def called(self, *operands: Tensor) -> tuple[Tensor, ...]:
         """Its results in a trace, where each free symbol stands for itself."""
         numbers = tuple(Symbol(each) if isinstance(each, str) else each for each in self.free_symbols)
@@ -118,6 +122,13 @@ class Subcomputation:
         cotangents = [each for each in g if each is not None]
         found = iter(call(*operands, *cotangents, routine=self._pullbacks[key], numbers=numbers))
         return [next(found) if is_wanted else None for is_wanted in wanted]
+
+
+def lines_of(programs: Sequence[Program]) -> tuple[Line, ...]:
+    """Those of their ops, and of the ops that those hold."""
+    nodes = [node for program in programs for node in program.nodes]
+    held = [line for node in nodes if node.op is call for line in node.attributes["routine"].lines]
+    return tuple(dict.fromkeys([*(node.line for node in nodes if node.line), *held]))
 
 
 def selection_of(program: Program, roles: Roles | None = None) -> Selection:

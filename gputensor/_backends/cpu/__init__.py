@@ -13,5 +13,8 @@ def driver_is_present() -> bool:
 
 def open_backend(index: int) -> Backend:
     from .backend import CpuBackend
+    from .memory import pool
 
-    return CpuBackend()
+    backend = CpuBackend()
+    backend.allocator = pool
+    return backend

@@ -87,7 +87,7 @@ class BufferPool:
         self._idle: dict[int, list[_Allocation]] = {}  # by size, with the size that was last returned at the end
         self._leases: dict[int, tuple[weakref.ref[HostArray], _Allocation, Charge | None]] = {}
         self._small: dict[int, tuple[object, Charge | None]] = {}  # those that a memory limit is charged for
-        self._in_use = self._peak = self._cached = 0
+        self.in_use = self.peak = self._cached = 0
         if total := capacity():
             self.restrict(total)
         else:
@@ -117,9 +117,9 @@ class BufferPool:
         array: HostArray = np.ndarray(shape, dtype, buffer)
         lease = weakref.ref(array, self._give_back)
         self._leases[id(lease)] = lease, buffer, share
-        self._in_use += size
-        if self._in_use > self._peak:
-            self._peak = self._in_use
+        self.in_use += size
+        if self.in_use > self.peak:
+            self.peak = self.in_use
         return array
 
     def _counted(self, array: HostArray) -> HostArray:
@@ -153,7 +153,7 @@ class BufferPool:
 
     def _fresh(self, needed: int, size: int, zeroed: bool) -> _Allocation | None:
         if self._total and self._cached:  # idle buffers must not be what takes the process to its limit
-            self.shrink(max(0, self._total // 2 - self._in_use - size))
+            self.shrink(max(0, self._total // 2 - self.in_use - size))
         for _ in range(2):
             try:
                 if needed > self.headroom():  # the rest of the buffer is not touched
@@ -168,7 +168,7 @@ class BufferPool:
     def _give_back(self, lease: weakref.ref[HostArray]) -> None:
         buffer = self._leases.pop(id(lease))[1]
         size = len(buffer)
-        self._in_use -= size
+        self.in_use -= size
         if size <= self.limit:
             stack = self._idle.pop(size, [])
             stack.append(buffer)
@@ -184,7 +184,7 @@ class BufferPool:
                 pass
 
     def stats(self) -> dict[str, int]:
-        stats = {"in_use": self._in_use, "peak": self._peak, "cached": self._cached}
+        stats = {"in_use": self.in_use, "peak": self.peak, "cached": self._cached}
         return stats | ({"total": self._total} if self._total else {})
 
 

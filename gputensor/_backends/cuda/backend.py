@@ -16,6 +16,7 @@ import numpy as np
 from ..._codegen.kernel import elementwise
 from ..._codegen.schedule import Call, Launch, Schedule
 from ..._core import layout
+from ..._core.activity import Stamp
 from ..._core.backend import Array, Backend, HostArray, Runner
 from ..._core.dtypes import DType, Table
 from ..._core.errors import DeviceError
@@ -27,7 +28,7 @@ from ..._core.shapes import Shape, Spec
 from ..._ops import basic, views
 from ..._ops import indexing as indexing_ops
 from ..local import LocalBackend, Repeat
-from . import blocks, folds, fused, library, maps, raw, replay, scans, streams, transfers
+from . import blocks, folds, fused, library, maps, raw, replay, scans, streams, timing, transfers
 from . import indexing as indexing  # these register themselves with the library
 from . import products as products
 from . import sorting as sorting
@@ -58,6 +59,7 @@ class CudaBackend(LocalBackend):
         super().__init__()
         self.index, self.name, self._process = index, f"cuda:{index}", os.getpid()
         self._heap, self._recent = Heap(index), _Recent()
+        self.allocator = self._heap
         in_forked_child(lambda: setattr(self, "_recent", _Recent()))
         self._planned: Table[Op, Planned] = Table(lambda op: Planned(self._function_for(op), op.name))
         self._planned_into: Table[Elementwise, Planned] = Table(_planned_into)
@@ -232,6 +234,12 @@ class CudaBackend(LocalBackend):
         if os.getpid() == self._process:  # a forked child has queued nothing
             self._do(lambda ctx: self._heap.synchronize())
             self._faults.check()
+
+    def timed(self, label: str, run: Callable[[], T]) -> tuple[T, tuple[Stamp, Stamp] | None]:
+        with timing.Range(label):
+            start = self._do(timing.stamp, self._do)
+            result = run()
+            return result, (start, end) if start and (end := self._do(timing.stamp, self._do)) else None
 
     def memory_stats(self) -> dict[str, int]:
         return self._do(lambda ctx: self._heap.stats())

@@ -113,6 +113,11 @@ def driver() -> Library:
     return Library(DRIVER, DRIVER_FUNCTIONS)
 
 
+def is_capturing(stream: c_void_p) -> bool:
+    status = c_int()
+    return bool(driver().unchecked("cuStreamIsCapturing")(stream, ctypes.byref(status)) or status.value)
+
+
 @functools.cache
 def blas() -> Library:
     """The cuBLASLt that CuPy and PyTorch would find too."""

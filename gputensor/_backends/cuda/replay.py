@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 import operator
 import struct
@@ -22,7 +21,7 @@ from . import fused, maps
 from .graphs import CudaGraph, placement
 from .launch import LaunchContext, Launcher
 from .memory import PACK_BYTES, CudaArray, apart, layout_of
-from .native import NativeError, driver
+from .native import NativeError, is_capturing
 from .plans import ArgumentType, Plan, Recorder
 from .streams import LEGACY
 
@@ -67,11 +66,6 @@ def _perform(
     return list(map(viewed, schedule.outputs))
 
 
-def _is_capturing(stream: ctypes.c_void_p) -> bool:
-    status = ctypes.c_int()
-    return bool(driver().unchecked("cuStreamIsCapturing")(stream, ctypes.byref(status)) or status.value)
-
-
 class _Replay:
     """A plan, and its graph for each stream. Graphs on one stream run in turn, so they share its scratch memory."""
 
@@ -90,7 +84,7 @@ class _Replay:
 
     def run(self, ctx: LaunchContext, inputs: Sequence[Any], times: int = 1) -> Sequence[CudaArray]:
         stream, arrays = ctx.stream, inputs[: self._in_memory]
-        if not self.works or (stream.handle != LEGACY and _is_capturing(stream.pointer)):
+        if not self.works or (stream.handle != LEGACY and is_capturing(stream.pointer)):
             return self.one_by_one(ctx, inputs, times)
         users = [*map(_users, arrays)]
         if any(map(_mirrors, arrays)) or not all(map(operator.contains, users, itertools.repeat(stream))):

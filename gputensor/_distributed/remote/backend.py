@@ -290,5 +290,8 @@ class RemoteBackend(ProxyBackend):
     def memory_stats(self) -> dict[str, int]:
         return self.ask("ask", "memory_stats")  # type: ignore[no-any-return]
 
+    def reset_peak_memory(self) -> None:
+        self.do("ask", "reset_peak_memory")
+
     def empty_cache(self) -> None:
         self.do("ask", "empty_cache")
