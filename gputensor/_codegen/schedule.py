@@ -18,6 +18,7 @@ from .._core.layout import Strides
 from .._core.locks import cached_property
 from .._core.op import Attributes, Op, View, Write
 from .._core.shapes import Shape
+from .._core.symbolic import Line
 from .kernel import Kernel, Loops, Placement
 
 
@@ -70,6 +71,7 @@ class Step:
     writes: tuple[Access, ...]
     blame: Callable[[BaseException], None]  # notes the user's line on an error
     frees: tuple[Slot, ...] = field(default=(), kw_only=True)  # afterwards
+    lines: tuple[Line, ...] = field(default=(), kw_only=True)  # of the ops in it
 
     def slots(self) -> Iterator[Slot]:
         return (each.slot for each in (*self.reads, *self.writes))

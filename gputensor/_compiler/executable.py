@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from .._backends.local import LocalBackend, local_backend
-from .._codegen.schedule import Call, Schedule, Slot, Step, excerpt
+from .._codegen.schedule import Call, Launch, Schedule, Slot, Step, excerpt
+from .._core.activity import Activity, distinct_bytes
 from .._core.backend import Array
-from .._core.device import Device
+from .._core.device import Device, cpu
+from .._core.dispatch import innermost
 from .._core.dtypes import DType
 from .._core.fp_errors import ignore_fp_errors
 from .._core.symbolic import Bindings, SymNumber, is_symbolic, resolve
@@ -84,6 +88,48 @@ def _compiled(schedule: Schedule) -> tuple[Callable[..., Sequence[Array]], bool]
     return functools.partial(_in_stages, schedule, stages), True
 
 
+def _activity(step: Step) -> Activity:
+    """A kernel that reads one slot in several places, as a stencil does, is taken to read each element once."""
+    touched: Counter[tuple[Slot, bool]] = Counter()
+    for is_write, accesses in enumerate((step.reads, step.writes)):
+        for x in accesses:
+            touched[x.slot, bool(is_write)] += 0 if x.slot.by_value else distinct_bytes(x)
+    moved = sum(min(size, distinct_bytes(slot)) for (slot, _), size in touched.items())
+    allocated = sum(distinct_bytes(x.slot) for x in step.writes if not x.version)
+    if isinstance(step, Call):
+        return Activity(step.op.name, step.lines, moved, allocated)
+    assert isinstance(step, Launch)
+    name = f"fused {', '.join(dict.fromkeys(step.ops)) or 'copy'}"
+    return Activity(name, step.lines, moved, allocated, is_generated=True)
+
+
+def _measured_stage(step: Step) -> _Stage:
+    kept = dataclasses.replace(step, frees=())  # until the memory in use has been read
+    if (device := _compiler(kept)) is not None:
+        run = _compiled_stage(device, [kept])
+    else:
+        run = functools.partial(_call, cast(Call, kept))
+    activity, holds_ops = _activity(step), isinstance(step, Call) and step.op.holds_ops
+    ends = [step.device, *(each.device for each in step.slots())]
+    busiest = next((each for each in ends if each is not cpu()), step.device)
+
+    def stage(arrays: dict[Slot, Array], bindings: Bindings) -> None:
+        if holds_ops or (meter := innermost.meter) is None:
+            run(arrays, bindings)
+        else:
+            meter.measure(busiest, activity, functools.partial(run, arrays, bindings))
+        for slot in step.frees:
+            del arrays[slot]
+
+    return stage
+
+
+def _step_by_step(schedule: Schedule) -> Callable[..., Sequence[Array]]:
+    """For a profile: the same kernels, each launched on its own. It takes the bindings before the inputs' arrays."""
+    stages = functools.cache(lambda: [*map(_measured_stage, schedule.steps)])
+    return lambda bindings, *inputs: _in_stages(schedule, stages(), bindings, *inputs)
+
+
 def _number(number: SymNumber, dtype: DType, bindings: Bindings) -> Array:
     return ignore_fp_errors().run(np.array, number.evaluate(bindings), dtype)
 
@@ -126,12 +172,14 @@ class Executable:
     def __init__(self, scheduled: Scheduled) -> None:
         schedule, extras = scheduled.schedule, _extras(scheduled)
         count, (compute, binds) = len(schedule.inputs) - len(extras), _compiled(schedule)
-        names: dict[str, object] = {"compute": compute, "wrap": wrap}
+        measured = _step_by_step(schedule) if binds else functools.partial(_step_by_step(schedule), {})
+        names: dict[str, object] = {"compute": compute, "measured": measured, "innermost": innermost, "wrap": wrap}
         names |= {f"given{place}": each for place, each in enumerate(extras)}
         arguments = ["bindings"] * binds + [f"tensors[{place}]._array" for place in range(count)]
         arguments += [f"given{place}{'(bindings)' * callable(each)}" for place, each in enumerate(extras)]
         names |= {f"device{place}": each.slot.device for place, each in enumerate(schedule.outputs)}
         results = straight.listed(f"wrap(y[{place}], device{place})" for place in range(len(schedule.outputs)))
+        call = f"(compute if innermost.meter is None else measured)({', '.join(arguments)})"
         self.run: Callable[[Sequence[Tensor], Bindings], Sequence[Tensor]] = straight.function(
-            "tensors, bindings", f"((y := compute({', '.join(arguments)})), {results})[1]", names
+            "tensors, bindings", f"((y := {call}), {results})[1]", names
         )

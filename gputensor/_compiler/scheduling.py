@@ -14,10 +14,10 @@ from .._codegen.schedule import Access, Call, Launch, Schedule, Slot, Step, veri
 from .._core import scalar
 from .._core.backend import HostArray
 from .._core.layout import Strides, contiguous_strides
-from .._core.op import NO_ATTRIBUTES, View, Write
+from .._core.op import NO_ATTRIBUTES, Attributes, Op, View, Write
 from .._core.scalar import Scalar, Value
 from .._core.shapes import Spec
-from .._core.symbolic import SymNumber
+from .._core.symbolic import Line, SymNumber
 from .._ir.ir import NUMBER, RESULT, TABLE, Node, Program
 from .._ops import basic, views
 from . import passes
@@ -46,12 +46,16 @@ def _literal(node: Node) -> Scalar | None:
     return scalar.lift(number, node.dtype)
 
 
-def _kernel(fusion: Fusion, group: Group, stored: Sequence[Node]) -> tuple[Kernel, list[Region], list[str]]:
-    """The kernel, where its inputs lie, and the ops in it."""
+def _lines(*nodes: Node) -> tuple[Line, ...]:
+    return tuple(dict.fromkeys(node.line for node in nodes if node.line))
+
+
+def _kernel(fusion: Fusion, group: Group, stored: Sequence[Node]) -> tuple[Kernel, list[Region], list[Node]]:
+    """The kernel, where its inputs lie, and the nodes in it."""
     inputs: dict[tuple[Region, int], Scalar] = {}
     values: dict[Node, Scalar] = {}
     guards: dict[tuple[int, ...], Value] = {}
-    ops: list[str] = []
+    nodes: list[Node] = []
 
     def guard_of(masks: Sequence[Value]) -> Value:
         return guards.setdefault(tuple(map(id, masks)), functools.reduce(operator.and_, masks))
@@ -67,7 +71,7 @@ def _kernel(fusion: Fusion, group: Group, stored: Sequence[Node]) -> tuple[Kerne
         return inputs[key]
 
     def compute(node: Node, *operands: Scalar) -> Scalar:
-        ops.append(node.op.name)
+        nodes.append(node)
         if node.op is PATCH:
             return scalar.select(guard_of(operands[2:]), operands[1], operands[0])
         if node in group.banded:
@@ -78,9 +82,11 @@ def _kernel(fusion: Fusion, group: Group, stored: Sequence[Node]) -> tuple[Kerne
 
     for node, indices in group.members.items():
         values[node] = fusion.expand(group, node, indices, read, compute)
-    name, regions = "_".join(["fused", *dict.fromkeys(ops)])[:48], [region for region, _ in inputs]
+    name = "_".join(["fused", *dict.fromkeys(node.op.name for node in nodes)])[:48]
+    regions = [region for region, _ in inputs]
     per_row = sum(map(group.is_per_row, stored))
-    return interned(Kernel(name, [x.dtype for x in regions], [values[x] for x in stored], None, per_row)), regions, ops
+    kernel = Kernel(name, [x.dtype for x in regions], [values[x] for x in stored], None, per_row)
+    return interned(kernel), regions, nodes
 
 
 class _Builder:
@@ -136,20 +142,31 @@ class _Builder:
 
     def _call(self, node: Node) -> None:
         reads, several = tuple(map(self.operand, node.inputs)), not isinstance(node.spec, Spec)
-        self.steps.append(Call(node.device, reads, self._allocate(node), node.blame, node.op, node.attributes, several))
+        self._add_call(node, reads, self._allocate(node), node.op, node.attributes, several)
+
+    def _add_call(
+        self,
+        node: Node,
+        reads: tuple[Access, ...],
+        writes: tuple[Access, ...],
+        op: Op,
+        attributes: Attributes = NO_ATTRIBUTES,
+        several: bool = False,
+    ) -> None:
+        self.steps.append(Call(node.device, reads, writes, node.blame, op, attributes, several, lines=_lines(node)))
 
     def _write(self, group: Group, node: Node) -> None:
         old = self.held(node.inputs[0])
         if node not in self._donors:
             copied = self._allocate(node)
-            self.steps.append(Call(node.device, (old,), copied, node.blame, basic.copy, NO_ATTRIBUTES))
+            self._add_call(node, (old,), copied, basic.copy)
             (old,) = copied
         self._overwrite(node, old)
         if group.loops is not None:
             self._add_kernel(group, [node])
         else:
             reads, part = tuple(map(self.operand, node.inputs[1:])), self._access(target(node), node.path)
-            self.steps.append(Call(node.device, reads, (part,), node.blame, node.op, node.attributes))
+            self._add_call(node, reads, (part,), node.op, node.attributes)
 
     def _launch(self, group: Group, stored: Sequence[Node]) -> None:
         for node in stored:
@@ -160,7 +177,7 @@ class _Builder:
         self._add_kernel(group, stored)
 
     def _add_kernel(self, group: Group, stored: Sequence[Node]) -> None:
-        (kernel, inputs, ops), node, loops = _kernel(self._fusion, group, stored), group.first, group.loops or ()
+        (kernel, inputs, nodes), node, loops = _kernel(self._fusion, group, stored), group.first, group.loops or ()
 
         def written(member: Node) -> Access:
             home = self._access(group.home(member))
@@ -170,7 +187,8 @@ class _Builder:
             return home
 
         reads, writes = tuple(map(self._access, inputs)), tuple(map(written, stored))
-        launch = Launch(node.device, reads, writes, node.blame, kernel, loops, group.row, group.band, tuple(ops))
+        ops, lines = tuple(each.op.name for each in nodes), _lines(*nodes, *stored)
+        launch = Launch(node.device, reads, writes, node.blame, kernel, loops, group.row, group.band, ops, lines=lines)
         self.steps.append(launch)
 
     def update(self, given: Node, final: Node) -> Access:
@@ -180,7 +198,7 @@ class _Builder:
             return value
         written = (each.version for step in reversed(self.steps) for each in step.writes if each.slot is slot)
         result = slot.whole(next(written, 0) + 1)
-        self.steps.append(Call(given.device, (value,), (result,), final.blame, basic.assign, NO_ATTRIBUTES))
+        self._add_call(final, (value,), (result,), basic.assign)
         return result
 
 

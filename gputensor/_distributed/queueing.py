@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from .._core import layout
 from .._core.backend import Array
@@ -15,7 +15,7 @@ from .._core.errors import CancelledError
 from .._core.locks import fork_safe_lock
 from .._core.op import NO_ATTRIBUTES, OPS, Attributes, Op, View, Write, check_devices
 from .._core.shapes import Spec
-from .._core.symbolic import Symbol, users_line
+from .._core.symbolic import Symbol, blamed, users_line
 from .._core.tensor import READ_ONLY, Tensor, wrap
 from . import pending
 from .pending import Pending, reported, unseen
@@ -25,6 +25,11 @@ from .worker import Task
 def _fulfil(tensor: Tensor, array: Array) -> None:
     cast(Pending, tensor._array).array = array
     tensor._array = array
+
+
+def _executor(op: Op) -> Callable[[tuple[Tensor, ...], Attributes], Any]:
+    """What the device's own thread is to call. For a profile it brings along the user's line."""
+    return op.execute if (meter := innermost.meter) is None else blamed(users_line())(partial(meter.apply, op))
 
 
 def _catch_up(tensor: Tensor) -> None:
@@ -191,10 +196,10 @@ class Queue(Bystander):
         devices = op.result_devices(operands, attributes, len(specs))
         promised = [Pending(shape, layout.contiguous_strides(shape, dtype.itemsize), dtype) for shape, dtype in specs]
         results = [wrap(array, device, op.result_flags(operands)) for array, device in zip(promised, devices)]
-        operands = tuple(map(self._as_it_is, operands))
+        operands, execute = tuple(map(self._as_it_is, operands)), _executor(op)
 
         def work() -> None:
-            computed = op.execute(operands, attributes)
+            computed = execute(operands, attributes)
             if not self.active:  # later code may have written to the operands meanwhile
                 raise CancelledError("this value was never computed: its block was interrupted")
             for result, each in zip(results, computed if type(computed) is tuple else (computed,)):
@@ -221,7 +226,7 @@ class Queue(Bystander):
         check_devices(op, operands)
         op.infer(*[operand._array for operand in operands], **attributes)
         operands = (operands[0], *map(self._as_it_is, operands[1:]))
-        return self._submit(op.name, lambda: op.execute(operands, attributes), operands, (), writes=True)
+        return self._submit(op.name, partial(_executor(op), operands, attributes), operands, (), writes=True)
 
     def snapshot(self, tensor: Tensor) -> Tensor:
         """Of the value that the tensor will have when all that is queued now has run."""

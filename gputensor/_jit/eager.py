@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from .._core.containers import P
+from .._core.symbolic import blamed
 from .._core.tensor import Tensor
+from .frontend import Read
 from .function import Jitted
 
 _WORTH_TRACING = 512  # each new shape is traced, which takes as long as a hundred small ops
 _PLAIN = (Tensor, int, float, bool, type(None))  # host data would go to the default device, and not beside x
 
 
+class _Shared(Jitted[P, Tensor]):
+    """Its programs serve all of its callers, so they must not keep the line of the first."""
+
+    def _read(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Read, bool]:
+        code = inspect.unwrap(self).__code__
+        with blamed((code.co_filename, code.co_firstlineno)):
+            return super()._read(args, kwargs)
+
+
 def fused(f: Callable[P, Tensor]) -> Callable[P, Tensor]:
-    compiled = Jitted(f)
+    compiled = _Shared(f)
 
     @functools.wraps(f)
     def function(*args: P.args, **kwargs: P.kwargs) -> Tensor:

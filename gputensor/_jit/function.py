@@ -16,7 +16,7 @@ from typing import Any, Generic, NoReturn, Self, TypeVar, overload
 from .._backends.local import local_backend
 from .._codegen.schedule import Launch
 from .._core.containers import P
-from .._core.dispatch import active_transforms, innermost
+from .._core.dispatch import active_transforms, innermost, only_measures
 from .._core.errors import TracingError
 from .._core.locks import fork_safe_lock
 from .._core.symbolic import Bindings
@@ -76,7 +76,7 @@ class _Entry:
             self.script = locked
 
     def _run(self, inputs: Sequence[Tensor], bindings: Bindings) -> Any:
-        is_transformed = innermost.get() is not None
+        is_transformed = (inner := innermost.get()) is not None and not only_measures(inner)
         # Tapes follow views themselves, which their roots cannot stand in for.
         if self._overlaps is not None and (self._overlaps(inputs) or (self._is_last and is_transformed)):
             return None if self._is_last else MISS
@@ -132,7 +132,7 @@ class Jitted(frontend.Transparent, Generic[P, R]):
             self._misses += 1
         elif result is not PLAIN:
             return result  # type: ignore[no-any-return]
-        if self._stretches.resting or self._engine != "fused" or innermost.get() is not None:
+        if self._stretches.resting or self._engine != "fused" or ((t := innermost.get()) and not only_measures(t)):
             self._stretches.resting -= bool(self._stretches.resting)
             return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
         with Lazy(self._stretches):

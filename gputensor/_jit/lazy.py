@@ -10,7 +10,7 @@ from typing import NoReturn, cast
 from .._core import layout
 from .._core.blocks import Holding, Raised
 from .._core.device import cpu
-from .._core.dispatch import Results, Transform, innermost, untransformed
+from .._core.dispatch import Results, Transform, innermost, only_measures, untransformed
 from .._core.errors import NotReady
 from .._core.fp_errors import quietly
 from .._core.layout import Strides
@@ -107,7 +107,7 @@ class Lazy(Transform):
         if (
             not isinstance(op, (Elementwise, Reduction))
             or not self.active
-            or self.outer
+            or (self.outer and not only_measures(self.outer))
             or settings.get() is not self._settings
         ):
             return False

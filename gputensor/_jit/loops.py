@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
@@ -9,8 +10,10 @@ from typing import Any, TypeAlias
 from .._compiler.executable import repeated, repeats
 from .._compiler.native import places_of, state_of
 from .._core import containers, dtypes
+from .._core.activity import Activity, distinct_bytes
 from .._core.cancellation import check_cancelled
 from .._core.containers import Tree
+from .._core.dispatch import innermost
 from .._core.shapes import Spec
 from .._core.symbolic import Bindings, resolve
 from .._core.tensor import Tensor
@@ -145,7 +148,17 @@ def _repeated(routine: Subcomputation, tensors: Sequence[Tensor], numbers: Bindi
         return None
     traced = _traced(loop.turn, loop.inputs(tensors))
     repeat = None if traced.captured else repeated(scheduled(traced), loop.order, cycle)
-    return repeat and (lambda tensors, bindings: loop.run(repeat, cycle, tensors, bindings))
+    if repeat is None:
+        return None
+    made = sum(spec.dtype.itemsize * math.prod(resolve(spec.shape, numbers)) for spec in routine.specs)
+    given = sum(distinct_bytes(x._array) for x in tensors if not x._is_constant)
+    activity = Activity("repeated loop", routine.lines, given + made, made, is_generated=True)
+
+    def run(tensors: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
+        turns = functools.partial(loop.run, repeat, cycle, tensors, bindings)
+        return turns() if (meter := innermost.meter) is None else meter.measure(tensors[0].device, activity, turns)
+
+    return run
 
 
 class CompiledLoop:

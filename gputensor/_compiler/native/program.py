@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ..._core import backend, scalar
+from ..._core.activity import Activity, distinct_bytes
 from ..._core.device import cpu
+from ..._core.dispatch import innermost
 from ..._core.fp_errors import ignore_fp_errors
 from ..._core.symbolic import Bindings, SymNumber, resolve
 from ..._core.tensor import Tensor, wrap
 from ..._ir import ir
 from ..._ir.ir import Node, Program
-from ..._ir.subcomputations import Transposed
+from ..._ir.subcomputations import Transposed, lines_of
 from ..._ir.traced import Traced
 from .. import passes
 from . import arrays, ops, routines
@@ -110,7 +114,15 @@ class Native:
         built.check(1 + len(inputs) + count + len(builder.extras), bool(traced.written))
         self.calls = [*dict.fromkeys(x.op.name + (", at {}:{}".format(*x.line) if x.line else "") for x in built.calls)]
         self._extras, self.source = builder.extras, built.source
+        made = sum(spec.dtype.itemsize * math.prod(spec.shape) for spec in self._specs)
+        given_bytes = sum(map(distinct_bytes, [*inputs, *(inputs[place] for place in traced.written)]))
+        self._activity = Activity("native loop", lines_of([program]), given_bytes + made, made, is_generated=True)
 
     def run(self, tensors: Sequence[Tensor], bindings: Bindings) -> list[Tensor]:
         inputs, extras = [x._array for x in tensors], [each(bindings) for each in self._extras]
-        return [wrap(each, self._device) for each in self._function.run(inputs, self._written, self._specs, extras)]
+        if (meter := innermost.meter) is None:
+            made = self._function.run(inputs, self._written, self._specs, extras)
+        else:
+            run = functools.partial(self._function.run, inputs, self._written, self._specs, extras)
+            made = meter.measure(self._device, self._activity, run)
+        return [wrap(each, self._device) for each in made]
