@@ -47,6 +47,7 @@ _HOMES = {
     "einsum": "._api.einsum",
     **dict.fromkeys(("jit", "TensorSpec", "named", "cond", "while_loop", "scan"), "._jit"),
     **dict.fromkeys(("save", "load", "Graph", "trace", "register_engine"), "._files"),
+    **dict.fromkeys(("profile", "Profile", "reset_peak_memory"), "._profiling"),
 }
 if _typing.TYPE_CHECKING:
     from . import cluster as cluster
@@ -54,6 +55,7 @@ if _typing.TYPE_CHECKING:
     from ._api.einsum import einsum
     from ._files import Graph, load, register_engine, save, trace
     from ._jit import TensorSpec, cond, jit, named, scan, while_loop
+    from ._profiling import Profile, profile, reset_peak_memory
 
     bfloat16: _dtypes.DType
 else:
@@ -76,6 +78,8 @@ __all__ = [
     # Tensors and devices
     "Tensor", "Device", "Context", "DeviceError", "default_device", "devices", "synchronize", "memory_stats",
     "empty_cache",
+    # Profiling
+    "profile", "Profile", "reset_peak_memory",
     # Exchange
     "from_dlpack", "to_dlpack", "interop",
     # Gradients

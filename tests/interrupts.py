@@ -87,12 +87,19 @@ def compiled_draw():
     return 0 <= _compiled_draw().item() < 1
 
 
+def profile():
+    with gt.profile() as report:
+        y = squares(x + 1)
+    return y.item() == 13 and len(report.entries) > 1
+
+
 def save():
     gt.save(path := f"{_folder.name}/x.safetensors", {"x": x})
     return gt.load(path)["x"].tolist() == [1, 2]
 
 
 BLOCKS = [contexts, tape, queue, queue_in_tape, second_derivative_in_queue, trace, product, draw, compiled_draw, save]
+BLOCKS += [profile]
 WORK = [*BLOCKS, new_kernel, thread_pool]
 
 
@@ -100,6 +107,7 @@ def state():
     return {
         "transform": innermost.get(),
         "open": innermost.open,
+        "meter": innermost.meter,
         "queue": pending.queue.get(),
         "settings": settings.get(),
         "contexts": context._entries.get(),

@@ -142,9 +142,8 @@ def test_dead_buffers_are_reused():
 
     x, w, compiled = normal(4096, 16), normal(16, 16), gt.jit(deep)
     compiled(x, w)
-    from gputensor._backends.cpu.memory import pool
-
-    before = pool._peak = gt.memory_stats()["in_use"]
+    gt.reset_peak_memory()
+    before = gt.memory_stats()["in_use"]
     compiled(x, w)
     assert gt.memory_stats()["peak"] - before <= 2 * x.nbytes
 

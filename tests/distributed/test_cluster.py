@@ -250,6 +250,9 @@ def test_tensors_are_freed_with_their_last_handle(cluster, remote):
     assert gt.memory_stats(remote)["in_use"] >= 1 << 20 and held(cluster, remote) == before + 1
     del view
     eventually(lambda: held_unprompted(cluster, remote) == before)
+    peak = gt.memory_stats(remote)["peak"]
+    gt.reset_peak_memory(remote)
+    assert gt.memory_stats(remote)["peak"] <= peak - (1 << 20)
 
 
 def test_memory_is_flat_over_a_thousand_steps(cluster, remote):

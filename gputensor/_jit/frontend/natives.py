@@ -278,7 +278,7 @@ model(np.errstate)(lambda r, **settings: r.made(np.errstate(**r.constant(setting
 @model(np.errstate.__enter__)
 def enter(r: Reading, manager: Value) -> Value:
     if isinstance(manager, Block) and not manager._is_traceable:
-        raise Unsupported("it enters a Context that sets a stream, threads, a limit or a queue")
+        raise Unsupported("it enters a profile, or a Context that sets a stream, threads, a limit or a queue")
     if manager in r.outside and not isinstance(manager, Block):
         raise Unsupported("it enters an errstate that was made outside it")
     before, result = trapped(), manager.__enter__()

@@ -18,7 +18,7 @@ _IMPURE_MODULES = tuple(
     f"{_PACKAGE}.{name}"
     for name in (
         *("_files", "_dlpack", "_distributed.remote", "_autodiff.checking", "_extending.libraries"),
-        *("_extending.catalogue", "interop", "testing", "numpy._files", "numpy.testing"),
+        *("_extending.catalogue", "interop", "testing", "numpy._files", "numpy.testing", "_profiling"),
     )
 )
 # Ours and NumPy's functions and methods that touch files or settings, or report on the process.
