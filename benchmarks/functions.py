@@ -1,8 +1,10 @@
 """Times each function of `gputensor.numpy` that computes on arrays, beside NumPy's, eagerly on the CPU."""
 
 import argparse
+import itertools
 import math
 import statistics
+import time
 import timeit
 import warnings
 
@@ -14,6 +16,7 @@ from gputensor.numpy._routing import NATIVE
 
 SIZES = 100, 10_000, 1_000_000
 TRIVIAL = 20e-6  # seconds. What NumPy does sooner than this at the largest size is a view, or touches few elements
+USE_BLAS = "dot", "mat", "inner", "cov", "corr", "einsum"
 # Each function takes the first of these that NumPy accepts, unless it is listed below.
 USUAL = "v", "v, w", "a", "k, k", "k", "[v, w]", "a, 1", "v, w, v"
 ARGUMENTS = {
@@ -89,12 +92,15 @@ def call_of(name):
 
 
 def seconds(call, pair):
-    """The best time in each namespace. They take turns, for long enough that what is compiled when hot has been."""
-    timers, times = [timeit.Timer(call, globals=names) for names in pair], []
-    count = max(1, min(200, int(2e-3 / max(min(timer.repeat(2, 1)) for timer in timers))))
-    while len(times) < 3 or (len(times) < 15 and sum(map(sum, times)) < 0.2):
-        times.append([timer.timeit(count) for timer in timers])
-    return [min(each) / count for each in zip(*times)]
+    """The best time in each namespace. A turn is long enough for the threads of NumPy's BLAS to stop spinning."""
+    timers, best = [timeit.Timer(call, globals=names) for names in pair], [math.inf, math.inf]
+    once = min(timers[0].repeat(2, 1))
+    count, turn = max(1, min(200, int(1e-3 / once))), 0.15 if any(x in call for x in USE_BLAS) else 0.02
+    for _, (place, timer) in itertools.product(range(3), enumerate(timers)):
+        end = time.perf_counter() + turn
+        while time.perf_counter() < end:
+            best[place] = min(best[place], timer.timeit(count) / count)
+    return best
 
 
 def main():
