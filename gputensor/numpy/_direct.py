@@ -22,21 +22,19 @@ _GROUPS = {
     "max min prod ptp nanprod nancumsum nancumprod allclose array_equal": Limits(1 << 18, 1 << 18),
     """array copy zeros_like ones_like empty_like concatenate stack vstack hstack dstack column_stack append roll clip
     cumsum cumprod diff tril triu nonzero flatnonzero argwhere isclose angle sinc polyval cross isposinf
-    isneginf unique searchsorted take tile diag digitize pad""": Limits(MEDIUM, MEDIUM),
-    "dot matmul inner vdot cov corrcoef linalg.det linalg.solve linalg.inv": Limits(TINY, TINY),
+    isneginf unique searchsorted take tile diag digitize pad unravel_index""": Limits(MEDIUM, MEDIUM),
+    "dot matmul inner vdot vecdot matvec vecmat cov corrcoef linalg.det linalg.solve linalg.inv": Limits(TINY, TINY),
     "outer kron": Limits(math.isqrt(SMALL), 0),
     "einsum": Limits(1024, 0),
     "median percentile quantile": Limits(MEDIUM, MEDIUM),
     """all any argmax argmin count_nonzero trace convolve correlate bincount histogram histogram_bin_edges delete repeat
     ediff1d gradient interp intersect1d setdiff1d setxor1d extract compress packbits unpackbits nanmax nanmin nan_to_num
-    iscomplex vander unravel_index
+    iscomplex vander
     tril_indices_from triu_indices_from""": _ANY_SIZE,
 }
 _LIMITS = {name: limits for names, limits in _GROUPS.items() for name in names.split()}
 # These make their result on the default device, wherever a tensor among their arguments is.
-_LIMITS |= dict.fromkeys(
-    ("zeros", "ones", "empty", "full", "eye", "identity", "arange", "linspace"), Limits(0, 0, SMALL)
-)
+_LIMITS |= dict.fromkeys(("zeros", "ones", "empty", "full", "eye", "identity", "arange", "linspace"), Limits(0, 0))
 # Ours take many passes, where NumPy has one loop.
 _COMPOSED = "fmax", "fmin", "heaviside", "logaddexp2", "gcd", "lcm", "modf", "frexp", "ldexp", "divmod"
 _UNSAFE = {"out", "copy", "overwrite_input", "order", "subok", "like", "device", "dtype", "casting", "where"}
@@ -76,8 +74,13 @@ def _if_small(function: Function, size: Callable[..., float]) -> Function:
     return make
 
 
-def _of_shape(shape: Any, *_: object, **__: object) -> int:
-    return shape if type(shape) is int else math.prod(shape)
+def _of_shape(function: Function) -> Function:
+    def make(shape: Any, *args: Any, **kwargs: Any) -> Any:
+        if (shape if type(shape) is int else math.prod(shape)) >= SMALL:
+            raise Unsure
+        return function(shape, *args, **kwargs) if args or kwargs else function(shape)
+
+    return make
 
 
 def _of_points(start: object, stop: object, num: int = 50, endpoint: bool = True) -> float:
@@ -136,7 +139,7 @@ def _stable(function: Function) -> Function:
 
 
 _OWN: dict[str, Function] = {
-    **{name: _if_small(getattr(np, name), _of_shape) for name in ("ones", "full")},  # the others touch no memory
+    **{name: _of_shape(getattr(np, name)) for name in ("zeros", "ones", "empty", "full")},
     "eye": _if_small(np.eye, lambda N, M=None, k=0: N * (M or N)),
     "identity": _if_small(np.identity, lambda n: n * n),
     "arange": _if_small(np.arange, lambda start, stop=0, step=1: abs((stop - start) / step)),

@@ -20,7 +20,7 @@ from ._common import as_scalar
 from ._statistics import cast, inexact, required, tensors
 
 _PRODUCTS_AT_ONCE = 1 << 22
-_TAPS_AT_ONCE = 512
+_FEWEST_TAPS, _TAPS_AT_ONCE = 16, 512
 
 
 @quietly()
@@ -81,6 +81,17 @@ def interp(
     return as_scalar(standard.where(at == at, result, at) if knots.size > 1 else result)
 
 
+def _start_of_convolution(taps: Tensor, signal: Tensor, count: int) -> Tensor:
+    """The last so many results before all the taps overlap. No zeros pad the signal, as 0 times inf would be NaN."""
+    end = taps.size - 1
+    result = standard.zeros(2 * end, dtype=taps.dtype, device=taps.device)
+    for tap in range(0, end if count else 0, _TAPS_AT_ONCE):
+        part = numpy_extras.antidiagonal_sums(taps[tap : min(tap + _TAPS_AT_ONCE, end), None] * signal[: end - tap])
+        window = result[tap : tap + part.size]
+        window += part
+    return result[end - count : end]
+
+
 def _convolution(name: str, a: Tensor, v: Tensor, mode: str, lean_right: bool = False) -> Tensor:
     if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
         raise ValueError(f"{name}: expected two vectors that are not empty, got shapes {a.shape} and {v.shape}")
@@ -91,15 +102,14 @@ def _convolution(name: str, a: Tensor, v: Tensor, mode: str, lean_right: bool = 
     if mode not in spans:
         raise ValueError(f"{name}: mode must be 'full', 'same' or 'valid', not {mode!r}")
     first, length = spans[mode]
-    result = standard.zeros(n + m - 1, dtype=taps.dtype, device=taps.device)
-    step = max(min(_PRODUCTS_AT_ONCE // length, _TAPS_AT_ONCE), 1)
+    # Where all the taps overlap the signal, each result is a window's sum, which the compiler makes one pass.
+    inside = standard.zeros(n - m + 1, dtype=taps.dtype, device=taps.device)
+    step, windows = max(_PRODUCTS_AT_ONCE // inside.size, _FEWEST_TAPS), numpy_extras.windows(signal, axis=0, size=m)
     for tap in range(0, m, step):
-        start = max(first - (tap + step - 1), 0)
-        # Only products are padded, since a padding zero times an infinity would be NaN.
-        part = numpy_extras.antidiagonal_sums(taps[tap : tap + step, None] * signal[start : first + length - tap])
-        window = result[tap + start : tap + start + part.size]
-        window += part
-    return standard.astype(result[first : first + length], dtype)
+        inside += standard.sum(windows[:, tap : tap + step] * taps[::-1][tap : tap + step], axis=1, dtype=taps.dtype)
+    before = _start_of_convolution(taps, signal, m - 1 - first)
+    after = _start_of_convolution(taps[::-1], signal[::-1], first + length - n)[::-1]
+    return standard.astype(standard.concat([before, inside, after]), dtype, copy=False)
 
 
 def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:

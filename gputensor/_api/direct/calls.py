@@ -24,7 +24,6 @@ class Field(enum.IntEnum):
     FUNCTION = 0  # null once that has given something other than one new array or scalar
     AMONG = enum.auto()
     ALONE = enum.auto()
-    RESULT = enum.auto()
     POSITIONAL = enum.auto()
     NAMES = enum.auto()
 
@@ -85,7 +84,6 @@ def whole(r: Routine) -> None:
     with r.when(found.type == r.object(np.ndarray)):
         array, is_unshared = Array(r, found), (found.load(0, 32) == 1) & (found.load(HEAD + 32) == 0)  # and no view
         with r.when(is_unshared & (array.ndim > 0) & array.is_usual):
-            r.require(array.size() < words[Field.RESULT])
             r.finish(objects.new_tensor(r, objects.in_c_order(r, found), 0))
     with r.when(r.api("PyType_IsSubtype", found.type, r.object(np.generic), bits=32)):
         scalar = objects.in_c_order(r, found)

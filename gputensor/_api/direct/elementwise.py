@@ -20,6 +20,7 @@ from .limits import MEDIUM
 from .objects import Array, CpuTensor
 from .plans import CLASSES, FLOAT, INTEGER, TWO, Field
 
+_HUGE = 1 << 24  # beyond which a size is not counted, so that it cannot overflow
 _ZERO_D = np.zeros(())
 
 
@@ -77,12 +78,14 @@ class _Call:
             with r.when((theirs := axis - self.widest.ndim + other.ndim) >= 0):
                 is_alike.set(is_alike.get() & (other.shape[theirs] == own))
                 length.set((own == 1).choose(other.shape[theirs], own))
-            size.set((size.get() > MEDIUM).choose(size.get(), size.get() * length.get()))
+            size.set(((size.get() > _HUGE) | (length.get() > _HUGE)).choose(_HUGE, size.get() * length.get()))
         self.size, self.is_alike = size.get(), is_alike.get()
 
     def suits_the_kernel(self) -> Word:
         plan = self.plan
-        found = (plan[Field.KERNEL] != 0) & self.is_alike & (self.size >= plan[Field.LEAST]) & (self.size < MEDIUM)
+        found = (
+            (plan[Field.KERNEL] != 0) & self.is_alike & (self.size >= plan[Field.LEAST]) & (self.size < plan[Field.END])
+        )
         for x in self.operands:
             is_within = (x.number >= plan[Field.LOWEST]) & (x.number <= plan[Field.HIGHEST])
             found = found & x.array.is_dense & ((x.kind < INTEGER) | is_within)
@@ -143,7 +146,7 @@ def in_place(r: Routine) -> None:
     target, other = x.array, call.operands[1].array
     with r.when(((x.flags & SCALAR) != 0) & (target.ndim == 0)):  # a scalar's name is bound anew
         call.compute()
-    r.require((target.pointer == call.widest.pointer) & (call.size < MEDIUM))
+    r.require(target.pointer == call.widest.pointer)
     start, other_size = other.data, other.ndim.choose(call.size, 1) * other.itemsize
     is_apart = (start + other_size <= target.data) | (start >= target.data + call.size * target.itemsize)
     is_same = (start == target.data) & (other.ndim == target.ndim) & (other.dtype == target.dtype)
@@ -151,7 +154,7 @@ def in_place(r: Routine) -> None:
         x.require_writable()
         call.run_the_kernel(target.pointer)
         r.finish(x.pointer)
-    r.require(call.plan[Field.IS_UFUNC])
+    r.require(call.plan[Field.IS_UFUNC] & (call.size < MEDIUM))
     context = r.hold(r.call(r.object(ignore_fp_errors)))
     with x.writing():
         found = call.numpy(context, target.pointer)  # which finds its errors before it changes anything

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -26,11 +25,10 @@ _ndarray, _as_array = np.ndarray, np.asarray
 
 
 class Limits(NamedTuple):
-    """The sizes from which the general path is better: of an argument among others, of the only one, of the result."""
+    """The size of an argument from which the general path is better: among others, and if it is the only one."""
 
     among: int
     alone: int
-    result: int = sys.maxsize
 
 
 def _unwrapped(values: Sequence[Any], limit: int, tensors: list[Tensor]) -> list[Any]:
@@ -95,9 +93,7 @@ def whole(function: Function, limits: Limits, positional: int, names: Collection
                 device = tensors[0]._device if tensors else default_device()
                 named = dict(zip(kwargs, _unwrapped([*kwargs.values()], limit, tensors))) if kwargs else kwargs
                 if device._backend.runs_numpy:
-                    found = ignore_fp_errors().run(function, *given, **named)
-                    if type(found) is not _ndarray or found.size < limits.result:
-                        return _wrapped(found, device, tensors)
+                    return _wrapped(ignore_fp_errors().run(function, *given, **named), device, tensors)
             except Exception:
                 pass
         return general(*args, **kwargs)

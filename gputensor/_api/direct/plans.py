@@ -21,6 +21,7 @@ from .limits import MEDIUM, SMALL, USUAL, Function
 # An operand's class is twice NumPy's number for its dtype, plus 1 if it is 0-d; or one of these, for Python's numbers.
 FLOAT, INTEGER, TWO, CLASSES = range(32, 36)
 _DTYPES: dict[int, DType] = {each.num: each for each in map(np.dtype, "?bBhHiIlLqQfdFD")}
+_ALONE = 10 * launch.WORK_PER_THREAD  # which one thread does before Python could have shared it out
 _HOT = 1000  # calls, after which a kernel is compiled
 # With these alone a kernel gives NumPy's very bits, so nothing shows when it takes over.
 _EXACT = {"input", "literal", "select", "cast", "bitcast", "neg", "abs", "sqrt", "copysign", "relu", "relu_gradient"}
@@ -49,6 +50,7 @@ class Field(enum.IntEnum):
     KERNEL = enum.auto()  # or null
     LOOPS = enum.auto()
     LEAST = enum.auto()  # the size from which that serves
+    END = enum.auto()  # and from which threads do better
     LOWEST = enum.auto()  # of the Python integers that it takes
     HIGHEST = enum.auto()
 
@@ -134,13 +136,14 @@ class Plans:
         result = kernel.results[0].dtype
         if least >= MEDIUM or not launch.is_fast(kernel) or id(dtypes.CANONICAL[result]) != plan[Field.DTYPE]:
             return
+        end = max(MEDIUM, _ALONE // (sum(x.itemsize for x in (*types, result)) + len(kernel.values)))
         repeats = [each.is_repeated for each in operands] + [True] * (self._count - len(operands))
-        layouts = [((), (), x) if once else ((MEDIUM,), (x.itemsize,), x) for x, once in zip(types, repeats)]
-        whole = launch.MapLaunch(kernel, [*layouts, ((MEDIUM,), (result.itemsize,), result)], fresh=[False])
+        layouts = [((), (), x) if once else ((end,), (x.itemsize,), x) for x, once in zip(types, repeats)]
+        whole = launch.MapLaunch(kernel, [*layouts, ((end,), (result.itemsize,), result)], fresh=[False])
         code, loops = whole.only_job()
         self._kept += code, (words := np.frombuffer(loops, np.int64))
         low, high = (np.iinfo(own).min, np.iinfo(own).max) if own.kind in "iu" else (-(2**53), 2**53)
-        plan[[Field.LOOPS, Field.LEAST]] = words.ctypes.data, least
+        plan[[Field.LOOPS, Field.LEAST, Field.END]] = words.ctypes.data, least, end
         plan[[Field.LOWEST, Field.HIGHEST]] = low, min(high, 2**63 - 1)
         plan[Field.KERNEL] = code
 

@@ -13,8 +13,5 @@ def driver_is_present() -> bool:
 
 def open_backend(index: int) -> Backend:
     from .backend import CpuBackend
-    from .memory import pool
 
-    backend = CpuBackend()
-    backend.allocator = pool
-    return backend
+    return CpuBackend()

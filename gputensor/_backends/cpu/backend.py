@@ -40,6 +40,7 @@ class CpuBackend(LocalBackend):
 
     def __init__(self) -> None:
         super().__init__()
+        self.allocator = pool
         self.description = f"{platform.machine()}, {launch.default_threads()} threads"
 
     def lower(self, op: Op) -> Runner:

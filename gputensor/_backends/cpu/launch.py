@@ -203,17 +203,20 @@ class MapLaunch(_PreparedLaunch):
         parts = [(space, [0] * len(sizes))]
         if not kernel.positional and (found := _transposed(kernel, space, sizes)):
             (axis, turned), (tiles, parts) = found, _cut_into_tiles(space, found[0])
-            within = tuple(Pattern.DENSE if place in turned else each for place, each in enumerate(accesses))
-            tiled = (
-                render_tiles.render,
-                kernel,
-                within,
-                turned,
-                min(_width(kernel, within), SIDE),
-                compiler.vector_bytes(),
-            )
+            within = [Pattern.DENSE if place in turned else each for place, each in enumerate(accesses)]
+            for place, is_fresh in enumerate(fresh, len(kernel.inputs)):
+                # Rows of a tile are far apart, so reading the old contents of each would be a wait of its own.
+                aligned = not any(x % 64 for x in (*tiles.strides[place], space.strides[place][axis], offsets[place]))
+                if (
+                    is_fresh
+                    and aligned
+                    and within[place] is Pattern.DENSE
+                    and count * sizes[place] >= _PAST_THE_CACHE // 2
+                ):
+                    within[place] = Pattern.STREAMED
+            form = tuple(within), turned, min(_width(kernel, within), SIDE), compiler.vector_bytes()
             header = [strides[each] for each in (axis, -1) for strides in space.strides]
-            self._add(tiled, header, tiles, offsets, work, 1, SIDE * SIDE)
+            self._add((render_tiles.render, kernel, *form), header, tiles, offsets, work, 1, SIDE * SIDE)
         for part, moved in parts:
             ragged, flat = not self._fused or part.shape[-1] % width, self._fused and len(part.shape) <= 2
             recipe = render, kernel, tuple(accesses), width, tail if ragged else Tail.NONE, flat

@@ -19,7 +19,8 @@ from ..._core.backend import HostArray
 from ..._core.dtypes import DType
 from ..._core.settings import settings
 from ..._ops import products
-from . import compiler, openblas, reductions, render_product, threads
+from . import compiler, openblas, render_product, threads
+from .dots import dots
 from .instructions import LlvmFunction
 from .launch import HostLayout, default_threads
 from .memory import pool
@@ -141,7 +142,7 @@ def lower(through_numpy: Callable[..., HostArray], astype: Callable[..., HostArr
         plain = a.ndim == b.ndim == 2 and a.shape[1] == b.shape[0]
         # BLAS has no half precision, and one dot product is no work for tiles.
         if plain and each >= _WORTH_SHARING and (1 in (len(a), b.shape[1]) if is_half else len(a) == b.shape[1] == 1):
-            found = reductions.dots(b.T, a[0])[None] if len(a) == 1 else reductions.dots(a, b[:, 0])[:, None]
+            found = dots(b.T, a[0])[None] if len(a) == 1 else dots(a, b[:, 0])[:, None]
             return astype(found, dtype=dtype)
         if is_half:
             return astype(matmul(astype(a, dtype=dtypes.float32), astype(b, dtype=dtypes.float32)), dtype=dtype)

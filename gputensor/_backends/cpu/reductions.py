@@ -7,13 +7,12 @@ import math
 from collections.abc import Callable
 
 from ..._codegen import rows
-from ..._codegen.kernel import Kernel, Loops, Placement, sources
+from ..._codegen.kernel import Kernel, Loops, Placement
 from ..._core import dtypes, layout, scalar, shapes
 from ..._core.backend import HostArray, Runner
 from ..._core.dtypes import DType
 from ..._core.op import Reduction
 from ..._core.shapes import Shape
-from ..._ops.folds import total
 from . import launch
 
 _WORTH_A_KERNEL = 1 << 18
@@ -43,30 +42,8 @@ def _stage(op: Reduction, shape: Shape, source: DType, result: DType) -> Callabl
     return launch.Fused(_kernel(op, source, result), Loops(shape, operands, (1, size), (reduced,))).launch
 
 
-@functools.cache
-def _product_kernel(dtype: DType) -> Kernel:
-    a, b = (scalar.convert(each, dtypes.widened(dtype)) for each in sources("input", [dtype, dtype]))
-    return Kernel("dot", [dtype, dtype], rows.folded(total, (a * b,)), None, 1)
-
-
-@functools.lru_cache(maxsize=1024)
-def _product_stage(shape: Shape, strides: layout.Strides, step: int, dtype: DType) -> Callable[..., list[HostArray]]:
-    (outer, length, inner), wide = shape, dtypes.widened(dtype)
-    size = piece(length, inner == 1)
-    reduced = (outer, -(-length // size), inner)
-    result = Placement(0, layout.contiguous_strides(reduced, wide.itemsize), wide)
-    operands = Placement(0, strides, dtype), Placement(0, (0, step, 0), dtype), result
-    return launch.Fused(_product_kernel(dtype), Loops(shape, operands, (1, size), (reduced,))).launch
-
-
-def dots(matrix: HostArray, vector: HostArray) -> HostArray:
-    """The product of real floats in the widened dtype, with no copy of the matrix in that."""
-    x = matrix[:, :, None] if len(matrix) == 1 or abs(matrix.strides[1]) <= abs(matrix.strides[0]) else matrix.T[None]
-    (x,) = _product_stage(x.shape, x.strides, vector.strides[0], x.dtype)(x, vector, None)
-    return _staged(total, x, x.dtype).reshape(-1)
-
-
-def _staged(op: Reduction, x: HostArray, dtype: DType) -> HostArray:
+def in_stages(op: Reduction, x: HostArray, dtype: DType) -> HostArray:
+    """Reduces the middle one of three axes to a length of 1."""
     while x.shape[1] > 1:
         (x,) = _stage(op, x.shape, x.dtype, dtype)(x, None)
     return x
@@ -85,7 +62,7 @@ def lower(op: Reduction, through_numpy: Runner) -> Runner:
             return through_numpy(x, axes=axes, dtype=dtype)  # type: ignore[no-any-return]
         shape, start, stop = shapes.without(x.shape, axes), axes[0], axes[-1] + 1
         x = x.reshape(math.prod(x.shape[:start]), -1, math.prod(x.shape[stop:]))
-        x = _staged(op, x, dtypes.widened(dtype))
+        x = in_stages(op, x, dtypes.widened(dtype))
         if x.dtype != dtype:  # rounds to half precision
             x = through_numpy(x, axes=(1,), dtype=dtype)
         return x.reshape(shape)
