@@ -105,6 +105,7 @@ class Primitive(Generic[Result]):
     fallible: Callable[[Sequence[Any], Attributes], bool] = staticmethod(lambda operands, attributes: False)
     first_index = 0  # if its last operands are indices of consecutive axes from `axis`, the place of the first
     holds_ops = False  # whether it runs other ops, which report their own errors
+    at_once: Callable[..., Tensor | None] | None = None  # the direct path's way to execute it, which may decline
 
     def __init__(
         self,
@@ -211,6 +212,8 @@ class Primitive(Generic[Result]):
 
     def execute(self, operands: tuple[Tensor, ...], attributes: Attributes) -> Any:
         """Runs the op on its operands' device."""
+        if self.at_once is not None and (result := self.at_once(*operands)) is not None:
+            return result
         first = operands[0]
         device = first._device
         run = device._runners[self]

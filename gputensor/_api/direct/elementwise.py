@@ -55,11 +55,14 @@ class _Operand:
 
 
 class _Call:
-    """Its operands, their plan, and the shape that they broadcast to."""
+    """Its operands, their plan, and the shape that they broadcast to. Transforms have seen one that `is_executed`."""
 
-    def __init__(self, r: Routine, given: Sequence[Word]) -> None:
-        objects.require_unwatched(r, len(given))
-        objects.require_untrapped(r)
+    def __init__(self, r: Routine, given: Sequence[Word], *, is_executed: bool = False) -> None:
+        if is_executed:
+            objects.require_unlimited(r)
+        else:
+            objects.require_unwatched(r, len(given))
+            objects.require_untrapped(r)
         self._r, self.operands = r, [_Operand(r, each) for each in given]
         first, last = self.operands[0], self.operands[-1]
         place = first.kind * CLASSES + last.kind if len(given) == 2 else first.kind
@@ -138,6 +141,12 @@ def binary(r: Routine) -> None:
     r.require(r.count == 2)
     is_reflected = r.words[2]
     _Call(r, [r.arguments[is_reflected], r.arguments[r.word(1) - is_reflected]]).compute()
+
+
+def execute(r: Routine) -> None:
+    for count in 1, 2:
+        with r.when(r.count == count):
+            _Call(r, [r.arguments[place] for place in range(count)], is_executed=True).compute()
 
 
 def in_place(r: Routine) -> None:

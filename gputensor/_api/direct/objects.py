@@ -16,7 +16,7 @@ from ..._core.dispatch import innermost
 from ..._core.fp_errors import DEFAULT_STATE, error_state, trapped
 from ..._core.locks import WRITING
 from ..._core.storage import Storage
-from ..._core.tensor import CONSTANT, READ_ONLY, Tensor
+from ..._core.tensor import READ_ONLY, Tensor
 
 BOOL, INT64, FLOAT64 = (np.dtype(each).num for each in (bool, np.int64, np.float64))
 ITEMS = tuple.__basicsize__
@@ -93,7 +93,7 @@ class CpuTensor:
         r.require(pointer.type == r.object(Tensor))
         r.require((array := self.slot("_array")).type == r.object(np.ndarray))
         self.flags = r.api("PyLong_AsLongLong", self.slot("_flags"))
-        r.require(((self.flags & CONSTANT) == 0) & (self.slot("_device") == r.object(cpu())))
+        r.require(self.slot("_device") == r.object(cpu()))  # a number for another device has NumPy's array too
         # Another thread may move the tensor to a copy.
         self.array = Array(r, r.hold(r.new_reference(array)) if held else array)
 
@@ -140,11 +140,16 @@ def items(r: Routine, sequence: Word) -> Word:
     return found.get()
 
 
+def require_unlimited(r: Routine) -> None:
+    """No memory limit must see the result."""
+    r.require(r.api("PySet_Size", r.object(LIMITS)) == 0)
+
+
 def require_unwatched(r: Routine, arguments: int | None = None) -> None:
-    """No transform is active, and no memory limit must see the result. A number of `arguments` allows no keyword."""
+    """Nor is any transform active. A number of `arguments` allows no keyword."""
     if arguments is not None:
         r.require((r.count == arguments) & (r.keywords == 0))
-    r.require(r.api("PySet_Size", r.object(LIMITS)) == 0)
+    require_unlimited(r)
     r.require(r.hold(r.call(slot(r, r.object(innermost), type(innermost), "get"))) == r.object(None))
 
 

@@ -7,11 +7,11 @@ import itertools
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ..._core.op import Elementwise
+from ..._core.op import OPS, Elementwise
 from .limits import Function
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def elementwise_site(
     def words() -> Sequence[object]:
         from .plans import plans_for
 
-        plans = plans_for(function, op, 1 if routine == "unary" else 2)
+        plans = plans_for(function, op, function.nin if function else len(cast(Elementwise, op).inputs))
         return plans.table, plans.learn, reflected
 
     return Site(routine, general, words)
@@ -72,10 +72,10 @@ def elementwise_site(
 def _module() -> Module:
     from ..._backends.cpu.extension import Module
     from .calls import whole
-    from .elementwise import binary, in_place, truth, unary
+    from .elementwise import binary, execute, in_place, truth, unary
     from .subscripts import read, write
 
-    return Module([unary, binary, in_place, truth, read, write, whole])
+    return Module([unary, binary, execute, in_place, truth, read, write, whole])
 
 
 @functools.cache
@@ -87,6 +87,12 @@ def _is_possible() -> bool:
 
 
 def start() -> None:
-    for site in [*_waiting] if _is_possible() else ():
+    if not _is_possible():
+        return
+    for op in [*OPS.values()] if _waiting else ():
+        is_simple = isinstance(op, Elementwise) and op.flags and not op.attributes and len(op.inputs) <= 2
+        if is_simple and op.at_once is None and op.library is None:
+            elementwise_site("execute", lambda *_: None, None, cast(Elementwise, op)).serve(op, "at_once")
+    for site in [*_waiting]:
         site._start()
         _waiting.discard(site)
