@@ -21,6 +21,13 @@ def _taking_keys(function: Function) -> Function:
     return lambda owner, key=None, *args, **kwargs: function(owner, plain(key), *args, **kwargs)
 
 
+def _taking_data(make: Function) -> Function:
+    """pandas copies an array that it is given, but shares the memory of what only resembles one."""
+    return lambda owner, data=None, *args, **kwargs: make(
+        owner, plain(data) if type(data) is Tensor else data, *args, **kwargs
+    )
+
+
 def _unboxing(function: Function) -> Function:
     return lambda x, *rest: function(plain(x) if type(x) is Tensor and not x.ndim else x, *rest)
 
@@ -53,6 +60,8 @@ def adapt() -> None:
         wrap_function("pandas", f"{index}.__getitem__", _taking_keys)
     for indexer in ("_AtIndexer", "_ScalarAccessIndexer"):
         wrap_function("pandas.core.indexing", f"{indexer}.__getitem__", _taking_keys)
+    for constructor in ("Series.__init__", "Index.__new__"):
+        wrap_function("pandas", constructor, _taking_data)
     wrap_function("pandas.core.groupby.groupby", "get_grouper", _taking_keys)
     wrap_function("pandas._libs.lib", "item_from_zerodim", _unboxing)
     wrap_function("pandas.core.dtypes.cast", "infer_dtype_from_scalar", _unboxing)

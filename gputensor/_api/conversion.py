@@ -41,6 +41,24 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     return basic.astype(x, dtype=dtype)
 
 
+_NOT_A_NUMBER = scalar.Fault(ValueError, "cannot convert float NaN to integer")
+_TOO_LARGE = scalar.Fault(OverflowError, "a scalar is out of bounds for the integer dtype that it is converted to")
+
+
+def as_element(x: Tensor, dtype: DType) -> Tensor:
+    """`converted`, but as in NumPy a scalar must fit a signed integer dtype, where an array wraps round."""
+    if not x._is_scalar or dtype.kind != "i" or np.can_cast(x.dtype, dtype) or x.dtype.kind == "c":
+        return converted(x, dtype)
+    least = int(np.iinfo(dtype).min)
+    if dtypes.is_inexact(x.dtype):
+        x = basic.cast(x, dtypes.float64)
+        x = basic.require(x == x, x, fault=_NOT_A_NUMBER)
+        fits = ((x >= least) | (x > least - 1)) & (x < -least)
+    else:
+        fits = (x >= least) & (x < -least)
+    return converted(basic.require(fits, x, fault=_TOO_LARGE), dtype)
+
+
 def first_tensor(nested: object, depth: int = 0, kind: type | tuple[type, ...] = Tensor) -> Any:
     """The first tensor, or other `kind` of thing, in nested lists and tuples. None if there is none."""
     if isinstance(nested, kind):
@@ -73,7 +91,7 @@ def _stacked(items: Iterable[object], dtype: DType | None, home: Device, device:
     if len(found := shapes.distinct(pieces)) > 1:
         raise ValueError(f"asarray: the items have different shapes, {found}")
     dtype = dtypes.result_type(piece.dtype for piece in pieces) if dtype is None else dtype
-    return indexing.concat(*[views.index.dispatch((converted(x, dtype),), {"key": (None,)}) for x in pieces], axis=0)
+    return indexing.concat(*[views.index.dispatch((as_element(x, dtype),), {"key": (None,)}) for x in pieces], axis=0)
 
 
 def _from_host(obj: object, dtype: DType | None, device: Device, copy: bool | None) -> Tensor:

@@ -138,6 +138,8 @@ class _Methods(Tensor):
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> HostArray:
         refuse_tracked(self, "numpy.asarray")
+        if copy is None and self._is_scalar:  # nothing may change a scalar
+            copy = True
         if self._device is cpu():
             return np.array(self._read("numpy.asarray") if copy else self.numpy(), dtype, copy=copy)
         if copy is False:

@@ -18,7 +18,7 @@ from .._core.symbolic import SymNumber, same
 from .._core.tensor import READ_ONLY, Tensor, TensorLike, constant
 from .._ops import basic, folds, indexing, ordering, views
 from .._ops.views import Key
-from .conversion import converted, first_tensor
+from .conversion import as_element, converted, first_tensor
 from .operands import beside
 from .updates import compute_into
 
@@ -134,7 +134,7 @@ def _select(x: Tensor, entries: list[_KeyEntry], spare: int) -> _Selection:
         if array.dtype != dtypes.bool_:
             if isinstance(array, np.ndarray) and x._device is not cpu():  # on the host the error can be immediate
                 indexing.check_bounds(array.astype(np.int64, copy=False), source, view.shape[axis])
-            found = [basic.cast(beside("index", array, x._device), dtypes.int64)]
+            found = [as_element(beside("index", array, x._device), dtypes.int64)]
         else:
             covered = view.shape[axis : axis + max(array.ndim, 1)]
             _check_mask(array, covered[: array.ndim])
@@ -223,10 +223,13 @@ def value_for(x: Tensor, value: TensorLike, ndim: int) -> Tensor:
 
 def write(x: Tensor, key: object, value: Any) -> None:
     plain, integers = ((key,), True) if type(key) is int else _plain(key)
+    if plain is None:
+        entries, spare = _parse(x, key)
+    if type(value) is Tensor and (plain is not None or all(_is_scalar_index(e) for e in entries if _is_array(e))):
+        value = as_element(value, x.dtype) if value._is_scalar else value
     if integers and len(plain) == x._array.ndim and not (value := value_for(x, value, 0))._array.ndim:
         return indexing.set_element.dispatch((x, value), {"key": plain})
     if plain is None:
-        entries, spare = _parse(x, key)
         if any(map(_is_array, entries)):
             return _write_at_arrays(x, entries, spare, value)
         plain = _basic_key(entries, spare)

@@ -201,3 +201,64 @@ def test_more_than_2_to_the_31_elements_on_the_cpu(check, run):  # 2.5 GB, and 8
 )
 def test_more_than_2_to_the_31_elements_on_a_gpu(cuda, check, run):
     check(run)
+
+
+def _store(a, key, value):
+    a[key] = value
+    return a
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint8"])
+@pytest.mark.parametrize(
+    "value",
+    [*np.array([np.nan, np.inf, 128, 127.5, -128.5, -129, -(2.0**63), 2.0**63]), np.int64(300), np.uint64(2**63)],
+)
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda xp, a, v: _store(a, 0, v[0]),
+        lambda xp, a, v: _store(a, xp.argmin(a), v[0]),
+        lambda xp, a, v: _store(a, ..., v[0]),
+        lambda xp, a, v: _store(a, [0], v[0]),
+        lambda xp, a, v: _store(a, slice(1), v),
+        lambda xp, a, v: xp.asarray([v[0]], dtype=a.dtype),
+    ],
+)
+def test_a_scalar_must_fit_the_integers_that_hold_it(device, store, value, dtype):
+    a, v = gt.zeros(2, dtype=dtype), gt.asarray([value])
+    try:
+        with np.errstate(all="ignore"):
+            expected = store(np, np.zeros(2, dtype), np.array([value]))
+    except (ValueError, OverflowError) as error:
+        with pytest.raises(type(error), match="integer"):
+            store(gt, a, v).tolist()
+    else:
+        found = store(gt, a, v).tolist()
+        assert found == expected.tolist() or not abs(value) < 2**31  # NumPy's casts of those depend on the processor
+
+
+def test_a_loop_stores_no_nan_among_integers(device, run):
+    def f(x):
+        counts = gt.zeros(len(x), dtype="int32")
+        for i in range(len(x)):
+            counts[i] = x[i]
+        return counts
+
+    x = gt.arange(100.0) + 0.5
+    assert run(f)(x).tolist() == list(range(100))
+    x[70] = nan
+    with pytest.raises(ValueError, match="NaN"):
+        run(f)(x).tolist()
+
+
+def test_an_unsigned_index_that_has_wrapped_round_is_not_negative(device):
+    a, index = gt.arange(4), gt.zeros(1, dtype="uint64")[0] - 1
+    for use in (lambda: a[index].item(), lambda: _store(a, index, 9).tolist()):
+        with pytest.raises((OverflowError, IndexError)):
+            use()
+
+
+def test_no_library_changes_a_scalar(device):
+    s = gt.arange(4.0)[1]
+    np.atleast_1d(s)[0] += 1
+    assert s.item() == 1
