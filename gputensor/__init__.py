@@ -12,7 +12,6 @@ from ._api.inspection import __array_namespace_info__ as __array_namespace_info_
 from ._api.inspection import empty_cache, memory_stats
 from ._api.standard import *
 from ._autodiff.custom import custom_gradient
-from ._autodiff.derived import hessian, jacobian, jvp
 from ._autodiff.gradient_tape import GradientTape
 from ._autodiff.transforms import grad, value_and_grad, vjp
 from ._core import dtypes as _dtypes
@@ -45,6 +44,8 @@ _SUBMODULES = (
 )
 _HOMES = {
     "einsum": "._api.einsum",
+    "jvp": "._autodiff.forward",
+    **dict.fromkeys(("vmap", "jacobian", "hessian", "checkpoint"), "._jit"),
     **dict.fromkeys(("jit", "TensorSpec", "named", "cond", "while_loop", "scan"), "._jit"),
     **dict.fromkeys(("save", "load", "Graph", "trace", "register_engine"), "._files"),
     **dict.fromkeys(("profile", "Profile", "reset_peak_memory"), "._profiling"),
@@ -53,8 +54,9 @@ if _typing.TYPE_CHECKING:
     from . import cluster as cluster
     from . import fft, interop, linalg, nn, ops, optim, parallel, random, special, testing, tree
     from ._api.einsum import einsum
+    from ._autodiff.forward import jvp
     from ._files import Graph, load, register_engine, save, trace
-    from ._jit import TensorSpec, cond, jit, named, scan, while_loop
+    from ._jit import TensorSpec, checkpoint, cond, hessian, jacobian, jit, named, scan, vmap, while_loop
     from ._profiling import Profile, profile, reset_peak_memory
 
     bfloat16: _dtypes.DType
@@ -84,7 +86,7 @@ __all__ = [
     "from_dlpack", "to_dlpack", "interop",
     # Gradients
     "grad", "value_and_grad", "vjp", "stop_gradient", "jvp", "jacobian", "hessian", "custom_gradient",
-    "GradientTape",
+    "GradientTape", "vmap", "checkpoint",
     # Graphs
     "jit", "trace", "TensorSpec", "Graph", "named", "cond", "while_loop", "scan", "register_engine", "TracingError",
     # Files and ops

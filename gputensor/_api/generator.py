@@ -6,8 +6,8 @@ import math
 import operator
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from .operands import TensorLike, beside
 
 # A number stays on the host, where it is checked at once. A tensor is checked on its device.
 _Argument: TypeAlias = Any
+T = TypeVar("T")
 
 _WEIGHT_OF_ONE = 2.0**62
 
@@ -339,6 +340,18 @@ _owners: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictiona
 def locks_for(tensors: Sequence[Tensor]) -> list[threading.RLock]:
     """What to hold, in this order, while changing these tensors: some may count a generator's draws."""
     return [owner._lock for key in sorted(map(id, tensors)) if (owner := _owners.get(key))]
+
+
+def holding_draws(tensors: Sequence[Tensor], function: Callable[[], T]) -> T:
+    """Calls it while no other thread can draw from the generators whose counts are among these tensors."""
+
+    def locked(locks: Sequence[threading.RLock]) -> T:
+        if not locks:
+            return function()
+        with locks[0]:  # Ctrl-C could make an ExitStack keep one
+            return locked(locks[1:])
+
+    return locked(locks_for(tensors))
 
 
 def check_seeded(seed: _Argument) -> _Argument:

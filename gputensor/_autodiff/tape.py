@@ -56,10 +56,22 @@ def _usual(op: Op, selection: Selection) -> Use:
     return Use(op, selection)
 
 
+def selection_of(
+    op: Op, parents: Sequence[TapeNode | None], operands: Sequence[Tensor], attributes: Attributes
+) -> Selection:
+    if isinstance(selects := op.selects, Selection):
+        return selects
+    return selects(
+        [None if x._flags & CONSTANT else node is not None for node, x in zip(parents, operands)], attributes
+    )
+
+
+def uses_hidden_value(name: str) -> ValueError:
+    return ValueError(f"{name}: it uses a tensor that is being differentiated but is no positional argument")
+
+
 def _use(op: Op, parents: Sequence[TapeNode | None], operands: Sequence[Tensor], attributes: Attributes) -> Use:
-    if not isinstance(selection := op.selects, Selection):
-        roles = [None if x._flags & CONSTANT else node is not None for node, x in zip(parents, operands)]
-        selection = selection(roles, attributes)
+    selection = op.selects if type(op.selects) is Selection else selection_of(op, parents, operands, attributes)
     if error_state() is DEFAULT_STATE and innermost.meter is None and assumptions.get() is None:  # `wants_lines`
         return _usual(op, selection)
     return Use(op, selection, users_line())
@@ -76,7 +88,7 @@ class _Aliased(TapeNode):
 
 
 # Threads that write to parts of one tensor must each see the other's node.
-_writing = fork_safe_lock()
+writing = fork_safe_lock()
 
 
 def _shares_unseen(first: Tensor, second: Tensor) -> bool:
@@ -93,7 +105,7 @@ def _shares_unseen(first: Tensor, second: Tensor) -> bool:
 class Tape(Transform):
     """A base's mark is the node of what it holds now. A view has no mark: its links lead to one."""
 
-    inlines_calls, observes = False, True
+    inlines_calls, observes, keeps_values = False, True, True
 
     def __init__(self) -> None:
         super().__init__()
@@ -157,9 +169,7 @@ class Tape(Transform):
         while waiting:
             if (node := waiting.pop()) not in seen and node is not None:
                 if node.time < since:
-                    raise ValueError(
-                        f"{name}: it uses a tensor that is being differentiated but is no positional argument"
-                    )
+                    raise uses_hidden_value(name)
                 seen.add(node)
                 waiting += node.inputs()
 
@@ -230,9 +240,18 @@ class Tape(Transform):
         return out
 
     def _record(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes, out: Results) -> None:
-        parents = [*map(self.follow, operands)]
-        if not any(parents) or (type(out) is tuple and not out):
-            return
+        if any(parents := [*map(self.follow, operands)]) and (type(out) is not tuple or out):
+            self._link(op, parents, operands, attributes, out)
+
+    def _link(
+        self,
+        op: Op,
+        parents: Sequence[TapeNode | None],
+        operands: tuple[Tensor, ...],
+        attributes: Attributes,
+        out: Results,
+    ) -> None:
+        """Marks the results with nodes that lead to these parents."""
         if type(op.gradient) is tuple and isinstance(out, Tensor):
             if KIND[out._array.dtype] in "fc" and (edges := self._edges(op, parents, operands, attributes, out)):
                 self.mark(out, Computed(out, _use(op, parents, operands, attributes), edges))
@@ -266,7 +285,7 @@ class Tape(Transform):
         target = operands[0]
         if KIND[target._array.dtype] not in "fc" or not self.active:
             return run()
-        with contextlib.nullcontext() if self.shielded else _writing:
+        with contextlib.nullcontext() if self.shielded else writing:
             updates = self._updates(op, operands, attributes)  # before the memory changes
             result = run()
             for base, node in updates:

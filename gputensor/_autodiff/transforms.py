@@ -80,13 +80,14 @@ class Recording:
         kwargs: Mapping[str, Tree],
         places: Sequence[int],
         has_aux: bool,
+        tape: Tape | None = None,
     ) -> None:
         self._name = name
         self._chosen = containers.map_leaves(lambda _: ..., tuple(args[place] for place in places))
         self._sources: list[TapeNode] = []
         arguments = [each if place in places else with_tensors(each) for place, each in enumerate(args)]
         keywords = {key: with_tensors(value) for key, value in kwargs.items()}
-        tape = Tape()
+        tape = tape or Tape()
         try:
             with tape:
                 for place in places:
@@ -97,7 +98,7 @@ class Recording:
                 self.aux: Tree = value[1] if has_aux else None
                 as_result = functools.partial(as_tensor, name, "the function's results")
                 self.value = containers.map_leaves(as_result, value[0] if has_aux else value)
-                self._results = [tape.follow(leaf) for leaf in containers.leaves(self.value)]
+                self.results = [tape.follow(leaf) for leaf in containers.leaves(self.value)]
         finally:
             tape.forget()
 
@@ -122,7 +123,7 @@ class Recording:
         backward = Backward()
         for source, total in zip(self._sources, totals):
             backward.send(source, total, False)
-        for node, cotangent in zip(self._results, cotangents):
+        for node, cotangent in zip(self.results, cotangents):
             if node is not None and cotangent is not None:
                 backward.send(node, cotangent, False, widest(None, selection))
         return containers.refilled(self._chosen, backward.run(self._sources, release=last_use))  # type: ignore[no-any-return]

@@ -92,6 +92,7 @@ class Transform(Block, abc.ABC):
 
     inlines_calls = True  # whether it must see each op of a compiled function
     shields = False  # whether nothing around it, and no other thread, has a part in what happens inside
+    keeps_values = False  # whether it holds on to values for a backward pass
     observes = False  # whether it must see other threads' ops on its tensors
 
     def __init__(self) -> None:

@@ -27,7 +27,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from threading import get_ident
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 from . import dtypes, scalar, schema, shapes
 from .backend import Array
@@ -105,6 +105,12 @@ class Primitive(Generic[Result]):
     fallible: Callable[[Sequence[Any], Attributes], bool] = staticmethod(lambda operands, attributes: False)
     first_index = 0  # if its last operands are indices of consecutive axes from `axis`, the place of the first
     holds_ops = False  # whether it runs other ops, which report their own errors
+    # For forward mode: whether it is linear in its floats together, or in each with the others fixed.
+    linear: Literal["jointly", "each"] | None = None
+    has_gauge = False  # whether its results are one choice of many, so that only some uses have a derivative
+    # For `vmap`, as `_ops.batching` says. With neither, it runs once for each example.
+    lift: Callable[..., Attributes] | None = None
+    batched: Callable[..., Any] | None = None
     at_once: Callable[..., Tensor | None] | None = None  # the direct path's way to execute it, which may decline
 
     def __init__(

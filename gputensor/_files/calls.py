@@ -67,9 +67,11 @@ def check(routine: Subcomputation, operands: Sequence[Spec], numbers: object) ->
             match(routine.body.traced.program.inputs, [*operands[:count], *operands[count + routine.count :]])
     elif isinstance(routine, Control):
         if routine.name == "cond":
-            state, arguments = [], picked(routine.operands[1])
+            state, arguments = picked(()), picked(routine.operands[1])
             if [spec.shape for spec in picked(routine.operands[0])] != [()]:
                 raise ValueError("cond: its tensors are not led by a 0-d condition")
+        elif routine.name == "checkpoint":
+            state, arguments = picked(()), picked(routine.operands)
         elif routine.name == "while_loop":
             state = arguments = picked(routine.operands)
         else:

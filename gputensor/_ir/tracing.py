@@ -79,9 +79,11 @@ class Trace(Transform):
         writes: How many it has seen.
         captures_bases: Whether to take an outer trace's views afresh, so that they show its writes to their bases.
         tables: The identities of the inputs that it has made itself, whose values never change.
+        folds: For a trace whose program runs only once, what finds the values that need none of its arguments.
     """
 
     captures_bases = False
+    folds: Callable[[Tensor], HostArray | None] | None = None
     shields = True  # outer transforms see the finished program, not its parts
 
     def __init__(self, *, shared: Collection[int], engine: str) -> None:
@@ -104,6 +106,7 @@ class Trace(Transform):
     def forget(self) -> None:
         """A traced tensor that outlives it must not keep the real ones alive."""
         super().forget()
+        self.folds = None
         for held in self.inputs, self._views, self._stand_ins, self._unsaved, self._shown, self._borrowed:
             held.clear()
 
@@ -126,7 +129,11 @@ class Trace(Transform):
         return basic.copy(table)
 
     def value_of(self, tensor: Tensor) -> HostArray | None:
-        return None if (reader := host.get()) is None or tensor._is_constant else reader.value_of(self, tensor)
+        if tensor._is_constant:
+            return None
+        if (reader := host.get()) is not None:
+            return reader.value_of(self, tensor)
+        return self.folds(tensor) if self.folds else None
 
     def attribute(self, owner: object, name: str) -> object:
         if (reader := host.get()) is not None and (found := reader.attribute(owner, name)) is not None:

@@ -1,8 +1,16 @@
 """Python functions as compiled ones: the front end, caches, control flow and `Graph`."""
 
-from .control import cond, scan, while_loop
+from .._ir.jacobians import hessian, jacobian
+from .._ir.vmap import vmap
+from . import batched_control as batched_control
+from .control import checkpoint, cond, scan, while_loop
 from .custom_engines import register_engine
 from .function import jit
 from .graph import Graph, TensorSpec, named, trace
 
-__all__ = ["Graph", "TensorSpec", "cond", "jit", "named", "register_engine", "scan", "trace", "while_loop"]
+# fmt: off
+__all__ = [
+    "Graph", "TensorSpec", "checkpoint", "cond", "hessian", "jacobian", "jit", "named", "register_engine", "scan",
+    "trace", "vmap", "while_loop",
+]
+# fmt: on

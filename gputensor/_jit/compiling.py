@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from .._api.generator import locks_for
+from .._api.generator import holding_draws, locks_for
 from .._compiler.stages import settings_of
 from .._core.containers import Tree
 from .._core.dispatch import active_transforms, innermost, untransformed
@@ -33,7 +33,8 @@ class Compiled:
     """
 
     def __init__(self, traced: Traced, inputs: Sequence[Tensor], engine: str, recovery: Recovery | None = None) -> None:
-        self.traced, self._engine, self._recovery, self._locks = traced, engine, recovery, locks_for(inputs)
+        self.traced, self._engine, self._recovery = traced, engine, recovery
+        self._counts = [each for each in inputs if locks_for([each])]
 
     def run(self, inputs: Sequence[Tensor], bindings: Bindings) -> Sequence[Tensor]:
         """Makes the writes, and returns the new tensors."""
@@ -50,14 +51,8 @@ class Compiled:
 
     def _in_turn(self, run: Evaluator) -> Evaluator:
         """Threads that share a generator must not take the same draw."""
-
-        def locked(inputs: Sequence[Tensor], bindings: Bindings, held: int = 0) -> Sequence[Tensor]:
-            if held == len(self._locks):
-                return run(inputs, bindings)
-            with self._locks[held]:  # Ctrl-C could make an ExitStack keep one
-                return locked(inputs, bindings, held + 1)
-
-        return locked if self._locks else run
+        counts = self._counts
+        return (lambda inputs, bindings: holding_draws(counts, lambda: run(inputs, bindings))) if counts else run
 
     @cached_property
     def _routine(self) -> Subcomputation:

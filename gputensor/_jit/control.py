@@ -6,6 +6,7 @@ calls their compiled forms. So the two mean the same, and a tape can differentia
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 
@@ -15,18 +16,18 @@ from .._api.conversion import asarray
 from .._api.operands import device_of
 from .._core import containers, fields
 from .._core.cancellation import check_cancelled
-from .._core.containers import Tree
+from .._core.containers import P, Tree
 from .._core.device import Device
-from .._core.dispatch import control_flow
+from .._core.dispatch import active_transforms, control_flow
 from .._core.shapes import Spec
 from .._core.symbolic import FreeSymbol, SymNumber, resolve, tracing_error
 from .._core.tensor import Tensor, TensorLike
 from .._ir import ir
+from .._ir.aliasing import writes_to_shared
 from .._ir.ir import Node, placeholders
-from .._ir.subcomputations import Body, Numbers, Subcomputation, crosses
+from .._ir.subcomputations import Body, Function, Numbers, Subcomputation, crosses
 from .._ir.tracing import trace_body
 from .._ops import basic
-from .aliasing import writes_to_shared
 from .compiling import Specialised
 from .loops import CompiledLoop
 
@@ -84,7 +85,7 @@ def _truth(name: str, value: TensorLike) -> TensorLike:
 
 
 class Control(Subcomputation):
-    """A branch or a loop. Its results are followed by the new values of the operands that it `changed`.
+    """A branch, a loop or a checkpoint. Its results are followed by the new values of the operands that it `changed`.
 
     Args:
         operands: What the Python code for this kind is given, with the place of an operand for each tensor.
@@ -101,13 +102,23 @@ class Control(Subcomputation):
         results: Sequence[Tensor | Node],
         free_symbols: Sequence[FreeSymbol],
     ) -> None:
-        if {"cond": 2, "while_loop": 2, "scan": 1}[kind] != len(bodies):
+        if {"cond": 2, "while_loop": 2, "scan": 1, "checkpoint": 1}[kind] != len(bodies):
             raise ValueError(f"{kind} cannot have {len(bodies)} functions")
         is_fused = all(body.engine == "fused" for body in bodies)
-        super().__init__(kind, self._run, results, free_symbols, CompiledLoop if is_fused else None)
+        compiler: Callable[[Subcomputation], Function] = CompiledLoop
+        if kind == "checkpoint":  # nothing in it depends on values, so it and its gradient are programs like any other
+            compiler = lambda routine: Specialised(lambda given, numbers: routine.plain(given, (*numbers,)))
+        super().__init__(kind, self._run, results, free_symbols, compiler if is_fused else None)
         self.crosses = any(crosses(node) for body in bodies for node in body.traced.program.nodes)
-        self.compiled = [Specialised(body.replay, body.engine) for body in bodies]
+        self.compiled = [
+            body.replay if kind == "checkpoint" else Specialised(body.replay, body.engine) for body in bodies
+        ]
         self.bodies, self.operands, self.captures, self.changed = bodies, operands, captures, changed
+
+    @property
+    def exposed(self) -> list[int]:
+        """The places of the operands that its bodies take as they are, and may write to."""
+        return containers.leaves(self.operands[1]) if self.name == "cond" else []
 
     def _run(self, values: Sequence[Tensor], numbers: Numbers) -> list[Tensor]:
         values = [basic.copy(x) if place in self.changed else x for place, x in enumerate(values)]
@@ -124,6 +135,8 @@ class Control(Subcomputation):
         first, *rest = map(bound, range(len(self.bodies)))
         if self.name == "cond":
             found = (first if given[0] else rest[0])(given[1])
+        elif self.name == "checkpoint":
+            found = first(given)
         elif self.name == "while_loop":
             found = _loop(given, first, *rest)
         else:
@@ -202,6 +215,32 @@ def cond(pred: TensorLike, if_true: Callable[..., Tree], if_false: Callable[...,
         return _as_op("cond", [first, second], (pred, exposed), first.results, exposed)
 
     return control_flow(in_python, as_op)
+
+
+def checkpoint(f: Callable[P, Tree]) -> Callable[P, Tree]:
+    """The same function, whose gradient runs it again in place of keeping its intermediate values.
+
+    Its random draws are the same both times, and its writes are made once. While it is differentiated or compiled
+    `f` is traced, so it branches with `where` and `cond`. The results are new tensors.
+    """
+    if not callable(f):
+        raise TypeError(f"checkpoint: expected a function, got {type(f).__name__}")
+
+    @functools.wraps(f)
+    def function(*args: Tree, **kwargs: Tree) -> Tree:
+        device = device_of(containers.leaves((args, kwargs)))
+
+        def run(_: Tree = ()) -> Tree:
+            return _tensors("checkpoint", f(*args, **kwargs), device, fields.inferred)
+
+        def as_op(engine: str) -> Tree:
+            body = trace_body(run, (), engine)
+            return _as_op("checkpoint", [body], (), body.results) if body.traced.captured else _own(run())
+
+        is_differentiated = any(each.keeps_values for each in active_transforms())
+        return control_flow(lambda: as_op("interpret") if is_differentiated else _own(run()), as_op)
+
+    return function
 
 
 def _advanced(name: str, state: Tree, new: Tree) -> Tree:

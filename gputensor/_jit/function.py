@@ -21,8 +21,8 @@ from .._core.errors import TracingError
 from .._core.locks import fork_safe_lock
 from .._core.symbolic import Bindings
 from .._core.tensor import Tensor
+from .._ir.aliasing import overlaps_among
 from . import frontend, layouts
-from .aliasing import overlaps_among
 from .compiling import MOST_SIGNATURES, Compiled
 from .engines import ENGINES, Failure, Recovery, launches, native, scheduled
 from .frontend import MISS, PLAIN, Read, Request, Unsupported

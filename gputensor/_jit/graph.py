@@ -19,12 +19,12 @@ from .._core.shapes import Shaped, Spec, as_size
 from .._core.symbolic import FreeSymbol, Symbol, resolve, same
 from .._core.tensor import Tensor, TensorLike
 from .._ir import ir, printing, replay
+from .._ir.aliasing import overlaps_among, writes_to_shared
 from .._ir.ir import Node, Program
 from .._ir.traced import Result, Traced
 from .._ir.tracing import Trace, trace_function
 from .._ops import views
 from . import frontend
-from .aliasing import overlaps_among, writes_to_shared
 from .compiling import Specialised
 from .function import parameter_names
 

@@ -22,11 +22,11 @@ from .._core.shapes import Spec
 from .._core.symbolic import Parameter
 from .._core.tensor import READ_ONLY, Tensor, wrap
 from .._ir import ir, replay
+from .._ir.aliasing import overlaps_among
 from .._ir.ir import Node, Program
 from .._ir.traced import Traced
 from .._ops import basic
 from . import layouts
-from .aliasing import overlaps_among
 from .engines import ENGINES, Evaluator
 
 _LARGE = 1 << 15  # elements. On the CPU a smaller op takes less time than putting it off

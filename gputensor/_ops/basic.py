@@ -167,6 +167,7 @@ transfer: Transfer = Transfer(
     numpy=None,
     attributes={"device": schema.instance(Device), "source": schema.instance(Device)},
 )
+transfer.linear = "jointly"
 assign: Write = Write(
     "assign",
     "target value",

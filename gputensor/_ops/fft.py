@@ -90,3 +90,4 @@ irfft: Primitive[Tensor] = Primitive(
     attributes={"size": schema.size, "axis": schema.axis, "norm": _NORM},
 )
 fft.signals = rfft.signals = irfft.signals = True
+fft.linear = rfft.linear = irfft.linear = "jointly"

@@ -227,3 +227,4 @@ running_product = Scan(
     gradient=(_running_product_gradient,),
     numpy=_numpy_running(np.multiply),
 )
+total.linear = running_total.linear = "jointly"

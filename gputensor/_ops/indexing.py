@@ -227,3 +227,4 @@ concat: Primitive[Tensor] = Primitive(
     numpy=lambda *pieces, axis: np.concatenate(pieces, axis),
     attributes={"axis": schema.axis},
 )
+element.linear = gather.linear = concat.linear = "jointly"

@@ -104,6 +104,7 @@ def factorisation(
 
     domain = dtypes.only(dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
     op: Primitive[Any] = Primitive(name, inputs, doc, infer=checked, domain=domain, **options)
+    op.lift = lambda size, **attributes: attributes
     op.fallible = lambda operands, attributes: name not in ("det", "slogdet", "qr")
     return op
 
@@ -219,3 +220,4 @@ qr: Primitive[Tensors] = factorisation(
     numpy=_numpy_qr,
     attributes={"mode": schema.one_of("reduced", "complete", "r", "raw")},
 )
+qr.has_gauge = True

@@ -179,7 +179,7 @@ def _numpy_svd(a: HostArray, vectors: bool, full: bool) -> Any:
 
 def known(name: str, doc: str, rule: Rule) -> Primitive[Tensor]:
     """An op that gives a `value`, already computed from `a`, a rule that holds where those of its steps do not."""
-    return Primitive(
+    op: Primitive[Tensor] = Primitive(
         name,
         "a value",
         doc,
@@ -187,6 +187,8 @@ def known(name: str, doc: str, rule: Rule) -> Primitive[Tensor]:
         gradient=(rule, None),
         numpy=lambda a, value: value.copy(),
     )
+    op.lift = lambda size: {}
+    return op
 
 
 eigh: Primitive[Tensors] = factorisation(
@@ -218,3 +220,4 @@ svd: Primitive[Tensors] = factorisation(
     attributes={"vectors": schema.flag, "full": schema.flag},
 )
 pinv = known("linalg.pinv", "The pseudo-inverse of a, with the slope that it has at a constant rank.", _pinv_gradient)
+eigh.has_gauge = eig.has_gauge = svd.has_gauge = True

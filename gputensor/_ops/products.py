@@ -53,7 +53,7 @@ def _product(name: str, doc: str) -> Primitive[Tensor]:
         lambda g, a, strides, selection: laid_out(strides, _factor(g, a, -1, selection), g),
     )
     op: Primitive[Tensor] = Primitive(name, "a b", doc, infer=_infer_matmul, gradient=gradient, numpy=_numpy_matmul)
-    op.signals = True
+    op.signals, op.linear = True, "each"
     return op
 
 

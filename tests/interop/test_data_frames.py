@@ -36,7 +36,7 @@ def results(line, module):
     n = np.argmax(x); df.iloc[n], df.loc[n], s[n], df.index[n], s.iloc[:n], df.at[n, "a"], df.iat[n, 0]
     df.loc[x > 0, "a"] = x[x > 0]; df["c"] = x.mean(); df["d"] = x; df["e"] = np.where(s > 2, "hi", "lo"); df
     pd.DataFrame([{"err": x.mean(), "n": np.argmax(x), "ok": x[0] > 0}])
-    a, b, c = pd.Series(x), pd.Series(data=x), pd.Index(x); x += 1; a, b, c
+    a, b, c = pd.Series(x), pd.Series(data=x), pd.Index(x); x += 1; a, b, c.to_series()
     t = pd.Series(x); t.iloc[0] = 7; np.asarray(x)
     pd.Series([2, None, x[0]]), pd.Series([x[0], "a"]).dtype
     pd.DataFrame({"a": x, "b": x.mean()}), pd.DataFrame(list(zip(x, x))), pd.Series(x, index=x)

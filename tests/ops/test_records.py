@@ -1,6 +1,7 @@
 """Walks the records: values against NumPy, gradients against finite differences, and bad input."""
 
 import importlib
+import itertools
 import pkgutil
 import zlib
 
@@ -119,10 +120,10 @@ def check_compiled(compiled, eager, arrays, ulps, scale):
         assert facts(actual) == facts(expected)
 
 
-def compiled_cases():
+def compiled_cases(left_out=UNTRACEABLE):
     """Every record on the CPU, and one in 40 on a GPU. Each kernel takes time, so the rest is for the long run."""
     for place, record in enumerate(RECORDS):
-        if record.name not in UNTRACEABLE:
+        if record.name not in left_out:
             yield pytest.param(record, "cpu", id=f"{record.name}-cpu")
             marks = [pytest.mark.cuda, *[pytest.mark.exhaustive] * bool(place % 40)]
             yield pytest.param(record, "cuda:0", id=f"{record.name}-cuda:0", marks=marks)
@@ -162,6 +163,50 @@ def test_in_a_native_loop(record, device, exhaustive):
     if record.differentiable and "f" in record.kinds and (exhaustive or not turn % 4):
         eager, arrays = pulled_back(f), sample(record, record.shapes[0], gt.float64)
         check_compiled(gt.jit(eager), eager, arrays, 64 * max(record.ulps, 1), max(record.scale, 1))
+
+
+@pytest.mark.parametrize(("record", "device"), list(compiled_cases()), indirect=["device"])
+def test_vmap_against_a_loop(record, device, exhaustive):
+    chosen, turn, count = dtypes_of(record), zlib.crc32(record.name.encode()) // 11, len(record.shapes[0])
+    calls = [(record.call, dtype) for dtype in (chosen if exhaustive else [chosen[turn % len(chosen)]])]
+    calls += [(pulled_back(record.call), gt.float64)] * (record.differentiable and "f" in record.kinds)
+    ways = [axes for axes in itertools.product([0, -1, None], repeat=count) if set(axes) != {None}]
+    for (f, dtype), axes in itertools.product(
+        calls, ways if exhaustive else {ways[0], ways[turn % len(ways)]} if ways else ()
+    ):
+        examples = [sample(record, record.shapes[0], dtype, seed) for seed in range(3)]
+        examples = [
+            [first if axis is None else x for x, first, axis in zip(each, examples[0], axes)] for each in examples
+        ]
+        looped = [as_tuple(f(*[gt.asarray(x, copy=True) for x in each])) for each in examples]
+        given = [parts[0] if axis is None else np.stack(parts, axis) for parts, axis in zip(zip(*examples), axes)]
+        for actual, parts in zip(as_tuple(gt.vmap(f, axes)(*map(gt.asarray, given))), zip(*looped), strict=True):
+            ulps, expected = record.ulps if f is record.call else 64 * max(record.ulps, 1), gt.stack(parts).numpy()
+            floor = ulps * max(record.scale, 1) * gt.finfo(expected.dtype).eps if kind(expected.dtype) in "fc" else 0
+            assert_same(actual, expected, ulps, atol=floor)
+
+
+@pytest.mark.parametrize(
+    ("record", "device"),
+    [each for each in compiled_cases(()) if each.values[0].differentiable and "f" in each.values[0].kinds],
+    indirect=["device"],
+)
+def test_forward_mode_against_reverse(record, device):
+    """For any tangents and cotangents, the two inner products are equal."""
+    for dtype in [gt.float64, gt.complex128][: 1 + ("c" in record.kinds)]:
+        point, tangents = ([*map(gt.asarray, sample(record, record.shapes[0], dtype, seed))] for seed in (0, 1))
+        f = lambda *args: [y for y in as_tuple(record.call(*[x.copy() for x in args])) if y.dtype.kind in "fc"]
+        values, pullback = gt.vjp(f, *point)
+        weights = [gt.sin(y) + 0.5 for y in values]
+        same_values, slopes = gt.jvp(f, point, tangents)
+        for actual, expected, slope in zip(same_values, values, slopes, strict=True):
+            assert_same(actual, expected.numpy())
+            assert (slope.shape, slope.dtype) == (expected.shape, expected.dtype)
+        products = [
+            [np.vdot(a.numpy(), b.numpy()).real for a, b in pairs]
+            for pairs in (zip(weights, slopes), zip(pullback(weights), tangents))
+        ]
+        np.testing.assert_allclose(*map(sum, products), 1e-9, 1e-9)
 
 
 @pytest.mark.parametrize("record", [r for r in RECORDS if r.name in UNTRACEABLE], ids=lambda record: record.name)

@@ -1,4 +1,4 @@
-"""Forward mode and whole Jacobians, all made from pullbacks."""
+"""Whole Jacobians. The function runs once, on values, and its pullback is mapped over a batch of units."""
 
 from __future__ import annotations
 
@@ -7,21 +7,24 @@ import math
 from collections.abc import Callable, Sequence
 
 from .._api.manipulation import stack
+from .._autodiff.nodes import TapeNode
+from .._autodiff.transforms import as_tensor, chosen_places, grad, linearised
 from .._core import containers, dtypes
 from .._core.containers import P, Tree
+from .._core.errors import TracingError
 from .._core.fp_errors import quietly
 from .._core.op import Selection
+from .._core.shapes import Spec
+from .._core.symbolic import same
 from .._core.tensor import Tensor
-from .._ops import basic, views
-from .nodes import TapeNode
-from .transforms import as_tensor, chosen_places, grad, linearised
+from .._ops import basic, indexing, views
+from .vmap import run_on_all, traced_on_one
 
+_AT_ONCE = 1 << 22  # elements of the largest value in a batch
 _UNITS = Selection.ELEMENTS  # each row or column of a Jacobian selects one element
 
 
-def _pushforward(
-    name: str, value: Tree, pullback: Callable[[Tree], Tree], selection: Selection
-) -> Callable[[Tree], Tree]:
+def _pushforward(name: str, value: Tree, pullback: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:
     """A pullback is linear, so its own pullback, taken anywhere, is the function's derivative going forward."""
     results = containers.leaves(value)
 
@@ -34,7 +37,7 @@ def _pushforward(
     # Not at zeros, which would look like values that nothing selected.
     ones = [basic.filled(1, y.shape, y.dtype, y.device) for y in results if dtypes.is_inexact(y.dtype)]
     with quietly():
-        transposed = linearised(name, pull, ones, {}, range(len(ones)), False, selection)[1]
+        transposed = linearised(name, pull, ones, {}, range(len(ones)), False, _UNITS)[1]
 
     def push(tangents: Tree) -> Tree:
         found = iter(transposed(tangents))
@@ -45,38 +48,45 @@ def _pushforward(
     return push
 
 
-def jvp(f: Callable[..., Tree], primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple[Tree, Tree]:
-    """The value of `f(*primals)`, and its derivative in the direction of `tangents`, which are like the primals."""
-    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
-        raise TypeError("jvp: primals and tangents must be tuples or lists, with one entry for each argument")
-    value, pullback, _ = linearised("jvp", f, primals, {}, range(len(primals)), False)
-    return value, _pushforward("jvp", value, pullback, Selection.ALL)(tuple(tangents))
+def _for_each_unit(linear: Callable[[Tensor], list[Tensor]], source: TapeNode) -> list[Tensor]:
+    """What it gives for a unit in each element of its argument, along a new first axis."""
+    size = math.prod(source.shape)
+
+    def units(start: int, stop: int) -> Tensor:
+        ones = (basic.counting(stop - start, source.device) + start)[:, None] == basic.counting(size, source.device)
+        return views.reshaped(basic.cast(ones, source.dtype), (stop - start, *source.shape))
+
+    try:
+        traced = traced_on_one(lambda given: linear(*given), [units(0, 1)])
+    except TracingError:
+        traced = None
+    if traced is None or traced.written:  # a custom pullback reads values, or keeps state
+        return [stack(each) for each in zip(*[linear(units(place, place + 1)[0, ...]) for place in range(size)])]
+    largest = max([size, *(math.prod(x.shape) for x in traced.program.nodes if isinstance(x.spec, Spec))])
+    step = max(_AT_ONCE // largest, 1) if type(largest) is int else size
+    parts = []
+    for start in range(0, size, step) if step is not size else [0]:
+        batch = units(start, size if step is size else min(start + step, size))
+        parts.append([each.spread(batch.shape[0]) for each in run_on_all(traced, [batch])])
+    return [indexing.concat(*each, axis=0) for each in zip(*parts)]
 
 
 def _responses(
     linear: Callable[[Tree], Tree], like: Tree, sources: list[TapeNode], targets: list[TapeNode]
 ) -> list[list[Tensor]]:
-    """For each source and target, what a unit in each of the source's elements gives, along a new first axis."""
-    blocks = []
-    for source in sources:
-        found = []
-        for index in range(math.prod(source.shape) if dtypes.is_inexact(source.dtype) else 0):
-            unit = source.zeros()
-            views.reshape(unit, shape=(unit.size,))[index] = 1
-            found.append(
-                containers.leaves(
-                    linear(containers.refilled(like, [unit if each is source else None for each in sources]))
-                )
-            )
-        blocks.append(
-            [
-                views.reshaped(stack([each[place] for each in found]), source.shape + target.shape)
-                if found
-                else basic.filled(0, source.shape + target.shape, target.dtype, target.device)
-                for place, target in enumerate(targets)
-            ]
-        )
-    return blocks
+    """For each source and target, what a unit in each of the source's elements gives, along new first axes."""
+
+    def responses(source: TapeNode) -> list[Tensor]:
+        if not dtypes.is_inexact(source.dtype) or any(same(size, 0) for size in source.shape):
+            return [basic.filled(0, source.shape + each.shape, each.dtype, each.device) for each in targets]
+
+        def alone(unit: Tensor) -> Tree:
+            return containers.refilled(like, [unit if each is source else None for each in sources])
+
+        found = _for_each_unit(lambda unit: containers.leaves(linear(alone(unit))), source)
+        return [views.reshaped(x, source.shape + target.shape) for x, target in zip(found, targets)]
+
+    return [*map(responses, sources)]
 
 
 def _jacobian(name: str, f: Callable[..., Tree], argnums: int | Sequence[int], has_aux: bool) -> Callable[..., Tree]:
@@ -96,7 +106,7 @@ def _jacobian(name: str, f: Callable[..., Tree], argnums: int | Sequence[int], h
         if sum(y.size for y in ys) <= sum(x.size for x in xs) and all(y.dtype.kind != "c" for y in ys):
             blocks = _responses(pullback, value, outputs, inputs)
         else:
-            columns = _responses(_pushforward(name, value, pullback, _UNITS), chosen, inputs, outputs)
+            columns = _responses(_pushforward(name, value, pullback), chosen, inputs, outputs)
             blocks = [[_inputs_last(column[row], x.ndim) for column, x in zip(columns, xs)] for row in range(len(ys))]
         rows = []
         for row, y in zip(blocks, ys):
@@ -119,8 +129,9 @@ def _inputs_last(block: Tensor, count: int) -> Tensor:
 def jacobian(f: Callable[P, Tree], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[P, Tree]:
     """The function that returns every derivative of `f`, in a tensor of shape `value.shape + argument.shape`.
 
-    For containers, each leaf of the value becomes a container like the argument. It takes one pass for each
-    element of the value or of the argument, whichever has fewer. The other parameters are those of `grad`.
+    For containers, each leaf of the value becomes a container like the argument. It makes one pass, with an
+    example for each element of the value or of the argument, whichever has fewer. The other parameters
+    are those of `grad`.
     """
     return _jacobian("jacobian", f, argnums, has_aux)
 
