@@ -8,6 +8,8 @@ import pytest
 
 import gputensor as gt
 from gputensor._api import direct
+from gputensor._core import fp_errors
+from gputensor._core.blocks import Holding
 
 from .support import direct_path
 
@@ -67,6 +69,13 @@ def _as_default(device):
 @pytest.fixture(autouse=True)
 def _cpu_unless_asked():
     with gt.Context("cpu"):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_error_state():
+    """`seterr` cannot bring back the very state that it replaced, and ops take longer to recognise another."""
+    with Holding(fp_errors._variable, fp_errors.error_state()):
         yield
 
 

@@ -126,7 +126,7 @@ argsort: Primitive[Tensor] = Primitive(
     numpy=_numpy_argsort,
 )
 partition: Primitive[Tensor] = Primitive(
-    "order.partition",
+    "sorting.partition",
     "x",
     "The elements with those at the places `kth` as in sorted order, and none larger before them.",
     infer=lambda x, kth: Spec(x.shape, x.dtype),
@@ -135,7 +135,7 @@ partition: Primitive[Tensor] = Primitive(
     attributes={"kth": _are_places},
 )
 argpartition: Primitive[Tensor] = Primitive(
-    "order.argpartition",
+    "sorting.argpartition",
     "x",
     "Places that partition the elements about those in `kth`.",
     infer=lambda x, kth: Spec(x.shape, dtypes.int64),

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import gputensor as gt
-from gputensor._api import direct
+from gputensor._api.direct import keys
 from gputensor._core import locks
 from gputensor._core.storage import Storage
 from gputensor._files import container, replacing
@@ -76,8 +76,11 @@ def test_a_file_holds_the_values_from_when_the_save_began(device, tmp_path, monk
     assert all(x.all() for x in params) and not any(x.any() for x in gt.load(tmp_path / "checkpoint"))
 
 
-@pytest.mark.parametrize("write", [operator.iadd, lambda x, value: x.__setitem__(..., value)], ids=["add", "assign"])
-@pytest.mark.parametrize("is_direct", [False, True])
+def _assign(x, value):
+    x[...] = value
+
+
+@pytest.mark.parametrize(("write", "is_direct"), [(operator.iadd, False), (_assign, False), (_assign, True)])
 def test_a_save_waits_for_a_write_that_has_begun(device, tmp_path, monkeypatch, write, is_direct):
     x, ones = gt.zeros(8), gt.ones(8)
     begun, resume, prepare = threading.Event(), threading.Event(), Storage.prepare_write
@@ -95,7 +98,7 @@ def test_a_save_waits_for_a_write_that_has_begun(device, tmp_path, monkeypatch, 
 
     with monkeypatch.context() as patch, direct_path(is_direct):
         patch.setattr(Storage, "prepare_write", stalled)
-        patch.setattr(direct, "_quiet", types.SimpleNamespace(run=stalled_directly))
+        patch.setattr(keys, "ignore_fp_errors", lambda: types.SimpleNamespace(run=stalled_directly))
         patch.setattr(locks, "time", types.SimpleNamespace(sleep=lambda _: resume.set()))
         (thread := threading.Thread(target=write, args=(x, ones))).start()
         try:
@@ -105,6 +108,25 @@ def test_a_save_waits_for_a_write_that_has_begun(device, tmp_path, monkeypatch, 
             resume.set()
             thread.join()
     assert gt.load(tmp_path / "checkpoint").tolist() == [1] * 8
+
+
+def test_a_save_sees_no_half_of_a_native_write(tmp_path):
+    """NumPy lets other threads run while it adds these, and nothing can stall it at a chosen moment."""
+    x, done = gt.zeros(30_000, dtype=gt.complex128), threading.Event()
+
+    def count():
+        while not done.is_set():
+            operator.iadd(x, 1)
+
+    with direct_path(True):
+        (thread := threading.Thread(target=count)).start()
+        try:
+            for _ in range(60):
+                gt.save(tmp_path / "checkpoint", x)
+                assert len(np.unique(gt.load(tmp_path / "checkpoint").numpy())) == 1
+        finally:
+            done.set()
+            thread.join()
 
 
 def test_memory_that_numpy_changes_during_a_save(tmp_path, monkeypatch):

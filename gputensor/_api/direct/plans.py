@@ -120,7 +120,8 @@ class Plans:
             return
         if result in USUAL:
             self._kept.append(run := (lambda a, _: np.square(a)) if is_square else run)
-            most = SMALL if op is None or own is None else min(least_for_a_kernel(op, own), SMALL)
+            most = SMALL * 8 // max(result.itemsize, 8)
+            most = most if op is None or own is None else min(least_for_a_kernel(op, own), most)
             plan[[Field.MOST, Field.IS_UFUNC]] = most, isinstance(run, np.ufunc)
             plan[[Field.DTYPE, Field.RUN, Field.COUNTDOWN]] = id(dtypes.CANONICAL[result]), id(run), _HOT
 

@@ -130,7 +130,7 @@ def attribute(r: Reading, owner: Value, name: str) -> Value:
             return found
     elif name in _DESCRIPTIONS or name == "device":
         return getattr(r.as_tensor(sample), name)
-    if isinstance(getattr(Tensor, name), types.FunctionType):
+    if callable(getattr(Tensor, name)):
         return Intrinsic(_method, owner, name)
     if name in ("base", "flags", "strides", "flat"):
         owner = r.single(owner)
