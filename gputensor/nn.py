@@ -1,6 +1,7 @@
 """Activations, normalisation and a loss for neural networks, stable at extreme values."""
 
 from ._api import layers as _layers
+from ._api.attention import attention
 from ._api.elementwise import relu
 from ._jit.eager import fused as _fused
 
@@ -30,5 +31,6 @@ __all__ = [
     "rms_norm",
     "batch_norm",
     "dropout",
+    "attention",
     "cross_entropy",
 ]
