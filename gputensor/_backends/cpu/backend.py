@@ -24,7 +24,7 @@ from ..._core.shapes import Shape, Spec
 from ..._ops import basic, indexing
 from ..._ops.products import matmul, matmul_tf32
 from ..local import LocalBackend
-from . import launch, products, reductions, script
+from . import attention, launch, products, reductions, script
 from .launch import HostLayout
 from .memory import ALIGNMENT, LARGE, address, limited, pool
 
@@ -58,6 +58,8 @@ class CpuBackend(LocalBackend):
             return products.lower(_through_numpy(op, op.numpy), self.runners[basic.astype])  # type: ignore[arg-type]
         if op.numpy is None:
             raise NotImplementedError(f"{op.name} has no implementation on the CPU")
+        if op in attention.OPS:
+            return attention.lower(op, _through_numpy(op, op.numpy), self.runners)
         if isinstance(op, Reduction):
             return reductions.lower(op, _through_numpy(op, op.numpy))
         return op.numpy if isinstance(op, (View, Write)) else _through_numpy(op, op.numpy)

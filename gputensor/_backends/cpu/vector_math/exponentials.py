@@ -65,6 +65,12 @@ def exp(x: Value) -> Value:
     return scaled(exp_near_zero(_reduced(x, n)), n, fields)
 
 
+def exp_below_one(x: Value) -> Value:
+    """For x <= 0, as in a softmax. It gives 0 in place of a subnormal, which would slow the products that follow."""
+    n, field = nearest_integer(x, 1 / math.log(2), bias(x))
+    return choose(x < by_precision(x, -87.0, -708.0), 0, exp_near_zero(_reduced(x, n)) * from_exponent(field, x))
+
+
 def exp_of_sum(x: Value, rest: Value) -> Value:
     """exp(x + rest) for a tiny `rest`. It rounds once, so a result that a float can hold is exact."""
     limited = _within_range(x)
