@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import json
-import math
 import sys
 from pathlib import Path
 
@@ -77,13 +76,13 @@ def attention(config, block, x, positions, cache):
     *batch, length, _ = x.shape
     packed = linear(x, *block["attn.c_attn"]).reshape(*batch, length, 3, config.heads, -1)
     queries, keys, values = (part.swapaxes(-3, -2) for part in gt.unstack(packed, axis=-3))  # (head, position, depth)
-    if cache is not None:
+    if cache is None:
+        mixed = gt.nn.attention(queries, keys, values, causal=True)
+    else:
         cache["keys"][:, positions] = keys
         cache["values"][:, positions] = values
-        keys, values = cache["keys"], cache["values"]
-    scores = queries @ keys.mT / math.sqrt(keys.shape[-1])
-    visible = gt.arange(keys.shape[-2]) <= positions[:, None]  # hides the future, and so the cache's unused end
-    mixed = gt.nn.softmax(gt.where(visible, scores, -gt.inf)) @ values
+        visible = gt.arange(cache["keys"].shape[-2]) <= positions[:, None]  # hides the future, and so the unused end
+        mixed = gt.nn.attention(queries, cache["keys"], cache["values"], mask=visible)
     return linear(mixed.swapaxes(-3, -2).reshape(x.shape), *block["attn.c_proj"])
 
 
