@@ -1,6 +1,36 @@
 """What is timed. Each module lists its `WORKLOADS`."""
 
-from . import activations, compiling, eager, exchange, fused, gpt2, gradients, heat, mlp, overheads, sweeps, traffic
+from . import (
+    activations,
+    attention,
+    compiling,
+    eager,
+    exchange,
+    fused,
+    gpt2,
+    gradients,
+    heat,
+    mlp,
+    overheads,
+    sweeps,
+    traffic,
+    transformer,
+)
 
-_MODULES = activations, overheads, exchange, gradients, traffic, fused, compiling, mlp, heat, sweeps, gpt2, eager
+_MODULES = (
+    activations,
+    overheads,
+    exchange,
+    gradients,
+    traffic,
+    fused,
+    compiling,
+    mlp,
+    attention,
+    transformer,
+    heat,
+    sweeps,
+    gpt2,
+    eager,
+)
 WORKLOADS = [each for module in _MODULES for each in module.WORKLOADS]

@@ -77,7 +77,7 @@ def _gelu_pullback(xp, g, x):
     return [g * (_normal_cdf(xp, x) + x * xp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))]
 
 
-def _gelu_tanh(library):
+def gelu_tanh(library):
     nn = _layers(library)
     plain = lambda x: 0.5 * x * (1 + library.xp.tanh(_SCALE * (x + _CUBIC * x * x * x)))
     own = lambda x: nn.gelu(x, approximate=True)
@@ -164,7 +164,7 @@ def _layer_norm_in_parts(library):
     return layer_norm
 
 
-def _layer_norm(library):
+def layer_norm(library):
     if library.name == "cupy.fuse":
         return _layer_norm_in_parts(library)
     nn = _layers(library)
@@ -247,10 +247,10 @@ def _with_labels(shape, dtype):
 
 
 GELU = Kernel("gelu", _gelu, _matrix, 2, _gelu_pullback, elementwise=True)
-GELU_TANH = Kernel("gelu tanh", _gelu_tanh, _matrix, 2, _gelu_tanh_pullback, elementwise=True)
+GELU_TANH = Kernel("gelu tanh", gelu_tanh, _matrix, 2, _gelu_tanh_pullback, elementwise=True)
 CHAIN = Kernel("chain", _chain, _matrix, 2, _chain_pullback, elementwise=True)
 SOFTMAX = Kernel("softmax", _softmax, _matrix, 2, _softmax_pullback)
-LAYER_NORM = Kernel("layer norm", _layer_norm, _with_factors, 2, _layer_norm_pullback, differentiated=3)
+LAYER_NORM = Kernel("layer norm", layer_norm, _with_factors, 2, _layer_norm_pullback, differentiated=3)
 CROSS_ENTROPY = Kernel("cross-entropy", cross_entropy, _with_labels, 1, cross_entropy_pullback, lambda shape: shape[:1])
 STENCIL = Kernel("stencil", _stencil, _matrix, 2, _stencil_pullback, lambda shape: (shape[0] - 2, shape[1] - 2))
 

@@ -4,12 +4,11 @@ import itertools
 
 import numpy as np
 
-import gputensor as gt
-
 from ..goals import LEVEL_WITH_COMPILERS, Goal, Memory
 from ..libraries import COMPILERS
 from ..workload import Workload, in_tf32, normal, stateful
-from .kernels import RATE, adam_update, adam_update_all, cross_entropy, cross_entropy_pullback
+from .adam_steps import adam_step
+from .kernels import adam_update, cross_entropy, cross_entropy_pullback
 
 WIDTHS, BATCH = (784, 512, 512, 10), 256
 BATCHES = 32  # of random labels: too many to learn by heart, after which gradients would be subnormal
@@ -26,67 +25,8 @@ def _loss(library, affine=lambda x, w, b: x @ w + b):
     return loss
 
 
-def _ours(library, params):
-    optimiser, both = gt.optim.Adam(params, RATE), gt.value_and_grad(_loss(library))
-
-    def step(x, labels):
-        loss, grads = both(params, x, labels)
-        optimiser.step(grads)
-        return loss
-
-    return library.compile(step)
-
-
 def _torch_loss(library):
     return _loss(library, lambda x, w, b: library.xp.addmm(b, x, w))
-
-
-def _torch(library, params):
-    torch = library.xp
-    optimiser = torch.optim.Adam([each.requires_grad_() for each in params], RATE, fused=True)
-    forward = _torch_loss(library)
-
-    def step(x, labels):
-        loss = forward(params, x, labels)
-        loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
-        return loss.detach()
-
-    return step
-
-
-def _torch_compiled(library, params):
-    """One graph for the whole step, which `backward` and `torch.optim` would split in three."""
-    torch, both = library.xp, library.xp.func.grad_and_value(_torch_loss(library))
-    means, squares = ([library.from_host(np.zeros(each.shape, np.float32)) for each in params] for _ in range(2))
-    count = library.from_host(np.zeros((), np.float32))
-
-    def step(x, labels):
-        grads, loss = both(params, x, labels)
-        adam_update_all(torch, params, means, squares, grads, count.add_(1))
-        return loss
-
-    return library.compile(step, fullgraph=True)
-
-
-def _jax(library, params):
-    import jax
-
-    xp, both = library.xp, jax.value_and_grad(_loss(library))
-
-    def pure(state, count, x, labels):
-        loss, grads = both([each[0] for each in state], x, labels)
-        return loss, [adam_update(xp, *each, g, count) for each, g in zip(state, grads)], count + 1
-
-    compiled = library.compile(pure, donate_argnums=(0, 1))
-    carried = [[(each, xp.zeros_like(each), xp.zeros_like(each)) for each in params], library.from_host(np.float32(1))]
-
-    def step(x, labels):
-        loss, *carried[:] = compiled(*carried, x, labels)
-        return loss
-
-    return step
 
 
 def _by_hand(library, params):
@@ -112,8 +52,10 @@ def _by_hand(library, params):
 
 def _program(library):
     def set_up(images, labels, *params):
-        forms = {"gputensor": _ours, "torch": _torch if library.name == "torch" else _torch_compiled, "jax": _jax}
-        step = forms.get(library.package, _by_hand)(library, list(params))
+        if library.package in ("numpy", "cupy"):
+            step = _by_hand(library, list(params))
+        else:
+            step = adam_step(library, (_torch_loss if library.package == "torch" else _loss)(library), params)
         batches = itertools.cycle([(images[each], labels[each]) for each in range(len(images))])
         return lambda: step(*next(batches))
 

@@ -17,7 +17,7 @@ from .operands import TensorLike, beside, device_of, promoted
 
 
 def _shared_heads(q: Tensor, k: Tensor, v: Tensor) -> int | None:
-    """How many heads the keys and values have, if each serves a group of the queries' and broadcasting cannot say so."""
+    """How many heads the keys and values have, if each serves a group of heads of q. None if they only broadcast."""
     theirs = shapes.broadcast("attention", k.shape[:-2], v.shape[:-2])
     if q.ndim < 3 or not theirs:
         return None

@@ -127,8 +127,8 @@ def _row_sums(x: Tensor) -> Tensor:
 
 def _weights(q: Tensor, k: Tensor, masks: Sequence[Tensor], options: Attributes) -> Tensor:
     """All of them at once, in ordinary ops, for the derivatives that have no op of their own."""
-    scores, queries, keys = q * options["scale"] @ transposed(k), q.shape[-2], k.shape[-2]
-    hidden = basic.number(-math.inf, scores)
+    scores: Tensor = q * options["scale"] @ transposed(k)
+    queries, keys, hidden = q.shape[-2], k.shape[-2], basic.number(-math.inf, scores)
     if options["causal"]:
         ends = basic.counting(queries, q.device)[:, None] + reach(queries, keys, True)
         masks = [*masks, basic.counting(keys, q.device) < ends]

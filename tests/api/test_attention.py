@@ -74,6 +74,7 @@ CASES = {
 }
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("case", CASES)
 def test_results_and_gradients_match_pytorchs(torch, device, case):
     compare(torch, CASES[case][0], **CASES[case][1])
@@ -89,6 +90,7 @@ def test_compiled(torch, device):
     compare(torch, CASES["grouped"][0], wrap=gt.jit, causal=True, **CASES["grouped"][1])
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize(("queries", "keys"), [(13, 17), (17, 6)])
 def test_blocks_of_queries_add_up(torch, device, monkeypatch, queries, keys):
     monkeypatch.setattr(ops, "_SCORES_AT_ONCE", 1)

@@ -136,6 +136,13 @@ def test_fused_rows_fit_in_registers(cuda, f, shape, dtype, architecture):
         assert_fits_in_registers(source, OPTIONS, architecture)
 
 
+@pytest.mark.parametrize(("dtype", "depth", "architecture"), [("float16", 128, 80), ("float64", 256, 90)])
+def test_a_decoding_step_fits_in_registers(kernel_of, dtype, depth, architecture):
+    x = gt.empty((2, 1, depth), dtype=getattr(gt, dtype))
+    kernel = kernel_of(lambda: gt.nn.attention(x, x, x, mask=[True]), "attention_decode", r"decode<Body, \d>", "i32")
+    assert_fits_in_registers(kernel.code, kernel.options, architecture)
+
+
 def cases():
     """By default each form once, with the dtypes and architectures in turn so that every pair of those is met."""
     pairs = list(itertools.product(DTYPES, ARCHITECTURES))

@@ -93,9 +93,10 @@ def test_an_unknown_name_lists_the_workloads(capsys):
         ["fused*256K", "eager", "strided", "nodes", "host", "dlpack", "mlp", "heat", *_without("jax")],
         ["traffic", "GPT-2 with random", *_without()],
         ["tiny", "loop", "relu bfloat16 256K", "fused layer norm gradient*256K", "fused adam*256K", *_without()],
+        ["attention", "transformer", *_without("jax")],
         pytest.param(_without(), marks=pytest.mark.exhaustive),
     ],
-    ids=["without jax", "traffic and GPT-2", "with jax", "all"],
+    ids=["without jax", "traffic and GPT-2", "with jax", "attention", "all"],
 )
 def test_workloads_agree_with_numpy_on_the_cpu(arguments):
     assert command.main(["--check", "--device", "cpu", *arguments]) == 0

@@ -63,7 +63,7 @@ def _decode(ctx: LaunchContext, result: CudaArray, operands: Sequence[CudaArray 
     of_q, of_k, of_v, of_mask = (_strides(x, scores) for x in operands)
     kind, rows = _rows(scores, [of_q[:-1], (*of_k[:-2], 0), (*of_v[:-2], 0), of_mask[:-1]])
     sizes = launch.words(depth, width, piece, pieces, of_q[-1], *of_k[-2:], *of_v[-2:])
-    scoring = _scoring(scores, mask, attention.reach(*scores[-2:], options["causal"]), options["scale"])
+    scoring = _scoring(scores, mask, attention.reach(q.shape[-2], keys, options["causal"]), options["scale"])
     call = f"decode<Body, {-(-max(depth, width) // 32)}>"
     kernel = launch.compiled("attention_decode", "attention", body, ("Operands<6>", kind, "Scoring", "Decoding"), call)
     ctx.launch(kernel, count * pieces, [*operands, parts], [parts], rows + scoring + sizes)

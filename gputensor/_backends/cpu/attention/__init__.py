@@ -91,8 +91,9 @@ def _run(render: Renderer, operands: Sequence[HostArray], options: Options) -> l
     return results
 
 
-def _is_small(q: HostArray, k: HostArray, *others: HostArray) -> bool:
-    return max(q.size * k.shape[-2], k.size * q.shape[-2]) < _WORTH_A_KERNEL or not all(x.size for x in (q, k, *others))
+def _is_small(q: HostArray, k: HostArray, v: HostArray, *others: HostArray) -> bool:
+    work = max(q.size * k.shape[-2], max(k.size, v.size) * q.shape[-2])
+    return work < _WORTH_A_KERNEL or not all(x.size for x in (q, k, v, *others))
 
 
 def lower(op: Op, through_numpy: Runner, runners: Table[Op, Runner]) -> Runner:
