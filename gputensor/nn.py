@@ -1,4 +1,4 @@
-"""Activations, normalisation and a loss for neural networks, stable at extreme values."""
+"""Activations, normalisation, attention and a loss for neural networks, stable at extreme values."""
 
 from ._api import layers as _layers
 from ._api.attention import attention

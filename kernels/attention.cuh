@@ -194,7 +194,8 @@ __device__ __forceinline__ void decode(const Operands<6> &operands, const Space<
     if (threadIdx.x >= width) return;
     const Merged<Real> merged(parts, WARPS, width, threadIdx.x);
     if (sizes.pieces == 1) {
-        operands.each[4].pointer<Element>()[row * width + threadIdx.x] = Body::narrowed(merged.sum * inverse(merged.total));
+        Element *result = operands.each[4].pointer<Element>() + row * width;
+        result[threadIdx.x] = Body::narrowed(merged.sum * inverse(merged.total));
         return;
     }
     Real *part = operands.each[4].pointer<Real>() + i64(blockIdx.x) * (width + 2);
