@@ -36,7 +36,7 @@ def reduce(name: str, op: Reduction, x: Tensor, axis: Axes, dtype: DType, keepdi
 
 def _accumulation(x: TensorLike, dtype: DTypeLike) -> tuple[Tensor, DType]:
     x = tensor(x)
-    wanted = dtypes.as_dtype(_ACCUMULATED[x._array.dtype] if dtype is None else dtype)
+    wanted = _ACCUMULATED[x._array.dtype] if dtype is None else dtypes.as_dtype(dtype)
     # A conversion that loses something must happen before the arithmetic.
     return x if dtypes.promote(x._array.dtype, wanted) == wanted else converted(x, wanted), wanted
 

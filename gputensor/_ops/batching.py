@@ -159,6 +159,12 @@ def _search(op: Op, operands: Sequence[Batch], size: int, attributes: Attributes
     return op.dispatch((operands[0].tensor, operands[1].tensor), attributes)
 
 
+def stacks(op: Op, operands: Sequence[Batch], size: int, attributes: Attributes) -> Any:
+    """For an op on stacks of matrices, whose leading axes broadcast."""
+    rank = max(len(each.spec.shape) for each in operands)
+    return op.dispatch(tuple(each.aligned(rank) for each in operands), attributes)
+
+
 def _product(op: Op, operands: Sequence[Batch], size: int, attributes: Attributes) -> Any:
     """With one matrix for all the examples, it is one large product."""
     a, b = operands
@@ -171,7 +177,7 @@ def _product(op: Op, operands: Sequence[Batch], size: int, attributes: Attribute
         return views.transposed(_product(op, swapped, size, attributes))
     if same(a.spec.shape[-1], 1) and a.tensor.dtype.kind == "f":  # outer products, as each example's gradient is
         return a.aligned(rank) * b.aligned(rank)
-    return op(a.aligned(rank), b.aligned(rank))
+    return stacks(op, operands, size, attributes)
 
 
 def _set(field: str, rule: Callable[..., Any], *ops: Op) -> None:

@@ -79,9 +79,9 @@ def whole(function: Function, limits: Limits, positional: int, names: Collection
 
     def direct(*args: Any, **kwargs: Any) -> Any:
         if (
-            innermost.get() is None
+            not (args and type(args[0]) is Tensor and type(args[0]._array) is not _ndarray)
+            and innermost.get() is None
             and 0 < len(args) <= positional
-            and not (type(args[0]) is Tensor and type(args[0]._array) is not _ndarray)
             and allowed.issuperset(kwargs)
             and (error_state() is DEFAULT_STATE or not trapped())
             and not LIMITS
