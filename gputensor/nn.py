@@ -1,6 +1,7 @@
-"""Activations, normalisation and a loss for neural networks, stable at extreme values."""
+"""Activations, convolution, pooling, normalisation and a loss for neural networks, stable at extreme values."""
 
 from ._api import layers as _layers
+from ._api.convolution import avg_pool, conv, conv_transpose, max_pool
 from ._api.elementwise import relu
 from ._jit.eager import fused as _fused
 
@@ -26,6 +27,10 @@ __all__ = [
     "softmax",
     "log_softmax",
     "logsumexp",
+    "conv",
+    "conv_transpose",
+    "max_pool",
+    "avg_pool",
     "layer_norm",
     "rms_norm",
     "batch_norm",

@@ -24,7 +24,7 @@ from ..._core.shapes import Shape, Spec
 from ..._ops import basic, indexing
 from ..._ops.products import matmul, matmul_tf32
 from ..local import LocalBackend
-from . import launch, products, reductions, script
+from . import convolution, launch, pooling, products, reductions, script
 from .launch import HostLayout
 from .memory import ALIGNMENT, LARGE, address, limited, pool
 
@@ -56,6 +56,10 @@ class CpuBackend(LocalBackend):
             return self._concat
         if op in (matmul, matmul_tf32):
             return products.lower(_through_numpy(op, op.numpy), self.runners[basic.astype])  # type: ignore[arg-type]
+        if op in convolution.RUNNERS:
+            return functools.partial(convolution.run, self, op)
+        if op in pooling.OPS:
+            return functools.partial(pooling.run, self, op)
         if op.numpy is None:
             raise NotImplementedError(f"{op.name} has no implementation on the CPU")
         if isinstance(op, Reduction):
