@@ -154,9 +154,7 @@ def main(arguments=None):
     parser.add_argument("--steps", type=int, default=20, help="to take now; 0 for none (default: %(default)s)")
     parser.add_argument("--batch", type=int, default=16, help="images in a step (default: %(default)s)")
     parser.add_argument("--size", type=int, default=96, help="of their sides, in pixels (default: %(default)s)")
-    parser.add_argument(
-        "--rate", type=float, default=0.01, help="of learning, in a new run (default: %(default)s)"
-    )
+    parser.add_argument("--rate", type=float, default=0.01, help="of learning, in a new run (default: %(default)s)")
     parser.add_argument("--checkpoint", type=Path, help="a file to go on from if it exists, and to save the run to")
     options = parser.parse_args(arguments)
     if options.steps < 0 or options.batch < 2 or options.size < 1:

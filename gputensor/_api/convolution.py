@@ -12,6 +12,7 @@ from .._core.op import Primitive
 from .._core.shapes import Shape
 from .._core.tensor import Tensor
 from .._ops import basic, convolution, pooling, special, views, windows
+from .._ops.folds import total
 from .._ops.windows import Ints
 from .operands import TensorLike, together
 
@@ -128,7 +129,7 @@ def conv_transpose(
 ) -> Tensor:
     """The gradient of `conv` for its input, as in PyTorch's `conv_transpose1d` to `conv_transpose3d`.
 
-    An axis of the result has `(size - 1) * stride + (window - 1) * dilation + 1 - 2 * padding + output_padding` elements.
+    Each size becomes `(size - 1) * stride + (window - 1) * dilation + 1 - 2 * padding + output_padding`.
 
     Args:
         x: Of shape `(batch, channels, *sizes)`. The batch may be left out.
@@ -140,10 +141,8 @@ def conv_transpose(
     x, weight, bias = _operands(name, x, weight, bias)
     rank, groups = weight.ndim - 2, _groups(name, groups, weight)
     stride, dilation = _per_axis(name, "stride", stride, rank, 1), _per_axis(name, "dilation", dilation, rank, 1)
-    padding, extra = (
-        _per_axis(name, "padding", padding, rank, 0),
-        _per_axis(name, "output_padding", output_padding, rank, 0),
-    )
+    padding = _per_axis(name, "padding", padding, rank, 0)
+    extra = _per_axis(name, "output_padding", output_padding, rank, 0)
     if (channels := x.shape[-rank - 1]) != weight.shape[0]:
         raise ValueError(
             f"{name}: x has {channels} channels, but a weight of shape {weight.shape} takes {weight.shape[0]}"
@@ -186,7 +185,12 @@ def avg_pool(x: TensorLike, window: PerAxis, *, stride: PerAxis | None = None, p
     """
     x, sizes, window, stride, padding = _pooled("avg_pool", x, window, stride, padding)
     wide = dtypes.widened(x.dtype)
-    planes = views.reshaped(basic.cast(x, wide), (x.shape[0] * x.shape[1], 1, *x.shape[2:]))
-    settings = convolution.Settings(stride=stride, padding=padding, dilation=(1,) * len(window), groups=1)
-    sums = convolution.forward(planes, basic.filled(1, (1, 1, *window), wide, x.device), sizes=sizes, **settings)
+    if stride == window and not any(padding):  # windows that tile the input are a plain sum, which can be fused
+        covered = x[..., *(slice(size * taps) for size, taps in zip(sizes, window))]
+        tiles = views.reshaped(covered, (*x.shape[:2], *(each for pair in zip(sizes, window) for each in pair)))
+        sums = total(tiles, axes=tuple(range(3, tiles.ndim, 2)), dtype=wide)
+    else:
+        planes = views.reshaped(basic.cast(x, wide), (x.shape[0] * x.shape[1], 1, *x.shape[2:]))
+        settings = convolution.Settings(stride=stride, padding=padding, dilation=(1,) * len(window), groups=1)
+        sums = convolution.forward(planes, basic.filled(1, (1, 1, *window), wide, x.device), sizes=sizes, **settings)
     return basic.cast(views.reshaped(sums, (*x.shape[:2], *sizes)) / math.prod(window), x.dtype)

@@ -68,7 +68,7 @@ def _numpy_forward(x: HostArray, weight: HostArray, sizes: Shape, **settings: Un
     y = np.zeros(_infer_forward(x, weight, sizes, **settings).shape, dtypes.widened(x.dtype))
     xs, ys, ws = (_grouped(each, axis, settings["groups"]) for each, axis in ((x, 1), (y, 1), (weight, 0)))
     for tap, inside, read in sliding(sizes, weight.shape[2:], settings).overlaps(x.shape[2:]):
-        ys[..., *inside] += np.einsum("ngc...,goc->ngo...", xs[..., *read], ws[..., *tap])
+        ys[inside] += np.einsum("ngc...,goc->ngo...", xs[read], ws[tap])
     return y
 
 
@@ -76,7 +76,7 @@ def _numpy_transposed(y: HostArray, weight: HostArray, sizes: Shape, **settings:
     x = np.zeros(_infer_transposed(y, weight, sizes, **settings).shape, dtypes.widened(y.dtype))
     xs, ys, ws = (_grouped(each, axis, settings["groups"]) for each, axis in ((x, 1), (y, 1), (weight, 0)))
     for tap, inside, read in sliding(y.shape[2:], weight.shape[2:], settings).overlaps(sizes):
-        xs[..., *read] += np.einsum("ngo...,goc->ngc...", ys[..., *inside], ws[..., *tap])
+        xs[read] += np.einsum("ngo...,goc->ngc...", ys[inside], ws[tap])
     return x
 
 
@@ -85,7 +85,7 @@ def _numpy_weights(x: HostArray, y: HostArray, sizes: Shape, **settings: Unpack[
     xs, ys, ws = (_grouped(each, axis, settings["groups"]) for each, axis in ((x, 1), (y, 1), (weight, 0)))
     axes = "ijk"[: len(sizes)]
     for tap, inside, read in sliding(y.shape[2:], sizes, settings).overlaps(x.shape[2:]):
-        ws[..., *tap] = np.einsum(f"ngc{axes},ngo{axes}->goc", xs[..., *read], ys[..., *inside])
+        ws[tap] = np.einsum(f"ngc{axes},ngo{axes}->goc", xs[read], ys[inside])
     return weight
 
 

@@ -35,10 +35,10 @@ def _numpy_winners(x: HostArray, window: Shape, stride: Ints, padding: Ints) -> 
     best, found = np.full(shape, -np.inf, x.dtype), np.full(shape, -1, np.int64)
     numbers = np.arange(math.prod(sizes)).reshape(sizes)
     for _, inside, read in sliding(x, window, stride, padding).overlaps(sizes):
-        values = x[..., *read]
-        wins = (values > best[..., *inside]) | (values != values) | (found[..., *inside] < 0)
-        np.copyto(best[..., *inside], values, where=wins)
-        np.copyto(found[..., *inside], numbers[read], where=wins)
+        values = x[read]
+        wins = (values > best[inside]) | (values != values) | (found[inside] < 0)
+        np.copyto(best[inside], values, where=wins)
+        np.copyto(found[inside], numbers[read], where=wins)
     return best, found
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from types import EllipsisType
 from typing import NamedTuple, TypeAlias
 
 from .._core import schema
 from .._core.shapes import Shape, Spec
 
 Ints: TypeAlias = tuple[int, ...]  # one for each spatial axis
-Slices: TypeAlias = tuple[slice, ...]
+Key: TypeAlias = tuple[EllipsisType | int | slice, ...]  # of an array's last axes
 
 MOST_AXES = 3
 LARGEST = (1 << 31) - 1  # of a stride, a padding or a dilation, so that no offset can overflow
@@ -59,8 +60,8 @@ class Windows(NamedTuple):
         axes = zip(self.places, self.taps, self.stride, self.dilation)
         return tuple((places - 1) * stride + (taps - 1) * dilation + 1 for places, taps, stride, dilation in axes)
 
-    def overlaps(self, sizes: Shape) -> Iterator[tuple[Ints, Slices, Slices]]:
-        """Each tap, the places at which it lies inside an input of these sizes, and where it lies there."""
+    def overlaps(self, sizes: Shape) -> Iterator[tuple[Key, Key, Key]]:
+        """Keys for each tap, for the places at which it lies inside an input of these sizes, and for those inputs."""
         for tap in itertools.product(*map(range, self.taps)):
             inside, read = [], []
             for k, size, places, _, stride, padding, dilation in zip(tap, sizes, *self):
@@ -69,7 +70,7 @@ class Windows(NamedTuple):
                 count = max(0, min(places, -((offset - size) // stride)) - first)
                 inside.append(slice(first, first + count))
                 read.append(slice(start := first * stride + offset, start + count * stride, stride))
-            yield tap, tuple(inside), tuple(read)
+            yield (..., *tap), (..., *inside), (..., *read)
 
     def phases(self, sizes: Shape) -> Iterator[Phase]:
         """The transposed convolution to a result of these sizes, as convolutions that multiply by no inserted zero."""

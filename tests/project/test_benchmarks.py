@@ -92,10 +92,11 @@ def test_an_unknown_name_lists_the_workloads(capsys):
     [
         ["fused*256K", "eager", "strided", "nodes", "host", "dlpack", "mlp", "heat", *_without("jax")],
         ["traffic", "GPT-2 with random", *_without()],
+        ["convolution 3x3 stride 2 with", "convolution depthwise", *_without()],
         ["tiny", "loop", "relu bfloat16 256K", "fused layer norm gradient*256K", "fused adam*256K", *_without()],
         pytest.param(_without(), marks=pytest.mark.exhaustive),
     ],
-    ids=["without jax", "traffic and GPT-2", "with jax", "all"],
+    ids=["without jax", "traffic and GPT-2", "convolution", "with jax", "all"],
 )
 def test_workloads_agree_with_numpy_on_the_cpu(arguments):
     assert command.main(["--check", "--device", "cpu", *arguments]) == 0

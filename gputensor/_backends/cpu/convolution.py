@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Unpack
 
 import numpy as np
 
-from ..._core import dtypes
+from ..._core import dtypes, layout
 from ..._core.backend import Backend, HostArray
 from ..._core.op import Op
 from ..._core.shapes import Shape
@@ -19,12 +18,22 @@ from ..._ops.windows import Windows
 from . import compiler, render_convolution, render_windows
 from .memory import pool
 from .render_convolution import MOST_ROWS, Problem
-from .windows import Padding, Table, compiled, converted, launch, multiples, padding_for, workers_for
+from .render_strips import known
+from .windows import (
+    Padding,
+    Table,
+    compiled,
+    converted,
+    launch,
+    multiples,
+    padding_for,
+    strips_for,
+    terms_for,
+    workers_for,
+)
 
 _ONE_RUN = np.zeros((1, 2), np.int64)
 _GRAIN = 24  # rows: a whole number of tiles
-
-_terms = functools.lru_cache(maxsize=256)(Padding.terms)
 
 
 def _is_narrow(outputs: int, x: HostArray) -> bool:
@@ -42,40 +51,53 @@ def _multiply(problem: Problem[int], groups: int, *operands: HostArray) -> None:
     cuts = -(-problem.rows // (MOST_ROWS * multiple)) * multiple
     rows = -(-problem.rows // (cuts * _GRAIN)) * _GRAIN
     problem = problem._replace(task_rows=rows, row_tasks=-(-problem.rows // rows), panels=panels)
-    kernel = compiled(render_convolution.render, dtype, height, vectors)
+    kernel = compiled(render_convolution.render, dtype, height, vectors, known(problem.c_step))
     launch(kernel, problem, operands, groups * problem.row_tasks * panels, work)
 
 
 def _along_rows(windows: Windows, x: HostArray, weight: HostArray, groups: int, result: HostArray) -> None:
     """The weight is C-contiguous, with each output's inputs and then their taps."""
     padding, inputs = padding_for(windows, x.shape[2:], x.dtype, True), x.shape[1] // groups
-    strips, terms = padding.whole_strips, _terms(padding, inputs)
-    per_plane, by_plane = len(strips) // render_windows.STRIPS, math.prod(windows.places) * x.itemsize
-    words = per_plane, result.shape[1] // groups, groups, len(terms), inputs * padding.plane, by_plane
-    count = math.prod(result.shape[:2]) * per_plane
-    operands = padding.padded(x), weight, result, strips, terms
-    launch(compiled(render_windows.convolve, x.dtype), words, operands, count, count * 4 * (len(terms) + 4))
+    strips, terms = strips_for(padding, result.strides[2:], render_windows.STRIPS), terms_for(padding, inputs)
+    source, per_group, outputs = (
+        padding.source(x, inputs),
+        len(strips) // render_windows.STRIPS,
+        result.shape[1] // groups,
+    )
+    step, count = result.strides[-1] // x.itemsize, len(x) * groups * per_group
+    words = *source.words, per_group, groups, len(terms), result.strides[1], step
+    kernel = compiled(render_windows.convolve, x.dtype, source.padder, outputs, known(step))
+    launch(
+        kernel, words, (*source.operands, weight, result, strips, terms), count, count * 4 * outputs * (len(terms) + 4)
+    )
 
 
 def _by_tiles(
     padding: Padding, x: HostArray, weight: HostArray, groups: int, terms: Table, runs: Table, result: HostArray
 ) -> None:
     """The weight is C-contiguous, with all of an output's factors together."""
-    (images, outputs), places, by_column = result.shape[:2], len(padding.places), weight.nbytes // result.shape[1]
+    (images, outputs), by_column = result.shape[:2], weight.nbytes // result.shape[1]
+    lines, step = (
+        (_ONE_RUN, 1)
+        if result.flags.c_contiguous
+        else (padding.lines(result.strides[2:]), result.strides[-1] // x.itemsize)
+    )
+    by_image = np.outer(multiples(images, 1), (x.shape[1] * padding.plane, result.strides[0]))
     problem = Problem(
-        rows=images * places,
-        row_run=places,
-        x_by_run=x.shape[1] * padding.plane,
-        c_by_run=outputs * places * x.itemsize,
+        rows=images * len(padding.places),
+        row_run=len(padding.places) // len(lines),
+        c_step=step,
         terms=len(runs) * len(terms),
         term_run=len(terms),
         columns=outputs // groups,
         b_by_column=by_column,
-        c_by_column=places * x.itemsize,
+        c_by_column=result.strides[1],
         x_by_group=x.shape[1] // groups * padding.plane,
         b_by_group=outputs // groups * by_column,
     )
-    _multiply(problem, groups, padding.padded(x), weight, result, padding.places, terms, runs)
+    _multiply(
+        problem, groups, padding.padded(x), weight, result, padding.places, by_image[:, None] + lines, terms, runs
+    )
 
 
 def _forward(backend: Backend, x: HostArray, weight: HostArray, result: HostArray, settings: Settings) -> None:
@@ -84,7 +106,7 @@ def _forward(backend: Backend, x: HostArray, weight: HostArray, result: HostArra
         _along_rows(windows, x, weight, groups, result)
     else:
         padding = padding_for(windows, x.shape[2:], x.dtype, False)
-        _by_tiles(padding, x, weight, groups, _terms(padding, weight.shape[1]), _ONE_RUN, result)
+        _by_tiles(padding, x, weight, groups, terms_for(padding, weight.shape[1]), _ONE_RUN, result)
 
 
 def _transposed(backend: Backend, y: HostArray, weight: HostArray, result: HostArray, settings: Settings) -> None:
@@ -95,37 +117,37 @@ def _transposed(backend: Backend, y: HostArray, weight: HostArray, result: HostA
     turned = turned if narrow else converted(backend, turned, y.dtype)
     numbers = np.arange(math.prod(window)).reshape(window)
     for first, taps, windows in convolution.sliding(y.shape[2:], weight.shape[2:], settings).phases(result.shape[2:]):
-        part, chosen = result[..., *map(slice, first, result.shape[2:], strides)], numbers[np.ix_(*taps)].reshape(-1)
+        part = result[tuple(map(slice, (0, 0, *first), result.shape, (1, 1, *strides)))]
+        chosen = numbers[np.ix_(*taps)].reshape(-1)
         if not chosen.size:
             backend.runners[basic.assign](part, np.zeros((), y.dtype))
-            continue
-        dense = part if part.flags.c_contiguous else pool.allocate(part.shape, y.dtype)
-        if narrow:
-            _along_rows(windows, y, np.ascontiguousarray(turned[..., chosen]), groups, dense)
+        elif narrow:
+            _along_rows(windows, y, np.ascontiguousarray(turned[..., chosen]), groups, part)
         else:
             padding = padding_for(windows, y.shape[2:], y.dtype, False)
             runs = np.stack([padding.taps, chosen * inputs * y.itemsize], 1)
-            _by_tiles(padding, y, turned, groups, multiples(inputs, padding.plane), runs, dense)
-        if dense is not part:
-            backend.runners[basic.assign](part, dense)
+            _by_tiles(padding, y, turned, groups, multiples(inputs, padding.plane), runs, part)
 
 
 def _weights(backend: Backend, x: HostArray, y: HostArray, result: HostArray, settings: Settings) -> None:
     windows, groups = convolution.sliding(y.shape[2:], result.shape[2:], settings), settings["groups"]
     images, inputs, outputs = len(x), result.shape[1], len(result) // groups
     padding = padding_for(windows, x.shape[2:], x.dtype, narrow := _is_narrow(outputs, x))
-    taps, by_plane = _terms(padding, inputs), math.prod(windows.places) * x.itemsize
+    taps, by_plane = terms_for(padding, inputs), math.prod(windows.places) * x.itemsize
     if narrow:
-        strips, per_output = padding.strips, -(-len(taps) // render_windows.TAPS)
-        words = per_output, outputs, groups, len(taps), inputs * padding.plane, by_plane, len(strips), images
-        operands, work = (padding.padded(x), y, result, strips, taps), result.size * images * len(strips)
-        launch(compiled(render_windows.correlate, x.dtype), words, operands, len(result) * per_output, work)
+        strips = strips_for(padding, layout.contiguous_strides(windows.places, x.itemsize), 1)
+        per_output = -(-len(taps) // render_windows.TAPS)
+        source = padding.source(x, inputs, passes=per_output * outputs)
+        words = *source.words, per_output, outputs, groups, len(taps), by_plane, len(strips), images
+        operands, work = (*source.operands, y, result, strips, taps), result.size * images * len(strips)
+        launch(
+            compiled(render_windows.correlate, x.dtype, source.padder), words, operands, len(result) * per_output, work
+        )
         return
     problem = Problem(
         rows=len(taps),
         row_run=len(taps),
-        x_by_run=0,
-        c_by_run=0,
+        c_step=1,
         terms=images * len(padding.places),
         term_run=len(padding.places),
         columns=outputs,
@@ -135,7 +157,7 @@ def _weights(backend: Backend, x: HostArray, y: HostArray, result: HostArray, se
         b_by_group=outputs * by_plane,
     )
     runs = np.outer(multiples(images, 1), (x.shape[1] * padding.plane, y.shape[1] * by_plane))
-    _multiply(problem, groups, padding.padded(x), y, result, taps, padding.places, runs)
+    _multiply(problem, groups, padding.padded(x), y, result, taps, _ONE_RUN, padding.places, runs)
 
 
 RUNNERS: dict[Op, Callable[[Backend, HostArray, HostArray, HostArray, Settings], None]] = {

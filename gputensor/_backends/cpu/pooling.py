@@ -15,7 +15,8 @@ from ..._ops import pooling
 from ..._ops.windows import Ints, Windows
 from . import render_windows
 from .memory import pool
-from .windows import Table, compiled, converted, launch, multiples, padding_for, sums
+from .render_strips import LOWEST
+from .windows import Table, compiled, converted, launch, multiples, padding_for, strips_for, sums
 
 OPS = pooling.largest, pooling.argmax
 
@@ -34,11 +35,11 @@ def run(backend: Backend, op: Op, x: HostArray, **attributes: Ints) -> HostArray
     if (result := pool.allocate(shape, dtype if locates else wide)).size:
         windows, planes = pooling.sliding(x, **attributes), math.prod(shape[:2])
         padding = padding_for(windows, x.shape[2:], wide, True)
-        strips, taps = padding.whole_strips, padding.taps
-        operands = [padding.padded(converted(backend, x, wide), lowest=True), result, strips, taps]
-        operands += _numbers(windows, x.shape[2:]) if locates else ()
-        words = len(strips), len(taps), padding.plane, math.prod(windows.places) * wide.itemsize
-        launch(
-            compiled(render_windows.largest, wide, locates), words, operands, planes, planes * strips.size * len(taps)
-        )
+        source = padding.source(converted(backend, x, wide), 1, LOWEST)
+        strides = layout.contiguous_strides(windows.places, wide.itemsize)
+        strips, taps = strips_for(padding, strides, render_windows.STRIPS), padding.taps
+        operands = *source.operands, result, strips, taps, *(_numbers(windows, x.shape[2:]) if locates else ())
+        words = *source.words, len(strips), len(taps), math.prod(windows.places) * wide.itemsize
+        kernel = compiled(render_windows.largest, wide, source.padder, locates)
+        launch(kernel, words, operands, planes, planes * strips.size * len(taps))
     return converted(backend, result, dtype)

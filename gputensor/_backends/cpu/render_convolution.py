@@ -15,25 +15,26 @@ from ..._core.dtypes import DType
 from . import compiler, render_tiles
 from .instructions import Lanes, LlvmFunction
 from .render import MemRef, Pattern, aligned_memory, data_pointers, lanes_before, load, module, prefetch, store, word
+from .render_strips import Step, multiply_add, spaced_store
 
 Word = TypeVar("Word", int, str)
 
 MOST_ROWS = 1008  # of a task, whose totals stay in the second-level cache
 _DEPTH = 128  # of a block of B, which stays in the first
+_AHEAD = 128  # bytes of X, which is read in too many streams for the processor to follow
 _SPARE = 16  # a square is stored whole, and read whole
 
 
 class Problem(NamedTuple, Generic[Word]):
-    """Strides are in bytes. Rows come in runs that are dense in C, and terms in runs that are dense in B.
+    """Strides are in bytes. Rows come in runs that lie `c_step` elements apart in C, and terms in runs dense in B.
 
-    The operands are X, B and C; the offsets in X of a run's rows, and of a run's terms; and a table with each run of
-    terms' offsets in X and in B.
+    The operands are X, B and C, and then two tables for the rows and two for the terms. The first of each pair has the
+    offsets in X within a run. The second has each run's offset in X, and its offset in C or in B.
     """
 
     rows: Word
     row_run: Word
-    x_by_run: Word
-    c_by_run: Word
+    c_step: Word
     terms: Word
     term_run: Word
     columns: Word
@@ -54,12 +55,6 @@ def tile_for(columns: int, dtype: DType) -> tuple[int, int]:
     return 6 if 2 * vectors > most else 8, vectors
 
 
-def multiply_add(lanes: Lanes, dtype: DType, a: str, b: str, total: str) -> str:
-    vector = lanes.type(dtype)
-    name = f"llvm.fmuladd.v{lanes.width}f{8 * dtype.itemsize}"
-    return lanes.function.call(vector, name, (vector, a), (vector, b), (vector, total))
-
-
 class _Task:
     def __init__(self, function: LlvmFunction, dtype: DType, rows: int, vectors: int, scratch: str, task: str) -> None:
         self.function, self.dtype, self.rows, self.vectors = function, dtype, rows, vectors
@@ -67,7 +62,8 @@ class _Task:
         self.vector, self.pitch = self.lanes.type(dtype), vectors * compiler.vector_bytes()
         self.do, self.at = do, at = function.integer, function.at
         self.p = p = Problem(*(word(function, "%loops", place) for place in range(len(Problem._fields))))
-        x, b, c, self.row_table, self.term_table, self.run_table = data_pointers(function, 6)
+        x, b, c, *tables = data_pointers(function, 7)
+        self.row_tables, self.term_tables = tables[:2], tables[2:]
         rest, panel = do("udiv", task, p.panels), do("urem", task, p.panels)
         group, self.top = do("udiv", rest, p.row_tasks), do("mul", do("urem", rest, p.row_tasks), p.task_rows)
         edge = do("mul", panel, vectors * self.lanes.width)
@@ -89,29 +85,34 @@ class _Task:
         number, within = do("udiv", position, run), do("urem", position, run)
         return number, within, do("min", do("min", do("sub", run, within), do("sub", total, done)), self.lanes.width)
 
+    def second(self, tables: list[str], run: str) -> str:
+        return word(self.function, self.at(tables[1], (run, 16)), 1)
+
+    def list_offsets(self, tables: list[str], run: str, within: str, mask: str, target: str) -> None:
+        """Those in X of one stretch."""
+        lanes, words = self.lanes, self.lanes.type(dtypes.int64)
+        start = lanes.splat("i64", word(self.function, self.at(tables[1], (run, 16)), 0))
+        offsets = load(lanes, MemRef(dtypes.int64, Pattern.DENSE, tables[0], ""), within, 0, mask)
+        self.function.do(f"store {words} {self.function.let(f'add {words} {offsets}, {start}')}, ptr {target}, align 8")
+
     def prepare(self) -> None:
-        """Rows past the end repeat the last, and reach no result."""
-        function, do, p = self.function, self.do, self.p
-        with function.loop(do("add", self.height, self.rows), "0") as turns:
-            row = do("add", self.top, do("min", turns[0], do("sub", self.height, 1)))
-            within = word(function, self.row_table, do("urem", row, p.row_run))
-            offset = do("add", within, do("mul", do("udiv", row, p.row_run), p.x_by_run))
-            function.do(f"store i64 {offset}, ptr {self.at(self.row_offsets, (turns[0], 8))}")
-            totals = self.dense(self.at(self.totals, (turns[0], self.pitch)))
-            for place in range(self.vectors):
-                store(self.lanes, totals, str(place * self.lanes.width), ["zeroinitializer"])
-            turns[0] = do("add", turns[0], 1)
+        """Rows past the end repeat the first, and reach no result."""
+        function, do, at = self.function, self.do, self.at
+        with function.loop(self.height, "0") as turns:
+            run, within, count = self.stretch(self.top, turns[0], self.height, self.p.row_run)
+            mask = lanes_before(self.lanes, "0", count)
+            self.list_offsets(self.row_tables, run, within, mask, at(self.row_offsets, (turns[0], 8)))
+            turns[0] = do("add", turns[0], count)
+        repeats = Lanes(function, _SPARE).splat("i64", word(function, self.row_offsets, 0))
+        function.do(f"store <{_SPARE} x i64> {repeats}, ptr {at(self.row_offsets, (self.height, 8))}, align 8")
 
     def pack(self, start: str, depth: str) -> None:
         """Turns a block of B, and lists its terms' offsets in X. Columns past the end repeat the last."""
         function, lanes, do, at, p = self.function, self.lanes, self.do, self.at, self.p
         with function.loop(depth, "0") as turns:
             run, within, count = self.stretch(start, turns[0], depth, p.term_run)
-            in_x, in_b = (word(function, at(self.run_table, (run, 16)), place) for place in (0, 1))
-            mask, words = lanes_before(lanes, "0", count), f"<{lanes.width} x i64>"
-            offsets = load(lanes, MemRef(dtypes.int64, Pattern.DENSE, self.term_table, ""), within, 0, mask)
-            offsets = function.let(f"add {words} {offsets}, {lanes.splat('i64', in_x)}")
-            function.do(f"store {words} {offsets}, ptr {at(self.term_offsets, (turns[0], 8))}, align 8")
+            in_b, mask = self.second(self.term_tables, run), lanes_before(lanes, "0", count)
+            self.list_offsets(self.term_tables, run, within, mask, at(self.term_offsets, (turns[0], 8)))
             corner, last = at(self.b, (in_b, 1), (within, self.dtype.itemsize)), do("sub", self.width, 1)
             with function.loop(str(self.vectors * lanes.width), "0") as edges:
                 columns = (do("min", do("add", edges[0], lane), last) for lane in range(lanes.width))
@@ -125,23 +126,25 @@ class _Task:
                 edges[0] = do("add", edges[0], lanes.width)
             turns[0] = do("add", turns[0], count)
 
-    def tile(self, top: str, depth: str) -> None:
+    def tile(self, top: str, depth: str, adds: str) -> None:
         function, lanes, at = self.function, self.lanes, self.at
         offsets, columns = at(self.row_offsets, (top, 8)), [str(n * lanes.width) for n in range(self.vectors)]
         rows = [at(self.x, (word(function, offsets, place), 1)) for place in range(self.rows)]
         with function.loop(depth, "0", *[(self.vector, "zeroinitializer")] * (self.rows * self.vectors)) as variables:
             turn, sums = variables[0], iter(variables[1:])
             offset, packed = word(function, self.term_offsets, turn), self.dense(at(self.packed, (turn, self.pitch)))
+            prefetch(function, at(rows[-1], (offset, 1), (1, _AHEAD)))
             right = [load(lanes, packed, column, 0) for column in columns]
             left = (load(lanes, MemRef(self.dtype, Pattern.REPEATED, at(row, (offset, 1)), ""), "0", 0) for row in rows)
             added = [multiply_add(lanes, self.dtype, a, b, next(sums)) for a in left for b in right]
             variables[:] = self.do("add", turn, 1), *added
         totals = self.dense(at(self.totals, (top, self.pitch)))
+        mask = lanes.splat("i1", adds)
         for place, part in enumerate(variables[1:]):
-            old = load(lanes, totals, column := str(place * lanes.width), 0)
+            old = load(lanes, totals, column := str(place * lanes.width), 0, mask)
             store(lanes, totals, column, [function.let(f"fadd {self.vector} {old}, {part}")])
 
-    def unpack(self) -> None:
+    def unpack(self, step: Step) -> None:
         """Turns the totals into C. Columns past the end repeat the last, and store the same values over it."""
         function, lanes, do, at, p = self.function, self.lanes, self.do, self.at, self.p
         with function.loop(self.width, "0") as edges:
@@ -150,17 +153,17 @@ class _Task:
                 run, within, count = self.stretch(self.top, turns[0], self.height, p.row_run)
                 source = at(self.totals, (turns[0], self.pitch), (edges[0], self.dtype.itemsize))
                 square = [load(lanes, self.dense(at(source, (n, self.pitch))), "0", 0) for n in range(lanes.width)]
-                corner, mask = (
-                    at(self.c, (run, p.c_by_run), (within, self.dtype.itemsize)),
-                    lanes_before(lanes, "0", count),
+                corner = at(
+                    self.c, (self.second(self.row_tables, run), 1), (do("mul", within, p.c_step), self.dtype.itemsize)
                 )
+                mask = lanes_before(lanes, "0", count)
                 for lane, vector in enumerate(render_tiles.transposed(lanes, self.vector, square)):
                     column = do("min", do("add", edges[0], lane), last)
-                    store(lanes, self.dense(at(corner, (column, p.c_by_column))), "0", [vector], mask)
+                    spaced_store(lanes, self.dtype, at(corner, (column, p.c_by_column)), step, vector, mask)
                 turns[0] = do("add", turns[0], count)
             edges[0] = do("add", edges[0], lanes.width)
 
-    def run(self) -> None:
+    def run(self, step: int) -> None:
         function, do, terms = self.function, self.do, self.p.terms
         self.prepare()
         blocks = do("udiv", do("add", terms, _DEPTH - 1), _DEPTH)
@@ -169,19 +172,19 @@ class _Task:
             depth = do("min", do("sub", terms, starts[0]), even)
             self.pack(starts[0], depth)
             with function.loop(self.height, "0") as tops:
-                self.tile(tops[0], depth)
+                self.tile(tops[0], depth, function.let(f"icmp ne i64 {starts[0]}, 0"))
                 tops[0] = do("add", tops[0], self.rows)
             starts[0] = do("add", starts[0], even)
-        self.unpack()
+        self.unpack(Step(step, self.p.c_step))
 
 
-def render(dtype: DType, rows: int, vectors: int) -> str:
+def render(dtype: DType, rows: int, vectors: int, step: int) -> str:
     """The kernel is called as in `render`, with a `Problem` for its loops, and counts tasks."""
     function = LlvmFunction()
     size = (_DEPTH + MOST_ROWS + 2 * _SPARE) * (vectors * compiler.vector_bytes() + 8)
     memory, scratch = aligned_memory(function, str(size))
     with function.loop("%end", "%begin") as tasks:
-        _Task(function, dtype, rows, vectors, scratch, tasks[0]).run()
+        _Task(function, dtype, rows, vectors, scratch, tasks[0]).run(step)
         tasks[0] = function.integer("add", tasks[0], 1)
     function.call("void", "free", ("ptr", memory))
     return module(function, ())

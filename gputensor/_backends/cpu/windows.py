@@ -6,7 +6,7 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +14,20 @@ from numpy.typing import NDArray
 from ..._core import layout
 from ..._core.backend import Backend, HostArray
 from ..._core.dtypes import DType
+from ..._core.layout import Strides
 from ..._core.locks import cached_property
 from ..._core.settings import settings
 from ..._core.shapes import Shape
 from ..._ops import basic
 from ..._ops.windows import Windows
-from . import compiler, render_windows, threads
+from . import compiler, render_strips, threads
 from .launch import default_threads
 from .memory import pool
+from .render_strips import ZERO, Padder, known
 
 Table: TypeAlias = NDArray[np.int64]
 
+_MOST_SCRATCH = 512 << 10  # bytes of padded planes that a thread keeps for itself
 _WORTH_A_THREAD = 1 << 13  # vector instructions
 
 
@@ -47,7 +50,7 @@ def converted(backend: Backend, x: HostArray, dtype: DType) -> HostArray:
     """The array itself if it is C-contiguous and of this dtype, and a copy that is if not."""
     if x.dtype == dtype and x.flags.c_contiguous:
         return x
-    result: HostArray = backend.copy(x) if x.dtype == dtype else backend.runners[basic.astype](x, dtype=dtype)
+    result: HostArray = backend.runners[basic.astype](x, dtype=dtype)
     return result
 
 
@@ -58,6 +61,14 @@ def sums(axes: Iterable[Table]) -> Table:
 
 def multiples(count: int, step: int) -> Table:
     return np.arange(count, dtype=np.int64) * step
+
+
+class Source(NamedTuple):
+    """What every `StripKernel` is given."""
+
+    padder: Padder
+    words: tuple[int, ...]
+    operands: tuple[HostArray, ...]
 
 
 class Padding:
@@ -95,39 +106,57 @@ class Padding:
         """The taps of so many planes."""
         return sums([multiples(channels, self.plane), self.taps])
 
-    @cached_property
-    def strips(self) -> Table:
-        """The table that `render_windows` describes, without its repeats."""
-        (*outer, length), size = self.windows.places, self.dtype.itemsize
+    def lines(self, strides: Strides) -> Table:
+        """The offsets of each row of places: in a padded plane, and in one of results that has these strides."""
+        outer = self.windows.places[:-1]
+        return np.stack([self._offsets((*outer, 1), self.windows.stride), sums(map(multiples, outer, strides))], 1)
+
+    def strips(self, strides: Strides, multiple: int) -> Table:
+        """From a padded plane to one of results. The last is repeated to make a multiple."""
+        table = self._cut(self.lines(strides), self.windows.places[-1], (self.dtype.itemsize, strides[-1]))
+        return np.concatenate([table, *[table[-1:]] * (-len(table) % multiple)])
+
+    def _cut(self, lines: Table, length: int, strides: Strides) -> Table:
         columns = np.arange(0, length, self.lanes)
-        sources = sums([self._offsets((*outer, 1), self.windows.stride), columns * size])
-        targets = sums([multiples(math.prod(outer), length), columns]) * size
-        return np.stack([sources, targets, np.tile(np.minimum(length - columns, self.lanes), math.prod(outer))], 1)
+        offsets = (sums([lines[:, side], columns * stride]) for side, stride in enumerate(strides))
+        return np.stack([*offsets, np.tile(np.minimum(length - columns, self.lanes), len(lines))], 1)
 
     @cached_property
-    def whole_strips(self) -> Table:
-        return np.concatenate([self.strips, *[self.strips[-1:]] * (-len(self.strips) % render_windows.STRIPS)])
+    def _copying(self) -> Table:
+        """The strips from a plane of the input to a padded one."""
+        size, (*cuts, last_cut) = self.dtype.itemsize, self.windows.padding
+        kept = [np.arange(max(0, -cut), min(n, room - cut)) for n, room, cut in zip(self.sizes, self.shape, cuts)]
+        sources = sums(map(np.multiply, kept, layout.contiguous_strides(self.sizes, size)))
+        targets = sums((each + cut) * stride for each, cut, stride in zip(kept, cuts, self._outer))
+        tables = []
+        for remainder in range(self.shape[-2]):
+            start = remainder - last_cut
+            first, stop = max(0, -(start // self.step)), min(self.shape[-1], -((start - self.sizes[-1]) // self.step))
+            corner = (start + first * self.step) * size, remainder * self._by_remainder + first * size
+            tables.append(self._cut(np.stack([sources, targets], 1) + corner, stop - first, (self.step * size, size)))
+        return np.concatenate(tables)
 
-    @cached_property
-    def _rows(self) -> Table:
-        *outer, remainders = (multiples(count, 1) - cut for count, cut in zip(self.shape, self.windows.padding))
-        strides = layout.contiguous_strides(self.sizes, self.dtype.itemsize)
-        offsets = sums(map(np.multiply, [*outer, remainders], strides))
-        outside = sums(((each < 0) | (each >= size)).astype(np.int64) for each, size in zip(outer, self.sizes))
-        ends = (np.outer(outside == 0, -((remainders - end) // self.step)).reshape(-1) for end in (0, self.sizes[-1]))
-        return np.stack([offsets, *ends], 1)
+    def _words(self, planes: int) -> tuple[int, ...]:
+        return planes, math.prod(self.sizes) * self.dtype.itemsize, self.plane, len(self._copying), self.step
 
-    def padded(self, x: HostArray, *, lowest: bool = False) -> HostArray:
-        """Of a C-contiguous array, with zeros or -inf. A whole vector can be read from any element of a copy."""
+    def padded(self, x: HostArray, fill: str = ZERO) -> HostArray:
+        """Of a C-contiguous array. A whole vector can be read from any element of a copy."""
         if not self.copies:
             return x
-        planes, size = x.shape[0] * x.shape[1], self.dtype.itemsize
-        result = pool.allocate((planes * self.plane // size + self.lanes,), self.dtype)
+        planes = x.shape[0] * x.shape[1]
+        result = pool.allocate((planes * self.plane // x.itemsize + self.lanes,), self.dtype)
         result[-self.lanes :] = 0  # what lay there may be subnormal, and so slow
-        kernel = compiled(render_windows.pad, self.dtype, self.step if self.step <= 2 else 0, lowest)
-        words = len(self._rows), self.shape[-1], math.prod(self.sizes) * size, self.step
-        launch(kernel, words, (x, result, self._rows), planes, result.size // 4)
+        kernel = compiled(render_strips.pad, self.dtype, known(self.step), fill)
+        launch(kernel, self._words(1), (x, self._copying, result), planes, result.size // 4)
         return result
+
+    def source(self, x: HostArray, planes: int, fill: str = ZERO, passes: int = 1) -> Source:
+        """For a kernel that makes so many passes over each group of so many planes."""
+        copies = planes * self.plane <= _MOST_SCRATCH and passes <= 2
+        padder = Padder(known(self.step) if copies else 1, fill, copies)
+        return Source(padder, self._words(planes), (x if copies else self.padded(x, fill), self._copying))
 
 
 padding_for = functools.lru_cache(maxsize=256)(Padding)
+terms_for = functools.lru_cache(maxsize=256)(Padding.terms)
+strips_for = functools.lru_cache(maxsize=256)(Padding.strips)

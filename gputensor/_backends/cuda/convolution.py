@@ -53,7 +53,7 @@ def _grouped(weight: CudaArray, groups: int) -> CudaArray:
 def _pieces(
     windows: Windows, x: CudaArray, y: CudaArray, dtype: DType
 ) -> Iterator[tuple[Windows, CudaArray, CudaArray]]:
-    """Cuts the images, or if one is too large its places. Gives each piece's windows, its images and its part of `y`."""
+    """Cuts the batch, and any image that is too large. Gives each piece's windows, its images and its part of `y`."""
     room = MOST_BYTES // ((x.shape[1] * math.prod(windows.taps) + y.shape[1]) * dtype.itemsize)
     cuts: list[list[range]] = []
     for size in reversed((x.shape[0], *windows.places)):
