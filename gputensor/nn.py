@@ -1,7 +1,8 @@
-"""Activations, normalisation, attention and a loss for neural networks, stable at extreme values."""
+"""Activations, layers and a loss for neural networks, stable at extreme values."""
 
 from ._api import layers as _layers
 from ._api.attention import attention
+from ._api.convolution import avg_pool, conv, conv_transpose, max_pool
 from ._api.elementwise import relu
 from ._jit.eager import fused as _fused
 
@@ -27,6 +28,10 @@ __all__ = [
     "softmax",
     "log_softmax",
     "logsumexp",
+    "conv",
+    "conv_transpose",
+    "max_pool",
+    "avg_pool",
     "layer_norm",
     "rms_norm",
     "batch_norm",

@@ -18,7 +18,7 @@ from .._core.op import Attributes, Primitive
 from .._core.shapes import Shape, Shaped, Spec
 from .._core.symbolic import same
 from .._core.tensor import Tensor
-from . import basic, folds, transcendental, views
+from . import basic, batching, folds, transcendental, views
 from .views import transposed
 
 Cotangents: TypeAlias = Sequence[Tensor | None]
@@ -194,7 +194,7 @@ def _pair(name: str, inputs: str, doc: str) -> tuple[Primitive[Tensor], Primitiv
         attributes=attributes,
     )
     op.signals = True
-    return op, Primitive(
+    slopes: Primitive[tuple[Tensor, ...]] = Primitive(
         f"{name}_gradient",
         f"g {inputs}",
         f"The cotangents of q, k and v in `{name}`, each with all the leading axes.",
@@ -204,6 +204,8 @@ def _pair(name: str, inputs: str, doc: str) -> tuple[Primitive[Tensor], Primitiv
         domain=domain,
         attributes=attributes,
     )
+    op.batched = slopes.batched = batching.stacks
+    return op, slopes
 
 
 plain, plain_gradient = _pair("attention.plain", "q k v", "softmax(scale * q @ k.mT) @ v, for stacks that broadcast.")

@@ -165,6 +165,14 @@ def stacks(op: Op, operands: Sequence[Batch], size: int, attributes: Attributes)
     return op.dispatch(tuple(each.aligned(rank) for each in operands), attributes)
 
 
+def merged(op: Op, operands: Sequence[Batch], size: int, attributes: Attributes) -> Tensor:
+    """For an op whose first operand has an axis of examples already, as its result does. Only that one is mapped."""
+    x = operands[0].tensor
+    flat = views.reshaped(x, (size * x.shape[1], *x.shape[2:]))
+    found = op.dispatch((flat, *[each.tensor for each in operands[1:]]), attributes)
+    return views.reshaped(found, (*x.shape[:2], *found.shape[1:]))
+
+
 def _product(op: Op, operands: Sequence[Batch], size: int, attributes: Attributes) -> Any:
     """With one matrix for all the examples, it is one large product."""
     a, b = operands
