@@ -18,7 +18,7 @@ from .conversion import asarray, converted
 from .manipulation import concat, flattened
 from .operands import TensorLike, beside, tensor
 
-_ACCUMULATED = dtypes.domain("fc", b=dtypes.int64, i=dtypes.int64, u=dtypes.uint64)
+_ACCUMULATED: Any = dtypes.domain("fc", b=dtypes.int64, i=dtypes.int64, u=dtypes.uint64)
 
 
 def finished(result: Tensor, dtype: DType, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
@@ -36,7 +36,7 @@ def reduce(name: str, op: Reduction, x: Tensor, axis: Axes, dtype: DType, keepdi
 
 def _accumulation(x: TensorLike, dtype: DTypeLike) -> tuple[Tensor, DType]:
     x = tensor(x)
-    wanted = _ACCUMULATED[x._array.dtype] if dtype is None else dtypes.as_dtype(dtype)
+    wanted: DType = _ACCUMULATED[x._array.dtype] if dtype is None else dtypes.as_dtype(dtype)
     # A conversion that loses something must happen before the arithmetic.
     return x if dtypes.promote(x._array.dtype, wanted) == wanted else converted(x, wanted), wanted
 
