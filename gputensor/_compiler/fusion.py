@@ -21,6 +21,7 @@ from .._core.shapes import Shape
 from .._ir.ir import INPUT, NUMBER, RESULT, Node, Program
 from .._ops import arithmetic, basic, folds, views
 from .legalise import PATCH, Region, Regions, is_map, whole
+from .rematerialise import Timeline
 
 # For each axis of a node, its index as a constant followed by a step for each of the kernel's loops.
 Indices: TypeAlias = tuple[tuple[int, ...], ...]
@@ -217,7 +218,7 @@ class Fusion:
         self._last_reader: dict[Node, Node] = {}  # a root and not its group, which may be merged away
         self._last_scalar: Node | None = None
         self._outputs = set(program.outputs)
-        self._positions = itertools.count()
+        self._positions, self._timeline = itertools.count(), Timeline(program)
         self._values: dict[Node, Node] = {}  # of assignments, where that is not their second input
         for node in _grouped_by_direction(program.nodes):
             if node not in self.roots or node.op is NUMBER:
@@ -315,7 +316,8 @@ class Fusion:
         reads, size = self._survey(alone, node, self._indices(alone, node, row) or ())
         self._merge_sources(reads, alone.loops)
         for group in self._candidates(node, reads):
-            if self._joins(group, node, row, size):
+            is_early = node not in self._outputs and self._timeline.costs_memory(group.first, node)
+            if not is_early and self._joins(group, node, row, size):
                 break
         else:
             group, alone.position = alone, next(self._positions)
@@ -346,6 +348,8 @@ class Fusion:
             return False
         if not early.has_users:
             kept, gone = late, early
+        elif any(x not in self._outputs and self._timeline.costs_memory(early.first, x) for x in late.members):
+            return False
         elif all(self.group_of[x.buffer].position < early.position for x in late.reads if x.buffer in self.group_of):
             kept, gone = early, late
         else:

@@ -25,6 +25,7 @@ from .buffers import Buffers
 from .epilogues import fuse_epilogues
 from .fusion import Fusion, Group, is_reduction, target
 from .legalise import PATCH, Region, legalise
+from .rematerialise import rematerialise
 
 
 class Scheduled(NamedTuple):
@@ -207,7 +208,7 @@ def schedule(program: Program, strides: Sequence[Strides], count: int, written: 
     given = program.inputs
     program = legalise(fuse_epilogues(passes.optimise(program)), strides)
     tables = [node for node in program.nodes if node.op is TABLE]
-    program = Program([*given, *tables], program.outputs, program.nodes)
+    program = rematerialise(Program([*given, *tables], program.outputs, program.nodes))
     fusion = Fusion(program, strides)
     builder = _Builder(program, fusion, Buffers(program, fusion, count, written))
     updates = tuple(builder.update(given[place], node) for place, node in zip(written, program.outputs[count:]))
