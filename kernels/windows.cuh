@@ -95,7 +95,8 @@ __device__ __forceinline__ void convolve(const Operands<4> &operands, const Geom
         });
         total += part;
     }
-    const i64 plane = position * geometry.result_strides[0] + (group * geometry.outputs + output) * geometry.result_strides[1];
+    const i64 channel = group * geometry.outputs + output;
+    const i64 plane = position * geometry.result_strides[0] + channel * geometry.result_strides[1];
     put(operands.each[1].pointer<Result>()[plane + window.result], total);
 }
 
@@ -115,7 +116,8 @@ __device__ __forceinline__ void largest(const Operands<4> &operands, const Geome
     window.each(geometry, [&](bool inside, i64 offset, i64, i64 number) {
         if (!inside) return;
         const T value = x[offset];
-        if (winner < 0 || widened(value) > widened(best) || widened(value) != widened(value)) best = value, winner = number;
+        const bool is_nan = widened(value) != widened(value);
+        if (winner < 0 || is_nan || widened(value) > widened(best)) best = value, winner = number;
     });
     put_winner(operands.each[1].pointer<Result>()[own], best, winner);
 }

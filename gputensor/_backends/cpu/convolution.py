@@ -59,17 +59,13 @@ def _along_rows(windows: Windows, x: HostArray, weight: HostArray, groups: int, 
     """The weight is C-contiguous, with each output's inputs and then their taps."""
     padding, inputs = padding_for(windows, x.shape[2:], x.dtype, True), x.shape[1] // groups
     strips, terms = strips_for(padding, result.strides[2:], render_windows.STRIPS), terms_for(padding, inputs)
-    source, per_group, outputs = (
-        padding.source(x, inputs),
-        len(strips) // render_windows.STRIPS,
-        result.shape[1] // groups,
-    )
+    per_group, outputs = len(strips) // render_windows.STRIPS, result.shape[1] // groups
+    source = padding.source(x, inputs)
     step, count = result.strides[-1] // x.itemsize, len(x) * groups * per_group
     words = *source.words, per_group, groups, len(terms), result.strides[1], step
     kernel = compiled(render_windows.convolve, x.dtype, source.padder, outputs, known(step))
-    launch(
-        kernel, words, (*source.operands, weight, result, strips, terms), count, count * 4 * outputs * (len(terms) + 4)
-    )
+    work = count * render_windows.STRIPS * outputs * (len(terms) + 4)
+    launch(kernel, words, (*source.operands, weight, result, strips, terms), count, work)
 
 
 def _by_tiles(
@@ -77,11 +73,9 @@ def _by_tiles(
 ) -> None:
     """The weight is C-contiguous, with all of an output's factors together."""
     (images, outputs), by_column = result.shape[:2], weight.nbytes // result.shape[1]
-    lines, step = (
-        (_ONE_RUN, 1)
-        if result.flags.c_contiguous
-        else (padding.lines(result.strides[2:]), result.strides[-1] // x.itemsize)
-    )
+    lines, step = _ONE_RUN, 1
+    if not result.flags.c_contiguous:  # a phase, each of whose rows is a run
+        lines, step = padding.lines(result.strides[2:]), result.strides[-1] // x.itemsize
     by_image = np.outer(multiples(images, 1), (x.shape[1] * padding.plane, result.strides[0]))
     problem = Problem(
         rows=images * len(padding.places),
@@ -95,9 +89,8 @@ def _by_tiles(
         x_by_group=x.shape[1] // groups * padding.plane,
         b_by_group=outputs // groups * by_column,
     )
-    _multiply(
-        problem, groups, padding.padded(x), weight, result, padding.places, by_image[:, None] + lines, terms, runs
-    )
+    row_runs = by_image[:, None] + lines
+    _multiply(problem, groups, padding.padded(x), weight, result, padding.places, row_runs, terms, runs)
 
 
 def _forward(backend: Backend, x: HostArray, weight: HostArray, result: HostArray, settings: Settings) -> None:
@@ -140,9 +133,8 @@ def _weights(backend: Backend, x: HostArray, y: HostArray, result: HostArray, se
         source = padding.source(x, inputs, passes=per_output * outputs)
         words = *source.words, per_output, outputs, groups, len(taps), by_plane, len(strips), images
         operands, work = (*source.operands, y, result, strips, taps), result.size * images * len(strips)
-        launch(
-            compiled(render_windows.correlate, x.dtype, source.padder), words, operands, len(result) * per_output, work
-        )
+        kernel = compiled(render_windows.correlate, x.dtype, source.padder)
+        launch(kernel, words, operands, len(result) * per_output, work)
         return
     problem = Problem(
         rows=len(taps),

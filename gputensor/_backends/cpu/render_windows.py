@@ -108,10 +108,8 @@ def largest(dtype: DType, padder: Padder, locates: bool) -> str:
                 step = lanes.splat("i64", word(k.function, numbers[2], state[0])) if locates else ""
                 for place, start in enumerate(starts, 1):
                     value = k.read(k.at(start, (offset, 1)))
-                    above, is_nan = (
-                        let(f"fcmp ogt {k.vector} {value}, {state[place]}"),
-                        let(f"fcmp uno {k.vector} {value}, {value}"),
-                    )
+                    above = let(f"fcmp ogt {k.vector} {value}, {state[place]}")
+                    is_nan = let(f"fcmp uno {k.vector} {value}, {value}")
                     wins = let(f"or {lanes.type(dtypes.bool_)} {above}, {is_nan}")
                     state[place] = k.select(wins, value, state[place])
                     if locates:
