@@ -3,6 +3,7 @@
 from . import (
     activations,
     attention,
+    batching,
     compiling,
     convolution,
     eager,
@@ -29,6 +30,7 @@ _MODULES = (
     compiling,
     mlp,
     attention,
+    batching,
     transformer,
     convolution,
     resnet,

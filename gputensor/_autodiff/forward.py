@@ -61,6 +61,11 @@ def tangent_of(node: Any) -> Tensor:
     return views.through(tangent_of(node.base), (node.step,)) if isinstance(node, Viewed) else node.tangent
 
 
+def any_cotangent(x: Tensor) -> Tensor:
+    """Zeros would look like values that nothing selected, and equal numbers would hide a derivative that is missing."""
+    return views.reshaped(basic.cast(basic.counting(x.size, x.device) ** 2 % 11 + 1, x.dtype), x.shape)
+
+
 def _transposed(
     results: Sequence[Tensor],
     nodes: Sequence[TapeNode | None],
@@ -77,8 +82,7 @@ def _transposed(
                 backward.send(node, cotangent, False)
         return backward.run(sources, release=True)
 
-    # Zeros would look like values that nothing selected, and equal weights would hide a derivative that is missing.
-    weights = [basic.cast(basic.counting(x.size, x.device) ** 2 % 11 + 1, x.dtype).reshape(x.shape) for x in results]
+    weights = [*map(any_cotangent, results)]
     with quietly():
         recording = Recording("jvp", pull, weights, {}, range(len(weights)), False)
     return recording.pull(tangents, last_use=True, selection=Selection(has_gaps))

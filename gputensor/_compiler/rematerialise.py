@@ -56,7 +56,13 @@ def _sources(program: Program, kept: Collection[Node]) -> dict[Node, frozenset[N
     found, costs = dict[Node, frozenset[Node]](), Counter[Node]()
     for node in [*program.inputs, *program.nodes]:
         found[node] = frozenset([node] * (_bytes(node) >= _LARGE))
-        if found[node] and node not in kept and is_map(node) and node.op is not PATCH and "shape" not in node.attributes:
+        if (
+            found[node]
+            and node not in kept
+            and is_map(node)
+            and node.op is not PATCH
+            and "shape" not in node.attributes
+        ):
             bases = {*map(_base, node.inputs)}
             own, cost = frozenset().union(*[found[each] for each in bases]), 1 + sum(costs[each] for each in bases)
             if cost <= _MOST_OPS and sum(_bytes(each) for each in own if each not in kept) <= _bytes(node):

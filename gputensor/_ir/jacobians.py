@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from .._api.manipulation import stack
+from .._autodiff.forward import any_cotangent
 from .._autodiff.nodes import TapeNode
 from .._autodiff.transforms import as_tensor, chosen_places, grad, linearised
 from .._core import containers, dtypes
@@ -34,10 +35,9 @@ def _pushforward(name: str, value: Tree, pullback: Callable[[Tree], Tree]) -> Ca
             containers.refilled(value, [next(given) if dtypes.is_inexact(y.dtype) else None for y in results])
         )
 
-    # Not at zeros, which would look like values that nothing selected.
-    ones = [basic.filled(1, y.shape, y.dtype, y.device) for y in results if dtypes.is_inexact(y.dtype)]
+    anywhere = [any_cotangent(y) for y in results if dtypes.is_inexact(y.dtype)]
     with quietly():
-        transposed = linearised(name, pull, ones, {}, range(len(ones)), False, _UNITS)[1]
+        transposed = linearised(name, pull, anywhere, {}, range(len(anywhere)), False, _UNITS)[1]
 
     def push(tangents: Tree) -> Tree:
         found = iter(transposed(tangents))
@@ -62,7 +62,10 @@ def _for_each_unit(linear: Callable[[Tensor], list[Tensor]], source: TapeNode) -
         traced = None
     if traced is None or traced.written:  # a custom pullback reads values, or keeps state
         return [stack(each) for each in zip(*[linear(units(place, place + 1)[0, ...]) for place in range(size)])]
-    largest = max([size, *(math.prod(x.shape) for x in traced.program.nodes if isinstance(x.spec, Spec))])
+    mapped = {traced.program.inputs[0]}
+    for node in traced.program.nodes:
+        mapped.update([node] * (not mapped.isdisjoint(node.inputs)))
+    largest = max(math.prod(x.shape) for x in mapped if isinstance(x.spec, Spec))
     step = max(_AT_ONCE // largest, 1) if type(largest) is int else size
     parts = []
     for start in range(0, size, step) if step is not size else [0]:

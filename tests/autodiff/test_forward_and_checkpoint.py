@@ -146,3 +146,17 @@ def test_forward_mode_through_eigenvectors_is_refused_only_if_their_choice_matte
     assert gt.jvp(lambda a: gt.linalg.eigh(a)[0].sum(), (a,), (t,))[1].item() == pytest.approx(4)
     with pytest.raises(np.linalg.LinAlgError, match="repeated"):
         gt.jvp(lambda a: gt.linalg.eigh(a)[1], (a,), (t,))[1].tolist()
+
+
+@pytest.mark.parametrize("activation", [gt.nn.gelu, gt.nn.silu, gt.tanh])
+def test_a_compiled_gradient_needs_no_more_memory_than_an_eager_one(activation):
+    def loss(layers, x):
+        for a, b in layers:
+            x = x + activation(x @ a) @ b
+        return gt.sum(x * x)
+
+    rng = gt.random.default_rng(0)
+    layers = [(rng.normal(0, 0.1, (64, 256)), rng.normal(0, 0.1, (256, 64))) for _ in range(5)]
+    x, eager, compiled = rng.normal(0, 1, (512, 64)), gt.grad(loss), gt.jit(gt.grad(loss))
+    assert_close(compiled(layers, x), eager(layers, x))
+    assert peak(lambda: compiled(layers, x)) <= peak(lambda: eager(layers, x))

@@ -7,6 +7,7 @@ import pytest
 
 import gputensor as gt
 from gputensor._codegen.schedule import Launch, ScheduleError, verify, with_lifetimes
+from gputensor._compiler import rematerialise
 from gputensor._compiler.executable import Executable
 from gputensor._jit import engines
 
@@ -116,3 +117,10 @@ def test_every_compilation_is_verified(monkeypatch):
     monkeypatch.setattr("gputensor._compiler.scheduling.with_lifetimes", lambda schedule: swapped(schedule, 0, -1))
     with pytest.raises(ScheduleError, match="a fault in gputensor"):
         gt.jit(f)(gt.ones(3))
+
+
+def test_values_that_are_computed_again_are_the_same(monkeypatch, exhaustive):
+    monkeypatch.setattr(rematerialise, "_LARGE", 1)
+    monkeypatch.setattr(rematerialise, "_LONG", 1)
+    for seed in range(5000 if exhaustive else 60):
+        graphs.check(seed, calls=1)
