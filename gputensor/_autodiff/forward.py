@@ -20,7 +20,6 @@ from .._core.blocks import Holding
 from .._core.containers import Tree
 from .._core.dispatch import Pullback, Results, Value, innermost
 from .._core.dtypes import KIND
-from .._core.fp_errors import quietly
 from .._core.op import Attributes, Elementwise, Op, Selection, View, Write
 from .._core.tensor import Tensor
 from .._core.threads import context_variable
@@ -29,6 +28,7 @@ from .._ops.selecting import selected
 from .nodes import Backward, TapeNode, Viewed, ViewStep, Written, is_fresh
 from .tape import Tape, selection_of, uses_hidden_value, writing
 from .transforms import Recording, fitted
+from .transposing import transposed
 
 _Edit: TypeAlias = tuple[Tensor, Sequence[ViewStep], Tensor]  # a tangent, the part of it to write to, and the value
 _Link: TypeAlias = Callable[[Sequence[TapeNode | None]], None]  # marks some results as a tape would, given parents
@@ -59,33 +59,6 @@ def _have_tangents(nodes: Sequence[TapeNode | None]) -> bool:
 
 def tangent_of(node: Any) -> Tensor:
     return views.through(tangent_of(node.base), (node.step,)) if isinstance(node, Viewed) else node.tangent
-
-
-def any_cotangent(x: Tensor) -> Tensor:
-    """Zeros would look like values that nothing selected, and equal numbers would hide a derivative that is missing."""
-    return views.reshaped(basic.cast(basic.counting(x.size, x.device) ** 2 % 11 + 1, x.dtype), x.shape)
-
-
-def _transposed(
-    results: Sequence[Tensor],
-    nodes: Sequence[TapeNode | None],
-    sources: Sequence[TapeNode],
-    tangents: Sequence[Tensor],
-    has_gaps: bool,
-) -> Sequence[Tensor]:
-    """A pullback is linear, so its own pullback, taken anywhere, goes forward."""
-
-    def pull(*cotangents: Tensor) -> list[Tensor]:
-        backward = Backward()
-        for node, cotangent in zip(nodes, cotangents):
-            if node is not None:
-                backward.send(node, cotangent, False)
-        return backward.run(sources, release=True)
-
-    weights = [*map(any_cotangent, results)]
-    with quietly():
-        recording = Recording("jvp", pull, weights, {}, range(len(weights)), False)
-    return recording.pull(tangents, last_use=True, selection=Selection(has_gaps))
 
 
 def _duals_behind(nodes: Sequence[TapeNode]) -> list[Dual]:
@@ -215,6 +188,25 @@ class Forward(Tape):
             terms += [] if term is None else [basic.cast(term, out.dtype)]
         return functools.reduce(operator.add, terms) if terms else None
 
+    def through(
+        self,
+        results: Sequence[Tensor],
+        nodes: Sequence[TapeNode | None],
+        sources: Sequence[TapeNode],
+        tangents: Sequence[Tensor],
+        has_gaps: bool,
+    ) -> Sequence[Tensor]:
+        """The tangents of results that have a tape's ordinary nodes, from those of the sources."""
+
+        def pull(*cotangents: Tensor) -> list[Tensor]:
+            backward = Backward()
+            for node, cotangent in zip(nodes, cotangents):
+                if node is not None:
+                    backward.send(node, cotangent, False)
+            return backward.run(sources, release=False)
+
+        return transposed("jvp", pull, results, self.has_custom)(tangents, Selection(has_gaps))
+
     def _pushed(
         self, results: Sequence[Tensor], parents: Sequence[TapeNode | None], link: _Link
     ) -> Sequence[Tensor | None]:
@@ -223,7 +215,7 @@ class Forward(Tape):
         remaining = iter(sources)
         if not any(nodes := self._linked(results, [each and next(remaining) for each in parents], link)):
             return [None] * len(results)
-        return _transposed(results, nodes, sources, tangents, _have_gaps(parents))
+        return self.through(results, nodes, sources, tangents, _have_gaps(parents))
 
     def attach(self, results: Sequence[Tensor], operands: Sequence[Tensor], pullback: Pullback) -> Sequence[Tensor]:
         parents, inexact = [*map(self.follow, operands)], [x for x in results if KIND[x.dtype] in "fc"]
@@ -295,12 +287,14 @@ def jvp(f: Callable[..., Tree], primals: Sequence[Tree], tangents: Sequence[Tree
         raise TypeError("jvp: primals and tangents must be tuples or lists, with one entry for each argument")
     given: list[Tensor | None] = []
     containers.map_leaves(lambda _, tangent: given.append(tangent), tuple(primals), tuple(tangents))
-    recording = Recording("jvp", f, primals, {}, range(len(primals)), False, Forward(iter(given)))
+    recording = Recording("jvp", f, primals, {}, range(len(primals)), False, forward := Forward(iter(given)))
 
     results = [*zip(containers.leaves(recording.value), recording.results)]
     late = {node: y for y, node in results if node is not None and not _have_tangents([node])}
     duals = _duals_behind([*late])
-    found = _transposed([*late.values()], [*late], duals, [*map(tangent_of, duals)], _have_gaps(duals)) if late else ()
+    found = (
+        forward.through([*late.values()], [*late], duals, [*map(tangent_of, duals)], _have_gaps(duals)) if late else ()
+    )
     tangent = dict(zip(late, found))
 
     def finished(y: Tensor, node: TapeNode | None) -> Tensor:

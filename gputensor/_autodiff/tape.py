@@ -106,6 +106,7 @@ class Tape(Transform):
     """A base's mark is the node of what it holds now. A view has no mark: its links lead to one."""
 
     inlines_calls, observes, keeps_values = False, True, True
+    has_custom = False  # whether it holds a user's pullback, which need not be linear
 
     def __init__(self) -> None:
         super().__init__()
@@ -256,7 +257,7 @@ class Tape(Transform):
             if KIND[out._array.dtype] in "fc" and (edges := self._edges(op, parents, operands, attributes, out)):
                 self.mark(out, Computed(out, _use(op, parents, operands, attributes), edges))
             return
-        joint, kept = _refusal(op), []
+        joint, kept, self.has_custom = _refusal(op), [], self.has_custom or op.is_custom(attributes)
         if callable(rule := op.gradient):
             wanted = tuple(parent is not None for parent in parents)
             kept = self._keep(op, rule, wanted, operands, attributes, out, {})
@@ -274,7 +275,7 @@ class Tape(Transform):
         rule: Rule,
         saved: Sequence[object] = (),
     ) -> None:
-        joint = Joint(results, parents, use, rule, saved)
+        joint, self.has_custom = Joint(results, parents, use, rule, saved), self.has_custom or use is None
         for place, result in enumerate(results):
             if KIND[result.dtype] in "fc":
                 self.mark(result, Output(result, joint, place))

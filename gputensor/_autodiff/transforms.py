@@ -147,9 +147,10 @@ def linearised(
     places: Sequence[int],
     has_aux: bool,
     selection: Selection = Selection.ALL,
+    tape: Tape | None = None,
 ) -> tuple[Tree, Callable[[Tree], tuple[Tree, ...]], Tree]:
     """The value, its pullback to the chosen arguments, and the function's other results."""
-    recording = Recording(name, f, args, kwargs, places, has_aux)
+    recording = Recording(name, f, args, kwargs, places, has_aux, tape)
     # The pullback keeps no result alive, and is safe from what the caller does to the container.
     value, aux, recording.value, recording.aux = recording.value, recording.aux, None, None
     outline = containers.map_leaves(TapeNode, value)

@@ -107,6 +107,7 @@ class Primitive(Generic[Result]):
     holds_ops = False  # whether it runs other ops, which report their own errors
     # For forward mode: whether it is linear in its floats together, or in each with the others fixed.
     linear: Literal["jointly", "each"] | None = None
+    is_custom: Callable[[Attributes], bool] = staticmethod(lambda attributes: False)  # if a user's pullback is in it
     has_gauge = False  # whether its results are one choice of many, so that only some uses have a derivative
     # For `vmap`, as `_ops.batching` says. With neither, it runs once for each example.
     lift: Callable[..., Attributes] | None = None

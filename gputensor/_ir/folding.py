@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from .._core.dispatch import untransformed
+from .._api.generator import locks_for
+from .._core.dispatch import Transform, untransformed
 from .._core.dtypes import HostArray
 from .._core.symbolic import free_symbols, is_symbolic
 from .._core.tensor import Tensor
@@ -53,3 +54,13 @@ def on_host(tensor: Tensor | None) -> HostArray | None:
         values = tensor._read("jit").copy()
     values.flags.writeable = False  # a write to it would not reach the tensor
     return values
+
+
+def runs_once(trace: Trace, around: Sequence[Transform]) -> None:
+    """Lets a function whose program is for this call alone read what it has captured, if those around it could."""
+
+    def captured(x: Tensor) -> Tensor | None:
+        is_known = all(each.is_concrete(x) or getattr(each, "folds", None) for each in around)
+        return x if is_known and not locks_for([x]) else None  # under `vmap`, each example has its own draws
+
+    trace.folds = lambda x: on_host(evaluated(trace, x, captured, {}))

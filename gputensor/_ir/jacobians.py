@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable, Sequence
 
 from .._api.manipulation import stack
-from .._autodiff.forward import any_cotangent
 from .._autodiff.nodes import TapeNode
+from .._autodiff.tape import Tape
 from .._autodiff.transforms import as_tensor, chosen_places, grad, linearised
+from .._autodiff.transposing import transposed
 from .._core import containers, dtypes
 from .._core.containers import P, Tree
 from .._core.errors import TracingError
-from .._core.fp_errors import quietly
 from .._core.op import Selection
 from .._core.shapes import Spec
 from .._core.symbolic import same
@@ -25,22 +25,22 @@ _AT_ONCE = 1 << 22  # elements of the largest value in a batch
 _UNITS = Selection.ELEMENTS  # each row or column of a Jacobian selects one element
 
 
-def _pushforward(name: str, value: Tree, pullback: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:
-    """A pullback is linear, so its own pullback, taken anywhere, is the function's derivative going forward."""
+def _pushforward(
+    name: str, value: Tree, pullback: Callable[[Tree], Tree], like: Tree, is_custom: bool
+) -> Callable[[Tree], Tree]:
     results = containers.leaves(value)
 
-    def pull(*cotangents: Tensor) -> Tree:
+    def pull(*cotangents: Tensor) -> list[Tensor]:
         given = iter(cotangents)
-        return pullback(
-            containers.refilled(value, [next(given) if dtypes.is_inexact(y.dtype) else None for y in results])
-        )
+        filled = [next(given) if dtypes.is_inexact(y.dtype) else None for y in results]
+        return containers.leaves(pullback(containers.refilled(value, filled)))
 
-    anywhere = [any_cotangent(y) for y in results if dtypes.is_inexact(y.dtype)]
-    with quietly():
-        transposed = linearised(name, pull, anywhere, {}, range(len(anywhere)), False, _UNITS)[1]
+    forward = transposed(name, pull, [y for y in results if dtypes.is_inexact(y.dtype)], is_custom)
 
     def push(tangents: Tree) -> Tree:
-        found = iter(transposed(tangents))
+        given: list[Tensor | None] = []
+        containers.map_leaves(lambda _, tangent: given.append(tangent), like, tangents)
+        found = iter(forward(given, _UNITS))
         return containers.refilled(
             value, [next(found) if dtypes.is_inexact(y.dtype) else TapeNode(y).zeros() for y in results]
         )
@@ -103,13 +103,14 @@ def _jacobian(name: str, f: Callable[..., Tree], argnums: int | Sequence[int], h
             raise TypeError(
                 f"{name}: a complex argument has no single Jacobian; split it into parts, or use jvp or vjp"
             )
-        value, pullback, aux = linearised(name, f, arguments, kwargs, places, has_aux, _UNITS)
+        value, pullback, aux = linearised(name, f, arguments, kwargs, places, has_aux, _UNITS, tape := Tape())
         xs, ys = containers.leaves(chosen), containers.leaves(value)
         inputs, outputs = [TapeNode(x) for x in xs], [TapeNode(y) for y in ys]
-        if sum(y.size for y in ys) <= sum(x.size for x in xs) and all(y.dtype.kind != "c" for y in ys):
+        prefers_rows = tape.has_custom or sum(y.size for y in ys) <= sum(x.size for x in xs)
+        if prefers_rows and all(y.dtype.kind != "c" for y in ys):
             blocks = _responses(pullback, value, outputs, inputs)
         else:
-            columns = _responses(_pushforward(name, value, pullback), chosen, inputs, outputs)
+            columns = _responses(_pushforward(name, value, pullback, chosen, tape.has_custom), chosen, inputs, outputs)
             blocks = [[_inputs_last(column[row], x.ndim) for column, x in zip(columns, xs)] for row in range(len(ys))]
         rows = []
         for row, y in zip(blocks, ys):

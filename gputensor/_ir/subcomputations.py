@@ -88,6 +88,13 @@ class Subcomputation:
         return [node for program in programs for node in program.nodes if can_fail(node)]
 
     @cached_property
+    def is_custom(self) -> bool:
+        """Whether its gradient involves a user's pullback."""
+        programs = [self.program] if self.program else [body.traced.program for body in self.bodies]
+        calls = (node for program in programs for node in program.nodes if node.op is call)
+        return self.forwards or any(node.attributes["routine"].is_custom for node in calls)
+
+    @cached_property
     def lines(self) -> tuple[Line, ...]:
         return lines_of([self.program] if self.program else [body.traced.program for body in self.bodies])
 
@@ -213,6 +220,7 @@ call = _Call(
     attributes={"routine": schema.instance(Subcomputation), "numbers": schema.instance(tuple)},
 )
 call.fallible = lambda operands, attributes: bool(attributes["routine"].failing)
+call.is_custom = lambda attributes: attributes["routine"].is_custom
 call.selects = lambda roles, attributes: attributes["routine"].selects(roles)
 
 

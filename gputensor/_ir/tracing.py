@@ -102,6 +102,7 @@ class Trace(Transform):
         self._unsaved: dict[int, Tensor] = {}  # by base, the stand-in that has a write which the base lacks
         self._shown: list[Tensor] = []  # the bases of an outer trace's stand-ins that it has captured
         self._borrowed: dict[int, Tensor] = {}
+        self._shared_with_host: list[tuple[HostArray, bytes]] = []  # captured memory, and what it held at first
 
     def forget(self) -> None:
         """A traced tensor that outlives it must not keep the real ones alive."""
@@ -205,6 +206,8 @@ class Trace(Transform):
         else:
             node = ir.placeholder(Spec(data.shape, data.dtype), tensor._device)
             self.inputs.append((tensor, node))
+            if self.folds and tensor._is_exposed and type(data) is np.ndarray:
+                self._shared_with_host.append((data, data.tobytes()))
         self.mark(tensor, node)
 
     def number(self, value: SymNumber, dtype: DType, device: Device) -> Tensor:
@@ -308,6 +311,11 @@ class Trace(Transform):
 
     def finish(self, returned: object, arguments: int) -> Traced:
         """The function, given what it returned and how many of the inputs are its arguments."""
+        if any(data.tobytes() != first for data, first in self._shared_with_host):
+            raise tracing_error(
+                "another library changed a tensor's memory while its function was traced", "Write to the tensor itself"
+            )
+        self._shared_with_host.clear()
         outputs: dict[int, Node] = {}
         located = [(*self.locate(x), x._traits) for x in containers.leaves(returned) if isinstance(x, Tensor)]
         places = {id(tensor): place for place, (tensor, _) in enumerate(self.inputs)}
@@ -356,7 +364,9 @@ def trace_function(
         trace.forget()
 
 
-def trace_body(f: Callable[[Tree], Tree], like: object, engine: str) -> Body:
+def trace_body(
+    f: Callable[[Tree], Tree], like: object, engine: str, set_up: Callable[[Trace], None] | None = None
+) -> Body:
     """A function of one container, of tensors like these tensors or nodes."""
     results = []
 
@@ -368,6 +378,8 @@ def trace_body(f: Callable[[Tree], Tree], like: object, engine: str) -> Body:
             results.append(ir.placeholders(returned := f(tree)))
             return containers.bare(returned)
 
+        if set_up:
+            set_up(trace)
         tree = containers.map_leaves(argument, like)
         return run
 

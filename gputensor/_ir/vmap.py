@@ -22,7 +22,7 @@ from .._ops import basic, folds, views
 from .._ops.batching import Batch
 from . import batching
 from .aliasing import overlaps_among
-from .folding import evaluated, on_host
+from .folding import runs_once
 from .traced import Result, Traced
 from .tracing import Trace, trace_function
 
@@ -59,12 +59,7 @@ def traced_on_one(f: Callable[[list[Tensor]], Tree], mapped: Sequence[Tensor]) -
             flags = x._traits & READ_ONLY | SCALAR * (x.ndim == 1)
             return trace.argument(Spec(x.shape[1:], x.dtype), x.device, flags, x._array.strides[1:])
 
-        def shared(x: Tensor) -> Tensor | None:
-            """A generator is not: each example has its own draws."""
-            is_known = all(each.is_concrete(x) or getattr(each, "folds", None) for each in around)
-            return x if is_known and not locks_for([x]) else None
-
-        trace.folds = lambda x: on_host(evaluated(trace, x, shared, {}))
+        runs_once(trace, around)
         examples = [*map(example, mapped)]
         return lambda: f(examples)
 

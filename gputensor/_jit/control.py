@@ -24,6 +24,7 @@ from .._core.symbolic import FreeSymbol, SymNumber, resolve, tracing_error
 from .._core.tensor import Tensor, TensorLike
 from .._ir import ir
 from .._ir.aliasing import writes_to_shared
+from .._ir.folding import runs_once
 from .._ir.ir import Node, placeholders
 from .._ir.subcomputations import Body, Function, Numbers, Subcomputation, crosses
 from .._ir.tracing import trace_body
@@ -221,7 +222,7 @@ def checkpoint(f: Callable[P, Tree]) -> Callable[P, Tree]:
     """The same function, whose gradient runs it again in place of keeping its intermediate values.
 
     Its random draws are the same both times, and its writes are made once. While it is differentiated or compiled
-    `f` is traced, so it branches with `where` and `cond`. The results are new tensors.
+    `f` is traced, as under `vmap`. The results are new tensors.
     """
     if not callable(f):
         raise TypeError(f"checkpoint: expected a function, got {type(f).__name__}")
@@ -234,7 +235,7 @@ def checkpoint(f: Callable[P, Tree]) -> Callable[P, Tree]:
             return _tensors("checkpoint", f(*args, **kwargs), device, fields.inferred)
 
         def as_op(engine: str) -> Tree:
-            body = trace_body(run, (), engine)
+            body = trace_body(run, (), engine, functools.partial(runs_once, around=[*active_transforms()]))
             return _as_op("checkpoint", [body], (), body.results) if body.traced.captured else _own(run())
 
         is_differentiated = any(each.keeps_values for each in active_transforms())

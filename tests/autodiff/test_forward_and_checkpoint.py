@@ -160,3 +160,41 @@ def test_a_compiled_gradient_needs_no_more_memory_than_an_eager_one(activation):
     x, eager, compiled = rng.normal(0, 1, (512, 64)), gt.grad(loss), gt.jit(gt.grad(loss))
     assert_close(compiled(layers, x), eager(layers, x))
     assert peak(lambda: compiled(layers, x)) <= peak(lambda: eager(layers, x))
+
+
+@gt.custom_gradient
+def clipped(x):
+    return x * 1, lambda g: gt.clip(g, -1, 1)
+
+
+@gt.custom_gradient
+def doubled_on_host(x):
+    return x * 2, lambda g: gt.asarray(g.numpy() * 2)
+
+
+@pytest.mark.lenient
+@pytest.mark.parametrize(("f", "slope"), [(clipped, 1), (gt.jit(clipped), 1), (doubled_on_host, 2)])
+def test_a_pullback_that_cannot_be_transposed_is_never_used_forwards(device, f, slope):
+    x = gt.asarray([0.5, 2.0])
+    assert gt.jacobian(lambda x: gt.concat([f(x)] * 2))(x).tolist() == (np.tile(np.eye(2), (2, 1)) * slope).tolist()
+    forward = lambda x: gt.jvp(f, (x,), (x,))[1]
+    for run in (forward, gt.jit(forward)):
+        with pytest.raises(TypeError, match="going forward"):
+            run(x).tolist()
+
+
+def test_a_checkpoint_may_read_values(device):
+    mask, f = gt.asarray([True, False]), lambda x: x[mask].sum() * (2 if x[1] > 0 else 3)
+    assert [gt.grad(gt.checkpoint(f))(gt.asarray([1.0, sign])).tolist() for sign in (1, -1)] == [[2, 0], [3, 0]]
+
+
+@pytest.mark.parametrize("transform", [gt.vmap, lambda f: gt.grad(gt.checkpoint(f))])
+def test_memory_that_numpy_refills_during_a_trace_is_refused(transform):
+    shared = gt.asarray(host := np.ones(2))
+
+    def f(x):
+        first, host[:] = gt.sum(x * shared), 2
+        return first + gt.sum(x * shared)
+
+    with pytest.raises(gt.TracingError, match="another library changed"):
+        transform(f)(gt.ones(2))
