@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -22,15 +23,14 @@ _GROUPS = {
     "max min prod ptp nanprod nancumsum nancumprod allclose array_equal": Limits(1 << 18, 1 << 18),
     """array copy zeros_like ones_like empty_like concatenate stack vstack hstack dstack column_stack append roll clip
     cumsum cumprod diff tril triu nonzero flatnonzero argwhere isclose angle sinc polyval cross isposinf
-    isneginf unique searchsorted take tile diag digitize pad unravel_index""": Limits(MEDIUM, MEDIUM),
+    isneginf searchsorted take tile diag digitize pad""": Limits(MEDIUM, MEDIUM),
     "dot matmul inner vdot vecdot matvec vecmat cov corrcoef linalg.det linalg.solve linalg.inv": Limits(TINY, TINY),
     "outer kron": Limits(math.isqrt(SMALL), 0),
     "einsum": Limits(1024, 0),
     "median percentile quantile": Limits(MEDIUM, MEDIUM),
     """all any argmax argmin count_nonzero trace convolve correlate bincount histogram histogram_bin_edges delete repeat
     ediff1d gradient interp intersect1d setdiff1d setxor1d extract compress packbits unpackbits nanmax nanmin nan_to_num
-    iscomplex vander
-    tril_indices_from triu_indices_from""": _ANY_SIZE,
+    iscomplex vander choose insert unique unravel_index tril_indices_from triu_indices_from""": _ANY_SIZE,
 }
 _LIMITS = {name: limits for names, limits in _GROUPS.items() for name in names.split()}
 # These make their result on the default device, wherever a tensor among their arguments is.
@@ -146,6 +146,7 @@ _OWN: dict[str, Function] = {
     "linspace": _if_small(np.linspace, _of_points),
     "bincount": lambda x, *args, **kwargs: np.bincount(np.asarray(x), *args, **kwargs),  # a list may not hold floats
     **{name: _by_integers(getattr(np, name)) for name in ("roll", "repeat", "take", "tile", "delete", "tril", "triu")},
+    "insert": lambda a, obj, values, axis=None: np.insert(a, operator.index(obj), values, axis),
     **{name: _of_integers(getattr(np, name)) for name in ("tril_indices", "triu_indices")},
     "linalg.norm": _norm,
     "nanmax": _skipping_nan(np.fmax),
