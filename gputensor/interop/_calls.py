@@ -1,4 +1,4 @@
-"""What the bridges to PyTorch and JAX share: functions of flat lists, and their pullbacks."""
+"""What the bridges to PyTorch and JAX share: functions of flat lists, and their derivatives."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from .._api import standard as xp
 from .._api.conversion import asarray
+from .._autodiff.forward import jvp
 from .._autodiff.transforms import Recording, as_tensor
 from .._core import containers, dtypes, scalar
 from .._core.backend import Array
@@ -75,10 +76,14 @@ def _refuse_tracing(name: str) -> None:
     )
 
 
+def our_call(name: str, f: Callable[..., Tree], arguments: Tree, kind: type) -> FlatCall:
+    return FlatCall(f, arguments, kind, lambda leaf: as_tensor(name, "the function's results", leaf))
+
+
 def call_ours(name: str, f: Callable[..., Tree], arguments: Tree, kind: type, run: Crossing) -> Tree:
     """Calls a gputensor function on the arrays of another library."""
     _refuse_tracing(name)
-    call = FlatCall(f, arguments, kind, lambda leaf: as_tensor(name, "the function's results", leaf))
+    call = our_call(name, f, arguments, kind)
     results = run(call, [leaf for leaf in containers.leaves(arguments) if isinstance(leaf, kind)])
     return containers.refilled(call.outline, results)
 
@@ -163,6 +168,20 @@ def transposed(
         return list(recording.pull(spread(tensors[count:], used, len(recording.value)), last_use=True))
 
     return LikeInputs(gradients, wanted)
+
+
+def pushed(f: LikeInputs, count: int, moving: Sequence[int], used: Sequence[int]) -> LikeInputs:
+    """From the `count` inputs of `f` and the tangents of its moving ones, to those of its used results."""
+
+    def tangents(*tensors: Tensor) -> list[Tensor]:
+        def chosen(*variables: Tensor) -> list[Tensor]:
+            given = dict(zip(moving, variables))
+            results = f(*[given.get(place, x) for place, x in enumerate(tensors[:count])])
+            return [results[place] for place in used]
+
+        return list(jvp(chosen, [tensors[place] for place in moving], tensors[count:])[1])
+
+    return LikeInputs(tangents, [f.places[place] for place in used])
 
 
 def _agree(first: Tensor, again: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from .._dlpack.consumer import from_dlpack
 from .._ops import basic
 from . import _calls
 from ._arrays import to_jax
+from ._batching import Batched
 from ._calls import FlatFunction, places_of, spread
 from ._specs import Placed, inferred_results
 
@@ -104,8 +105,21 @@ def _by_callback(f: FlatFunction[Tensor], arrays: Sequence[jax.Array]) -> list[j
             return [_viewed(result.numpy(), _words(spec)) for result, spec in zip(results, expected)]
 
     promised = [jax.ShapeDtypeStruct(*_words(spec)) for spec in expected]
-    returned = jax.pure_callback(callback, promised, *map(_packed, arrays, specs), vmap_method="sequential")
+    returned = jax.pure_callback(callback, promised, *map(_packed, arrays, specs))
     return list(map(_unpacked, returned, expected))
+
+
+def _evaluated(f: FlatFunction[Tensor], arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    if _are_concrete(arrays):
+        return _directly(f, arrays, ())[0]
+
+    def batched(size: int, mapped: list[bool], *arrays: jax.Array) -> tuple[list[jax.Array], list[bool]]:
+        results = _evaluated(Batched(AS, f, mapped, size), arrays)
+        return results, [True] * len(results)
+
+    call = jax.custom_batching.custom_vmap(lambda *arrays: _by_callback(f, arrays))
+    call.def_vmap(batched)
+    return list(call(*arrays))
 
 
 def _conjugates(arrays: Sequence[jax.Array]) -> list[jax.Array]:
@@ -115,7 +129,7 @@ def _conjugates(arrays: Sequence[jax.Array]) -> list[jax.Array]:
 def through_ours(f: FlatFunction[Tensor], arrays: Sequence[jax.Array]) -> list[jax.Array]:
     @jax.custom_vjp  # type: ignore[untyped-decorator]
     def primal(*arrays: jax.Array) -> list[jax.Array]:
-        return _directly(f, arrays, ())[0] if _are_concrete(arrays) else _by_callback(f, arrays)
+        return _evaluated(f, arrays)
 
     def forward(*primals: jax.custom_derivatives.CustomVJPPrimal) -> tuple[list[jax.Array], jax.tree_util.Partial]:
         values = [each.value for each in primals]

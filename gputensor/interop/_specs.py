@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
@@ -74,14 +75,27 @@ class Placed(NamedTuple):
         return f"{self.spec.dtype} of shape {self.spec.shape} on {self.device}"
 
 
+def signature(tensors: Sequence[Tensor]) -> tuple[Placed, ...]:
+    return tuple(Placed(Spec(x.shape, x.dtype), x.device) for x in tensors)
+
+
+class Derived(abc.ABC):
+    """A function that says what it returns, from what another does."""
+
+    @abc.abstractmethod
+    def results_for(self, inputs: Sequence[Placed]) -> list[Placed]: ...
+
+
 def inferred_results(f: FlatFunction[Tensor], inputs: Sequence[Placed]) -> list[Placed]:
     """By the ops' shape rules. If `f` reads a value, they are those of a trial run, and the caller must check them."""
     if isinstance(f, LikeInputs):
         return [inputs[place] for place in f.places]
+    if isinstance(f, Derived):
+        return f.results_for(inputs)
     try:
         with _Inference():
             results = f(*[wrap(_Unknown(spec), device, READ_ONLY) for spec, device in inputs])
     except _NeedsValues:
         # Ones are safe to divide by, and zeros to index with.
         results = f(*[read_only(basic.filled(dtypes.is_inexact(spec.dtype), *spec, device)) for spec, device in inputs])
-    return [Placed(Spec(result.shape, result.dtype), result.device) for result in results]
+    return list(signature(results))

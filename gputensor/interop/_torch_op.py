@@ -22,7 +22,7 @@ from .._dlpack.pytorch import is_tracing, traced_op
 from . import _calls
 from ._arrays import to_torch
 from ._calls import FlatFunction, places_of, spread
-from ._specs import Placed, inferred_results
+from ._specs import Placed, inferred_results, signature
 from ._torch import beside_torch, imported
 
 AS = "as_torch_function"
@@ -30,13 +30,13 @@ _Signature: TypeAlias = tuple[Placed, ...]
 
 
 def _is_direct(tensors: Sequence[torch.Tensor]) -> bool:
-    """Whether these hold their values, and no tracer, dispatch mode or subclass needs to see what is done to them."""
-    if is_tracing() or torch._C._len_torch_dispatch_stack():
+    """Whether these hold their values, and no tracer, transform, dispatch mode or subclass needs to see their use."""
+    if is_tracing() or torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
         return False
     return not any(each.is_meta or torch._C._dispatch_keys(each).has(torch._C.DispatchKey.Python) for each in tensors)
 
 
-def _hidden(run: Callable[P, Tree]) -> Callable[P, Tree]:
+def hidden(run: Callable[P, Tree]) -> Callable[P, Tree]:
     """torch.compile fails if it reads our code. Its module takes seconds to import, so is not imported for this."""
     disabled = torch._disable_dynamo(run)
     return lambda *args, **kwargs: (disabled if "torch._dynamo" in sys.modules else run)(*args, **kwargs)
@@ -47,11 +47,7 @@ def _borrowed(tensor: torch.Tensor) -> Tensor:
     return _calls.read_only(imported(tensor))
 
 
-def _signature(tensors: Sequence[Tensor]) -> _Signature:
-    return tuple(Placed(Spec(x.shape, x.dtype), x.device) for x in tensors)
-
-
-class _Callee:
+class Callee:
     """A function that the op can name, since an op's arguments cannot be functions."""
 
     def __init__(self, f: FlatFunction[Tensor]) -> None:
@@ -70,14 +66,38 @@ class _Callee:
             outputs = [to_torch(result) for result in results]
         if not self.promised:
             return outputs, saved, recording
-        given, found = _signature(arguments), _signature(results)
+        self._check(arguments, results)
+        return [_dense(output) for output in outputs], saved, recording
+
+    def _check(self, arguments: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        given, found = signature(arguments), signature(results)
         if self.promised.get(given) != found:
             traced = " or ".join(f"{list(key)} to {list(value)}" for key, value in self.promised.items())
             raise ValueError(
                 f"{AS}: PyTorch traced the function from {traced}, but this call is from {list(given)} to "
                 f"{list(found)}. Trace it for these arguments, and let no result's shape depend on their values"
             )
-        return [_dense(output) for output in outputs], saved, recording
+
+    def as_promised(self) -> FlatFunction[Tensor]:
+        """The function with the check that `run` makes, for when it is called some other way."""
+
+        def checked(*arguments: Tensor) -> list[Tensor]:
+            results = self.f(*arguments)
+            self._check(arguments, results)
+            return results
+
+        return checked if self.promised else self.f
+
+    def call(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if tracing := is_tracing():
+            if torch.onnx.is_in_onnx_export():
+                raise TypeError(
+                    f"{AS}: an ONNX model cannot hold a Python function. "
+                    "Write this part with PyTorch's ops, or export the parts before and after it"
+                )
+            kept_for_graphs(self)
+        with traced_op(tracing):
+            return list(op(inputs, self.name))
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
@@ -85,11 +105,16 @@ def _dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone(memory_format=torch.contiguous_format) if tensor.data_ptr() % 16 else tensor.contiguous()
 
 
-_callees: weakref.WeakValueDictionary[str, _Callee] = weakref.WeakValueDictionary()
-_traced: list[_Callee] = []  # a graph holds only the name, so nothing says when the last one is gone
+_callees: weakref.WeakValueDictionary[str, Callee] = weakref.WeakValueDictionary()
+_traced: set[Callee] = set()  # a graph holds only the name, so nothing says when the last one is gone
 
 
-def _named(name: str) -> _Callee:
+def kept_for_graphs(callee: Callee) -> Callee:
+    _traced.add(callee)
+    return callee
+
+
+def named(name: str) -> Callee:
     if (callee := _callees.get(name)) is None:
         raise RuntimeError(
             f"{AS}: this graph names a Python function that is not in this process, and a graph cannot hold its "
@@ -111,12 +136,36 @@ def _pulled(ctx: FunctionCtx, used: list[int], seeds: list[torch.Tensor], count:
         return [to_torch(slope) for slope in slopes]
 
 
+def pulled_again(
+    f: FlatFunction[Tensor],
+    saved: Sequence[torch.Tensor],
+    count: int,
+    wanted: Sequence[int],
+    given: Sequence[torch.Tensor | None],
+) -> list[torch.Tensor]:
+    """The gradients by a second run of `f`. `saved` holds its `count` inputs, and then its results."""
+    again = _calls.repeating(AS, f, count, len(saved))
+    seeds = [g for g in given if g is not None]
+    return through_ours(_calls.transposed(AS, again, len(saved), wanted, places_of(given)), [*saved, *seeds])
+
+
+def pushed_again(
+    f: FlatFunction[Tensor], saved: Sequence[torch.Tensor], given: Sequence[torch.Tensor | None]
+) -> tuple[torch.Tensor | None, ...]:
+    """The results' tangents, likewise."""
+    outputs, tangents = saved[len(given) :], [each for each in given if each is not None]
+    used = [place for place, y in enumerate(outputs) if y.is_floating_point() or y.is_complex()]
+    again = _calls.repeating(AS, f, len(given), len(saved))
+    found = through_ours(_calls.pushed(again, len(saved), places_of(given), used), [*saved, *tangents])
+    return tuple(spread(found, used, len(outputs)))
+
+
 class Gputensor(torch.autograd.Function):  # type: ignore[misc]
-    """The op's gradient. A tape cannot pass through a graph, so only a direct call keeps one."""
+    """The op's derivatives. A tape cannot pass through a graph, so only a direct call keeps one."""
 
     @staticmethod
     def forward(ctx: FunctionCtx, name: str, wanted: list[int], *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        callee = _named(name)
+        callee = named(name)
         ctx.f, ctx.wanted, ctx.devices = callee.f, wanted, [each.device for each in inputs]
         ctx.set_materialize_grads(False)
         if _is_direct(inputs):
@@ -124,21 +173,27 @@ class Gputensor(torch.autograd.Function):  # type: ignore[misc]
             kept = [outputs[place] for place in saved]
         else:
             with torch._C._AutoDispatchBelowAutograd():
-                outputs, ctx.recording = _op(inputs, name), None
+                outputs, ctx.recording = op(inputs, name), None
             kept = [output.clone() for output in outputs] if wanted else []  # the caller may overwrite them
         if wanted:
             ctx.save_for_backward(*inputs, *kept)
+        ctx.save_for_forward(*inputs, *outputs)
         return tuple(outputs)
 
     @staticmethod
-    @_hidden
+    @hidden
+    def jvp(ctx: FunctionCtx, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        saved, count = ctx.saved_tensors, len(ctx.devices)
+        return pushed_again(ctx.f, [*saved[:count], *[y.detach().clone() for y in saved[count:]]], given[2:])
+
+    @staticmethod
+    @hidden
     def backward(ctx: FunctionCtx, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         saved = ctx.saved_tensors  # raises if any was overwritten, or the graph was freed
         count, used = len(ctx.devices), places_of(given)
         seeds = [g for g in given if g is not None]
         if ctx.recording is None:
-            again = _calls.repeating(AS, ctx.f, count, len(saved))
-            gradients = through_ours(_calls.transposed(AS, again, len(saved), ctx.wanted, used), [*saved, *seeds])
+            gradients = pulled_again(ctx.f, saved, count, ctx.wanted, given)
         else:
             gradients = _pulled(ctx, used, seeds, len(given))
             if torch.is_grad_enabled():  # create_graph=True
@@ -154,7 +209,7 @@ def _differentiable(inputs: list[torch.Tensor], name: str) -> list[torch.Tensor]
 
 
 def _real(inputs: list[torch.Tensor], name: str) -> list[torch.Tensor]:
-    return _named(name).run(inputs, ())[0]
+    return named(name).run(inputs, ())[0]
 
 
 def _placed(tensor: torch.Tensor) -> Placed:
@@ -165,7 +220,7 @@ def _placed(tensor: torch.Tensor) -> Placed:
 
 def _fake(inputs: list[torch.Tensor], name: str) -> list[torch.Tensor]:
     """Results with no values, for fake and meta tensors."""
-    callee, given = _named(name), tuple(map(_placed, inputs))
+    callee, given = named(name), tuple(map(_placed, inputs))
     with _disable_current_modes(), beside_torch([each.device for each in given]):
         found = callee.promised[given] = tuple(inferred_results(callee.f, given))
     meta = any(each.device.type == "meta" for each in inputs)
@@ -176,26 +231,17 @@ def _fake(inputs: list[torch.Tensor], name: str) -> list[torch.Tensor]:
 
 
 # Not `torch.library.custom_op`, whose gradient drops forward-mode tangents in silence and cannot keep our tape.
-_library = torch.library.Library("gputensor", "DEF")
+library = torch.library.Library("gputensor", "DEF")
 # CONSERVATIVE stops TorchScript from folding a call on constants, although the function may have state.
-_library.define(f"{AS}(Tensor[] inputs, str name) -> Tensor[]", alias_analysis="CONSERVATIVE")
-_library.impl(AS, _hidden(_differentiable), "Autograd")
-_library.impl(AS, _hidden(_real), "CompositeExplicitAutograd")
-torch.library.register_fake(f"gputensor::{AS}", _fake, lib=_library)
-_op = torch.ops.gputensor.as_torch_function.default
+library.define(f"{AS}(Tensor[] inputs, str name) -> Tensor[]", alias_analysis="CONSERVATIVE")
+library.impl(AS, hidden(_differentiable), "Autograd")
+library.impl(AS, hidden(_real), "CompositeExplicitAutograd")
+torch.library.register_fake(f"gputensor::{AS}", _fake, lib=library)
+op = torch.ops.gputensor.as_torch_function.default
 
 
 def through_ours(f: FlatFunction[Tensor], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    callee = _Callee(f)
-    if tracing := is_tracing():
-        if torch.onnx.is_in_onnx_export():
-            raise TypeError(
-                f"{AS}: an ONNX model cannot hold a Python function. "
-                "Write this part with PyTorch's ops, or export the parts before and after it"
-            )
-        _traced.append(callee)
-    with traced_op(tracing):
-        return list(_op(inputs, callee.name))
+    return Callee(f).call(inputs)
 
 
 def _concrete(leaf: object) -> object:
@@ -209,6 +255,6 @@ def _concrete(leaf: object) -> object:
     return kinds[type(leaf)](leaf) if type(leaf) in kinds else leaf
 
 
-@_hidden
-def call(f: Callable[..., Tree], arguments: Tree) -> Tree:
+@hidden
+def call_directly(f: Callable[..., Tree], arguments: Tree) -> Tree:
     return _calls.call_ours(AS, f, containers.map_leaves(_concrete, arguments), torch.Tensor, through_ours)

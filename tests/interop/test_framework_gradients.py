@@ -221,10 +221,12 @@ def test_torch_higher_orders_refuse_a_function_that_changes(torch):
         gt.synchronize()
 
 
-def test_torch_forward_mode_is_refused(torch):
+def test_torch_forward_mode(torch):
     forward = torch.autograd.forward_ad
-    with forward.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        as_torch_function(gt.sin)(forward.make_dual(torch.tensor(X), torch.tensor(X)))
+    with forward.dual_level():
+        f = as_torch_function(lambda x, c: (gt.sin(x) * c, gt.argmax(x)))
+        y, _ = f(forward.make_dual(torch.tensor(X), torch.tensor(X)), torch.tensor(2))
+        close(forward.unpack_dual(y).tangent, 2 * X * np.cos(X))
 
 
 def test_torch_compile_leaves_the_function_alone(torch):

@@ -1,0 +1,54 @@
+"""A function of one example as a function of a batch, for the `vmap` of another library."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from .._api import standard as xp
+from .._core.errors import TracingError
+from .._core.shapes import Spec
+from .._core.tensor import Tensor
+from .._ir.vmap import vmap
+from .._ops import basic
+from ._calls import FlatFunction
+from ._specs import Derived, Placed, inferred_results, signature
+
+
+@dataclasses.dataclass(frozen=True)
+class Batched(Derived):
+    """Runs `f` on `size` examples, which lie along the first axis of each mapped input and of every result."""
+
+    name: str
+    f: FlatFunction[Tensor]
+    mapped: Sequence[bool]
+    size: int
+
+    def __call__(self, *tensors: Tensor) -> list[Tensor]:
+        if not self.size:
+            return [basic.filled(0, *spec, device) for spec, device in self.results_for(signature(tensors))]
+        try:
+            return list(vmap(self.f, tuple(0 if each else None for each in self.mapped))(*tensors))
+        except TracingError:
+            pass  # it needs values. The loop is outside the handler, so that its errors are not chained to this one
+        return self._one_by_one(tensors)
+
+    def _one_by_one(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        rows: list[list[Tensor]] = []
+        for n in range(self.size):
+            results = self.f(*[x[n, ...] if each else x for x, each in zip(tensors, self.mapped)])
+            if rows and signature(results) != signature(rows[0]):
+                raise ValueError(
+                    f"{self.name}: under vmap, example 0 gave {list(signature(rows[0]))} and example {n} gave "
+                    f"{list(signature(results))}. No result's shape or dtype may depend on the arguments' values"
+                )
+            rows.append([basic.copy(y) for y in results])  # the next example may overwrite a tensor that `f` keeps
+        return [xp.stack(column) for column in zip(*rows)]
+
+    def results_for(self, inputs: Sequence[Placed]) -> list[Placed]:
+        example = [
+            Placed(Spec(spec.shape[1:] if each else spec.shape, spec.dtype), device)
+            for (spec, device), each in zip(inputs, self.mapped)
+        ]
+        found = inferred_results(self.f, example)
+        return [Placed(Spec((self.size, *spec.shape), spec.dtype), device) for spec, device in found]
