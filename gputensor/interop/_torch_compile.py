@@ -6,6 +6,8 @@ Dynamo reads this file's functions, except the `_constant` ones, which it runs o
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,11 +25,17 @@ if TYPE_CHECKING:
     from ._bridges import Wrapper
 
 F = TypeVar("F", bound=Callable[..., object])
-# A tree as nested tuples of constants: ("tensor",), ("value", it), ("object", id), or ("node", type, keys, parts).
+# A tree as nested tuples of constants: ("tensor",), ("value", it), ("object", key), or ("node", type, keys, parts).
 Form = tuple[Any, ...]
 
 _LITERALS = (type(None), type(...), complex, str, bytes, torch.dtype, torch.device)
-_objects: dict[int, object] = {}  # the arguments that compiled graphs hold by identity
+
+
+class _Kept:
+    """What compiled graphs refer to, as attributes. Dynamo would copy a dict, and cannot guard a constant's parts."""
+
+
+_kept = _Kept()
 
 
 class _Slot:
@@ -45,6 +53,8 @@ def _needs_one_graph() -> bool:
     from torch._dynamo.symbolic_convert import InstructionTranslator
     from torch._dynamo.utils import _get_error_on_graph_break
 
+    if torch.onnx.is_in_onnx_export():
+        return False  # which would get as far as the op, and then not say why it fails
     reader = InstructionTranslator.current_tx()
     return bool(reader.one_graph or reader.export or _get_error_on_graph_break())
 
@@ -60,15 +70,40 @@ def _takes_parts(kind: type) -> bool:
     return kind is slice or (issubclass(kind, tuple) and hasattr(kind, "_make"))
 
 
-@_constant
-def _hold(value: object, identity: int) -> bool:
-    """False for an object that exists only in the compiled code, where Dynamo hands us a stand-in."""
-    return id(value) == identity and _objects.setdefault(identity, value) is value
+def _keep(value: object) -> str:
+    setattr(_kept, key := f"at_{id(value)}", value)
+    return key
 
 
 @_constant
-def _object(identity: int) -> object:
-    return _objects[identity]
+def _key_of(value: object, identity: int) -> str | None:
+    """None for an object that exists only in the compiled code, since Dynamo then hands us a stand-in."""
+    return _keep(value) if id(value) == identity else None
+
+
+@_constant
+def _was_changed(holder: object) -> bool:
+    """Whether the compiled code has stored to this object or function, or to one that it is bound to or closes over.
+
+    Dynamo makes such a store only after the graph has run.
+    """
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    reached = [holder, inspect.unwrap(holder)] if callable(holder) else [holder]
+    reached.append(getattr(reached[-1], "__self__", None))
+    for cell in getattr(reached[-2], "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # it is empty
+            reached += [cell, cell.cell_contents]
+    effects = InstructionTranslator.current_tx().output.side_effects
+    return any(each in effects and effects.is_modified(effects[each]) for each in reached)
+
+
+def _refuse_changed(holder: object) -> None:
+    if _was_changed(holder):
+        torch._dynamo.graph_break(
+            msg=f"{AS}: the compiled function changes an object that the wrapped one can read, and PyTorch would make "
+            "that change too late. Change it outside, or pass just the values that are needed as arguments"
+        )
 
 
 def refuse_unread(what: str) -> None:
@@ -92,26 +127,23 @@ def _form(tree: Tree, is_array: Callable[[Tree], bool], arrays: list[Tree]) -> F
     if is_array(tree):
         arrays.append(tree)
         return ("tensor",)
-    if isinstance(tree, (bool, int, float)):
+    if type(tree) in (bool, int, float):
         return "value", torch.fx.experimental.symbolic_shapes.guard_scalar(tree)
-    if isinstance(tree, _LITERALS):
+    if type(tree) in _LITERALS:
         return "value", tree
     if (parts := _parts(tree)) is None:
-        return _held(tree)
+        if (key := _key_of(tree, id(tree))) is None:  # id() makes Dynamo guard on this very object
+            refuse_unread("an argument that is no tensor, number or container")
+        _refuse_changed(tree)
+        return "object", key
     return "node", type(tree), tuple(parts), tuple(_form(each, is_array, arrays) for each in parts.values())
-
-
-def _held(value: object) -> Form:
-    if not _hold(value, id(value)):  # id() makes Dynamo guard on this very object
-        refuse_unread("an argument that is no tensor, number or container")
-    return "object", id(value)
 
 
 def _tree(form: Form, arrays: Iterator[object]) -> Tree:
     if form[0] == "tensor":
         return next(arrays)
     if form[0] != "node":
-        return form[1] if form[0] == "value" else _object(form[1])
+        return form[1] if form[0] == "value" else getattr(_kept, form[1])
     _, kind, keys, parts = form
     values = [_tree(each, arrays) for each in parts]
     if _takes_parts(kind):
@@ -138,22 +170,23 @@ def _registered(wrapper: Wrapper, form: Form, count: int) -> str:
 
 
 @_constant
-def _results_form(name: str) -> Form:
-    """Known once Dynamo has run the op on fake tensors."""
+def _results_key(name: str) -> str:
+    """The key of the results' form, which is known once Dynamo has run the op on fake tensors."""
     call = named(name).f
     assert isinstance(call, FlatCall)
     outline = containers.map_leaves(lambda _: _Slot(), call.outline)
-    return _form(outline, lambda leaf: isinstance(leaf, _Slot), [])
+    return _keep(_form(outline, lambda leaf: isinstance(leaf, _Slot), []))
 
 
 def call(wrapper: Wrapper, arguments: Tree) -> Tree:
     # Where the graph may break, it does: a direct call keeps its tape, and `f` may be random or select by a mask.
     if not (torch.compiler.is_dynamo_compiling() and _needs_one_graph()):
         return call_directly(wrapper.__wrapped__, arguments)
+    _refuse_changed(wrapper)
     arrays: list[Tree] = []
     form = _form(arguments, lambda leaf: isinstance(leaf, (torch.Tensor, np.ndarray)), arrays)
     gpus = [x.device for x in arrays if isinstance(x, torch.Tensor) and x.is_cuda]
     inputs = [x if isinstance(x, torch.Tensor) else torch.from_numpy(x).to(gpus[0] if gpus else "cpu") for x in arrays]
     name = _registered(wrapper, form, len(inputs))
     outputs = op(inputs, name)
-    return _tree(_results_form(name), iter(outputs))
+    return _tree(getattr(_kept, _results_key(name)), iter(outputs))

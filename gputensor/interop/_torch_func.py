@@ -12,19 +12,18 @@ from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
 from torch.autograd.function import FunctionCtx
 
 from .._api.generator import locks_for
-from .._core.dispatch import Results, Transform
-from .._core.op import Attributes, Op, Write
+from .._core.op import Attributes, Write
 from .._core.tensor import Tensor
-from ._batching import Batched
+from ._batching import Batched, Watcher
 from ._calls import FlatFunction, spread
 from ._torch_op import AS, Callee, hidden, library, named, pulled_again, pushed_again, through_ours
 
 
-class _NoDraws(Transform):
+class _NoDraws(Watcher):
     """Refuses random draws, each of which writes to its generator's count."""
 
-    def apply(self, op: Op, operands: tuple[Tensor, ...], attributes: Attributes) -> Results:
-        return self.hand_on(op, operands, attributes)
+    def concerns(self, operands: Sequence[Tensor]) -> bool:
+        return True
 
     def write(self, op: Write, operands: tuple[Tensor, ...], attributes: Attributes) -> None:
         if locks_for(operands[:1]):

@@ -39,7 +39,13 @@ def _is_direct(tensors: Sequence[torch.Tensor]) -> bool:
 def hidden(run: Callable[P, Tree]) -> Callable[P, Tree]:
     """torch.compile fails if it reads our code. Its module takes seconds to import, so is not imported for this."""
     disabled = torch._disable_dynamo(run)
-    return lambda *args, **kwargs: (disabled if "torch._dynamo" in sys.modules else run)(*args, **kwargs)
+
+    def function(*args: P.args, **kwargs: P.kwargs) -> Tree:
+        # The first test keeps Dynamo from reading `sys.modules`, which its own imports change meanwhile.
+        is_imported = torch.compiler.is_dynamo_compiling() or "torch._dynamo" in sys.modules
+        return (disabled if is_imported else run)(*args, **kwargs)
+
+    return function
 
 
 def _borrowed(tensor: torch.Tensor) -> Tensor:

@@ -31,7 +31,7 @@ def jax(device):
 def plain(x, w):
     y = x.copy()
     y[1:] *= x[:-1]
-    return gt.tanh(y @ w) if x.dtype.kind == "c" else gt.tanh(y @ w) * gt.max(x)
+    return gt.tanh(y @ w) * gt.max(x)
 
 
 def branching(x, w):
@@ -205,7 +205,8 @@ def test_torch_vmap_of_a_function_that_calls_pytorch(torch):
 @pytest.mark.parametrize("reads", [False, True])
 def test_torch_vmap_follows_its_randomness(torch, device, reads):
     rng, ones = gt.random.default_rng(0, device), torch.ones(4, dtype=torch.float64)
-    f = as_torch_function(lambda x: (float(x) if reads else x) * rng.random(()))
+    noisy = gt.jit(lambda x: x * rng.random(()))
+    f = as_torch_function(lambda x: noisy(x) if not reads or x > 0 else x)
     for g in (f, lambda _: f(ones[0])):
         assert len(torch.vmap(g, randomness="different")(ones).unique()) == 4
     for randomness in ("error", "same"):

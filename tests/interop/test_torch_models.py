@@ -170,6 +170,19 @@ def test_what_one_graph_cannot_hold_is_refused(whole, new):
         whole(as_torch_function(lambda x: x[x > 0]))(-x.abs())
 
 
+@pytest.mark.parametrize("route", ["held", "method", "closure"])
+def test_a_change_that_the_function_would_miss_is_refused(whole, new, route):
+    model, x = Scaled(), new(3)
+    f = as_torch_function(lambda x: x * model.scale) if route == "closure" else getattr(model, route)
+
+    def step(x):
+        model.scale = 5
+        return f(x)
+
+    with pytest.raises(RuntimeError, match="as_torch_function: the compiled function changes an object"):
+        whole(step)(x)
+
+
 def test_a_graph_that_may_break_keeps_the_tape(whole, new, device):
     rng, x = gt.random.default_rng(0, device), new(8)
     f = as_torch_function(lambda x: (x * rng.random(8))[x > 0])
