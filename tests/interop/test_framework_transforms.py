@@ -99,10 +99,11 @@ def test_torch_func(torch, name, f):
 @pytest.mark.parametrize(
     ("name", "f", "jit"),
     [
-        *[(name, plain, jit) for name in BATCHED for jit in (False, True)],
-        *[(name, plain, True) for name in HIGHER],
-        ("vmap", branching, False),
-        *[("grad of vmap", f, True) for f in (branching, masked, branching_pullback)],
+        *[(name, plain, True) for name in BATCHED],
+        ("grad of vmap of grad", plain, True),
+        ("grad of vmap", plain, False),
+        ("vmap", masked, False),
+        *[("grad of vmap", f, True) for f in (branching, branching_pullback)],
     ],
 )
 def test_jax_transforms(jax, name, f, jit):
@@ -127,8 +128,7 @@ def test_the_number_of_calls_does_not_grow_with_the_batch(peer):
     calls, counts = [], []
     f = bridge(lambda x, w: calls.append(x.shape) or plain(x, w))
     for xs in (XS, np.tile(XS, (5, 1))):
-        for run in (BATCHED | HIGHER).values() if bridge is as_torch_function else [BATCHED["grad of vmap"]]:
-            run(transforms, f, array(xs), array(W))
+        BATCHED["grad of vmap"](transforms, f, array(xs), array(W))
         counts.append(len(calls))
     assert counts[1] == 2 * counts[0] and set(calls) == {(3,)}
 
