@@ -153,6 +153,12 @@ def test_examples_whose_results_differ_in_shape_are_refused(peer):
         transforms.vmap(bridge(lambda x: x[x > 0]))(array([[1.0, -1], [1, 1]]))
 
 
+def test_reading_a_shared_argument_needs_no_loop(torch):
+    calls, xs = [], torch.tensor(XS)
+    f = as_torch_function(lambda x, n: calls.append(n.shape) or x * int(n + 1))
+    torch.testing.assert_close((torch.vmap(f, (0, None))(xs, torch.tensor(2)), len(calls)), (xs * 3, 1))
+
+
 def test_vmap_of_a_function_with_a_buffer_or_its_own_seed(peer, device):
     transforms, bridge, array = peer
     buffer = gt.zeros(3, device=device)
@@ -190,6 +196,13 @@ def test_torch_func_and_autograd_together(torch, f):
         return rows, [torch.autograd.grad(end.square().sum(), w) for end in ends]
 
     torch.testing.assert_close(derivatives(as_torch_function(f)), derivatives(reference(f, torch)))
+
+
+def test_torch_gradient_of_nested_batches_with_a_pullback_that_reads_values(torch):
+    def slope(f):
+        return torch.func.grad(total(torch.vmap(torch.vmap(f))))(torch.tensor(XS))
+
+    torch.testing.assert_close(slope(as_torch_function(_sine)), slope(torch.sin))
 
 
 def test_torch_functionalize(torch):
