@@ -25,7 +25,7 @@ from .._core.tensor import Tensor
 from .._core.threads import context_variable
 from .._ops import basic, views
 from .._ops.selecting import selected
-from .nodes import Backward, TapeNode, Viewed, ViewStep, Written, is_fresh
+from .nodes import Backward, TapeNode, Viewed, ViewStep, Written, base_of, is_fresh
 from .tape import Tape, selection_of, uses_hidden_value, writing
 from .transforms import Recording, fitted
 from .transposing import transposed
@@ -49,12 +49,8 @@ class Dual(TapeNode):
         self.tangent, self.has_gaps = tangent, has_gaps
 
 
-def _base(node: TapeNode) -> TapeNode:
-    return _base(node.base) if isinstance(node, Viewed) else node
-
-
 def _have_tangents(nodes: Sequence[TapeNode | None]) -> bool:
-    return all(isinstance(_base(each), Dual) for each in nodes if each is not None)
+    return all(isinstance(base_of(each), Dual) for each in nodes if each is not None)
 
 
 def tangent_of(node: Any) -> Tensor:
@@ -72,7 +68,7 @@ def _duals_behind(nodes: Sequence[TapeNode]) -> list[Dual]:
 
 
 def _have_gaps(parents: Sequence[TapeNode | None]) -> bool:
-    return any(getattr(_base(each), "has_gaps", False) for each in parents if each is not None)
+    return any(getattr(base_of(each), "has_gaps", False) for each in parents if each is not None)
 
 
 class Forward(Tape):
@@ -127,11 +123,11 @@ class Forward(Tape):
     def _note(self, tensor: Tensor, node: TapeNode | None, parents: Sequence[TapeNode | None]) -> None:
         self.mark(tensor, node)
         if node is not None:
-            self._origins[node.time] = [_base(each).time for each in parents if each is not None]
+            self._origins[node.time] = [base_of(each).time for each in parents if each is not None]
 
     def check_closure(self, name: str, results: Sequence[Tensor], operands: Sequence[Tensor], since: int) -> None:
         seen, waiting = (
-            [_base(x).time for x in map(self.follow, each) if x is not None] for each in (operands, results)
+            [base_of(x).time for x in map(self.follow, each) if x is not None] for each in (operands, results)
         )
         known = set(seen)
         while waiting:

@@ -267,3 +267,9 @@ class Backward:
             gradients[-1]._mark_scalar()
             wanted.discard(node)
         return gradients
+
+
+def base_of(node: TapeNode) -> TapeNode:
+    while isinstance(node, Viewed):
+        node = node.base
+    return node

@@ -18,7 +18,7 @@ from .._core.storage import Storage
 from .._core.symbolic import assumptions, same, users_line
 from .._core.tensor import CONSTANT, Tensor
 from .._ops import basic, views
-from .nodes import Computed, Edge, Joint, Output, TapeNode, Viewed, ViewStep, Written
+from .nodes import Computed, Edge, Joint, Output, TapeNode, Viewed, ViewStep, Written, base_of
 from .rules import Use
 
 _SOURCES = ("out", "like", "strides", "specs", "wanted", "all_inputs", "all_attributes", "out_specs", "selection")
@@ -161,11 +161,7 @@ class Tape(Transform):
             )
 
     def check_closure(self, name: str, results: Sequence[Tensor], operands: Sequence[Tensor], since: int) -> None:
-        seen: set[TapeNode | None] = {None}
-        for node in map(self.follow, operands):
-            while isinstance(node, Viewed):
-                node = node.base
-            seen.add(node)
+        seen = {None, *(node and base_of(node) for node in map(self.follow, operands))}
         waiting = [self.follow(result) for result in results]
         while waiting:
             if (node := waiting.pop()) not in seen and node is not None:

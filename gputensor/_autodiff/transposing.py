@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .._core import dtypes
+from .._core.dispatch import Pullback
 from .._core.fp_errors import quietly
 from .._core.op import Selection
 from .._core.scalar import Fault
 from .._core.tensor import Tensor
 from .._ops import basic, views
+from .nodes import base_of
 from .tape import Tape
 from .transforms import Recording
 
@@ -20,9 +22,23 @@ _NOT_LINEAR = Fault(TypeError, f"a custom gradient's pullback is not linear in i
 
 
 class _Sealed(Tape):
+    """It notes reads of the cotangents, which are right only inside a function that has a custom gradient itself."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reads: list[int] = []  # the times of their nodes
+
     def check_release(self, tensor: Tensor, action: str, *, reading: bool) -> None:
-        if self.follow(tensor) is not None:
-            raise TypeError(f"{action}: a custom gradient's pullback reads its cotangent, {_ONLY_BACKWARDS}")
+        super().check_release(tensor, action, reading=reading)
+        self.reads += self._times([tensor])
+
+    def attach(self, results: Sequence[Tensor], operands: Sequence[Tensor], pullback: Pullback) -> Sequence[Tensor]:
+        if times := self._times(operands):
+            self.reads = [each for each in self.reads if each < min(times)]
+        return super().attach(results, operands, pullback)
+
+    def _times(self, tensors: Sequence[Tensor]) -> list[int]:
+        return [base_of(node).time for node in map(self.follow, tensors) if node is not None]
 
 
 def _any_cotangent(x: Tensor) -> Tensor:
@@ -42,9 +58,11 @@ def transposed(
     name: str, pull: Callable[..., Sequence[Tensor]], results: Sequence[Tensor], is_custom: bool
 ) -> Callable[[Sequence[Tensor | None], Selection], Sequence[Tensor]]:
     """From tangents of what `pull` returns, to those of the results whose cotangents it takes."""
-    weights = [*map(_any_cotangent, results)]
+    weights, tape = [*map(_any_cotangent, results)], _Sealed() if is_custom else None
     with quietly():
-        recording = Recording(name, pull, weights, {}, range(len(weights)), False, _Sealed() if is_custom else None)
+        recording = Recording(name, pull, weights, {}, range(len(weights)), False, tape)
+        if tape and tape.reads:
+            raise TypeError(f"{name}: a custom gradient's pullback reads its cotangent, {_ONLY_BACKWARDS}")
         for pair in zip(recording.value, pull(*[-2 * x for x in weights])) if is_custom else ():
             _check_linear(*pair)
     recording.value = None

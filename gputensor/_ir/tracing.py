@@ -102,12 +102,13 @@ class Trace(Transform):
         self._unsaved: dict[int, Tensor] = {}  # by base, the stand-in that has a write which the base lacks
         self._shown: list[Tensor] = []  # the bases of an outer trace's stand-ins that it has captured
         self._borrowed: dict[int, Tensor] = {}
+        self._refusal: Exception | None = None
         self._shared_with_host: list[tuple[HostArray, bytes]] = []  # captured memory, and what it held at first
 
     def forget(self) -> None:
         """A traced tensor that outlives it must not keep the real ones alive."""
         super().forget()
-        self.folds = None
+        self.folds = self._refusal = None
         for held in self.inputs, self._views, self._stand_ins, self._unsaved, self._shown, self._borrowed:
             held.clear()
 
@@ -152,10 +153,11 @@ class Trace(Transform):
     def check_release(self, tensor: Tensor, action: str, *, reading: bool) -> None:
         if tensor._is_constant and type(tensor._array) is not TracedArray:
             return
-        raise tracing_error(
+        self._refusal = tracing_error(
             f"{action} needs a tensor's value, which is not known while its function is traced",
             "Use gt.where, gt.cond or gt.while_loop to branch, or read the value outside the compiled function",
         )
+        raise self._refusal
 
     def _add(self, node: Node) -> Node:
         self.nodes.append(node)
@@ -311,6 +313,8 @@ class Trace(Transform):
 
     def finish(self, returned: object, arguments: int) -> Traced:
         """The function, given what it returned and how many of the inputs are its arguments."""
+        if self.folds and self._refusal:  # the function caught it, and went a way that no example would
+            raise self._refusal
         if any(data.tobytes() != first for data, first in self._shared_with_host):
             raise tracing_error(
                 "another library changed a tensor's memory while its function was traced", "Write to the tensor itself"

@@ -18,6 +18,8 @@ from ..exchange import torch_on
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*")
 
+in_one_graph = pytest.mark.skipif(torch.__version__ < "2.13", reason="fullgraph=True needs PyTorch 2.13")
+
 
 @pytest.fixture
 def new(device):
@@ -84,12 +86,14 @@ def assert_alike(ours, theirs, x):
     torch.testing.assert_close(*[(y, torch.autograd.grad(y.square().sum(), x)) for y in (ours(x), theirs(x))])
 
 
+@in_one_graph
 def test_a_model_compiles_whole_for_each_shape(whole, new):
     compiled = whole(Model(as_torch_function(products)))
     for x in (new(3, 2), new(3, 2), new(4, 2)):
         assert_alike(compiled, Model(lambda x: x.cumprod(0)), x)
 
 
+@in_one_graph
 def test_each_function_has_its_own_graph(whole, new):
     x = new(3)
     for scale in (2, 3):
@@ -97,10 +101,12 @@ def test_each_function_has_its_own_graph(whole, new):
         torch.testing.assert_close(whole(f, backend="eager")(x), x * scale)
 
 
+@in_one_graph
 def test_methods_compile_whole(whole, new):
     assert_alike(whole(Scaled()), lambda x: x * 2 + 2, new(3))
 
 
+@in_one_graph
 def test_containers_cross_a_compiled_call(whole, new):
     @as_torch_function
     def f(pair, power, *, options):
@@ -121,6 +127,7 @@ def test_containers_cross_a_compiled_call(whole, new):
         assert_alike(compiled, theirs, new(3))
 
 
+@in_one_graph
 def test_a_compiled_call_follows_its_other_arguments(whole, new, device):
     def times(scale):
         return lambda x: x * scale
@@ -135,12 +142,14 @@ def test_a_compiled_call_follows_its_other_arguments(whole, new, device):
         torch.testing.assert_close(compiled(x, double, kept), x * 2 + value)
 
 
+@in_one_graph
 def test_a_compiled_function_may_read_values(whole, new):
     compiled = whole(Model(as_torch_function(lambda x: x * x if gt.max(x) > 0 else 3 * x)))
     for x in (new(3).abs(), -new(3).abs()):
         assert_alike(compiled, Model(lambda x: x * x if x.max() > 0 else 3 * x), x)
 
 
+@in_one_graph
 def test_torch_func_compiles_whole(whole, new):
     def slopes(f):
         return torch.vmap(torch.func.grad(lambda x: f(x).sin().sum()))
@@ -149,6 +158,7 @@ def test_torch_func_compiles_whole(whole, new):
     torch.testing.assert_close(whole(slopes(decorated))(x), slopes(lambda x: x.cumprod(0))(x))
 
 
+@in_one_graph
 def test_a_strict_export_has_gradients_and_batches(new):
     model, theirs = Model(decorated), Model(lambda x: x.cumprod(0))
     graph = torch.export.export(model, (new(3),), strict=True).module()
@@ -156,6 +166,7 @@ def test_a_strict_export_has_gradients_and_batches(new):
     assert_alike(torch.vmap(graph), torch.vmap(theirs), new(2, 3))
 
 
+@in_one_graph
 def test_what_one_graph_cannot_hold_is_refused(whole, new):
     class Options:
         def __init__(self):
@@ -171,6 +182,7 @@ def test_what_one_graph_cannot_hold_is_refused(whole, new):
 
 
 @pytest.mark.parametrize("route", ["held", "method", "closure"])
+@in_one_graph
 def test_a_change_that_the_function_would_miss_is_refused(whole, new, route):
     model, x = Scaled(), new(3)
     f = as_torch_function(lambda x: x * model.scale) if route == "closure" else getattr(model, route)

@@ -199,3 +199,14 @@ def test_values_that_the_examples_share_can_be_read(device):
     for f in (lambda row: row[row > 0], lambda row: row if rng.random() > 0.5 else -row):
         with pytest.raises(gt.TracingError):
             gt.vmap(f)(x)
+
+
+def test_a_handler_cannot_hide_that_a_value_was_unknown():
+    def f(x):
+        try:
+            return x * float(x[0])
+        except TypeError:
+            return x
+
+    with pytest.raises(gt.TracingError):
+        gt.vmap(f)(X)

@@ -241,7 +241,7 @@ class Spy(Transform):
 def built_in_ops():
     for module in pkgutil.iter_modules(_ops.__path__):
         importlib.import_module(f"{_ops.__name__}.{module.name}")
-    return dict(OPS)
+    return {name: op for name, op in OPS.items() if op.library is None}
 
 
 def test_the_records_reach_every_primitive():
