@@ -16,20 +16,6 @@ X = np.array([0.5, -1.25, 2.0])
 Z = X + 1j * X[::-1] ** 2
 
 
-@pytest.fixture
-def torch(device):
-    torch = torch_on(device)
-    with torch.device(str(device)):
-        yield torch
-
-
-@pytest.fixture
-def jax(device):
-    jax, place = jax_on(device)
-    with jax.default_device(place), jax.enable_x64(True):
-        yield jax
-
-
 @pytest.fixture(params=["eager", "jit"])
 def mode(request, jax):
     return jax.jit if request.param == "jit" else lambda f: f

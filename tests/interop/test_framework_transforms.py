@@ -6,26 +6,10 @@ import pytest
 import gputensor as gt
 from gputensor.interop import as_jax_function, as_torch_function, from_torch_function
 
-from ..exchange import jax_on, torch_on
-
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*")
 
 RNG = np.random.default_rng(0)
 XS, W = RNG.uniform(-2, 2, (4, 3)), RNG.uniform(-1, 1, (3, 2))
-
-
-@pytest.fixture
-def torch(device):
-    torch = torch_on(device)
-    with torch.device(str(device)):
-        yield torch
-
-
-@pytest.fixture
-def jax(device):
-    jax, place = jax_on(device)
-    with jax.default_device(place), jax.enable_x64(True):
-        yield jax
 
 
 def plain(x, w):

@@ -20,13 +20,6 @@ def torch(device):
     return torch_on(device)
 
 
-@pytest.fixture
-def jax(device):
-    jax, place = jax_on(device)
-    with jax.default_device(place), jax.enable_x64(True):
-        yield jax
-
-
 def values_of(t):
     """A PyTorch tensor's values, by no route of ours."""
     return np.array(t.cpu().tolist())
