@@ -225,8 +225,9 @@ def write(x: Tensor, key: object, value: Any) -> None:
     plain, integers = ((key,), True) if type(key) is int else _plain(key)
     if plain is None:
         entries, spare = _parse(x, key)
-    if type(value) is Tensor and (plain is not None or all(_is_scalar_index(e) for e in entries if _is_array(e))):
-        value = as_element(value, x.dtype) if value._is_scalar else value
+    is_scalar = type(value) is Tensor and value._is_scalar
+    if is_scalar and (plain is not None or all(_is_scalar_index(e) for e in entries if _is_array(e))):
+        value = as_element(value, x.dtype)
     if integers and len(plain) == x._array.ndim and not (value := value_for(x, value, 0))._array.ndim:
         return indexing.set_element.dispatch((x, value), {"key": plain})
     if plain is None:

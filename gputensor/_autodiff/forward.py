@@ -102,15 +102,15 @@ class Forward(Tape):
         link: _Link,
         compute: Callable[[], Sequence[Tensor | None]] | None,
     ) -> None:
-        def duals() -> list[TapeNode | None]:
+        def duals(tangents: Sequence[Tensor | None]) -> list[TapeNode | None]:
             given = {id(each.tangent) for each in parents if isinstance(each, Dual)}
-            tangents = compute() if compute else ()
             kept = [x if x is None or (is_fresh(x) and id(x) not in given) else self.save(x) for x in tangents]
             return [None if x is None else Dual(y, x, has_gaps) for y, x in zip(results, kept)]
 
         nodes = []
-        with contextlib.suppress(TypeError, ValueError):  # it is an error only if a result needs this tangent
-            nodes = self._outside(duals) if _have_tangents(parents) else []
+        if compute and _have_tangents(parents):
+            with contextlib.suppress(TypeError, ValueError):  # it is an error only if a result needs this tangent
+                nodes = self._outside(lambda: duals(compute()))
         for result, node in zip(results, nodes or self._linked(results, parents, link)):
             self._note(result, node, parents)
 

@@ -253,7 +253,8 @@ class Tape(Transform):
             if KIND[out._array.dtype] in "fc" and (edges := self._edges(op, parents, operands, attributes, out)):
                 self.mark(out, Computed(out, _use(op, parents, operands, attributes), edges))
             return
-        joint, kept, self.has_custom = _refusal(op), [], self.has_custom or op.is_custom(attributes)
+        self.has_custom |= op.is_custom(attributes)
+        joint, kept = _refusal(op), []
         if callable(rule := op.gradient):
             wanted = tuple(parent is not None for parent in parents)
             kept = self._keep(op, rule, wanted, operands, attributes, out, {})
@@ -271,7 +272,8 @@ class Tape(Transform):
         rule: Rule,
         saved: Sequence[object] = (),
     ) -> None:
-        joint, self.has_custom = Joint(results, parents, use, rule, saved), self.has_custom or use is None
+        self.has_custom |= use is None
+        joint = Joint(results, parents, use, rule, saved)
         for place, result in enumerate(results):
             if KIND[result.dtype] in "fc":
                 self.mark(result, Output(result, joint, place))

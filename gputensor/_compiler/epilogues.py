@@ -10,23 +10,17 @@ from .._core.op import View
 from .._ir.ir import NUMBER, Node, Program
 from .._ops import arithmetic, products, views
 from .._ops.relu import relu
-from .legalise import is_map, is_row_reduction
-
-
-def _unviewed(node: Node) -> Node:
-    while isinstance(node.op, View):
-        node = node.inputs[0]
-    return node
+from .legalise import is_map, is_row_reduction, unviewed
 
 
 def fuse_epilogues(program: Program) -> Program:
     users: dict[Node, list[Node | None]] = defaultdict(list, {node: [None] for node in program.outputs})
-    stored = set(map(_unviewed, program.outputs))  # what has to be in memory, and so would have a kernel of its own
+    stored = set(map(unviewed, program.outputs))  # what has to be in memory, and so would have a kernel of its own
     for node in program.nodes:
         for each in node.inputs:
             users[each].append(node)
             if not (isinstance(node.op, View) or is_map(node) or is_row_reduction(node)):
-                stored.add(_unviewed(each))
+                stored.add(unviewed(each))
 
     def product_in(total: Node) -> tuple[Node, Node] | None:
         """The product and the bias, if that is what this sum is and nothing else needs the product."""
@@ -35,7 +29,7 @@ def fuse_epilogues(program: Program) -> Program:
             if product.op not in (products.matmul, products.matmul_tf32) or len(product.shape) != 2:
                 continue
             row = term.shape == total.shape and bias.shape == term.shape[-1:] == product.shape[-1:]
-            if row and _unviewed(bias).op is not NUMBER and len(users[term]) == len(users[product]) == 1:
+            if row and unviewed(bias).op is not NUMBER and len(users[term]) == len(users[product]) == 1:
                 return product, bias
         return None
 

@@ -75,6 +75,12 @@ class Regions(dict[Node, Region]):
         return region
 
 
+def unviewed(node: Node) -> Node:
+    while isinstance(node.op, View):
+        node = node.inputs[0]
+    return node
+
+
 def is_map(node: Node) -> bool:
     """Whether a kernel can compute it element by element. One that can fail runs alone, as it does eagerly."""
     if node.op is PATCH:

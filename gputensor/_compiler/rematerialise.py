@@ -13,7 +13,7 @@ from collections.abc import Collection
 from .._core.op import Reduction, View, Write
 from .._core.shapes import Spec
 from .._ir.ir import NUMBER, RESULT, Node, Program
-from .legalise import PATCH, is_map
+from .legalise import PATCH, is_map, unviewed
 
 _LONG = 3  # a wait, in ops that no kernel can hold
 _LARGE = 1 << 17  # bytes
@@ -22,12 +22,6 @@ _MOST_OPS = 32  # to compute again for one value
 
 def _bytes(node: Node) -> int:
     return int(math.prod(node.shape) * node.dtype.itemsize) if isinstance(node.spec, Spec) else 0
-
-
-def _base(node: Node) -> Node:
-    while isinstance(node.op, View):
-        node = node.inputs[0]
-    return node
 
 
 def _is_fused(node: Node) -> bool:
@@ -63,7 +57,7 @@ def _sources(program: Program, kept: Collection[Node]) -> dict[Node, frozenset[N
             and node.op is not PATCH
             and "shape" not in node.attributes
         ):
-            bases = {*map(_base, node.inputs)}
+            bases = {*map(unviewed, node.inputs)}
             own, cost = frozenset().union(*[found[each] for each in bases]), 1 + sum(costs[each] for each in bases)
             if cost <= _MOST_OPS and sum(_bytes(each) for each in own if each not in kept) <= _bytes(node):
                 found[node], costs[node] = own, cost
@@ -71,9 +65,9 @@ def _sources(program: Program, kept: Collection[Node]) -> dict[Node, frozenset[N
 
 
 def rematerialise(program: Program) -> Program:
-    timeline, kept, awaited = Timeline(program), {*program.inputs, *map(_base, program.outputs)}, set[Node]()
+    timeline, kept, awaited = Timeline(program), {*program.inputs, *map(unviewed, program.outputs)}, set[Node]()
     for node in program.nodes:
-        for base in () if isinstance(node.op, View) else map(_base, node.inputs):
+        for base in () if isinstance(node.op, View) else map(unviewed, node.inputs):
             if _bytes(base) >= _LARGE and timeline.is_long(base, node):
                 (awaited if _is_fused(node) else kept).add(base)
     if not (awaited := awaited - kept):
@@ -86,7 +80,7 @@ def rematerialise(program: Program) -> Program:
     copies: dict[Node, tuple[Node, Node]] = {}  # each with the node that it was made for
 
     def value(node: Node, user: Node) -> Node:
-        base = _base(node)
+        base = unviewed(node)
         if base not in again or _bytes(base) < _LARGE or not timeline.is_long(base, user):
             return new[node]
         if node not in copies or timeline.is_long(copies[node][1], user):

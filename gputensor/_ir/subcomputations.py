@@ -81,22 +81,24 @@ class Subcomputation:
     def __repr__(self) -> str:
         return self.name
 
+    @property
+    def _programs(self) -> list[Program]:
+        return [self.program] if self.program else [body.traced.program for body in self.bodies]
+
     @cached_property
     def failing(self) -> list[Node]:
         """The nodes in it that may find an error in their data."""
-        programs = [self.program] if self.program else [body.traced.program for body in self.bodies]
-        return [node for program in programs for node in program.nodes if can_fail(node)]
+        return [node for program in self._programs for node in program.nodes if can_fail(node)]
 
     @cached_property
     def is_custom(self) -> bool:
         """Whether its gradient involves a user's pullback."""
-        programs = [self.program] if self.program else [body.traced.program for body in self.bodies]
-        calls = (node for program in programs for node in program.nodes if node.op is call)
+        calls = (node for program in self._programs for node in program.nodes if node.op is call)
         return self.forwards or any(node.attributes["routine"].is_custom for node in calls)
 
     @cached_property
     def lines(self) -> tuple[Line, ...]:
-        return lines_of([self.program] if self.program else [body.traced.program for body in self.bodies])
+        return lines_of(self._programs)
 
     def called(self, *operands: Tensor) -> tuple[Tensor, ...]:
         """Its results in a trace, where each free symbol stands for itself."""
