@@ -93,9 +93,9 @@ def arange(
     given = (0, start, step) if stop is None else (start, stop, step)
     place = device_of(*given) if device is None else Device(device)
     start, stop, step = (x.item() if isinstance(x, (Tensor, np.generic, np.ndarray)) else x for x in given)
-    if Symbol in (type(start), type(stop)) and step == 1:  # an open size of a graph
-        counts = basic.counting(shapes.as_shape("arange", stop - start)[0], place)
-        return basic.cast(counts + start, _dtype(dtype, dtypes.int64))
+    if Symbol in (type(start), type(stop)) and type(step) is int and step:  # an open size of a graph
+        counts = basic.counting(shapes.as_shape("arange", -((start - stop) // step))[0], place)
+        return basic.cast(counts * step + start, _dtype(dtype, dtypes.int64))
     whole = all(isinstance(x, int) for x in (start, stop, step))
     dtype = _dtype(dtype, dtypes.int64 if whole else dtypes.float64)
     if step == 0:

@@ -14,7 +14,7 @@ from .._core import dtypes, shapes
 from .._core.dispatch import is_concrete
 from .._core.errors import CopyRequiredError
 from .._core.shapes import Axes, Shape, ShapeLike
-from .._core.symbolic import exact_quotient, same
+from .._core.symbolic import exact_quotient, has_quotients, is_symbolic, same
 from .._core.tensor import Tensor
 from .._ops import basic, indexing, ordering, views
 from . import direct
@@ -135,10 +135,13 @@ def _reshape(x: TensorLike, shape: ShapeLike, copy: bool | None = None) -> Tenso
     x, sizes = tensor(x), shapes.integers(shape)
     if unknown := sum(same(size, -1) for size in sizes):
         known = -math.prod(sizes)
-        if unknown > 1 or known <= 0 or (rest := exact_quotient(x.size, known)) is None:
+        is_open = is_symbolic((x.size, known))
+        if unknown > 1 or known <= 0 or ((rest := exact_quotient(x.size, known)) is None and not is_open):
             raise ValueError(f"reshape: a tensor of shape {x.shape} cannot take the shape {sizes}")
-        sizes = tuple(rest if same(size, -1) else size for size in sizes)
+        sizes = tuple((x.size // known if rest is None else rest) if same(size, -1) else size for size in sizes)
     sizes = shapes.as_shape("reshape", sizes)
+    if has_quotients(x.size - math.prod(sizes)):  # whether they fit depends on a remainder
+        x = views.sized(_reshape(x, (x.size,), copy), shape=(math.prod(sizes),))
     if not views.can_reshape(x, sizes) or copy:
         if copy is False:
             raise CopyRequiredError(f"reshape: with these strides, going from {x.shape} to {sizes} needs a copy")

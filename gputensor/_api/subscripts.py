@@ -14,7 +14,7 @@ from .._core.device import cpu
 from .._core.dispatch import active_transforms, is_concrete
 from .._core.dtypes import HostArray
 from .._core.scalar import Fault
-from .._core.symbolic import SymNumber, same
+from .._core.symbolic import Symbol, SymNumber, same, smaller, surely
 from .._core.tensor import READ_ONLY, Tensor, TensorLike, constant
 from .._ops import basic, folds, indexing, ordering, views
 from .._ops.views import Key
@@ -183,6 +183,21 @@ def _at_scalars(x: Tensor, entries: list[_KeyEntry], spare: int) -> Tensor:
     return result
 
 
+def _view(x: Tensor, given: Key) -> Tensor:
+    """An open stop on a fixed axis, as in `table[:n]`, is taken to lie inside it."""
+    key, axis = list(given), 0
+    lengths: dict[int, int] = {}
+    for place, entry in enumerate(key):
+        if type(entry) is slice and type(entry.stop) is Symbol and type(size := x.shape[axis]) is int:
+            start, step = 0 if entry.start is None else entry.start, entry.step or 1
+            if step > 0 and surely(0, start) and surely(start, entry.stop) and not entry.stop.sizes:
+                key[place] = slice(smaller(start, size), smaller(entry.stop, size), entry.step)
+                lengths[sum(type(each) is not int for each in key[:place])] = (entry.stop - start + step - 1) // step
+        axis += entry is not None
+    view = views.index.dispatch((x,), {"key": tuple(key)})
+    return views.respelled(view, tuple(lengths.get(n, size) for n, size in enumerate(view.shape))) if lengths else view
+
+
 def read(x: Tensor, key: Any) -> Tensor:
     if type(key) is int:
         plain, integers = (key,), True
@@ -202,7 +217,8 @@ def read(x: Tensor, key: Any) -> Tensor:
     if is_view:
         entries, arrays = [int(entry) if _is_array(entry) else entry for entry in entries], []
     if not arrays:
-        return (indexing.element if one_element else views.index)(x, key=_basic_key(entries, spare))
+        plain = _basic_key(entries, spare)
+        return indexing.element(x, key=plain) if one_element else _view(basic.copy(x) if x._is_scalar else x, plain)
     view, indices, axis, _ = _select(x, entries, spare)
     result = indexing.gather(view, *indices, axis=axis)
     return result._mark_array() if any(entry is ... for entry in entries) else result
@@ -223,7 +239,7 @@ def value_for(x: Tensor, value: TensorLike, ndim: int) -> Tensor:
 
 def write(x: Tensor, key: object, value: Any) -> None:
     plain, integers = ((key,), True) if type(key) is int else _plain(key)
-    if plain is None:
+    if is_parsed := plain is None:
         entries, spare = _parse(x, key)
     is_scalar = type(value) is Tensor and value._is_scalar
     if is_scalar and (plain is not None or all(_is_scalar_index(e) for e in entries if _is_array(e))):
@@ -235,7 +251,7 @@ def write(x: Tensor, key: object, value: Any) -> None:
             return _write_at_arrays(x, entries, spare, value)
         plain = _basic_key(entries, spare)
     whole = plain.count(_ALL) == len(plain) <= x._array.ndim
-    target = x if whole else views.index.dispatch((x,), {"key": plain})
+    target = x if whole else _view(x, plain) if is_parsed else views.index.dispatch((x,), {"key": plain})
     return basic.assign.dispatch((target, value_for(x, value, target._array.ndim)))
 
 

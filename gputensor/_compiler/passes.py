@@ -18,7 +18,7 @@ from .._ops import arithmetic, basic, comparison, indexing, views
 from .legalise import is_map, uninitialised
 
 _LARGEST_TABLE = 1 << 16
-_UNCHANGED = (views.alias, views.stop_gradient, views.named, basic.copy, arithmetic.positive)
+_UNCHANGED = (views.alias, views.stop_gradient, views.named, views.sized, basic.copy, arithmetic.positive)
 
 
 def spread(node: Node, shape: Shape) -> Node:
@@ -40,7 +40,7 @@ def _lower(node: Node) -> Node:
         return inputs[0]
     if op is RESULT and inputs[0].op is call and inputs[0].attributes["routine"].forwards:
         return inputs[0].inputs[node.attributes["place"]]
-    if op is basic.full:
+    if op in (basic.full, views.stretched):
         return spread(inputs[0], node.shape)
     if op is indexing.element:
         return node.derive(views.index, *inputs, **node.attributes)

@@ -45,7 +45,7 @@ def integers(values: ShapeLike) -> tuple[int, ...]:
 
 def as_shape(name: str, shape: ShapeLike) -> Shape:
     sizes = integers(shape)
-    if any(size < 0 for size in sizes):
+    if any(type(size) is int and size < 0 for size in sizes):  # each call checks the open ones
         raise ValueError(f"{name}: negative dimensions are not allowed, got {sizes}")
     if len(sizes) > MAX_DIMENSIONS:
         raise ValueError(f"{name}: a tensor has at most {MAX_DIMENSIONS} dimensions, got {len(sizes)}")

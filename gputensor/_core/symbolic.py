@@ -6,15 +6,16 @@ import math
 import operator
 import os
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from . import polynomials
 from .blocks import Holding
 from .errors import TracingError
+from .polynomials import Terms
 from .threads import context_variable
 
 # What each `Parameter`, and the name of each size, stands for in one call.
@@ -216,21 +217,12 @@ class Derived(SymNumber):
         return f"{self.function.__name__}({', '.join(map(repr, self.arguments))})"
 
 
-_MOST_TERMS = 64
-_Terms: TypeAlias = dict[tuple[str, ...], int]
+def _terms(size: object) -> Terms | None:
+    return size.terms if isinstance(size, Symbol) else ({(): size} if size else {}) if isinstance(size, int) else None
 
 
-def _terms(size: object) -> _Terms | None:
-    return size.terms if isinstance(size, Symbol) else {(): size} if isinstance(size, int) else None
-
-
-def _polynomial(terms: Iterable[tuple[Iterable[str], int]]) -> Any:
-    totals: Counter[tuple[str, ...]] = Counter()
-    for names, factor in terms:
-        totals[tuple(sorted(names))] += factor
-    kept = {names: factor for names, factor in totals.items() if factor}
-    if len(kept) > _MOST_TERMS or any(len(names) > _MOST_TERMS or abs(factor) >> 63 for names, factor in kept.items()):
-        raise ValueError("an open size has become too large or too complicated to keep track of")
+def _polynomial(terms: Terms) -> Any:
+    kept = polynomials.limited(terms)
     if not any(kept):
         return kept.get((), 0)
     if all("|" in name for names in kept for name in names) and list(kept.values()) != [1] * (
@@ -268,26 +260,56 @@ def exact_quotient(dividend: object, divisor: object) -> Any:
     if found := _by_component(lambda a, b: exact_quotient(a, b) if b else None, dividend, divisor):
         return None if None in found else varying(found)
     above, below = _terms(dividend), _terms(divisor)
-    if above is None or below is None or len(below) > 1:
-        return None
-    ((names, factor),) = below.items()
-    if not factor or any(Counter(names) - Counter(own) or each % factor for own, each in above.items()):
-        return None
-    return _polynomial(((Counter(own) - Counter(names)).elements(), each // factor) for own, each in above.items())
+    found_terms = None if above is None or below is None else polynomials.exact_quotient(above, below)
+    return None if found_terms is None else _polynomial(found_terms)
+
+
+def _floor_quotient(dividend: object, divisor: object) -> Any:
+    if found := _by_component(operator.floordiv, dividend, divisor):
+        return varying(found)
+    return _polynomial(polynomials.floor_quotient(_terms(dividend) or {}, _terms(divisor) or {}))
+
+
+def has_quotients(size: object) -> bool:
+    return type(size) is Symbol and polynomials.has_compounds(size.terms)
+
+
+def larger(first: int, second: int) -> int:
+    """The larger of two sizes. Unlike `max`, it assumes nothing."""
+    gap = first - second
+    return second + (gap + abs(gap)) // 2
+
+
+def smaller(first: int, second: int) -> int:
+    return first + second - larger(first, second)
+
+
+def surely(least: int, size: int) -> bool:
+    """Whether a size can be shown to be at least another, whatever the names in them stand for."""
+    return gap >= 0 if isinstance(gap := size - least, int) else polynomials.is_size(gap.terms)
 
 
 def _ordering(compare: _Operation) -> Callable[[Symbol, object], bool]:
-    def method(self: Symbol, other: object) -> bool:
+    def method(self: Symbol, other: Any) -> bool:
         """Answers as for large sizes, and has each call check that its own sizes agree."""
         if answers := _by_component(compare, self, other):
             return _agreed(self, answers)
-        gap = self - other if _terms(other) else None
+        if _terms(other) is None and not issubclass(type(other), float):
+            self._refuse()
+        gap, level = (self, other) if _terms(other) is None else (self - other, 0)
         if isinstance(gap, int):
             return bool(compare(gap, 0))
-        signs = {factor > 0 for names, factor in (self if gap is None else gap).terms.items() if names}
-        if len(signs) > 1 or (gap is None and not issubclass(type(other), float)):
+        if type(level) is int:
+            for sign in (1, -1):
+                if surely(int(compare(0, 0) != compare(sign, 0)), sign * gap):
+                    return bool(compare(sign, 0))
+        if polynomials.has_compounds(gap.terms):
+            found = {compare(value, level) for value in polynomials.at_large_sizes(gap.terms)}
+        else:
+            found = {compare(n, 0) for factors, n in gap.terms.items() if factors}
+        if len(found) != 1:
             self._refuse()
-        return _assumed(Derived(compare, self, other), compare(1 if signs.pop() else -1, 0))
+        return _assumed(Derived(compare, self, other), found.pop())
 
     return method
 
@@ -298,6 +320,15 @@ def _agreed(size: Symbol, answers: list[bool]) -> bool:
     return answers[0]
 
 
+def _at_large_sizes(size: Symbol) -> bool:
+    """Whether it is other than 0."""
+    if not polynomials.has_compounds(size.terms):
+        return True
+    if len(found := set(map(bool, polynomials.at_large_sizes(size.terms)))) != 1:
+        size._refuse()
+    return found.pop()
+
+
 def _assumed(condition: SymNumber, answer: bool) -> bool:
     if (made := assumptions.get()) is not None:
         made.append((condition, answer))
@@ -305,7 +336,7 @@ def _assumed(condition: SymNumber, answer: bool) -> bool:
 
 
 class Symbol(SymNumber):
-    """A polynomial in named sizes, such as `2*n + 1`.
+    """A polynomial in named sizes, such as `2*n + 1`, and in floor quotients of such polynomials.
 
     A comparison answers as for large sizes that differ, and each call must then agree with it. Code that is right
     whatever the answer, as a shape rule or a shortcut is, asks `same` instead.
@@ -314,9 +345,7 @@ class Symbol(SymNumber):
     kind = int
 
     def __init__(self, name: str) -> None:
-        self.terms: _Terms = {(name,): 1}
-
-    of = staticmethod(_polynomial)
+        self.terms: Terms = {(name,): 1}
 
     @property
     def sizes(self) -> list[int]:
@@ -327,19 +356,19 @@ class Symbol(SymNumber):
     def evaluate(self, bindings: Bindings) -> Any:
         if sizes := self.sizes:
             return sizes[bindings[COMPONENT]] if COMPONENT in bindings else self
-        return sum(math.prod((bindings[name] for name in names), start=n) for names, n in self.terms.items())
+        return polynomials.evaluate(self.terms, bindings)
 
     def free_symbols(self) -> Iterable[FreeSymbol]:
-        return () if self.sizes else [name for names in self.terms for name in names]
+        return () if self.sizes else list(polynomials.names(self.terms))
 
     def __add__(self, other: object) -> Any:
         theirs = _terms(other)
-        return super().__add__(other) if theirs is None else _polynomial([*self.terms.items(), *theirs.items()])
+        return super().__add__(other) if theirs is None else _polynomial(polynomials.total(self.terms, theirs))
 
     def __mul__(self, other: object) -> Any:
         if (theirs := _terms(other)) is None:
             return super().__mul__(other)
-        return _polynomial((a + b, p * q) for a, p in self.terms.items() for b, q in theirs.items())
+        return _polynomial(polynomials.times(self.terms, theirs))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -350,16 +379,28 @@ class Symbol(SymNumber):
         return -self + other
 
     def __floordiv__(self, other: object) -> Any:
-        quotient = exact_quotient(self, other) if _terms(other) else None
-        return super().__floordiv__(other) if quotient is None else quotient
+        return super().__floordiv__(other) if _terms(other) is None else _floor_quotient(self, other)
 
-    def __mod__(self, other: object) -> Any:
-        return 0 if _terms(other) and exact_quotient(self, other) is not None else super().__mod__(other)
+    def __rfloordiv__(self, other: object) -> Any:
+        return super().__rfloordiv__(other) if _terms(other) is None else _floor_quotient(other, self)
+
+    def __mod__(self, other: Any) -> Any:
+        return super().__mod__(other) if _terms(other) is None else self - self // other * other
+
+    def __rmod__(self, other: Any) -> Any:
+        return super().__rmod__(other) if _terms(other) is None else other - other // self * self
+
+    def __abs__(self) -> Any:
+        if sizes := self.sizes:
+            return varying(list(map(abs, sizes)))
+        return 2 * _polynomial(polynomials.positive_part(self.terms)) - self
 
     __lt__, __le__, __gt__, __ge__ = map(_ordering, _COMPARISONS)
 
     def __bool__(self) -> bool:  # type: ignore[override]
-        return _agreed(self, [size != 0 for size in self.sizes]) if self.sizes else _assumed(Derived(bool, self), True)
+        if self.sizes:
+            return _agreed(self, [size != 0 for size in self.sizes])
+        return _assumed(Derived(bool, self), _at_large_sizes(self))
 
     def __eq__(self, other: object) -> bool:
         other = other.item() if isinstance(other, np.number) else other
@@ -371,15 +412,15 @@ class Symbol(SymNumber):
             return _agreed(self, answers)
         if isinstance(other, SymNumber) and type(other) is not Symbol:
             self._refuse()
-        return _assumed(Derived(operator.eq, self, other), False)
+        if type(gap) is Symbol and (surely(1, gap) or surely(1, -gap)):  # type: ignore[arg-type]
+            return False
+        return _assumed(Derived(operator.eq, self, other), type(gap) is Symbol and not _at_large_sizes(gap))
 
     def __hash__(self) -> NoReturn:
         self._refuse()  # a dict would not find the entry for the size that this stands for
 
     def __repr__(self) -> str:
-        ordered = sorted(self.terms.items(), key=lambda term: (-len(term[0]), term[0]))
-        terms = ("*".join(names if factor == 1 and names else (str(factor), *names)) for names, factor in ordered)
-        return " + ".join(terms).replace("+ -", "- ")
+        return polynomials.spelled(self.terms)
 
 
 def structure(value: object) -> object:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .._core.errors import FormatError
+from .._core.polynomials import Compound
 from .._core.shapes import Shape
 from .._core.symbolic import Symbol
 
@@ -37,11 +38,16 @@ class Allowance:
         self.spend(count, "values")
 
 
+def _factor_work(factor: str) -> int:
+    """Comparing a quotient takes a proof, or trying it at several sizes."""
+    return len(factor) * (256 if type(factor) is Compound else 1)
+
+
 def size_work(size: object) -> int:
     """The length of an open size, spelled out. A known one has none."""
     if type(size) is not Symbol:
         return 0
-    return sum(max(1, len(names)) + sum(map(len, names)) // 32 for names in size.terms)
+    return sum(max(1, len(names)) + sum(map(_factor_work, names)) // 32 for names in size.terms)
 
 
 def shapes_work(shapes: Iterable[Shape]) -> int:

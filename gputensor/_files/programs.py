@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,8 +14,9 @@ from .._core.containers import Tree
 from .._core.device import Device
 from .._core.errors import FormatError
 from .._core.op import OPS, Attributes, Composite, Op, Selection, View, Write
+from .._core.polynomials import Compound, Terms
 from .._core.shapes import Shape, Spec
-from .._core.symbolic import FreeSymbol, Parameter, Setting, Symbol, SymNumber
+from .._core.symbolic import FreeSymbol, Parameter, Setting, Symbol, SymNumber, larger
 from .._core.tensor import READ_ONLY, SCALAR, Tensor
 from .._ir import ir, replay
 from .._ir.custom import Custom
@@ -69,6 +71,12 @@ class Encoder:
             return self._anonymous.setdefault(symbol, f"?{len(self._anonymous)}")
         return symbol
 
+    def _terms(self, terms: Terms) -> Encoded:
+        def factor(x: str) -> Encoded:
+            return [x.function, *map(self._terms, x.arguments)] if type(x) is Compound else self._symbol(x)
+
+        return [[n, *map(factor, factors)] for factors, n in terms.items()]
+
     def value(self, value: Tree) -> Encoded:
         return values.encode(value, self._special)
 
@@ -77,7 +85,7 @@ class Encoder:
             traits = [trait for trait, flag in _TRAITS.items() if value.flags & flag]
             return {"result": [value.from_input, value.place, self._path(value.path), *traits]}
         if type(value) is Symbol:
-            return self._other(value) or {"size": [[n, *map(self._symbol, names)] for names, n in value.terms.items()]}
+            return self._other(value) or {"size": self._terms(value.terms)}
         if type(value) is Node:  # that stands for a tensor like it
             return {"spec": [value.dtype.name, self.value(list(value.shape))]}
         if type(value) is Parameter or (type(value) is Setting and value in self.parameters):
@@ -191,15 +199,25 @@ class Decoder:
             self._anonymous[symbol] = repr(open_spec(TensorSpec([None], dtypes.bool_)).shape[0])
         return self._anonymous[symbol]
 
+    def _size(self, terms: Json, depth: int = 0) -> Any:
+        def factor(data: Json) -> Any:
+            self._allowance.spend(1 if type(data) is str else 10 * NODE, "sizes")
+            match data:
+                case str() if "|" not in data:
+                    return Symbol(self._symbol(data))
+                case ["floordiv", above, below] if depth < DEEPEST_CALL:
+                    return self._size(above, depth + 1) // self._size(below, depth + 1)
+                case ["max", size] if depth < DEEPEST_CALL:
+                    return larger(self._size(size, depth + 1), 0)
+            raise FormatError(f"it has a malformed size, with the factor {data!r:.60}")
+
+        self._allowance.spend(len(terms) ** 2, "sizes")
+        return sum(math.prod(map(factor, factors), start=expect(n, int, "a factor")) for n, *factors in terms)
+
     def _special(self, kind: str, content: Json) -> object:
         match kind, content:
             case "size", list():
-                size = Symbol.of(
-                    ([self._symbol(expect(name, str, "a size's name")) for name in names], expect(n, int, "a factor"))
-                    for n, *names in content
-                )
-                if type(size) is not Symbol or not size.sizes:
-                    return size
+                return self._size(content)
             case "result", [bool(from_input), int(place), list(path), *traits]:
                 return Result(from_input, place, self._path(path), sum({_TRAITS[trait] for trait in traits}))
             case "spec", [dtype, list(sizes)] if schema.shape(shape := tuple(self.value(sizes))):

@@ -387,4 +387,7 @@ def trace_body(
         tree = containers.map_leaves(argument, like)
         return run
 
-    return Body(trace_function(prepare, engine=engine), engine, results[0])
+    traced = trace_function(prepare, engine=engine)
+    if (outer := assumptions.get()) is not None:  # only a whole graph checks them
+        outer += traced.assumptions
+    return Body(traced, engine, results[0])

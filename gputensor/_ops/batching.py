@@ -198,7 +198,7 @@ _set("lift", shift_axes, numpy_extras.windows, numpy_extras.reinterpret, fft.fft
 _set("lift", shift_axes, ordering.sort, ordering.argsort, ordering.partition, ordering.argpartition)
 _set("lift", shift_axes, collectives.pack, collectives.unpack, collectives.all_reduce)
 views.index.lift = lambda size, key: {"key": (_ALL, *key)}
-views.reshape.lift = lambda size, shape: {"shape": (size, *shape)}
+views.reshape.lift = views.sized.lift = views.stretched.lift = lambda size, shape: {"shape": (size, *shape)}
 views.permute_dims.lift = lambda size, axes: {"axes": (0, *[axis + 1 for axis in axes])}
 views.broadcast_to.batched, numpy_extras.strided.batched = _broadcast, _strided
 basic.arange.batched, indexing.element.batched = _arange, _element

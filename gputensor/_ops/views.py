@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -42,14 +43,17 @@ def _span(part: slice, size: int) -> tuple[int, int, int]:
     if Symbol not in (type(size), type(part.start), type(part.stop)):
         span = range(*part.indices(size))
         return span.start, len(span), span.step
-    if part == slice(None, None, -1):
-        return size - 1, size, -1
-    if part.step not in (None, 1):
-        raise ValueError(f"index: a dimension of symbolic size {size} cannot be sliced with step {part.step}")
-    start, stop = (0 if end is None else size + end if end < 0 else end for end in (part.start, part.stop))
-    stop = size if part.stop is None else stop
-    start, stop = (min(max(end, 0), size) for end in (start, stop))  # each call checks what these comparisons assume
-    return start, stop - start if stop >= start else 0, 1
+    step = 1 if part.step is None else operator.index(part.step)
+    if part.start is None and part.stop is None:
+        return 0 if step > 0 else size - 1, (size + abs(step) - 1) // abs(step), step
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clipped(end: int | None, default: int) -> int:  # each call checks what these comparisons assume
+        return default if end is None else min(max(size + end if end < 0 else end, low), high)
+
+    start, stop = clipped(part.start, low if step > 0 else high), clipped(part.stop, high if step > 0 else low)
+    reach = stop - start if step > 0 else start - stop
+    return start, (reach + abs(step) - 1) // abs(step) if reach >= 0 else 0, step
 
 
 def walk(shape: Shape, key: Key) -> Iterator[tuple[int | None, int, int | None, int]]:
@@ -104,6 +108,14 @@ def _infer_broadcast(x: Shaped, shape: Shape) -> Spec:
     return Spec(shape, x.dtype)
 
 
+def _respelled(x: Shaped, shape: Shape, *, spreads: bool) -> Spec:
+    """Two sizes of which either is open are compared only once they are known."""
+    pairs = ((a, b) for a, b in zip(x.shape, shape) if Symbol not in (type(a), type(b)))
+    if len(x.shape) != len(shape) or any(a != b and not (spreads and a == 1) for a, b in pairs):
+        raise ValueError(f"with these sizes, shape {x.shape} does not {'broadcast to' if spreads else 'match'} {shape}")
+    return Spec(shape, x.dtype)
+
+
 def _infer_diagonal(x: Shaped) -> Spec:
     rows, columns = x.shape[-2:]
     return Spec((*x.shape[:-2], rows if same(rows, columns) else min(rows, columns)), x.dtype)
@@ -137,6 +149,15 @@ def reshaped(x: Tensor, shape: Shape) -> Tensor:
 def spread(x: Tensor, shape: Shape) -> Tensor:
     """`x` itself if it has the shape, else a broadcast view."""
     return x if same(x._array.shape, shape) else broadcast_to(x, shape=shape)
+
+
+def respelled(x: Tensor, shape: Shape) -> Tensor:
+    """`x` itself if it has the shape, else a view whose open sizes each call must find equal to those of `x`."""
+    return x if same(x._array.shape, shape) else sized(x, shape=shape)
+
+
+def _unsummed(stretched: Shape, own: Shape) -> Shape:
+    return tuple(wide if same(size, 1) else size for wide, size in zip(stretched, own))
 
 
 def along(x: Tensor, axis: int, part: int | slice) -> Tensor:
@@ -237,6 +258,26 @@ broadcast_to = View(
     layout=lambda x, shape: (layout.broadcast_strides(x.shape, x.strides, shape), 0),
     gradient=(lambda g: g,),
     numpy=lambda x, shape: np.broadcast_to(x, _infer_broadcast(x, shape).shape),
+    read_only=True,
+    attributes={"shape": schema.shape},
+)
+sized: View = View(
+    "view.sized",
+    "The same elements, in a shape that spells their open sizes another way. Each call checks that they are equal.",
+    infer=lambda x, shape: _respelled(x, shape, spreads=False),
+    layout=lambda x, shape: (x.strides, 0),
+    gradient=(lambda g, like: respelled(g, like.shape),),
+    numpy=lambda x, shape: x.reshape(_respelled(x, shape, spreads=False).shape),
+    attributes={"shape": schema.shape},
+)
+stretched = View(
+    "view.stretched",
+    "`broadcast_to` with no new axes, for open sizes that each call finds to be equal or 1. It is read-only.",
+    infer=lambda x, shape: _respelled(x, shape, spreads=True),
+    layout=lambda x, shape: (layout.broadcast_strides(x.shape, x.strides, shape), 0),
+    # A graph of the gradient cannot sum over the axes that only some calls stretch, so it refuses those calls.
+    gradient=(lambda g, like: respelled(g, _unsummed(g.shape, like.shape)),),
+    numpy=lambda x, shape: np.broadcast_to(x, _respelled(x, shape, spreads=True).shape),
     read_only=True,
     attributes={"shape": schema.shape},
 )

@@ -36,10 +36,7 @@ def fitting(name: str, sizes: Shape, spans: Shape, stride: Ints, added: Ints) ->
     if any(size < 1 or size + more < span for size, more, span in zip(sizes, added, spans)):
         padded = tuple(size + more for size, more in zip(sizes, added))
         raise ValueError(f"{name}: a window that spans {spans} does not fit in sizes {sizes}, or {padded} with padding")
-    found = tuple((size + more - span) // step + 1 for size, more, span, step in zip(sizes, added, spans, stride))
-    if not all(map(schema.size, found)):
-        raise ValueError(f"{name}: axes of open sizes {sizes} cannot take stride {stride}; give them fixed sizes")
-    return found
+    return tuple((size + more - span) // step + 1 for size, more, span, step in zip(sizes, added, spans, stride))
 
 
 class Windows(NamedTuple):

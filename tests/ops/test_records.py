@@ -258,6 +258,8 @@ def test_the_records_reach_every_primitive():
     assert primitives - spy.seen - {"call"} == {
         "transfer",
         "named",
+        "view.sized",
+        "view.stretched",
         "relu.with_mask",
         "relu.from_mask",
         "products.tf32",
