@@ -16,7 +16,7 @@ from ._autodiff.gradient_tape import GradientTape
 from ._autodiff.transforms import grad, value_and_grad, vjp
 from ._core import dtypes as _dtypes
 from ._core.device import Device, devices
-from ._core.errors import CancelledError, DeviceError, FormatError, TracingError
+from ._core.errors import CancelledError, DeviceError, FormatError, TracingError, UnsupportedError
 from ._core.settings import default_device
 from ._core.tensor import Tensor
 from ._distributed.context import Context, synchronize
@@ -34,6 +34,7 @@ _SUBMODULES = (
     "linalg",
     "nn",
     "numpy",
+    "onnx",
     "ops",
     "optim",
     "parallel",
@@ -53,6 +54,7 @@ _HOMES = {
 if _typing.TYPE_CHECKING:
     from . import cluster as cluster
     from . import fft, interop, linalg, nn, ops, optim, parallel, random, special, testing, tree
+    from . import onnx as onnx
     from ._api.einsum import einsum
     from ._autodiff.forward import jvp
     from ._files import Graph, load, register_engine, save, trace
@@ -90,8 +92,8 @@ __all__ = [
     # Graphs
     "jit", "trace", "TensorSpec", "Graph", "named", "cond", "while_loop", "scan", "register_engine", "TracingError",
     # Files and ops
-    "save", "load", "FormatError", "ops",
-    # Many devices. `cluster` is left out, since `import *` would then need Dask.
+    "save", "load", "FormatError", "UnsupportedError", "ops",
+    # Many devices. `cluster` is left out, as `onnx` is, since `import *` would then need their packages.
     "parallel", "CancelledError",
     # Dtypes and constants
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32",

@@ -80,7 +80,7 @@ def conv(
     bias: TensorLike | None = None,
     *,
     stride: PerAxis = 1,
-    padding: PerAxis | Literal["valid", "same"] = 0,
+    padding: int | Sequence[PerAxis] | Literal["valid", "same"] = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
@@ -90,7 +90,8 @@ def conv(
         x: Of shape `(batch, channels, *sizes)`. The batch may be left out.
         weight: Of shape `(outputs, channels // groups, *window)`.
         bias: Of shape `(outputs,)`.
-        padding: The zeros at both ends of each axis. "valid" is none, and "same" keeps the sizes at a stride of 1.
+        padding: The zeros at both ends of each axis, or a pair for each axis of those before and after. "valid" is
+            none, and "same" keeps the sizes at a stride of 1.
         dilation: The distance between the taps of the window.
         groups: Into how many parts the channels and the outputs are cut. Each part of one sees only that of the other.
     """
@@ -104,14 +105,18 @@ def conv(
         )
     spans = _spans(weight, dilation)
     if not isinstance(padding, str):
-        added = tuple(2 * each for each in _per_axis("conv", "padding", padding, rank, 0))
+        ends = padding if isinstance(padding, (tuple, list)) else [padding] * rank
+        pairs = [each if isinstance(each, (tuple, list)) and len(each) == 2 else (each, each) for each in ends]
+        before, after = (_per_axis("conv", "padding", [pair[end] for pair in pairs], rank, 0) for end in (0, 1))
+        added = tuple(map(operator.add, before, after))
     elif padding not in ("valid", "same"):
         raise ValueError(f'conv: padding must be integers, "valid" or "same", got {padding!r}')
     elif padding == "same" and max(stride) > 1:
         raise ValueError(f'conv: padding="same" needs a stride of 1, got {stride}; give the padding as integers')
     else:
         added = tuple(span - 1 if padding == "same" else 0 for span in spans)
-    sizes, before = windows.fitting("conv", x.shape[-rank:], spans, stride, added), tuple(each // 2 for each in added)
+        before = tuple(each // 2 for each in added)
+    sizes = windows.fitting("conv", x.shape[-rank:], spans, stride, added)
     settings = convolution.Settings(stride=stride, padding=before, dilation=dilation, groups=groups)
     return _apply("conv", convolution.forward, x, weight, bias, sizes=sizes, **settings)
 

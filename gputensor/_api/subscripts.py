@@ -14,7 +14,7 @@ from .._core.device import cpu
 from .._core.dispatch import active_transforms, is_concrete
 from .._core.dtypes import HostArray
 from .._core.scalar import Fault
-from .._core.symbolic import Symbol, SymNumber, same, smaller, surely
+from .._core.symbolic import SymNumber, free_symbols, same, smaller, surely
 from .._core.tensor import READ_ONLY, Tensor, TensorLike, constant
 from .._ops import basic, folds, indexing, ordering, views
 from .._ops.views import Key
@@ -188,9 +188,9 @@ def _view(x: Tensor, given: Key) -> Tensor:
     key, axis = list(given), 0
     lengths: dict[int, int] = {}
     for place, entry in enumerate(key):
-        if type(entry) is slice and type(entry.stop) is Symbol and type(size := x.shape[axis]) is int:
+        if type(entry) is slice and free_symbols(entry.stop) and type(size := x.shape[axis]) is int:
             start, step = 0 if entry.start is None else entry.start, entry.step or 1
-            if step > 0 and surely(0, start) and surely(start, entry.stop) and not entry.stop.sizes:
+            if step > 0 and surely(0, start) and surely(start, entry.stop):
                 key[place] = slice(smaller(start, size), smaller(entry.stop, size), entry.step)
                 lengths[sum(type(each) is not int for each in key[:place])] = (entry.stop - start + step - 1) // step
         axis += entry is not None

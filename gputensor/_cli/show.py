@@ -20,7 +20,8 @@ def show(file: str, libraries: Sequence[str]) -> int:
     from .._extending.libraries import load_library
     from .._files import container, saving
     from .._files.limits import Allowance
-    from .._jit.graph import Graph, TensorSpec, leaf_names
+    from .._jit.graph import Graph, leaf_names
+    from .._jit.specs import TensorSpec
 
     def spelled(spec: object) -> str:
         return f"{spec.dtype}[{', '.join(map(str, spec.shape))}]" if isinstance(spec, TensorSpec) else repr(spec)

@@ -103,15 +103,6 @@ def _simplify_elementwise(node: Node) -> Node:
     return node
 
 
-def _shows(value: Node, base: Node, path: views.Path) -> bool:
-    """Whether the value is the part of the base that lies at the end of the path."""
-    for op, attributes in reversed(path):
-        if value.op is not op or ir.frozen(value.attributes) != ir.frozen(attributes):
-            return False
-        value = value.inputs[0]
-    return value is base
-
-
 def _simplify(node: Node) -> Node:
     op, inputs = node.op, node.inputs
     if isinstance(op, Elementwise):
@@ -134,7 +125,7 @@ def _simplify(node: Node) -> Node:
             return node.derive(
                 views.reshape, spread(inputs[1], ir.region(node.spec, node.path).shape), shape=node.shape
             )
-        if _shows(inputs[1], inputs[0], node.path) or 0 in ir.region(node.spec, node.path).shape:
+        if ir.shows(inputs[1], inputs[0], node.path) or 0 in ir.region(node.spec, node.path).shape:
             return inputs[0]
     return node
 

@@ -27,6 +27,12 @@ class FormatError(ValueError):
     __module__ = "gputensor"
 
 
+class UnsupportedError(FormatError, NotImplementedError):
+    """A model is sound, but has ops or types that cannot be carried over to or from another program's format."""
+
+    __module__ = "gputensor"
+
+
 class CancelledError(Exception):
     """A value was never computed, because the work that it needed was cancelled."""
 

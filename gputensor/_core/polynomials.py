@@ -150,7 +150,7 @@ def _is_size(terms: Terms, steps: Iterator[int]) -> bool:
         return True
     if not compounds or len(terms) > MOST_TERMS or next(steps, None) is None:
         return False
-    # It is rest + slope * factor. Put bounds in place of the outermost factor, the lower or the upper by the slope's sign.
+    # It is rest + slope * factor. Put a bound in place of the outermost factor, by the slope's sign.
     factor = max(compounds, key=len)
     if any(factors.count(factor) > 1 for factors in terms):
         return False
@@ -166,7 +166,7 @@ def _is_size(terms: Terms, steps: Iterator[int]) -> bool:
     dividend, divisor = factor.arguments
     if not is_constant(divisor):
         return False
-    slack = {(): divisor[()] - 1}
+    slack: Terms = {(): divisor[()] - 1}
     bound = total(dividend, times(slack, -1)) if rises else dividend
     return _is_size(total(times(rest, divisor), times(slope, bound), slack), steps)
 
@@ -174,7 +174,7 @@ def _is_size(terms: Terms, steps: Iterator[int]) -> bool:
 def exact_quotient(dividend: Terms, divisor: Terms) -> Terms | None:
     if not divisor:
         return None
-    lead, quotient = min(divisor, key=_order), {}
+    lead, quotient = min(divisor, key=_order), Terms()
     while dividend:
         first = min(dividend, key=_order)
         if Counter(lead) - Counter(first) or dividend[first] % divisor[lead] or len(quotient) > MOST_TERMS:

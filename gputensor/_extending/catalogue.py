@@ -10,7 +10,7 @@ from .._core import dtypes
 from .._core.dtypes import DType
 from .._core.op import Composite, Op
 from .._core.shapes import Shaped
-from .._jit.graph import TensorSpec, open_spec, public_spec
+from .._jit.specs import TensorSpec, open_spec, public_spec
 from .._ops import everything
 
 

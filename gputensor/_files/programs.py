@@ -25,7 +25,7 @@ from .._ir.subcomputations import Body, Subcomputation, Transposed, call
 from .._ir.traced import Result, Traced
 from .._jit.compiling import Specialised
 from .._jit.control import Control
-from .._jit.graph import TensorSpec, open_spec
+from .._jit.specs import anonymous_size
 from .._ops import basic, collectives, everything, indexing
 from .._ops.views import Path
 from . import calls, values
@@ -196,7 +196,7 @@ class Decoder:
         if not isinstance(symbol, str) or not symbol.startswith("?"):
             return symbol
         if symbol not in self._anonymous:
-            self._anonymous[symbol] = repr(open_spec(TensorSpec([None], dtypes.bool_)).shape[0])
+            self._anonymous[symbol] = repr(anonymous_size())
         return self._anonymous[symbol]
 
     def _size(self, terms: Json, depth: int = 0) -> Any:

@@ -22,8 +22,7 @@ from .._core.shapes import Spec
 from .._core.symbolic import Symbol, SymNumber
 from .._core.tensor import Tensor, extension, wrap
 from .._dlpack import from_dlpack
-from .._ir.ir import INPUT, Program
-from .._ir.traced import Traced
+from .._ir.ir import INPUT
 from .._jit.graph import Graph, leaf_names
 from .._ops import numpy_extras
 from . import container, shards
@@ -116,6 +115,7 @@ class _Contents:
     def _graph(self, graph: Graph) -> Encoded:
         traced, value = graph._traced, self._encoder.value
         described, places = self._encoder.traced(traced, graph._whole())
+        self._hints = {id(x): name for name, x in graph.weights.items()} | self._hints
         written = [traced.program.inputs[place] for place in traced.written]
         self._written += [graph._captured[node] for node in written if node in graph._captured]
         return described | {
@@ -131,10 +131,10 @@ class _Contents:
             "extensions": [
                 {
                     "nodes": sorted(places[node] for node in nodes if node in places),
-                    "assumptions": value(list(map(list, extension.assumptions))),
+                    "assumptions": value(list(map(list, assumed))),
                 }
-                for nodes, extension in graph._extensions
-                if extension.assumptions
+                for nodes, assumed in graph._extensions
+                if assumed
             ],
         }
 
@@ -201,9 +201,8 @@ class _Assembler:
         graph = Graph._made(expect(data["name"], str, "a name"), traced, arguments)
         graph._inputs, graph._captured, graph._order = graph._inputs | inputs, captured, nodes
         for each in data["extensions"]:
-            extension = Traced(Program([], []), 0, [], None)
-            extension.assumptions = self._assumptions(each)
-            graph._extensions.append(({pick(nodes, place, "node") for place in each["nodes"]}, extension))
+            added = {pick(nodes, place, "node") for place in each["nodes"]}
+            graph._extensions.append((added, self._assumptions(each)))
         graph.attributes = expect(value(data["attributes"]), dict, "a graph's attributes")
         sizes = {repr(size) for node in leaves for size in node.shape if type(size) is Symbol}
         if unknown := [symbol for symbol in traced.free_symbols() if symbol not in sizes]:

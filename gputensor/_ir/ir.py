@@ -143,6 +143,15 @@ def frozen(value: Any) -> object:
     return kind, value.hex() if kind is float else structure(value)
 
 
+def shows(value: Node, base: Node, path: Path) -> bool:
+    """Whether the value is the part of the base that lies at the end of the path."""
+    for op, attributes in reversed(path):
+        if value.op is not op or frozen(value.attributes) != frozen(attributes):
+            return False
+        value = value.inputs[0]
+    return value is base
+
+
 class Program:
     """A function from the values of `inputs` to those of `outputs`. Only the nodes that those need are kept."""
 

@@ -26,6 +26,16 @@ def _bound(path: Path, bindings: Bindings) -> Path:
     return tuple((op, resolve(attributes, bindings)) for op, attributes in path) if bindings else path
 
 
+def _decided(node: Node, operands: list[Any], bindings: Bindings) -> list[Any] | None:
+    """If sizes alone decide a branch, its operands with a known condition. The other side may not suit those sizes."""
+    if not (bindings and node.op.holds_ops) or (place := node.attributes["routine"].condition) is None:
+        return None
+    source = node.inputs[place].inputs[0] if node.inputs[place].op is basic.full else node.inputs[place]
+    if source.op is not NUMBER or type(value := resolve(source.attributes["value"], bindings)) not in (bool, int):
+        return None
+    return [constant(value, source.dtype, source.device) if n == place else x for n, x in enumerate(operands)]
+
+
 def evaluate(node: Node, operands: list[Any], bindings: Bindings, *, in_place: bool = False) -> Any:
     attributes = resolve(node.attributes, bindings)
     if node.op is NUMBER:
@@ -34,6 +44,8 @@ def evaluate(node: Node, operands: list[Any], bindings: Bindings, *, in_place: b
         return operands[0][attributes["place"]]
     if bindings and type(node.spec) is Spec and any(type(n) is int and n < 0 for n in resolve(node.shape, bindings)):
         raise ValueError(f"{node.op.name}: these sizes make a part of the shape {node.shape} negative")
+    if (decided := _decided(node, operands, bindings)) is not None:
+        return tuple(attributes["routine"].plain(decided, attributes["numbers"]))
     if isinstance(node.op, Write):
         changed = operands[0] if in_place else basic.copy(operands[0])
         views.edit(

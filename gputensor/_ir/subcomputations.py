@@ -58,6 +58,7 @@ class Subcomputation:
     """
 
     forwards = False  # whether its results are just its first operands
+    condition: int | None = None  # of a branch, the place of the operand that decides it
     crosses = False  # whether an op in it involves more than one device
     program: Program | None = None  # of a compiled function, or of the one that it is the gradient of
     bodies: Sequence[Body] = ()  # of a branch or a loop, or of the one that it is the gradient of

@@ -6,7 +6,8 @@ from . import batched_control as batched_control
 from .control import checkpoint, cond, scan, while_loop
 from .custom_engines import register_engine
 from .function import jit
-from .graph import Graph, TensorSpec, named, trace
+from .graph import Graph, named, trace
+from .specs import TensorSpec
 
 # fmt: off
 __all__ = [

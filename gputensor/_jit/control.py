@@ -115,6 +115,7 @@ class Control(Subcomputation):
             body.replay if kind == "checkpoint" else Specialised(body.replay, body.engine) for body in bodies
         ]
         self.bodies, self.operands, self.captures, self.changed = bodies, operands, captures, changed
+        self.condition = operands[0] if kind == "cond" else None
 
     @property
     def exposed(self) -> list[int]:

@@ -2,68 +2,31 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
-import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .._api.operands import beside, tensor
 from .._core import containers, dtypes
 from .._core.containers import Tree
 from .._core.device import DeviceLike
-from .._core.dtypes import DType, DTypeLike
 from .._core.locks import fork_safe_lock
 from .._core.settings import default_device
-from .._core.shapes import Shaped, Spec, as_size
+from .._core.shapes import Shaped, Spec
 from .._core.symbolic import FreeSymbol, Symbol, resolve, same
-from .._core.tensor import Tensor, TensorLike
+from .._core.tensor import SCALAR, Tensor, TensorLike
 from .._ir import ir, printing, replay
-from .._ir.aliasing import overlaps_among, writes_to_shared
+from .._ir.aliasing import overlaps_among
 from .._ir.ir import Node, Program
 from .._ir.traced import Result, Traced
-from .._ir.tracing import Trace, trace_function
 from .._ops import views
-from . import frontend
+from . import rewiring
 from .compiling import Specialised
 from .function import parameter_names
+from .rewiring import Additions, Assumptions
+from .specs import TensorSpec, anonymous_size, open_spec, public_spec
 
-_anonymous = itertools.count()
-
-
-@dataclasses.dataclass(frozen=True, init=False)
-class TensorSpec:
-    """A shape and a dtype. A dimension is a size, None for any size, or a name: one size wherever it occurs."""
-
-    __module__ = "gputensor"
-    shape: tuple[int | str | None, ...]
-    dtype: DType
-
-    def __init__(self, shape: Sequence[int | str | None], dtype: DTypeLike) -> None:
-        sizes = tuple(size if size is None or isinstance(size, str) else as_size(size) for size in shape)
-        if any(
-            (isinstance(size, str) and (not size or "|" in size)) or (isinstance(size, int) and size < 0)
-            for size in sizes
-        ):
-            raise ValueError(f"TensorSpec: a dimension is a size, None or a name, got {sizes}")
-        object.__setattr__(self, "shape", sizes)
-        object.__setattr__(self, "dtype", dtypes.as_dtype(dtype))
-
-
-def open_spec(given: Any) -> Spec:
-    if not isinstance(given, TensorSpec):
-        if not hasattr(given, "dtype"):
-            raise TypeError(f"trace: expected a TensorSpec or an example tensor, got {type(given).__name__}")
-        given = TensorSpec(given.shape, given.dtype)
-    sizes = (f"?{next(_anonymous)}" if size is None else size for size in given.shape)
-    return Spec(tuple(Symbol(size) if isinstance(size, str) else size for size in sizes), given.dtype)  # type: ignore[misc]
-
-
-def public_spec(node: Shaped) -> TensorSpec:
-    return TensorSpec(
-        [size if isinstance(size, int) else None if "?" in repr(size) else repr(size) for size in node.shape],
-        node.dtype,
-    )
+Names: TypeAlias = str | Sequence[str] | Mapping[str, str]
 
 
 class Operation(NamedTuple):
@@ -82,38 +45,6 @@ def named(x: TensorLike, name: str) -> Tensor:
         raise TypeError(f"named: a name is a string that is not empty, not {name!r}")
     x = tensor(x)
     return views.named.dispatch((x,), {"name": name})._mark_scalar(x._is_scalar)
-
-
-def _record(f: Callable[..., Tree], specs: Tree, shared: Collection[int] = ()) -> Traced:
-    """`specs` holds the arguments, with a node in place of each tensor."""
-
-    def prepare(trace: Trace) -> Callable[[], Tree]:
-        arguments = containers.map_leaves(lambda node: trace.argument(node.spec, node.device), specs)
-        return lambda: frontend.read_graph(trace, f, arguments)
-
-    traced, count = trace_function(prepare, shared=shared), len(containers.leaves(specs))
-    if not shared and writes_to_shared(traced.captured, [place - count for place in traced.written if place >= count]):
-        return _record(f, specs, {id(x._root) for x in traced.captured})
-    return traced
-
-
-def _result_nodes(traced: Traced) -> Tree:
-    """The function's results, with a node in place of each tensor."""
-    program = traced.program
-    finals = dict(enumerate(program.inputs)) | dict(zip(traced.written, program.outputs[traced.count :]))
-
-    names = dict(traced.names)
-
-    def node_of(leaf: object) -> object:
-        if type(leaf) is not Result:
-            return leaf
-        node = finals[leaf.place] if leaf.from_input else program.outputs[leaf.place]
-        for op, attributes in leaf.path:
-            known = names[attributes["name"]] if op is views.named else None
-            node = known if known and known.inputs[0] is node else node.derive(op, node, **attributes)
-        return node
-
-    return containers.map_leaves(node_of, traced.outline, stop=Result)
 
 
 class Graph:
@@ -141,11 +72,11 @@ class Graph:
         self._inputs = dict(zip(containers.leaves(leaf_names(arguments)), traced.program.inputs))
         self._captured = dict(zip(traced.program.inputs[len(self._inputs) :], traced.captured))
         self._order = list(traced.nodes or traced.program.nodes)
-        self._extensions: list[tuple[set[Node], Traced]] = []  # each with the nodes that it added
+        self._extensions: list[tuple[set[Node], Assumptions]] = []  # the nodes that each added, and what they need
         self._values: dict[str, Node] = {}
         self._plans: dict[object, Specialised] = {}
         self._lock = fork_safe_lock()
-        self._name_all([*self._inputs.items(), *_named_values(traced)])
+        self._name_all([*self._inputs.items(), *_named_values(traced.names, traced.result_nodes(dict(traced.names)))])
         self._compiled = Specialised(self._replay)
         return self
 
@@ -164,14 +95,25 @@ class Graph:
     @property
     def outputs(self) -> Tree:
         """The function's results, with a `TensorSpec` in place of each tensor."""
-        return containers.map_leaves(
-            lambda x: public_spec(x) if isinstance(x, Node) else x, _result_nodes(self._traced)
-        )
+        results = self._traced.result_nodes(self._values)
+        return containers.map_leaves(lambda x: public_spec(x) if isinstance(x, Node) else x, results)
 
     @property
     def names(self) -> dict[str, TensorSpec]:
         """Everything that `run` can feed or fetch: parameters, `named` values, and the keys of a dict of results."""
         return {name: public_spec(node) for name, node in self._values.items()}
+
+    def _weight_inputs(self) -> dict[str, Node]:
+        inputs = {name: node.inputs[0] if node.op is views.named else node for name, node in self._values.items()}
+        return {name: node for name, node in inputs.items() if node in self._captured and dtypes.is_inexact(node.dtype)}
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        """The floating-point tensors that it captured under a name. Each call reads them, so train them in place.
+
+        An imported model's have their names from its file. Give your own theirs with `named`.
+        """
+        return {name: self._captured[node] for name, node in self._weight_inputs().items()}
 
     def _whole(self) -> Program:
         inputs = [*self._inputs.values(), *self._captured]
@@ -213,7 +155,7 @@ class Graph:
         @staticmethod
         def from_bytes(data: bytes, device: DeviceLike | None = None) -> Graph: ...
 
-    def _bind(self, given: Mapping[str, Tensor], extensions: Sequence[Traced] = ()) -> dict[FreeSymbol, float]:
+    def _bind(self, given: Mapping[str, Tensor], extensions: Sequence[Assumptions] = ()) -> dict[FreeSymbol, float]:
         """The sizes that these tensors give the open dimensions, once everything is known to agree with them."""
         bindings: dict[FreeSymbol, float] = {}
         for name, x in given.items():
@@ -231,7 +173,7 @@ class Graph:
                 raise ValueError(f"{self.name}: {name} must have shape {public_spec(node).shape}{sizes}; got {x.shape}")
             if x.dtype != node.dtype:
                 raise TypeError(f"{self.name}: {name} must be {node.dtype}, not {x.dtype}; convert it with astype")
-        for condition, answer in (each for traced in (self._traced, *extensions) for each in traced.assumptions):
+        for condition, answer in (each for assumed in (self._traced.assumptions, *extensions) for each in assumed):
             if (
                 all(symbol in bindings for symbol in condition.free_symbols())
                 and condition.evaluate(bindings) != answer
@@ -245,7 +187,21 @@ class Graph:
         node = self._values[name]
         return beside(self.name, value, node.device, None if hasattr(value, "dtype") else node.dtype)
 
-    def __call__(self, *args: Tree, **kwargs: Tree) -> Tree:
+    def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
+        return self._call(args, kwargs, ())
+
+    def apply(self, weights: Mapping[str, TensorLike], /, *args: Tree, **kwargs: Tree) -> Tree:
+        """Calls the graph with these in place of some of its `weights`, so that `grad` or `vmap` can vary them."""
+        inputs = self._weight_inputs()
+        if unknown := [name for name in weights if name not in inputs]:
+            raise KeyError(f"{self.name} has no weight named {unknown[0]!r}; it has {_some(list(inputs))}")
+        given = {name: self._tensor(name, x) for name, x in weights.items()}
+        self._bind(given)
+        captured = self._captured | {inputs[name]: x for name, x in given.items()}
+        return self._call(args, kwargs, [captured[node] for node in self._traced.program.inputs if node in captured])
+
+    def _call(self, args: Sequence[Tree], kwargs: dict[str, Tree], weights: Sequence[Tensor]) -> Tree:
+        """`weights` is empty, or has a tensor for each that the function captured."""
         names = list(self._arguments)
         args, numbers = (args[: len(names)], args[len(names) :]) if self._numbers else (args, ())
         given = dict(zip(names, args)) | kwargs
@@ -253,14 +209,20 @@ class Graph:
             raise TypeError(f"{self.name} takes the arguments {names}")
         places = leaf_names(self._arguments)
         tensors = containers.leaves(containers.map_leaves(self._tensor, places, given, compare=containers.check_same))
-        inputs, written = [*tensors, *self._traced.captured], self._traced.written
+        inputs, written = [*tensors, *(weights or self._traced.captured)], self._traced.written
         if written and overlaps_among(inputs, written)(inputs):
             raise ValueError(f"{self.name}: it writes to a tensor that shares memory with another of its inputs")
-        return self._compiled(tensors, numbers)
+        return self._compiled([*tensors, *weights], numbers)
 
     def _replay(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> Tree:
-        bindings = self._bind(dict(zip(self._inputs, tensors))) | dict(zip(self._numbers, numbers, strict=True))
-        return replay.run(self._traced, [*tensors, *self._traced.captured], bindings)
+        count = len(self._traced.program.inputs) - len(self._traced.captured)
+        bindings = self._bind(dict(zip(self._inputs, tensors[:count]))) | dict(zip(self._numbers, numbers, strict=True))
+        return replay.run(self._traced, [*tensors[:count], *(tensors[count:] or self._traced.captured)], bindings)
+
+    def _nodes_named(self, names: Sequence[str]) -> list[Node]:
+        if unknown := [name for name in names if name not in self._values]:
+            raise KeyError(f"{self.name} has no value named {unknown[0]!r}; it has {_some(list(self._values))}")
+        return [self._values[name] for name in names]
 
     def run(self, feeds: Mapping[str, TensorLike], fetches: str | Sequence[str]) -> Any:
         """The values with the names in `fetches`, as a list or a single tensor, given those in `feeds`.
@@ -268,8 +230,7 @@ class Graph:
         It runs only what the fetches need, and changes no tensor. Feeding a `named` value replaces its computation.
         """
         wanted = (fetches,) if isinstance(fetches, str) else tuple(fetches)
-        if unknown := [name for name in (*feeds, *wanted) if name not in self._values]:
-            raise KeyError(f"{self.name} has no value named {unknown[0]!r}; it has {list(self._values)}")
+        self._nodes_named([*feeds, *wanted])
         key = (tuple(feeds), wanted)
         with self._lock:
             if key not in self._plans:
@@ -281,13 +242,12 @@ class Graph:
         return results[0] if isinstance(fetches, str) else results
 
     def _plan(self, fed: tuple[str, ...], wanted: tuple[str, ...]) -> Specialised:
-        captured = dict(self._captured)
-        program = Program(
-            [*(self._values[name] for name in fed), *captured], [self._values[n] for n in wanted], self._order
-        )
+        given = self._nodes_named(fed)
+        captured = {node: x for node, x in self._captured.items() if node not in given}
+        program = Program([*given, *captured], self._nodes_named(wanted), self._order)
         if missing := [name for name, node in self._inputs.items() if node in program.nodes]:
             raise ValueError(f"{self.name}: fetching {list(wanted)} needs a feed for {missing}")
-        extensions = [traced for nodes, traced in self._extensions if not nodes.isdisjoint(program.nodes)]
+        extensions = [assumed for nodes, assumed in self._extensions if not nodes.isdisjoint(program.nodes)]
 
         def compute(tensors: Sequence[Tensor], _: object) -> list[Tensor]:
             bindings = self._bind(dict(zip(fed, tensors)), extensions)
@@ -313,21 +273,184 @@ class Graph:
                 raise KeyError(
                     f"{self.name} has no value named {unknown[0]!r}; give its spec, or use one of {list(known)}"
                 )
-            traced = _record(f, [known[name] for name in names])
-            if traced.written:
-                raise ValueError(f"{self.name}: an extension cannot write to the graph's values or to captured tensors")
-            added = _named_values(traced)
-            if not added:
+            added = Additions(self._captured)
+            results = added.splice(f"{self.name}: an extension", f, [known[name] for name in names])
+            if not (values := _named_values(added.names, results)):
                 raise ValueError(f"{self.name}: the extension names nothing; return a dict, or use gputensor.named")
-            joined = dict(
-                zip(traced.program.inputs, [*(known[name] for name in names), *traced.program.inputs[len(names) :]])
+            self._name_all([*new.items(), *values])
+            self._inputs, self._captured = self._inputs | new, added.captured
+            self._extensions.append((set(added.nodes), added.assumptions))
+
+    def replace(self, name: str, f: Callable[..., TensorLike], inputs: str | Sequence[str] | None = None) -> Graph:
+        """A graph in which `f` computes the value of this name, with the shape and dtype that it had.
+
+        `f` is given the values named in `inputs`, by default those that its parameters name. Under `name` itself it
+        gets the old value. The new graph shares this one's weights, and has none of the values that it no longer needs.
+        """
+        with self._lock:
+            names = parameter_names(f) if inputs is None else [inputs] if isinstance(inputs, str) else list(inputs)
+            old, *operands = self._nodes_named([name, *names])
+            for other, node in zip(names, operands):
+                if node is not old and old in ir.ancestry([node], set()):
+                    raise ValueError(f"replace: {other!r} is computed from {name!r}, so this would make a cycle")
+            added, what = Additions(self._captured), f"replace: the new {name!r}"
+            made = added.splice(what, f, operands)
+            new = rewiring.fitted(what, made, old.spec, old)
+            is_weight = old in self._captured and made in added.captured
+            return self._rewired(lambda nodes: rewiring.downstream(nodes, {old: made if is_weight else new}), added)
+
+    def replace_op(self, op: str, f: Callable[..., Tree]) -> Graph:
+        """A graph with `f` in the place of each node of this op, which is named as in `nodes`.
+
+        `f` is given the node's operands, and those of its attributes that `f` has parameters for. Its results must
+        have the node's shapes and dtypes. Nodes in branches and loops are replaced too.
+        """
+        with self._lock:
+            added, replacement = Additions(self._captured), rewiring.OpReplacement(op, f)
+
+            def mapped(nodes: Sequence[Node]) -> dict[Node, Node]:
+                new = replacement.apply(nodes, added)
+                if op not in replacement.seen:
+                    raise KeyError(f"{self.name} has no node of the op {op!r}; it has {sorted(replacement.seen)}")
+                added.assumptions += replacement.assumptions
+                added.names = list(dict(reversed(added.names)).items())  # each node's copy of `f` gives the same names
+                return new
+
+            return self._rewired(mapped, added)
+
+    def _rewired(self, mapped: Callable[[Sequence[Node]], dict[Node, Node]], added: Additions) -> Graph:
+        traced, results = self._traced, self._traced.result_nodes(self._values)
+        outputs = [*_nodes_in(results), *traced.program.outputs[traced.count :]]
+        known = mapped(ir.ancestry([*self._whole().nodes, *outputs], set()))
+        new: Callable[[Any], Any] = lambda x: known.get(x, x) if type(x) is Node else x
+        needed = set(ir.ancestry([*map(new, outputs)], set()))
+        dropped = {node for node in ir.ancestry(outputs, set()) if new(node) not in needed}
+        values = {name: new(node) for name, node in self._values.items() if node not in dropped} | self._inputs
+        rest = [*map(new, traced.program.outputs[traced.count :])]
+        graph = assembled(
+            self.name,
+            self._arguments,
+            containers.map_leaves(new, results),
+            dict(zip((traced.program.inputs[place] for place in traced.written), rest)),
+            [*rest[len(traced.written) :], *added.checks],
+            [*values.items(), *added.names],
+            added.captured,
+            [*traced.assumptions, *added.assumptions],
+            list(known.values()),
+        )
+        graph._inputs, graph.attributes = dict(self._inputs), dict(self.attributes)
+        graph._extensions = [(set(map(new, nodes)), assumed) for nodes, assumed in self._extensions]
+        return graph
+
+    def cut(self, inputs: Names | None = None, outputs: Names | None = None) -> Graph:
+        """The part of the graph between some of its named values, as a graph that shares this one's weights.
+
+        Args:
+            inputs: The new graph's parameters. By default, those of this graph's that the outputs need.
+            outputs: What it returns, in a dict. By default it returns what this graph does.
+
+        Either may be a dict from a new name to the old one. As in `run`, no argument is written to.
+        """
+        with self._lock:
+            traced, results = self._traced, self._traced.result_nodes(self._values)
+            if outputs is not None:
+                results = self._chosen(outputs)
+            fed = dict(self._inputs) if inputs is None else self._chosen(inputs)
+            if len(given := set(fed.values())) < len(fed):
+                raise ValueError(f"cut: two of the inputs {list(fed)} are the same value")
+            nodes = ir.ancestry(_nodes_in(results), set(given))
+            if missing := [name for name, node in self._inputs.items() if node in nodes]:
+                raise ValueError(f"cut: these outputs also need the inputs {missing}")
+            # A generator that is drawn from must still move on.
+            finals = zip((traced.program.inputs[n] for n in traced.written), traced.program.outputs[traced.count :])
+            parts = {node: ir.ancestry([final], set(given)) for node, final in finals if node in nodes}
+            finals_kept = {node: part[-1] for node, part in parts.items() if {*part}.isdisjoint(self._inputs.values())}
+            program = Program(list(given), [*_nodes_in(results), *finals_kept.values()], self._order)
+            if inputs is None:
+                fed = _needed(fed, program)
+            assumed = [*traced.assumptions]
+            assumed += [x for own, each in self._extensions if not own.isdisjoint(program.nodes) for x in each]
+            starts = {node: ir.placeholder(node.spec, node.device) for node in fed.values()}
+            joined = rewiring.downstream(program.nodes, dict(starts))
+            sized, assumptions = rewiring.resized(
+                list(starts.values()), [joined[node] for node in program.nodes], assumed, anonymous_size
             )
-            for node in (own := ir.ancestry([node for _, node in added], set(joined))):
-                joined[node] = node.reading([joined[each] for each in node.inputs])
-            self._name_all([*new.items(), *((name, joined[node]) for name, node in added)])
-            self._inputs |= new
-            self._captured |= dict(zip(traced.program.inputs[len(names) :], traced.captured))
-            self._extensions.append(({joined[node] for node in own}, traced))
+            new: Callable[[Any], Any] = lambda x: sized[joined[x]] if type(x) is Node else x
+            arguments, results = containers.map_leaves(new, (fed, results))
+            renamed = {**arguments, **(results if outputs is not None else {})}
+            if clashes := [name for name in arguments if renamed[name] is not arguments[name]]:
+                raise ValueError(f"cut: {clashes[0]!r} names both an input and another value")
+            values = {name: new(node) for name, node in self._values.items() if node in joined and node not in given}
+            graph = assembled(
+                self.name,
+                arguments,
+                results,
+                {new(node): new(final) for node, final in finals_kept.items()},
+                [],
+                list((values | renamed).items()),
+                {new(node): x for node, x in self._captured.items() if node in joined and node not in given},
+                assumptions,
+                list(sized.values()),
+            )
+            graph.attributes = dict(self.attributes)
+            return graph
+
+    def _chosen(self, names: Names) -> dict[str, Node]:
+        names = [names] if isinstance(names, str) else names
+        return dict(zip(names, self._nodes_named(list(names.values() if isinstance(names, Mapping) else names))))
+
+
+def _some(names: list[str]) -> str:
+    return str(names) if len(names) <= 40 else f"{names[:20] + names[-20:]} and {len(names) - 40} more"
+
+
+def _nodes_in(tree: Tree) -> list[Node]:
+    return [leaf for leaf in containers.leaves(tree) if type(leaf) is Node]
+
+
+def _needed(inputs: dict[str, Node], program: Program) -> dict[str, Node]:
+    """Those whose values a program reads, and any more that it takes a size from."""
+    read = {*program.outputs, *(each for node in program.nodes for each in node.inputs)}
+    kept = [node for node in inputs.values() if node in read]
+    sizes = set(Program(kept, program.outputs).free_symbols())
+    for node in inputs.values():
+        if sizes & rewiring.given_sizes([node]) - rewiring.given_sizes(kept):
+            kept.append(node)
+    return {name: node for name, node in inputs.items() if node in kept}
+
+
+def assembled(
+    name: str,
+    arguments: dict[str, Tree],
+    results: Tree,
+    finals: Mapping[Node, Node],
+    checks: Sequence[Node],
+    values: Sequence[tuple[str, Node]],
+    captured: Mapping[Node, Tensor],
+    assumptions: Assumptions,
+    order: Sequence[Node],
+) -> Graph:
+    """A graph of nodes. `finals` has the last value of each input that is written to. Unused weights are left out."""
+    given, returned = _nodes_in(arguments), _nodes_in(results)
+    outputs = [*returned, *finals.values(), *checks]
+    read = {*ir.ancestry(outputs, set()), *finals}
+    own = [node for node in captured if node in read]
+    if extra := [key for key, node in values if node.op is ir.INPUT and node in read - {*given, *own}]:
+        raise ValueError(f"{name}: its results cannot depend on {extra[0]!r}, which is no parameter of it")
+    places = iter(range(len(returned)))
+    outline = containers.map_leaves(
+        lambda x: Result(False, next(places), (), 0 if x.shape else SCALAR) if type(x) is Node else x, results
+    )
+    program = Program([*given, *own], outputs, order)
+    traced = Traced(program, len(returned), [program.inputs.index(node) for node in finals], outline)
+    traced.captured, traced.nodes, traced.assumptions = [captured[node] for node in own], order, assumptions
+    traced.names = list(values)
+    if unknown := [x for x in traced.free_symbols() if x not in rewiring.given_sizes(given)]:
+        raise ValueError(f"{name}: no input gives the size {unknown[0]}; add one that has it as a dimension")
+    graph = Graph._made(name, traced, arguments)
+    named = set(ir.ancestry([node for _, node in values], set()))
+    graph._captured |= {node: x for node, x in captured.items() if node in named}
+    return graph
 
 
 def leaf_names(tree: Tree, prefix: str = "") -> Tree:
@@ -339,11 +462,10 @@ def leaf_names(tree: Tree, prefix: str = "") -> Tree:
     return containers.refilled(tree, containers.leaves(found))
 
 
-def _named_values(traced: Traced) -> list[tuple[str, Node]]:
+def _named_values(names: Sequence[tuple[str, Node]], results: Tree) -> list[tuple[str, Node]]:
     """Those marked by `named`, and the entries of a dict of results."""
-    results, taken = _result_nodes(traced), dict(traced.names)
-    entries = results.items() if isinstance(results, dict) else ()
-    return traced.names + [(k, x) for k, x in entries if isinstance(k, str) and isinstance(x, Node) and k not in taken]
+    entries, taken = results.items() if isinstance(results, dict) else (), dict(names)
+    return [*names, *((k, x) for k, x in entries if isinstance(k, str) and isinstance(x, Node) and k not in taken)]
 
 
 def trace(f: Callable[..., Tree], *specs: Tree) -> Graph:
@@ -361,7 +483,7 @@ def trace(f: Callable[..., Tree], *specs: Tree) -> Graph:
     )
     nodes = containers.map_leaves(node_for, list(specs), stop=TensorSpec)
     title = f.name if isinstance(f, Graph) else getattr(inspect.unwrap(f), "__name__", type(f).__name__)
-    return Graph._made(title, _record(f, nodes), dict(zip(names, nodes)))
+    return Graph._made(title, rewiring.record(f, nodes), dict(zip(names, nodes)))
 
 
 def flat_graph(program: Program) -> Graph:

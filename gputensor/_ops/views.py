@@ -110,7 +110,7 @@ def _infer_broadcast(x: Shaped, shape: Shape) -> Spec:
 
 def _respelled(x: Shaped, shape: Shape, *, spreads: bool) -> Spec:
     """Two sizes of which either is open are compared only once they are known."""
-    pairs = ((a, b) for a, b in zip(x.shape, shape) if Symbol not in (type(a), type(b)))
+    pairs = ((a, b) for a, b in zip(x.shape, shape) if type(a) is int and type(b) is int)
     if len(x.shape) != len(shape) or any(a != b and not (spreads and a == 1) for a, b in pairs):
         raise ValueError(f"with these sizes, shape {x.shape} does not {'broadcast to' if spreads else 'match'} {shape}")
     return Spec(shape, x.dtype)

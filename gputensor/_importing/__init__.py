@@ -1,0 +1,1 @@
+"""What the importers of other programs' models share. Each is a table from foreign ops to our functions."""
