@@ -14,6 +14,7 @@ import warnings
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import gputensor as gt
 
@@ -76,18 +77,34 @@ def peer(model, device):
 
 
 def outcome(case, device="CPU", runtime=ours):
-    """One of "passed", "refused", "random" and "wrong", and what more there is to say."""
+    """One of "passed", "refused", "random", "as the reference" and "wrong", and what more there is to say."""
     try:
         run, way = runtime(case.model, device)
         results = [(run(list(map(array, inputs))), wanted) for inputs, wanted in case.data_sets]
-    except gt.UnsupportedError if runtime is ours else Exception as error:
+    except Exception as error:
+        if runtime is ours and not isinstance(error, gt.UnsupportedError):
+            raise
         return "refused", str(error)
+    if not (difference := disagreement(results, case)):
+        return "passed", way
+    if RANDOM.match(case.name):
+        return "random", difference
+    # A test that ONNX makes by expanding a function keeps the values of the op, which the expansion may not reach.
+    if "_expanded" in case.name:
+        names, evaluator = [each.name for each in case.model.graph.input], ReferenceEvaluator(case.model)
+        theirs = [evaluator.run(None, dict(zip(names, map(array, inputs)))) for inputs, _ in case.data_sets]
+        if not disagreement([(found, own) for (found, _), own in zip(results, theirs)], case):
+            return "as the reference", difference
+    return "wrong", difference
+
+
+def disagreement(pairs, case):
     try:
-        for found, wanted in results:
+        for found, wanted in pairs:
             compare(found, wanted, case)
     except AssertionError as error:
-        return "random" if RANDOM.match(case.name) else "wrong", str(error)
-    return "passed", way
+        return str(error) or "they differ"
+    return ""
 
 
 def main():

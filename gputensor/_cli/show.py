@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .._core import containers
 from .._core.device import cpu
 from .._core.errors import FormatError
+from .._core.shapes import Shaped
 from .._core.tensor import Tensor
 
 
@@ -30,22 +32,31 @@ def show(file: str, libraries: Sequence[str]) -> int:
         """The values of tensors with axes have not been kept."""
         return TensorSpec(leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) and leaf.ndim else leaf
 
+    def list_tensors(specs: Mapping[str, Shaped]) -> None:
+        print(f"{len(specs)} tensors, {sum(math.prod(x.shape) * x.dtype.itemsize for x in specs.values()):,} bytes")
+        for name, x in specs.items():
+            print(_printable(f"  {name}: {spelled(TensorSpec(x.shape, x.dtype))}"))
+
     try:
         for library in libraries:
             load_library(library)
-        with open(file, "rb") as opened:
-            entries = (reader := container.Reader(opened, Allowance())).entries
-            print(f"{len(entries)} tensors, {sum(each.stop - each.start for each in entries.values()):,} bytes")
-            for name, entry in entries.items():
-                print(_printable(f"  {name}: {spelled(TensorSpec(entry.shape, entry.dtype))}"))
-            loaded = saving.read(reader, cpu(), skim=True)
+        if file.lower().endswith(".onnx"):
+            from ..onnx import load
+
+            list_tensors((loaded := load(file, cpu())).weights)
+        else:
+            with open(file, "rb") as opened:
+                list_tensors((reader := container.Reader(opened, Allowance())).entries)
+                loaded = saving.read(reader, cpu(), skim=True)
     except (OSError, ImportError, FormatError) as error:
         print(_printable(f"gputensor show: {error}"), file=sys.stderr)
         return 1
     for name, graph in zip(containers.leaves(leaf_names(loaded)), containers.leaves(loaded)):
         if isinstance(graph, Graph):
             inputs = ", ".join(f"{key}: {spelled(spec)}" for key, spec in graph.inputs.items())
-            outputs = ", ".join(map(spelled, containers.leaves(graph.outputs, stop=TensorSpec)))
+            outputs = ", ".join(map(spelled, containers.leaves(results := graph.outputs, stop=TensorSpec)))
+            if isinstance(results, dict) and all(isinstance(each, TensorSpec) for each in results.values()):
+                outputs = ", ".join(f"{key}: {spelled(spec)}" for key, spec in results.items())
             print(_printable(f"{name or graph.name}({inputs}) -> {outputs}"))
             for key, value in graph.attributes.items():
                 print(_printable(f"  {key}: {containers.map_leaves(summary, value)!r}"))

@@ -107,7 +107,7 @@ def _simplify(node: Node) -> Node:
     op, inputs = node.op, node.inputs
     if isinstance(op, Elementwise):
         return _simplify_elementwise(node)
-    if isinstance(op, View) and op is not views.part:
+    if isinstance(op, View) and node.dtype == inputs[0].dtype:
         if op in (views.reshape, views.broadcast_to) and inputs[0].shape == node.shape:
             return inputs[0]
         if op is views.permute_dims and (axes := node.attributes["axes"]) == tuple(range(len(axes))):

@@ -10,7 +10,7 @@ from .._api import standard as xp
 from .._core import containers, dtypes
 from .._core.containers import Tree
 from .._core.shapes import Shape
-from .._core.symbolic import Symbol, is_symbolic, larger, same
+from .._core.symbolic import is_symbolic, larger, same
 from .._core.tensor import Tensor
 from .._ir.tracing import TracedArray
 from .._jit import control
@@ -56,7 +56,7 @@ def _flag(x: Tensor) -> Tensor:
 def branch(condition: Tensor, if_true: Callable[[], Values], if_false: Callable[[], Values]) -> Values:
     found = known.value(condition := _flag(condition))
     truth: Any = None if found is None else found.item()
-    if truth is not None and type(truth) is not Symbol:
+    if truth is not None and not is_symbolic(truth):
         return if_true() if truth else if_false()
     seen: list[Values] = []
 

@@ -154,20 +154,19 @@ def padded(
     mode: Literal["constant", "edge", "wrap", "reflect", "symmetric"] = "constant",
     value: Tensor | float = 0,
 ) -> Tensor:
-    """With pads for its last axes. A negative one crops."""
-    for axis, (before, after) in enumerate(pads, x.ndim - len(pads)):
-        if not same((smaller(before, 0), smaller(after, 0)), (0, 0)):
-            x = sliced(x, axis, -smaller(before, 0), x.shape[axis] + smaller(after, 0))
-    pads = [(0, 0)] * (x.ndim - len(pads)) + [(larger(before, 0), larger(after, 0)) for before, after in pads]
-    if all(same(pair, (0, 0)) for pair in pads):
-        return x
-    if mode == "constant":
-        result = xp.full([size + sum(pair) for size, pair in zip(x.shape, pads)], value, dtype=x.dtype)
-        result[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, pads))] = x
-        return result
-    for axis, (size, (before, after)) in enumerate(zip(x.shape, pads)):
-        if not same((before, after), (0, 0)):
-            x = xp.take(x, _folded(xp.arange(size + before + after) - before, size, mode), axis=axis)
+    """With pads for its last axes. A negative one crops: first, or with a constant last, so it may crop padding."""
+    pads = [(0, 0)] * (x.ndim - len(pads)) + list(pads)
+    added = [(larger(before, 0), larger(after, 0)) for before, after in pads]
+    if mode == "constant" and not all(same(pair, (0, 0)) for pair in added):
+        result = xp.full([size + sum(pair) for size, pair in zip(x.shape, added)], value, dtype=x.dtype)
+        result[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, added))] = x
+        x = result
+    for axis, (before, after) in enumerate(pads):
+        if not same(cuts := (smaller(before, 0), smaller(after, 0)), (0, 0)):
+            x = with_size(sliced(x, axis, -cuts[0], x.shape[axis] + cuts[1]), axis, x.shape[axis] + sum(cuts))
+        if mode != "constant" and not same(added[axis], (0, 0)):
+            places = xp.arange(x.shape[axis] + sum(added[axis])) - added[axis][0]
+            x = xp.take(x, _folded(places, x.shape[axis], mode), axis=axis)
     return x
 
 

@@ -52,7 +52,8 @@ class Runner:
         operands = [scope[name] if name else None for name in step.proto.input]
         while operands and not step.proto.input[len(operands) - 1]:
             operands.pop()
-        found, wanted = NotImplemented, list(map(bool, step.proto.output))
+        found: Tree = NotImplemented
+        wanted = list(map(bool, step.proto.output))
         if step.entry is not None:
             attributes = {
                 name: functools.partial(self._subgraph, each, scope) if isinstance(each, Block) else each

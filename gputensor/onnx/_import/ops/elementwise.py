@@ -105,7 +105,8 @@ def power(x: Tensor, y: Tensor) -> Tensor:
 
 @op("Where")
 def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return xp.where(*broadcasting(condition, a, b))
+    condition, a, b = broadcasting(condition, a, b)
+    return xp.where(condition, a, b)
 
 
 @op("Clip")

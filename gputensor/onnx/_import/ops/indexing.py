@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
+import numpy as np
+
 from .... import numpy as gnp
 from ...._api import standard as xp
-from ...._core import shapes
+from ...._core import dtypes, shapes
 from ...._core.symbolic import same
 from ...._core.tensor import Tensor
 from ...._importing import known, sizes
@@ -49,9 +51,15 @@ def _scattered(x: Tensor, key: _Key, updates: Tensor, reduction: str) -> Tensor:
     result = xp.asarray(x, copy=True)
     if reduction == "none":
         result[key] = updates
+    elif reduction == "mean":
+        wide = dtypes.widened(x.dtype) if dtypes.is_inexact(x.dtype) else np.dtype(f"{x.dtype.kind}8")
+        sums = _scattered(xp.astype(x, wide), key, xp.astype(updates, wide), "add")
+        counts = _scattered(xp.ones_like(sums), key, xp.ones((), dtype=wide), "add")
+        return xp.astype(sums / counts if dtypes.is_inexact(wide) else sums // counts, x.dtype)
     else:
-        combine = {"add": gnp.add, "mul": gnp.multiply, "max": gnp.maximum, "min": gnp.minimum, "sub": gnp.subtract}
-        combine[reduction].at(result, key, updates)
+        {"add": gnp.add, "mul": gnp.multiply, "max": gnp.maximum, "min": gnp.minimum}[reduction].at(
+            result, key, updates
+        )
     return result
 
 

@@ -124,6 +124,10 @@ def average_pool(
     strides: Ints | None = None,
 ) -> Tensor:
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    floored = window._replace(ceil=False).places(x.shape[2:])
+    if count_include_pad and max(window.dilation) > 1 and not same(window.places(x.shape[2:]), floored):
+        # ONNX's reference counts what hangs over, and ONNX Runtime does not. Without dilation PyTorch's exports decide.
+        raise NotImplementedError("runtimes disagree on what a dilated window counts where it hangs over the end")
     return windows.avg_pool(x, window, counts_padding=bool(count_include_pad))
 
 

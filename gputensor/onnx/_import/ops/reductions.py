@@ -97,6 +97,16 @@ op("CumSum")(functools.partial(_running, xp.cumulative_sum))
 op("CumProd")(functools.partial(_running, xp.cumulative_prod))
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """ONNX wants the logarithm of a probability near 1 to keep its digits, so the sum leaves out the peak's 1."""
+    if same(x.size, 0):
+        return x
+    shifted = _widened(x) - xp.max(xp.stop_gradient(_widened(x)), axis=axis, keepdims=True)
+    peaks = xp.astype(shifted == 0, shifted.dtype)
+    rest = _sum(xp.exp(shifted) - peaks, (axis,)) + (_sum(peaks, (axis,)) - 1)
+    return xp.astype(shifted - xp.log1p(rest), x.dtype, copy=False)
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     is_first = xp.argmax(x, axis=axis)[..., None] == xp.arange(x.shape[axis])
     return xp.astype(xp.moveaxis(is_first, -1, axis), x.dtype)
@@ -113,7 +123,7 @@ def _over_rows(
 
 
 op("Softmax")(functools.partial(_over_rows, nn.softmax))
-op("LogSoftmax")(functools.partial(_over_rows, nn.log_softmax))
+op("LogSoftmax")(functools.partial(_over_rows, _log_softmax))
 op("Hardmax")(functools.partial(_over_rows, _hardmax))
 
 
