@@ -29,7 +29,7 @@ class Compound(str):
     def __new__(cls, function: Literal["floordiv", "max"], *arguments: Terms) -> Compound:
         text = f"max({spelled(arguments[0])}, 0)" if function == "max" else "//".join(map(_bracketed, arguments))
         if len(text) > _LONGEST:
-            raise _too_complicated()
+            raise TooComplicated
         self = super().__new__(cls, text)
         self.function, self.arguments = function, arguments
         self.is_size = function == "max" or all(map(is_size, arguments))
@@ -47,8 +47,9 @@ class Compound(str):
     __hash__ = str.__hash__
 
 
-def _too_complicated() -> ValueError:
-    return ValueError("an open size has become too large or too complicated to keep track of")
+class TooComplicated(ValueError):
+    def __str__(self) -> str:
+        return "an open size has become too large or too complicated to keep track of"
 
 
 def _is_bare(terms: Terms) -> bool:
@@ -83,7 +84,7 @@ def collected(terms: Iterable[tuple[Iterable[str], int]]) -> Terms:
 
 def limited(terms: Terms) -> Terms:
     if len(terms) > MOST_TERMS or any(len(factors) > MOST_TERMS or abs(n) >> 63 for factors, n in terms.items()):
-        raise _too_complicated()
+        raise TooComplicated
     return terms
 
 

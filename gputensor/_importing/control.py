@@ -10,7 +10,7 @@ from .._api import standard as xp
 from .._core import containers, dtypes
 from .._core.containers import Tree
 from .._core.shapes import Shape
-from .._core.symbolic import is_symbolic, larger, same
+from .._core.symbolic import has_quotients, is_symbolic, larger, same, surely
 from .._core.tensor import Tensor
 from .._ir.tracing import TracedArray
 from .._jit import control
@@ -41,10 +41,15 @@ def _shapes(values: Values) -> list[Shape]:
     return [x.shape for x in containers.leaves(values)]
 
 
+def _is_plain_gap(gap: int) -> bool:
+    """Such as 1 or `n`. One such as `n - m` may well be 0 at every call."""
+    return not same(gap, 0) and not has_quotients(gap) and (surely(0, gap) or surely(0, -gap))
+
+
 def _kept(values: Values, like: Values) -> Values:
     """In the shapes of others, unless it is plain that they differ."""
     gaps = (a - b for ours, theirs in zip(_shapes(values), _shapes(like)) for a, b in zip(ours, theirs))
-    if _outline(values) != _outline(like) or any(type(gap) is int and gap for gap in gaps):
+    if _outline(values) != _outline(like) or any(map(_is_plain_gap, gaps)):
         raise _Changes
     return _shaped(values, _shapes(like))
 

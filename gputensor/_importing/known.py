@@ -22,6 +22,7 @@ from .._core.dispatch import untransformed
 from .._core.dtypes import DType, HostArray
 from .._core.errors import UnsupportedError
 from .._core.op import Elementwise, View
+from .._core.polynomials import TooComplicated
 from .._core.shapes import Spec
 from .._core.symbolic import Symbol, SymNumber, is_symbolic
 from .._core.tensor import Tensor
@@ -109,7 +110,7 @@ class Evaluator:
         for node in ir.ancestry([wanted := x._array.trace.follow(x)], self.fixed):
             try:
                 self._values[node] = self._value(node, [self._values[each] for each in node.inputs])
-            except (Inexact, ZeroDivisionError):
+            except (Inexact, TooComplicated, ZeroDivisionError):
                 self._values[node] = None
         return self._values[wanted]  # type: ignore[no-any-return]
 

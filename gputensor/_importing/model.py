@@ -14,6 +14,7 @@ from .._core.device import Device
 from .._core.dispatch import untransformed
 from .._core.dtypes import HostArray
 from .._core.errors import DeviceError, FormatError, TracingError, UnsupportedError
+from .._core.polynomials import TooComplicated
 from .._core.symbolic import blamed, is_symbolic
 from .._core.tensor import Tensor
 from .._distributed.context import Context
@@ -91,7 +92,7 @@ class Model:
             raise
         except FormatError as error:
             raise type(error)(f"{op}: {error}") from error.__cause__
-        except TracingError as error:
+        except (TracingError, TooComplicated) as error:
             raise NeedsValues(f"{op}: {error}") from error
         except NotImplementedError as error:
             raise UnsupportedError(f"{op}: {error}") from None

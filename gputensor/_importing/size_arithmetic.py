@@ -9,7 +9,19 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from .._core.dtypes import DType
-from .._core.symbolic import exact_quotient, larger, same, smaller, surely
+from .._core.symbolic import (
+    Derived,
+    Symbol,
+    assumptions,
+    exact_quotient,
+    free_symbols,
+    is_symbolic,
+    larger,
+    same,
+    smaller,
+    structure,
+    surely,
+)
 
 
 class Inexact(ArithmeticError):
@@ -49,7 +61,23 @@ def _ratio(above: int, below: int) -> Ratio:
     return Ratio(above, below) if surely(0, below) else Ratio(-above, -below)
 
 
+def _at_least(least: int, size: int) -> bool:
+    """Also by what the graph already requires, as a convolution does of an image."""
+    gap = size - least
+    return surely(0, gap) or (is_symbolic(gap) and any(surely(fact, gap) for fact in _facts(gap)))
+
+
+def _facts(size: int) -> list[int]:
+    """Sizes with the names of this one that the graph refuses to let be negative."""
+    denied: list[Any] = [x for x, answer in assumptions.get() or () if not answer and type(x) is Derived]
+    gaps = [x.arguments[0] - x.arguments[1] for x in denied if x.function is operator.lt]
+    names = set(free_symbols(size))
+    return list({structure(x): x for x in gaps if type(x) is Symbol and names.issuperset(free_symbols(x))}.values())
+
+
 def less(a: int, b: int) -> int:
+    if _at_least(b, a) or _at_least(a + 1, b):
+        return int(not _at_least(b, a))
     return larger(b - a, 0) - larger(b - a - 1, 0)
 
 
@@ -58,7 +86,11 @@ def _differs(a: int, b: int) -> int:
 
 
 def _with_sign(size: int, sign: int) -> int:
-    return size if surely(0, sign) else size * (1 - 2 * less(sign, 0))
+    return size * (1 - 2 * less(sign, 0))
+
+
+def _magnitude(size: int) -> int:
+    return size if _at_least(0, size) else abs(size)
 
 
 def _either(a: int, b: int) -> int:
@@ -72,7 +104,7 @@ def converted(x: Element, dtype: DType) -> Element:
         raise Inexact
     if dtype.kind == "f":
         return x if isinstance(x, Ratio) else Ratio(x, 1)
-    return _with_sign(abs(x.above) // x.below, x.above) if isinstance(x, Ratio) else x
+    return _with_sign(_magnitude(x.above) // x.below, x.above) if isinstance(x, Ratio) else x
 
 
 def _on_numerators(function: Callable[..., int], *, is_float: bool = True) -> Callable[..., Element]:
@@ -90,13 +122,13 @@ _SCALING: dict[str, Callable[..., int]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "negative": operator.neg,
-    "abs": abs,
+    "abs": _magnitude,
     "relu": functools.partial(larger, 0),
     "maximum": larger,
     "minimum": smaller,
     "clip": lambda x, low, high: smaller(larger(x, low), high),
     "remainder": operator.mod,
-    "fmod": lambda a, b: _with_sign(abs(a) % abs(b), a),
+    "fmod": lambda a, b: _with_sign(_magnitude(a) % _magnitude(b), a),
 }
 _COMPARING: dict[str, Callable[..., int]] = {
     "less": less,
@@ -126,7 +158,7 @@ _RULES: dict[str, dict[str, Callable[..., Element]]] = {
         "divide": lambda a, b: _ratio(a.exact.above * b.exact.below, a.below * b.above),
         "floor": lambda a: Ratio(a.above // a.below, 1),
         "ceil": lambda a: Ratio(-(-a.above // a.below), 1),
-        "trunc": lambda a: Ratio(_with_sign(abs(a.above) // a.below, a.above), 1),
+        "trunc": lambda a: Ratio(_with_sign(_magnitude(a.above) // a.below, a.above), 1),
     },
 }
 

@@ -329,7 +329,7 @@ class Graph:
         rest = [*map(new, traced.program.outputs[traced.count :])]
         graph = assembled(
             self.name,
-            self._arguments,
+            containers.refilled(self._arguments, traced.program.inputs),
             containers.map_leaves(new, results),
             dict(zip((traced.program.inputs[place] for place in traced.written), rest)),
             [*rest[len(traced.written) :], *added.checks],

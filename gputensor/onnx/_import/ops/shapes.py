@@ -154,8 +154,8 @@ def sliced(
     for axis, start, stop, step in zip(along, firsts, lasts, strides, strict=True):
         if type(step) is not int:
             raise known.NeedsValues(f"its step {step} is an open size")
-        if step < 0 and type(start) is int and start < 0:  # it stops at the first element, where Python's gives none
-            start = larger(x.shape[axis] + start, 0) if start != -1 else start
+        if step < 0 and type(start) is int and start < -1:  # it stops at the first element, where Python's gives none
+            start = larger(x.shape[axis] + max(start, -(1 << 62)), 0)
         x = sizes.sliced(x, axis, start, stop, step)
     return x
 
