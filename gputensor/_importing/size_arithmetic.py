@@ -17,6 +17,7 @@ from .._core.symbolic import (
     free_symbols,
     is_symbolic,
     larger,
+    resolve,
     same,
     smaller,
     structure,
@@ -90,7 +91,9 @@ def _with_sign(size: int, sign: int) -> int:
 
 
 def _magnitude(size: int) -> int:
-    return size if _at_least(0, size) else abs(size)
+    """Only an empty input makes a dividend such as `n - 1` negative. Refusing that keeps the quotient simple."""
+    if_not_empty = resolve(size, {name: Symbol(name) + 1 for name in free_symbols(size) if isinstance(name, str)})
+    return size if _at_least(0, size) or (surely(0, if_not_empty) and not size < 0) else abs(size)
 
 
 def _either(a: int, b: int) -> int:
@@ -122,7 +125,7 @@ _SCALING: dict[str, Callable[..., int]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "negative": operator.neg,
-    "abs": _magnitude,
+    "abs": abs,
     "relu": functools.partial(larger, 0),
     "maximum": larger,
     "minimum": smaller,

@@ -86,7 +86,8 @@ def test_a_replacement_keeps_writes_checks_and_extensions(device):
     graph = gt.trace(f, gt.TensorSpec([None], gt.float64))
     graph.extend(lambda step, scale: {"scaled": step * scale}, scale=gt.TensorSpec((), gt.float64))
     new = reloaded(graph.replace("step", lambda step: step * 5))
-    assert new(x := gt.ones(2)) == 22 and x.tolist() == [11, 11]
+    x = gt.ones(2)
+    assert new(x) == 22 and x.tolist() == [11, 11]
     assert new.run({"x": [1], "scale": 3}, "scaled").tolist() == [30]
     with pytest.raises(ValueError, match="not positive"):
         new(-x).item()

@@ -52,7 +52,7 @@ def test_values_and_gradients(tmp_path, device, name):
 
 
 def test_a_weight_that_decides_a_branch_is_read_at_each_call(tmp_path, device):
-    text = """g (float[1] x) => (float[1] y) <float[1] w = {1}> { c = Greater(w, x)  zero = Sub(w, w)  d = Greater(w, zero)
+    text = """g (float[1] x) => (float[1] y) <float[1] w = {1}> { zero = Sub(w, w)  d = Greater(w, zero)
         y = If(d) <then_branch = t () => (float[1] a) { a = Identity(x) },
                    else_branch = e () => (float[1] b) { b = Neg(x) }> }"""
     graph = gt.onnx.load(written(tmp_path, text))
@@ -78,7 +78,8 @@ def test_sequences_in_and_out(tmp_path, device):
 
 
 def test_draws_are_new_at_each_call_and_follow_their_seed(tmp_path, device):
-    text = """g (float[n] x) => (float[n] dropped, float[n] coins, float[n] noise, float[n] flat, int32[1, 4000] picks) {
+    text = """g (float[n] x) => (float[n] dropped, float[n] coins, float[n] noise, float[n] flat,
+        int32[1, 4000] picks) {
         rate = Constant<value_float=0.25>()  yes = Constant<value=bool {1}>()  dropped = Dropout<seed=1>(x, rate, yes)
         coins = Bernoulli<seed=2.0>(x)  noise = RandomNormalLike<seed=3.0, mean=1.0, scale=2.0>(x)
         flat = RandomUniformLike<seed=4.0, low=1.0, high=2.0>(x)  logits = Constant<value=float[1, 2] {0, 1.0986}>()

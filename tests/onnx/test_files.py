@@ -156,7 +156,8 @@ def test_external_data_stays_inside_the_folder(external, tmp_path, location):
 
 
 def test_show(tmp_path, capsys):
-    assert main(["show", str(path := written(tmp_path, LAYER, weights=WEIGHTS))]) == 0
+    path = written(tmp_path, LAYER, weights=WEIGHTS)
+    assert main(["show", str(path)]) == 0
     assert capsys.readouterr().out.splitlines() == [
         "2 tensors, 32 bytes",
         "  w: float32[3, 2]",

@@ -38,9 +38,11 @@ PROGRAMS = {
         row = Constant<value=float[1, 2] {1, 2}>()  y = Expand(row, shape)""",
     "through floats": """
         s = Shape(x)  f = Cast<to=1>(s)  three = Constant<value_float=3.0>()  third = Div(f, three)  up = Ceil(third)
-        half = Constant<value_float=1.5>()  more = Mul(up, half)  shape = Cast<to=7>(more)  y = ConstantOfShape(shape)""",
+        half = Constant<value_float=1.5>()  more = Mul(up, half)  shape = Cast<to=7>(more)
+        y = ConstantOfShape(shape)""",
     "a table cut to length": """
-        table = Constant<value=float[1, 6] {1, 2, 3, 4, 5, 6}>()  n = Shape<start=1>(x)  zero = Constant<value_ints=[0]>()
+        table = Constant<value=float[1, 6] {1, 2, 3, 4, 5, 6}>()  n = Shape<start=1>(x)
+        zero = Constant<value_ints=[0]>()
         one = Constant<value_ints=[1]>()  part = Slice(table, zero, n, one)  six = Constant<value_ints=[6]>()
         cut = Slice(x, zero, six, one)  y = Add(cut, part)""",
     "ranges, products and extremes": """
