@@ -9,20 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from .._core.dtypes import DType
-from .._core.symbolic import (
-    Derived,
-    Symbol,
-    assumptions,
-    exact_quotient,
-    free_symbols,
-    is_symbolic,
-    larger,
-    resolve,
-    same,
-    smaller,
-    structure,
-    surely,
-)
+from .._core.symbolic import Symbol, exact_quotient, free_symbols, larger, resolve, same, smaller, surely
 
 
 class Inexact(ArithmeticError):
@@ -62,23 +49,7 @@ def _ratio(above: int, below: int) -> Ratio:
     return Ratio(above, below) if surely(0, below) else Ratio(-above, -below)
 
 
-def _at_least(least: int, size: int) -> bool:
-    """Also by what the graph already requires, as a convolution does of an image."""
-    gap = size - least
-    return surely(0, gap) or (is_symbolic(gap) and any(surely(fact, gap) for fact in _facts(gap)))
-
-
-def _facts(size: int) -> list[int]:
-    """Sizes with the names of this one that the graph refuses to let be negative."""
-    denied: list[Any] = [x for x, answer in assumptions.get() or () if not answer and type(x) is Derived]
-    gaps = [x.arguments[0] - x.arguments[1] for x in denied if x.function is operator.lt]
-    names = set(free_symbols(size))
-    return list({structure(x): x for x in gaps if type(x) is Symbol and names.issuperset(free_symbols(x))}.values())
-
-
 def less(a: int, b: int) -> int:
-    if _at_least(b, a) or _at_least(a + 1, b):
-        return int(not _at_least(b, a))
     return larger(b - a, 0) - larger(b - a - 1, 0)
 
 
@@ -86,14 +57,14 @@ def _differs(a: int, b: int) -> int:
     return less(a, b) + less(b, a)
 
 
-def _with_sign(size: int, sign: int) -> int:
-    return size * (1 - 2 * less(sign, 0))
-
-
-def _magnitude(size: int) -> int:
-    """Only an empty input makes a dividend such as `n - 1` negative. Refusing that keeps the quotient simple."""
-    if_not_empty = resolve(size, {name: Symbol(name) + 1 for name in free_symbols(size) if isinstance(name, str)})
-    return size if _at_least(0, size) or (surely(0, if_not_empty) and not size < 0) else abs(size)
+def _truncated(above: int, below: int) -> int:
+    """The quotient, rounded toward 0. Refusing an empty input, where only that makes it negative, keeps it simple."""
+    if not surely(0, below):
+        return _truncated(above, abs(below)) * (1 - 2 * less(below, 0))
+    if_not_empty = resolve(above, {name: Symbol(name) + 1 for name in free_symbols(above) if isinstance(name, str)})
+    if surely(0, if_not_empty) and not above < 0:
+        return above // below
+    return larger(above, 0) // below - larger(-above, 0) // below
 
 
 def _either(a: int, b: int) -> int:
@@ -107,7 +78,7 @@ def converted(x: Element, dtype: DType) -> Element:
         raise Inexact
     if dtype.kind == "f":
         return x if isinstance(x, Ratio) else Ratio(x, 1)
-    return _with_sign(_magnitude(x.above) // x.below, x.above) if isinstance(x, Ratio) else x
+    return _truncated(*x) if isinstance(x, Ratio) else x
 
 
 def _on_numerators(function: Callable[..., int], *, is_float: bool = True) -> Callable[..., Element]:
@@ -131,7 +102,7 @@ _SCALING: dict[str, Callable[..., int]] = {
     "minimum": smaller,
     "clip": lambda x, low, high: smaller(larger(x, low), high),
     "remainder": operator.mod,
-    "fmod": lambda a, b: _with_sign(_magnitude(a) % _magnitude(b), a),
+    "fmod": lambda a, b: a - b * _truncated(a, b),
 }
 _COMPARING: dict[str, Callable[..., int]] = {
     "less": less,
@@ -161,7 +132,7 @@ _RULES: dict[str, dict[str, Callable[..., Element]]] = {
         "divide": lambda a, b: _ratio(a.exact.above * b.exact.below, a.below * b.above),
         "floor": lambda a: Ratio(a.above // a.below, 1),
         "ceil": lambda a: Ratio(-(-a.above // a.below), 1),
-        "trunc": lambda a: Ratio(_with_sign(_magnitude(a.above) // a.below, a.above), 1),
+        "trunc": lambda a: Ratio(_truncated(*a), 1),
     },
 }
 
