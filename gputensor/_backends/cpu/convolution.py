@@ -15,7 +15,7 @@ from ..._core.shapes import Shape
 from ..._ops import basic, convolution
 from ..._ops.convolution import Settings
 from ..._ops.windows import Windows
-from . import compiler, render_convolution, render_windows
+from . import compiler, render_convolution, render_windows, render_winograd
 from .memory import pool
 from .render_convolution import MOST_ROWS, Problem
 from .render_strips import known
@@ -33,6 +33,7 @@ from .windows import (
 )
 
 _ONE_RUN = np.zeros((1, 2), np.int64)
+_MANY_CHANNELS = 32
 _GRAIN = 24  # rows: a whole number of tiles
 
 
@@ -93,11 +94,38 @@ def _by_tiles(
     _multiply(problem, groups, padding.padded(x), weight, result, padding.places, row_runs, terms, runs)
 
 
+def _suits_winograd(windows: Windows, weight: HostArray, groups: int) -> bool:
+    """The batch has no say, so that an image's results do not depend on how many others come with it."""
+    is_plain = windows.taps == (3, 3) and windows.stride == windows.dilation == (1, 1) and groups == 1
+    return is_plain and min(weight.shape[:2]) >= _MANY_CHANNELS and min(windows.places) >= 4
+
+
+def _by_winograd(windows: Windows, x: HostArray, weight: HostArray, result: HostArray) -> bool:
+    """False if a result is not finite. The differences that it takes would turn an infinity into NaN."""
+    (images, channels, *sizes), outputs, lanes = x.shape, len(weight), compiler.vector_bytes() // x.itemsize
+    down, across = (-(-places // 2) for places in windows.places)
+    tiles, pitch = images * down * across, -(-(2 * across + 2) // lanes) * lanes
+    panels, work = -(-outputs // render_winograd.panel_for(x.dtype)), 16 * tiles * channels * outputs // lanes
+    multiple = workers_for(work) // math.gcd(workers_for(work), panels)
+    cuts = -(-tiles // (render_winograd.MOST_TILES * multiple)) * multiple
+    each = -(-tiles // (cuts * render_winograd.ROWS)) * render_winograd.ROWS
+    cuts, copy_rows = -(-tiles // each), -(-channels * x.itemsize // render_winograd.BLOCK) * images * (2 * down + 2)
+    words = images, channels, *sizes, *windows.padding, outputs, *windows.places, down, across, pitch, each, cuts
+    copy, flags = (
+        pool.allocate((copy_rows, pitch, render_winograd.BLOCK // x.itemsize), x.dtype),
+        np.zeros(lanes, x.dtype),
+    )
+    operands = x, copy, weight, result, flags
+    launch(compiled(render_winograd.blocked, x.dtype), words, operands, copy_rows, copy.size // 4)
+    launch(compiled(render_winograd.convolve, x.dtype), words, operands, panels * cuts, work)
+    return not flags.any()
+
+
 def _forward(backend: Backend, x: HostArray, weight: HostArray, result: HostArray, settings: Settings) -> None:
     windows, groups = convolution.sliding(result.shape[2:], weight.shape[2:], settings), settings["groups"]
     if _is_narrow(len(weight) // groups, x):
         _along_rows(windows, x, weight, groups, result)
-    else:
+    elif not (_suits_winograd(windows, weight, groups) and _by_winograd(windows, x, weight, result)):
         padding = padding_for(windows, x.shape[2:], x.dtype, False)
         _by_tiles(padding, x, weight, groups, terms_for(padding, weight.shape[1]), _ONE_RUN, result)
 
