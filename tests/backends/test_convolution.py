@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import gputensor as gt
-from gputensor._backends.cpu import compiler, render_convolution, render_strips, render_windows, windows
+from gputensor._backends.cpu import (
+    compiler,
+    render_convolution,
+    render_strips,
+    render_windows,
+    render_winograd,
+    windows,
+)
+from gputensor._backends.cpu import convolution as cpu_convolution
 from gputensor._ops import convolution, pooling
 
 from ..support import assert_same
@@ -13,6 +21,7 @@ from .test_kernel_cache import assert_arm_without_runtime_calls, for_arm  # noqa
 # The shapes of the input and the weight, the stride and the groups.
 WIDE = (3, 19, 23, 21), (70, 19, 3, 3), 1, 1  # several panels, tasks and blocks of terms, each with a remainder
 STRIDED = (2, 18, 9, 37), (20, 9, 3, 2), 2, 2
+WINOGRAD = (2, 35, 13, 12), (40, 35, 3, 3), 1, 1
 DEPTHWISE = (3, 6, 20, 37), (6, 1, 3, 3), 2, 6
 LARGE_GROUP = (1, 40, 60, 70), (1, 40, 3, 3), 3, 1  # which is padded beforehand, and has several blocks of terms
 
@@ -58,6 +67,7 @@ def test_on_narrower_processors(processor, flags, monkeypatch):
             cache.cache_clear()
         check(STRIDED)
         check(DEPTHWISE)
+        check(WINOGRAD)
     finally:
         for cache in caches:
             cache.cache_clear()
@@ -69,13 +79,15 @@ def test_the_kernels_compile_for_arm(for_arm):  # noqa: F811
         render_convolution.render(dtype, *render_convolution.tile_for(64, dtype), 2),
         render_windows.convolve(dtype, padder, 1, 0),
         render_windows.correlate(dtype, padder),
+        render_winograd.blocked(dtype),
+        render_winograd.convolve(dtype),
         render_windows.largest(dtype, padder, True),
     ):
         compiler.compile_functions(source, "kernel")
         assert_arm_without_runtime_calls(for_arm.pop())
 
 
-@pytest.mark.parametrize("case", [WIDE, DEPTHWISE, LARGE_GROUP], ids=str)
+@pytest.mark.parametrize("case", [WIDE, WINOGRAD, DEPTHWISE, LARGE_GROUP], ids=str)
 def test_results_do_not_depend_on_the_threads(case, monkeypatch):
     monkeypatch.setattr(windows, "_WORTH_A_THREAD", 1)
     rng = np.random.default_rng(0)
@@ -112,3 +124,30 @@ def test_a_gpu_never_holds_all_the_windows(cuda, monkeypatch):
     value, pullback = gt.vjp(lambda x, weight: gt.nn.conv(x, weight, padding=15), x, weight)
     pullback(value)
     assert gt.memory_stats()["peak"] - before < 31 * x.nbytes // 3
+
+
+def plain_and_ours(x, weight, padding):
+    sizes = tuple(size + 2 * padding - 2 for size in x.shape[2:])
+    settings = {"sizes": sizes, "stride": (1, 1), "padding": (padding,) * 2, "dilation": (1, 1), "groups": 1}
+    with np.errstate(all="ignore"):
+        return convolution.forward.numpy(x, weight, **settings), gt.nn.conv(x, weight, padding=padding)
+
+
+@pytest.mark.parametrize(
+    "x_shape, outputs, padding, dtype",
+    [((3, 70, 9, 37), 33, 1, np.float32), ((1, 32, 30, 23), 130, 0, np.float32), ((2, 41, 4, 5), 65, 2, np.float64)],
+)
+def test_winograd_is_exact_on_small_integers(x_shape, outputs, padding, dtype, monkeypatch):
+    monkeypatch.setattr(cpu_convolution, "_by_tiles", None)
+    rng = np.random.default_rng(0)
+    x, weight = (rng.integers(-3, 4, shape).astype(dtype) for shape in (x_shape, (outputs, x_shape[1], 3, 3)))
+    expected, found = plain_and_ours(x, weight, padding)
+    assert_same(found, expected)
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan, 3e38, 1e20])
+def test_winograd_keeps_a_large_value_to_its_own_windows(value):
+    x, weight = np.ones((1, 32, 8, 8), np.float32), np.ones((32, 32, 3, 3), np.float32)
+    x[0, 5, 3, 4] = value
+    expected, found = plain_and_ours(x, weight, 1)
+    np.testing.assert_allclose(found.numpy(), expected, rtol=1e-6)
