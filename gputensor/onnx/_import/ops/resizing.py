@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -21,18 +22,25 @@ from ..table import Call, Ints, op
 
 _CHECKED = 1 << 20  # up to this size, a fraction is compared with the scale that it stands for
 _ENOUGH = 1 << 14  # and it is no use unless they agree up to this one
+_TIE = 1e-6  # a position this near the middle of two elements is taken to lie there
+_MOST_PHASES = 8  # the largest whole factor that is worth a term for each new element between two old ones
 
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
-    "round_prefer_floor": lambda at: xp.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: xp.floor(at) + (at - xp.floor(at) >= 0.5),
+    "round_prefer_floor": lambda at: xp.floor(at) + (at - xp.floor(at) - 0.5 > _TIE),
+    "round_prefer_ceil": lambda at: xp.floor(at) + (at - xp.floor(at) - 0.5 >= -_TIE),
     "floor": xp.floor,
     "ceil": xp.ceil,
 }
+_CENTRED = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+)  # they agree when they enlarge by a whole factor
 # The transformations and roundings with which a whole factor repeats each element that many times.
-_REPEATING = {("asymmetric", "floor"), ("tf_half_pixel_for_nn", "floor")} | {
-    (transformation, rounding)
-    for transformation in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
-    for rounding in ("round_prefer_floor", "round_prefer_ceil")
+_REPEATING = {
+    ("asymmetric", "floor"),
+    ("tf_half_pixel_for_nn", "floor"),
+    *itertools.product(_CENTRED, ("round_prefer_floor", "round_prefer_ceil")),
 }
 
 
@@ -69,7 +77,8 @@ class _Axis(NamedTuple):
             case "pytorch_half_pixel":
                 return xp.where(new > 1, (at + 0.5) / scale - 0.5, 0)
             case "half_pixel_symmetric":
-                return old / 2 * (1 - new / (scale * old)) + (at + 0.5) / scale - 0.5
+                offset = old / 2 * (1 - new / (scale * old))
+                return xp.astype(offset + (xp.astype(at, xp.float64) + 0.5) / scale - 0.5, dtype)
             case "align_corners":
                 return at * (old - 1) / gaps
             case "tf_crop_and_resize" if self.crop is not None:
@@ -126,11 +135,24 @@ def _fitted(x: Tensor, places: Ints, wanted: Ints, policy: str) -> list[_Axis]:
     return [_Axis(place, old, int(float(scale * old) + 0.5), float(scale)) for place, old in zip(places, olds)]
 
 
-def _repeated(x: Tensor, factors: dict[int, int]) -> Tensor:
-    """By axis. It is one broadcast, which needs no indices."""
-    pairs = [(size, factors.get(axis, 1)) for axis, size in enumerate(x.shape)]
-    spread = xp.broadcast_to(x[(slice(None), None) * x.ndim], [n for pair in pairs for n in pair])
-    return xp.reshape(spread, [size * factor for size, factor in pairs])
+def _interleaved(phases: list[Tensor], axis: _Axis) -> Tensor:
+    shape = phases[0].shape
+    return xp.reshape(xp.stack(phases, axis=axis.place + 1), (*shape[: axis.place], axis.new, *shape[axis.place + 1 :]))
+
+
+def _repeated(x: Tensor, axis: _Axis, factor: int) -> Tensor:
+    if axis.place == x.ndim - 1 and factor <= _MOST_PHASES:  # a broadcast would have a very short inner loop
+        return _interleaved([x] * factor, axis)
+    return xp.repeat(x, factor, axis=axis.place)
+
+
+def _blended(x: Tensor, axis: _Axis, factor: int, *, is_centred: bool) -> Tensor:
+    """Linear interpolation by a whole factor. It is made of slices, so that its gradient needs no scatter."""
+    first, last = (sizing.sliced(x, axis.place, *ends) for ends in ((0, 1), (-1, None)))
+    edged, key = xp.concat([first, x, last], axis=axis.place), (slice(None),) * axis.place
+    before, after = edged[(*key, slice(0, axis.old))], edged[(*key, slice(2, axis.old + 2))]
+    offsets = [(n + 0.5) / factor - 0.5 if is_centred else n / factor for n in range(factor)]
+    return _interleaved([x * (1 - abs(d)) + (before if d < 0 else after) * abs(d) if d else x for d in offsets], axis)
 
 
 def cubic_weight(distance: Tensor, a: float) -> Tensor:
@@ -176,24 +198,32 @@ class _Filter(NamedTuple):
         return xp.sum(axis.read(x, taps) * axis.along(weights, x), axis=axis.place + 1)
 
 
+def _last_first(axes: list[_Axis]) -> list[_Axis]:
+    """When it enlarges, the step that makes the most elements then moves whole rows."""
+    return sorted(axes, key=lambda axis: -axis.place)
+
+
 def _nearest(x: Tensor, axes: list[_Axis], transformation: str, rounding: str | None) -> Tensor:
     """Without a rounding, it is up where an axis shrinks and down where it grows, as before opset 11."""
-    factors = {}
-    for axis in axes:
+    for axis in _last_first(axes):
         own = rounding or ("ceil" if (axis.scale or 1) < 1 else "floor")
         if (factor := axis.whole_factor) and (transformation, own) in _REPEATING:
-            factors[axis.place] = factor
+            x = _repeated(x, axis, factor)
         else:
             x = axis.read(x, _ROUNDINGS[own](axis.positions(transformation, xp.float32)))
-    return _repeated(x, factors) if factors else x
+    return x
 
 
 def _interpolated(x: Tensor, axes: list[_Axis], transformation: str, interpolate: _Filter) -> Tensor:
     if not dtypes.is_inexact(x.dtype):
         raise NotImplementedError(f"it interpolates {x.dtype}, and ONNX does not say how the results are rounded")
     y = xp.astype(x, dtypes.widened(x.dtype), copy=False)
-    for axis in sorted(axes, key=lambda axis: -axis.place):  # the last gather then moves whole rows
-        y = interpolate(y, axis, axis.positions(transformation, xp.finfo(y.dtype).dtype))
+    is_regular = interpolate.radius == 1 and transformation in ("asymmetric", *_CENTRED)
+    for axis in _last_first(axes):
+        if is_regular and (factor := axis.whole_factor) and factor <= _MOST_PHASES:
+            y = _blended(y, axis, factor, is_centred=transformation in _CENTRED)
+        else:
+            y = interpolate(y, axis, axis.positions(transformation, xp.finfo(y.dtype).dtype))
     return xp.astype(y, x.dtype, copy=False)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .... import fft
 from ...._api import standard as xp
 from ...._core import dtypes, shapes
-from ...._core.symbolic import larger
+from ...._core.symbolic import larger, same
 from ...._core.tensor import Tensor
 from ...._importing import sizes
 from ...._importing.known import NeedsValues, number
@@ -56,7 +56,8 @@ def dft(
     signal, size = _joined(x), x.shape[along]
     count = (2 * (size - 1) if inverse and onesided else size) if length is None else number(length, "length")
     if inverse and onesided:
-        return _parted(fft.irfft(_with_length(signal, along, count // 2 + 1), n=count, axis=along), x.dtype)
+        half = _with_length(signal, along, count // 2 + 1)
+        return _parted(fft.irfft(half, n=None if same(count % 2, 0) else count, axis=along), x.dtype)
     signal = _with_length(signal, along, count)
     return _parted(fft.ifft(signal, axis=along) if inverse else _forward(signal, along, onesided), x.dtype)
 

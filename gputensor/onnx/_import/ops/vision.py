@@ -42,7 +42,7 @@ def _taps(at: Tensor, size: int, mode: str = "linear", padding: str = "zeros") -
     """The padding "reflect" has its mirrors on the outer elements, and "symmetric" on their outer edges."""
     below = xp.floor(at)
     if mode == "nearest":
-        pairs = [(xp.round(at), xp.ones((), dtype=at.dtype))]
+        pairs = [(xp.round(at), xp.ones((), dtype=xp.bool))]  # a weight that keeps any dtype
     elif mode == "linear":
         pairs = [(below, 1 - (at - below)), (below + 1, at - below)]
     else:
@@ -68,15 +68,15 @@ def _terms(read: Callable[[Sequence[Tensor]], Tensor], axes: Sequence[list[_Tap]
 
 
 def _sampled(x: Tensor, positions: Sequence[Tensor], mode: str = "linear", padding: str = "zeros") -> Tensor:
-    """As (batch, channels, points), from positions of shape (batch, 1, points) along each spatial axis."""
-    shape = x.shape[2:]
-    planes = xp.reshape(x, (*x.shape[:2], math.prod(shape)))
+    """As (batch, channels, points), from positions of shape (batch, points) along each spatial axis."""
+    batch, channels, *shape = x.shape
+    planes = xp.reshape(xp.moveaxis(x, 1, 0), (channels, batch * math.prod(shape)))  # one index then serves them all
 
     def read(places: Sequence[Tensor]) -> Tensor:
-        return xp.take_along_axis(planes, _flat(places, shape), axis=2)
+        return xp.take(planes, _flat([xp.arange(batch)[:, None], *places], (batch, *shape)), axis=1)
 
     axes = [_taps(at, size, mode, padding) for at, size in zip(positions, shape, strict=True)]
-    return functools.reduce(xp.add, _terms(read, axes))
+    return xp.moveaxis(functools.reduce(xp.add, _terms(read, axes)), 0, 1)
 
 
 def _flat(places: Sequence[Tensor], shape: Ints) -> Tensor:
@@ -93,7 +93,7 @@ def grid_sample(
     mode = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "cubic": "cubic", "bicubic": "cubic"}[mode]
     padding = {"zeros": "zeros", "border": "edge", "reflection": "reflect" if align_corners else "symmetric"}
     shape = grid.shape[1:-1]
-    points = sizes.reshape(_floating(grid), (x.shape[0], 1, math.prod(shape), x.ndim - 2)) + 1
+    points = sizes.reshape(_floating(grid), (x.shape[0], math.prod(shape), x.ndim - 2)) + 1
     positions = [
         points[..., -1 - axis] / 2 * (size - 1) if align_corners else (points[..., -1 - axis] * size - 1) / 2
         for axis, size in enumerate(x.shape[2:])
@@ -132,7 +132,7 @@ def deform_conv(
     offset = sizes.reshape(_floating(offset), (parts, taps, len(shape), points))
     for axis, (before, _) in enumerate(window.pads):
         regular = xp.astype(_reads(axis, window.taps, counts, window.stride, window.dilation) - before, offset.dtype)
-        positions.append(xp.reshape(regular + offset[:, :, axis], (parts, 1, taps * points)))
+        positions.append(xp.reshape(regular + offset[:, :, axis], (parts, taps * points)))
     columns = _sampled(sizes.reshape(_floating(x), (parts, channels // offset_group, *shape)), positions)
     if mask is not None:
         columns = columns * sizes.reshape(mask, (parts, 1, taps * points))
