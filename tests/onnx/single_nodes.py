@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import gputensor as gt
+
+from .models import session
 
 
 class Input(NamedTuple):
@@ -45,14 +46,14 @@ def model_of(op, *operands, opset=19, outputs=1, domain="", **attributes):
 
 
 class Node:
-    """What `model_of` makes, loaded from a file. It takes its inputs by position."""
+    """What `model_of` makes, loaded and then passed through our own format. It takes its inputs by position."""
 
     def __init__(self, op, *operands, **settings):
         self.model = model_of(op, *operands, **settings)
         self._inputs = [each.name for each in self.model.graph.input]
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(self.model, path := Path(folder, "node.onnx"))
-            self.graph = gt.onnx.load(path)
+            self.graph = gt.Graph.from_bytes(gt.onnx.load(path).to_bytes())
 
     def __call__(self, *inputs):
         found = self.graph(**dict(zip(self._inputs, inputs, strict=True)))
@@ -68,7 +69,4 @@ class Node:
 
 
 def peer(model, inputs):
-    onnxruntime.set_default_logger_severity(4)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    return session(model.SerializeToString()).run(None, inputs)

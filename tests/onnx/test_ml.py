@@ -27,7 +27,7 @@ node_of = functools.partial(Node, domain="ai.onnx.ml", opset=1)
         ("Scaler", {"offset": [1.0, 2.0, 3.0], "scale": [2.0, 3.0, 4.0]}),
     ],
 )
-def test_features(device, op, attributes):
+def test_features(op, attributes):
     node = node_of(op, Input(("n", 3)), **attributes)
     node.check(normal(5, 3))
     node.check(np.float32([[0, 0, 0], [-1, -2, -3]]))

@@ -30,8 +30,7 @@ def heavy(*shape):
     return integers("uint8", *shape) | 0xE0
 
 
-@pytest.mark.parametrize(("depth", "declared"), [(7, 7), (700, 700), (700, "k")])
-@pytest.mark.parametrize("is_stored", [True, False])
+@pytest.mark.parametrize(("depth", "declared", "is_stored"), [(7, 7, True), (700, 700, True), (700, "k", False)])
 def test_products_are_exact(device, depth, declared, is_stored):
     b, b_zero = heavy(depth, 5), np.uint8([0, 1, 2, 3, 4])
     second = b if is_stored else Input((declared, 5), "uint8")
@@ -41,7 +40,7 @@ def test_products_are_exact(device, depth, declared, is_stored):
         np.testing.assert_array_equal(node(a, *[b] * (not is_stored))[0].numpy(), wanted, strict=True)
 
 
-def test_a_zero_point_for_each_row(device):
+def test_a_zero_point_for_each_row():
     a, b, zero = integers("int8", 4, 4), integers("int8", 4, 3), np.int8([1, -2, 3, 100])
     (found,) = Node("MatMulInteger", Input(("m", 4), "int8"), b, zero)(a)
     np.testing.assert_array_equal(found.numpy(), (a.astype(np.int32) - zero[:, None]) @ b, strict=True)

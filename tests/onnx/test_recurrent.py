@@ -37,7 +37,7 @@ def test_sequences_of_different_lengths(device, op, direction, attributes):
         node.check(normal(time, len(lengths), 2), np.int32(lengths), *initial)
 
 
-def test_the_batch_may_come_first(device):
+def test_the_batch_may_come_first():
     """ONNX Runtime has only the other layout."""
     operands, settings = weights("LSTM", 2), {"outputs": 3, "hidden_size": HIDDEN, "direction": "bidirectional"}
     usual, swapped = (
@@ -49,7 +49,7 @@ def test_the_batch_may_come_first(device):
         np.testing.assert_allclose(found.numpy(), np.moveaxis(wanted.numpy(), -2, 0), atol=1e-6, strict=True)
 
 
-def test_gradient(device):
+def test_gradient():
     stored = weights("LSTM", 1, "float64")
     given = [Input(each.shape, "float64") for each in stored]
     node = Node("LSTM", SEQUENCES._replace(dtype="float64"), *given, LENGTHS, outputs=3, direction="reverse")

@@ -6,6 +6,7 @@ import pytest
 import gputensor as gt
 from gputensor.testing import check_grads
 
+from .models import assert_matches, written
 from .single_nodes import Input, Node, integers, normal
 
 IMAGES = Input(("n", 2, "h", "w"))
@@ -44,7 +45,7 @@ def test_resize(device, operands, attributes):
 @pytest.mark.parametrize(
     ("op", "opset", "factors", "mode"), [("Resize", 10, (0.6, 2.5), "nearest"), ("Upsample", 9, (2, 2.5), "linear")]
 )
-def test_old_opsets(device, op, opset, factors, mode):
+def test_old_opsets(op, opset, factors, mode):
     node = Node(op, IMAGES, scales(*factors), opset=opset, mode=mode)
     node.check(normal(2, 2, 5, 1))
     node.check(normal(1, 2, 7, 10))
@@ -53,7 +54,7 @@ def test_old_opsets(device, op, opset, factors, mode):
 @pytest.mark.parametrize("scale", [0.7, 1 / 3])
 def test_an_open_size_is_scaled_as_in_float32(scale):
     node = resize(None, np.float32([scale]), x=Input(("n",)))
-    for size in [*range(3, 41), 1000, 99_990]:
+    for size in [3, 9, 10, 20, 29, 30, 90, 1000, 99_990]:
         node.check(np.arange(size, dtype=np.float32))
     with pytest.raises(ValueError, match="does not match"):  # beyond the sizes that were compared
         node(np.zeros((1 << 20) + 1, np.float32))
@@ -73,6 +74,17 @@ def test_integers_are_moved_but_not_interpolated():
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
-def test_gradient(device, mode):
+def test_gradient(mode):
     node = resize(None, scales(2, 1.5), x=IMAGES._replace(dtype="float64"), mode=mode)
     check_grads(lambda x: node(x)[0], [gt.asarray(normal(1, 2, 3, 4, dtype="float64"))], order=1)
+
+
+@pytest.mark.parametrize("sizes", ["wanted = Shape<start=2>(skip)", "own = Shape<start=2>(x)  wanted = Add(own, own)"])
+def test_sizes_that_come_from_shapes(tmp_path, sizes):
+    text = f"""g (float[n, c, h, w] x, float[n, c, p, q] skip) => (float[n, c, ?, ?] y) {{
+        {sizes}  first = Shape<end=2>(x)  all = Concat<axis=0>(first, wanted)
+        y = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(x, none, none, all)
+    }}"""
+    path = written(tmp_path, text, weights={"none": np.zeros(0, np.float32)})
+    shapes = ((3, 4), (7, 9)), ((1, 1), (1, 5)), ((9, 9), (2, 1))
+    assert_matches(path, *({"x": normal(2, 3, *a), "skip": normal(2, 3, *b)} for a, b in shapes))

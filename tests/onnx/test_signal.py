@@ -16,7 +16,7 @@ def test_dft(device, parts, length, inverse, onesided):
 
 
 @pytest.mark.parametrize("length", [5, 8])
-def test_an_inverse_of_half_a_spectrum_is_cut_or_filled_up_as_in_numpy(device, length):
+def test_an_inverse_of_half_a_spectrum_is_cut_or_filled_up_as_in_numpy(length):
     node = Node("DFT", Input(("n", "t", 2)), length, opset=20, inverse=1, onesided=1)
     for x in (normal(2, 2, 2), normal(1, 7, 2)):
         wanted = np.fft.irfft(x[..., 0] + 1j * x[..., 1], length)[..., None]

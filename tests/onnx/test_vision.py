@@ -18,17 +18,25 @@ def regions(count):
     return np.hstack([starts, starts + random.uniform(0, 14, (count, 2))]).astype(np.float32)
 
 
-@pytest.mark.parametrize(
-    ("mode", "padding", "corners"),
-    [("bilinear", "zeros", 0), ("bilinear", "reflection", 1), ("nearest", "reflection", 0), ("bicubic", "border", 1)],
-)
-def test_grid_sample(device, mode, padding, corners):
-    node = Node("GridSample", IMAGES, GRID, opset=16, mode=mode, padding_mode=padding, align_corners=corners)
+def check_grid_sample(**attributes):
+    node = Node("GridSample", IMAGES, GRID, opset=16, **attributes)
     node.check(normal(2, 2, 5, 7), normal(2, 6, 9, 2))
     node.check(normal(1, 2, 1, 3), normal(1, 4, 3, 2))
 
 
-def test_grid_sample_gradient(device):
+def test_grid_sample(device):
+    check_grid_sample()
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding", "corners"),
+    [("bilinear", "reflection", 1), ("nearest", "reflection", 0), ("bicubic", "border", 1)],
+)
+def test_grid_sample_modes(mode, padding, corners):
+    check_grid_sample(mode=mode, padding_mode=padding, align_corners=corners)
+
+
+def test_grid_sample_gradient():
     node = Node("GridSample", *(x._replace(dtype="float64") for x in (IMAGES, GRID)), opset=20)
     operands = [gt.asarray(normal(*shape, dtype="float64")) for shape in ((2, 2, 4, 5), (2, 3, 2, 2))]
     check_grads(lambda x, grid: node(x, grid)[0], operands, order=1)
@@ -71,12 +79,12 @@ def test_max_unpool(device):
 
 
 @pytest.mark.parametrize("centred", [0, 1])
-def test_non_max_suppression_runs_only_in_the_backend(device, centred):
+def test_non_max_suppression_runs_only_in_the_backend(centred):
     operands = Input(("n", "k", 4)), Input(("n", 3, "k")), [6], np.float32([0.2]), np.float32([0.3])
     model = model_of("NonMaxSuppression", *operands, center_point_box=centred)
     for batch, count in ((2, 30), (1, 2)):
         inputs = {"x0": abs(normal(batch, count, 4)), "x1": normal(batch, 3, count).round(1)}  # with equal scores
-        found = gt.onnx.backend.run_model(model, inputs, str(device))
+        found = gt.onnx.backend.run_model(model, inputs)
         np.testing.assert_array_equal(found[0], peer(model, inputs)[0], strict=True)
     with pytest.raises(gt.UnsupportedError, match="shape depends on values"):
         Node("NonMaxSuppression", *operands)

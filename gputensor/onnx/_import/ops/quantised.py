@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .... import numpy as gnp
 from ...._api import standard as xp
 from ...._core import dtypes, shapes
 from ...._core.dtypes import DType
@@ -72,7 +71,7 @@ def dequantize(
 
 @op("DynamicQuantizeLinear")
 def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = gnp.min(x, initial=0), gnp.max(x, initial=0)
+    low, high = xp.minimum(xp.min(x), 0), xp.maximum(xp.max(x), 0)
     scale = xp.where(high == low, 1, (high - low) / 255)
     zero = _rounded(-low / scale, None, xp.uint8)
     return _rounded(x / scale, zero, xp.uint8), scale, zero

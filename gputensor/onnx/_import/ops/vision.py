@@ -291,7 +291,7 @@ def non_max_suppression(
     areas, limit = xp.prod(high - low, axis=0), 0 if most_overlap is None else xp.reshape(most_overlap, ())
     left = xp.ones(scores.shape, dtype=dtypes.bool_) if least_score is None else scores > xp.reshape(least_score, ())
     count, places = scores.shape[2], xp.arange(scores.shape[2])
-    ranks, chosen = xp.argsort(xp.argsort(scores, descending=True, stable=True)), []
+    ranks, chosen = xp.argsort(xp.argsort(scores, descending=True, stable=True)), list[Tensor]()
     while len(chosen) < (0 if most is None else number(most, "limit")) and xp.any(left):
         best = xp.argmin(xp.where(left, ranks, count), axis=2, keepdims=True)
         chosen.append(xp.where(xp.any(left, axis=2, keepdims=True), best, -1))
