@@ -68,3 +68,8 @@ def test_quantised_conv(device):
     node = Node("QLinearConv", *first, *second, np.float32(40), np.uint8(100), bias, auto_pad="SAME_UPPER")
     node.check(integers("uint8", 2, 3, 5, 6))
     node.check(integers("uint8", 1, 3, 8, 3))
+
+
+def test_convolutions_that_would_suit_winograd_are_exact():
+    """The results fit in float32, but that method's sums of quarters would not."""
+    Node("ConvInteger", Input(("n", 64, "h", "w"), "uint8"), heavy(32, 64, 3, 3) - 140).check(heavy(1, 64, 6, 8))

@@ -177,7 +177,9 @@ def conv_integer(
         )
         return windows.conv(images, filters, None, window, group)
 
-    is_light = _is_light(weight, weight_zero, tuple(range(1, weight.ndim)))
+    # Winograd's method would round. The CPU uses it only for more channels than a piece has.
+    may_round = same((*window.taps, *window.stride, *window.dilation, group), (3, 3, 1, 1, 1, 1, 1))
+    is_light = not may_round and _is_light(weight, weight_zero, tuple(range(1, weight.ndim)))
     return _exactly(product, weight.shape[1], math.prod(window.taps), is_light=is_light)
 
 
