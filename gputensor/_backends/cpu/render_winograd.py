@@ -252,8 +252,8 @@ class _Convolution(_Kernel):
                     source = at(self.patches, (down, by_row), (tiles[0], 2 * self.bytes))
                     offset = do("add", do("mul", do("add", row, down), p.columns), column)
                     corner = at(self.result, (do("mul", image, p.outputs), plane), (offset, self.size))
-                    square = self.turned([at(source, (n, self.bytes)) for n in range(width)])
-                    for number, vector in zip(outputs, square):
+                    lines = self.turned([at(source, (n, self.bytes)) for n in range(width)])
+                    for number, vector in zip(outputs, lines):
                         self.write(at(corner, (number, plane)), vector, mask)
                 tiles[0] = do("add", tiles[0], run)
 
