@@ -102,6 +102,9 @@ def scan(
     except _Changes:
         if is_symbolic(length):
             raise NeedsValues(f"its state changes shape in each of {length} turns") from None
+    except NeedsValues:  # once it is unrolled, they may be known
+        if is_symbolic(length):
+            raise
     outputs = []
     for turn in range(length):
         state, rows = step(state, [x[turn] for x in xs])
@@ -143,6 +146,9 @@ def loop(turn: Turn, state: Values, count: Tensor | None, go_on: Tensor) -> tupl
             return control.while_loop(test, advance, (xp.zeros((), dtype=dtypes.int64), go_on, state))[2], []
         except _Changes:
             pass
+        except NeedsValues:
+            if known.constant(go_on) is None:
+                raise
     return _unrolled(turn, state, lambda number, again: test((number, _flag(again), [])), go_on)
 
 

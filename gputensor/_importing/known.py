@@ -6,9 +6,11 @@ made of open sizes, it comes as an array of objects.
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -24,13 +26,13 @@ from .._core.errors import UnsupportedError
 from .._core.op import Elementwise, View
 from .._core.polynomials import TooComplicated
 from .._core.shapes import Spec
-from .._core.symbolic import Symbol, SymNumber, is_symbolic
+from .._core.symbolic import Symbol, SymNumber, free_symbols, is_symbolic
 from .._core.tensor import Tensor
 from .._core.threads import context_variable
 from .._ir import ir, replay
 from .._ir.ir import INPUT, NUMBER, RESULT, Node
 from .._ir.tracing import Trace, TracedArray
-from .._ops import basic, indexing
+from .._ops import arithmetic, basic, indexing
 from . import size_arithmetic
 from .size_arithmetic import Inexact, Ratio
 
@@ -46,6 +48,8 @@ _MOVES = {
     indexing.set_element: slice(2),
     indexing.scatter: slice(2),
 }
+_LINEAR = (arithmetic.add, arithmetic.subtract, arithmetic.multiply, basic.astype)
+_FEW, _UNKNOWN = 32, "?value "
 _FOLDS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
@@ -113,6 +117,27 @@ class Evaluator:
             except (Inexact, TooComplicated, ZeroDivisionError):
                 self._values[node] = None
         return self._values[wanted]  # type: ignore[no-any-return]
+
+    def linear(self, x: Tensor) -> HostArray | None:
+        """A few integers, with unknowns in place of those that depend on values, so that differences may be known."""
+        if self.source(x) <= Source.WEIGHTS:
+            return self.value(x)
+        trace, found = x._array.trace, dict[Node, Any]()  # type: ignore[attr-defined]
+
+        def value(node: Node, depth: int) -> Any:
+            if self._sources[node] is Source.CONSTANTS:
+                return self.value(trace.tensor(node))
+            if is_symbolic(node.shape) or node.dtype.kind != "i" or math.prod(node.shape) > _FEW:
+                return None
+            if node not in found and depth and (isinstance(node.op, View) or node.op in (*_MOVES, *_LINEAR)):
+                with contextlib.suppress(Inexact, TooComplicated):
+                    found[node] = self._value(node, [value(each, depth - 1) for each in node.inputs])
+            if found.get(node) is None:  # names stand for numbers from 0 up, and a difference of two for any
+                names = (f"{_UNKNOWN}{id(node)} {place}" for place in range(math.prod(node.shape)))
+                found[node] = _objects([Symbol(name) - Symbol(f"{name}'") for name in names], node.shape, node.dtype)
+            return found[node]
+
+        return value(trace.follow(x), _FEW)  # type: ignore[no-any-return]
 
     def _value(self, node: Node, operands: list[Any]) -> Any:
         if node.op is INPUT:
@@ -202,6 +227,18 @@ def numbers(x: Tensor | Sequence[float] | float, what: str) -> list[Any]:
     if (found := value(x, Source.WEIGHTS)) is None:
         raise NeedsValues(f"its {what} must follow from constants and shapes, but depends on the values of inputs")
     return found.ravel().tolist()
+
+
+def bounds(starts: Tensor | Sequence[int], stops: Tensor | Sequence[int]) -> list[tuple[int | None, int]]:
+    """The start and the stop of each slice. If they depend on values but its length does not, None and that length."""
+    own = evaluator.get() or Evaluator()
+    found = [own.linear(x) if isinstance(x, Tensor) else np.array(x) for x in (starts, stops)]
+    is_known: Callable[[object], bool] = lambda x: not any(str(name).startswith(_UNKNOWN) for name in free_symbols(x))
+    if found[0] is not None and found[1] is not None:
+        pairs = list(zip(found[0].ravel().tolist(), found[1].ravel().tolist(), strict=True))
+        if all(is_known(stop - start) if not is_known(start) else is_known(stop) for start, stop in pairs):
+            return [(start, stop) if is_known(start) else (None, stop - start) for start, stop in pairs]
+    raise NeedsValues("its length must follow from constants and shapes, but depends on the values of inputs")
 
 
 def number(x: Tensor | float, what: str) -> Any:

@@ -140,6 +140,12 @@ def sliced(x: Tensor, axis: int, start: int | None, stop: int | None, step: int 
     return views.index(x, key=(*before, slice(first, larger(first, last), abs(step))))
 
 
+def window(x: Tensor, axis: int, start: Tensor, length: int, step: int = 1) -> Tensor:
+    """`x[start : start + length : step]` along an axis. Unless that lies inside `x`, it is an `IndexError`."""
+    places = start + xp.arange(larger(-(-length // step), 0)) * step
+    return xp.take(x, xp.where((start < 0) != (start + length < 0), x.shape[axis], places), axis=axis)
+
+
 def split(x: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:
     if any(type(each) is int and each < 0 for each in lengths):
         raise ValueError(f"the lengths {lengths} cannot be negative")

@@ -22,6 +22,17 @@ MODELS = {
         n = Size(x)  zero = Constant<value_float=0.0>()  yes = Constant<value=bool {1}>()
         last, rows = Loop(n, yes, zero) <body = b (int64 i, bool c, float v) => (bool again, float next, float[?] row) {
             item = Gather(x, i)  next = Add(v, item)  row = Mul(x, next)  again = Identity(c) }> }""",
+    "a window that moves along an open axis": """g (float[n] x) => (float[n, 2] rows) {
+        n = Size(x)  both = Concat<axis=0>(x, x)
+        rows = Loop(n, "") <body = b (int64 i, bool c) => (bool again, float[2] row) {
+            zero = Constant<value_ints=[0]>()  two = Constant<value_int=2>()  j = Add(i, two)
+            start = Unsqueeze(i, zero)  end = Unsqueeze(j, zero)  row = Slice(both, start, end)
+            again = Identity(c) }> }""",
+    "slices that grow in each of a few turns": """g (float[n] x) => (float[3] sums) {
+        three = Constant<value_int=3>()
+        sums = Loop(three, "") <body = b (int64 i, bool c) => (bool again, float sum) {
+            zero = Constant<value_ints=[0]>()  end = Unsqueeze(i, zero)  part = Slice(x, zero, end)
+            sum = ReduceSum<keepdims=0>(part)  again = Identity(c) }> }""",
     "a loop whose state grows": """g (float[n] x) => (float[?] y) {
         three = Constant<value_int=3>()  yes = Constant<value=bool {1}>()
         y = Loop(three, yes, x) <body = b (int64 i, bool c, float[?] v) => (bool again, float[?] next) {
@@ -66,6 +77,16 @@ def test_rows_of_a_loop_that_values_stop_are_for_the_backend_alone(tmp_path, dev
     with pytest.raises(gt.UnsupportedError, match="Loop node 'y': the shapes of its results depend on how many turns"):
         gt.onnx.load(written(tmp_path, text))
     assert gt.onnx.backend.run_model(parsed(text), [np.float32(1)], str(device)).rows.tolist() == [1, 2, 4, 8]
+
+
+def test_a_window_at_a_value_must_lie_inside(tmp_path, device):
+    text = """g (float[4] x, int64[1] i) => (float[2] y) {
+        two = Constant<value_ints=[2]>()  j = Add(i, two)  y = Slice(x, i, j) }"""
+    graph = gt.onnx.load(written(tmp_path, text))
+    assert graph([0, 1, 2, 3], [2])["y"].tolist() == [2, 3] and graph([0, 1, 2, 3], [-3])["y"].tolist() == [1, 2]
+    for start in (3, -1, -2, -5):
+        with pytest.raises(IndexError):
+            graph([0, 1, 2, 3], [start])["y"].tolist()
 
 
 def test_sequences_in_and_out(tmp_path, device):

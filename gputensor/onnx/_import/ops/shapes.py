@@ -148,15 +148,18 @@ def sliced(
     axes: Tensor | Ints | None = None,
     steps: Tensor | None = None,
 ) -> Tensor:
-    firsts, lasts = numbers(starts, "starts"), numbers(ends, "ends")
-    along = shapes.as_axes("Slice", list(range(len(firsts))) if axes is None else numbers(axes, "axes"), x.ndim)
-    strides = [1] * len(firsts) if steps is None else numbers(steps, "steps")
-    for axis, start, stop, step in zip(along, firsts, lasts, strides, strict=True):
+    bounds = known.bounds(starts, ends)
+    along = shapes.as_axes("Slice", list(range(len(bounds))) if axes is None else numbers(axes, "axes"), x.ndim)
+    strides = [1] * len(bounds) if steps is None else numbers(steps, "steps")
+    for place, (axis, (start, stop), step) in enumerate(zip(along, bounds, strides, strict=True)):
         if type(step) is not int:
             raise known.NeedsValues(f"its step {step} is an open size")
         if step < 0 and type(start) is int and start < -1:  # it stops at the first element, where Python's gives none
             start = larger(x.shape[axis] + max(start, -(1 << 62)), 0)
-        x = sizes.sliced(x, axis, start, stop, step)
+        if start is None:
+            x = sizes.window(x, axis, xp.astype(xp.reshape(starts, -1)[place], xp.int64), stop, step)
+        else:
+            x = sizes.sliced(x, axis, start, stop, step)
     return x
 
 
