@@ -125,7 +125,7 @@ def _row_sums(x: Tensor) -> Tensor:
     return folds.total(x, axes=(x.ndim - 1,), dtype=x.dtype)[..., None]
 
 
-def _weights(q: Tensor, k: Tensor, masks: Sequence[Tensor], options: Attributes) -> Tensor:
+def all_weights(q: Tensor, k: Tensor, masks: Sequence[Tensor], options: Attributes) -> Tensor:
     """All of them at once, in ordinary ops, for the derivatives that have no op of their own."""
     scores: Tensor = q * options["scale"] @ transposed(k)
     queries, keys, hidden = q.shape[-2], k.shape[-2], basic.number(-math.inf, scores)
@@ -143,7 +143,7 @@ def _weights(q: Tensor, k: Tensor, masks: Sequence[Tensor], options: Attributes)
     return weights / basic.where(total == 0, basic.number(1, total), total)
 
 
-def _centred(x: Tensor, weights: Tensor) -> Tensor:
+def centred(x: Tensor, weights: Tensor) -> Tensor:
     return x - _row_sums(weights * x)
 
 
@@ -155,8 +155,8 @@ def _first_order(
     found: list[Tensor | None] = [*op(g, *all_inputs, **all_attributes)] if any(wanted[:3]) else [None] * 3
     if not any(wanted[3:]):
         return found + [None] * len(masks)
-    weights = _weights(_wide(q), _wide(k), masks, all_attributes)
-    return [*found, weights * _centred(_wide(g) @ transposed(_wide(v)), weights)]
+    weights = all_weights(_wide(q), _wide(k), masks, all_attributes)
+    return [*found, weights * centred(_wide(g) @ transposed(_wide(v)), weights)]
 
 
 def _second_order(
@@ -167,14 +167,14 @@ def _second_order(
         basic.filled(0, x.shape, x.dtype, x.device) if given is None else _wide(given)
         for given, x in zip(cotangents, (q, k, v))
     )
-    weights = _weights(q, k, masks, all_attributes)
-    moves = _centred((of_dq @ transposed(k) + q @ transposed(of_dk)) * scale, weights)
+    weights = all_weights(q, k, masks, all_attributes)
+    moves = centred((of_dq @ transposed(k) + q @ transposed(of_dk)) * scale, weights)
     of_pulls = weights * moves
     of_g, of_v = of_pulls @ v + weights @ of_dv if wanted[0] else None, transposed(of_pulls) @ g if wanted[3] else None
     if not (wanted[1] or wanted[2] or any(wanted[4:])):
         return [of_g, None, None, of_v, *[None] * len(masks)]
-    pulls = _centred(g @ transposed(v), weights)
-    slopes, of_scores = weights * pulls, weights * _centred(g @ transposed(of_dv) + moves * pulls, weights)
+    pulls = centred(g @ transposed(v), weights)
+    slopes, of_scores = weights * pulls, weights * centred(g @ transposed(of_dv) + moves * pulls, weights)
     of_q = (slopes @ of_dk + of_scores @ k) * scale
     of_k = (transposed(slopes) @ of_dq + transposed(of_scores) @ q) * scale
     return [of_g, of_q, of_k, of_v, *[of_scores] * len(masks)]
