@@ -233,7 +233,7 @@ def _lgamma(x: Value) -> Value:
     near = series + _choose(size <= 0.5, -log - _log1p(size), size < 1.5, -log, call("log", steps))
     positive = _choose(size < _STIRLING_FROM, near, far)
     mirrored = -call("log", abs(_sin_pi(x)) / math.pi) - log - positive
-    return _choose(size == math.inf, math.inf, x < 0, mirrored, positive)
+    return _choose((x == math.inf) | ((x < 0) & (x == call("rint", x))), math.inf, x < 0, mirrored, positive)
 
 
 def _tgamma(x: Value) -> Value:
@@ -243,8 +243,8 @@ def _tgamma(x: Value) -> Value:
     root = call("pow", size, (size - 0.5) * 0.5)  # one of two factors, which together may overflow
     far = root * call("exp", -size) * (math.sqrt(math.tau) * call("exp", _stirling_rest(size)))
     first, second = _choose(size < _STIRLING_FROM, near, far), _choose(size < _STIRLING_FROM, 1, root)
-    mirrored = _choose(x == call("rint", x), math.nan, math.pi / _sin_pi(x) / (size * first) / second)
-    return _choose(x == 0, 1 / x, x < 0, mirrored, first * second)
+    mirrored = math.pi / _sin_pi(x) / (size * first) / second
+    return _choose(size < 1e-20, 1 / x, x > 0, first * second, x == call("rint", x), math.nan, mirrored)
 
 
 def _for_float64(form: Callable[[Value], Value]) -> Callable[[Value], Value | None]:

@@ -71,7 +71,7 @@ def build(b: Builder, graph: Graph) -> None:
     """Fills the main block with what a call of the graph computes."""
     main, traced, results = b.blocks[0], graph._traced, _output_names(graph)
     names: list[str] = containers.leaves(leaf_names(graph._arguments))
-    count, known = len(names), {id(x): name for name, x in getattr(graph, "weights", {}).items()}
+    count, known = len(names), {id(x): name for name, x in graph.weights.items()}
     taken = {*results, *graph.names}
     for place, x in enumerate(traced.captured):
         names.append(known.get(id(x)) or _unused(f"weight{place}", taken))
@@ -94,6 +94,7 @@ def build(b: Builder, graph: Graph) -> None:
         joined[place] = arrays.take(b, arrays.reshape(b, joined[place], (1, *joined[place].shape)), b.checked(), 0)
     taken = set(names)
     for (name, _), x in zip(outputs, joined):
+        name = name or "output"
         if name in taken and b.names.get(x.number) != name:
             name = _unused(name, {*taken, *results})
         main.outputs.append(b.named(x, name))
