@@ -132,8 +132,10 @@ def looping(x):
 
 def test_a_round_trip(tmp_path):
     for graph, x in (layer(), gt.ones((4, 2))), (gt.trace(looping, VECTOR), gt.linspace(0, 1, 5)):
+        graph.attributes |= {"licence": "MIT", "epochs": 3}
         save(tmp_path / "model.onnx", graph)
         loaded = gt.onnx.load(tmp_path / "model.onnx")
+        assert loaded.attributes == {"licence": "MIT"}
         assert loaded.inputs == graph.inputs and loaded.weights.keys() == graph.weights.keys()
         for name, value in graph(x).items():
             assert_same(loaded(x)[name], value.numpy(), ulps=8)
@@ -191,7 +193,9 @@ def test_large_weights_go_beside_the_model(tmp_path, monkeypatch):
     save(path, graph)
     assert path.stat().st_size < 20_000 and (tmp_path / "model.onnx.data").stat().st_size == 24_000
     onnx.checker.check_model(path, full_check=True)
-    np.testing.assert_allclose(onnxruntime.InferenceSession(path).run(["total"], {"x": x})[0], graph(x)["total"].numpy())
+    np.testing.assert_allclose(
+        onnxruntime.InferenceSession(path).run(["total"], {"x": x})[0], graph(x)["total"].numpy()
+    )
 
 
 def test_a_failure_leaves_both_old_files(tmp_path, monkeypatch):

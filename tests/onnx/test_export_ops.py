@@ -15,7 +15,17 @@ from ..support import DTYPES, INTEGERS, kind
 from .exported import FAILURES, Exported, check
 
 ITERATIVE = {"linalg.eig", "linalg.eigh", "linalg.qr", "linalg.svd"}
-ORDERING = {"max", "min", "argmax", "argmin", "sort", "argsort", "searchsorted", "sorting.partition", "sorting.argpartition"}
+ORDERING = {
+    "max",
+    "min",
+    "argmax",
+    "argmin",
+    "sort",
+    "argsort",
+    "searchsorted",
+    "sorting.partition",
+    "sorting.argpartition",
+}
 NAN, INF = np.nan, np.inf
 
 
@@ -161,7 +171,9 @@ def test_convolution_and_pooling_of_images_of_any_size(dtype):
 
 def test_random_numbers_are_ours():
     generator = gt.random.default_rng(5)
-    exported = Exported(gt.trace(lambda: [generator.random(5), generator.integers(9, size=5), generator.normal(size=3)]))
+    exported = Exported(
+        gt.trace(lambda: [generator.random(5), generator.integers(9, size=5), generator.normal(size=3)])
+    )
     exported.check()
 
 

@@ -63,7 +63,11 @@ def test_gpt2_decodes_with_a_cache(small_gpt2):
     gpt2, config, weights = small_gpt2
     step = lambda caches, tokens, start: gpt2.advance(config, weights, caches, tokens, start)
     exported = check(step, gpt2.empty_caches(config, weights, 6), np.array([3, 9]), np.array(1), scale=4)
-    assert [x.name for x in exported.model.graph.output] == ["output", "caches.0.keys.updated", "caches.0.values.updated"]
+    assert [x.name for x in exported.model.graph.output] == [
+        "output",
+        "caches.0.keys.updated",
+        "caches.0.values.updated",
+    ]
 
 
 @pytest.mark.parametrize("shape", [(9, 9), ("rows", "columns")])

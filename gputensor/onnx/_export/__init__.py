@@ -40,4 +40,6 @@ def save(path: str | os.PathLike[str], graph: Graph, *, opset: int = 18, externa
     if b.refused:
         listed = "".join(f"\n  {what}{where}" for what, where in b.refused.items())
         raise UnsupportedError(f"onnx.save: these ops of {graph.name} have no ONNX form:{listed}")
-    files.write(path, protos.Writer(b, graph.name), external_data)
+    writer = protos.Writer(b, graph.name)
+    onnx.helper.set_model_props(writer.model, {str(k): x for k, x in graph.attributes.items() if isinstance(x, str)})
+    files.write(path, writer, external_data)

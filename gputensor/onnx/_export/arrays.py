@@ -13,7 +13,7 @@ from ..._core import dtypes
 from ..._core.dtypes import DType
 from ..._core.polynomials import Compound, Terms
 from ..._core.shapes import Shape
-from ..._core.symbolic import Symbol, larger, same
+from ..._core.symbolic import Symbol, is_symbolic, larger, same
 from .builder import Builder, Inexpressible, Wire
 
 _BEFORE_ALL = -(2**63)  # where a slice that runs backwards ends, since -1 would mean the last element
@@ -54,15 +54,16 @@ def size(b: Builder, n: object) -> Wire:
 
 def vector(b: Builder, sizes: Sequence[int]) -> Wire:
     pieces = []
-    for is_open, run in itertools.groupby(sizes, lambda n: type(n) is Symbol):
-        pieces += [reshape(b, size(b, n), (1,)) for n in run] if is_open else [b.constant([*run])]
+    for is_open, group in itertools.groupby(sizes, is_symbolic):
+        run = [*group]
+        pieces += [reshape(b, size(b, n), (1,)) for n in run] if is_open else [b.constant(run)]
     return concat(b, pieces, 0) if pieces else b.constant([])
 
 
 def reshape(b: Builder, x: Wire, shape: Shape) -> Wire:
     if same(x.shape, shape):
         return x
-    if x.known is not None and Symbol not in map(type, shape):
+    if x.known is not None and not is_symbolic(shape):
         return b.constant(x.known.reshape(shape), x.dtype)
     if same(*(tuple(n for n in each if not same(n, 1)) for each in (x.shape, shape))):
         old, new = ([axis for axis, n in enumerate(each) if same(n, 1)] for each in (x.shape, shape))
@@ -80,7 +81,7 @@ def expand(b: Builder, x: Wire, shape: Shape) -> Wire:
 
 
 def full(b: Builder, value: float, shape: Shape, dtype: DType) -> Wire:
-    if is_empty(shape) and Symbol not in map(type, shape):
+    if is_empty(shape) and not is_symbolic(shape):
         return b.constant(np.zeros(shape), dtype)
     return expand(b, b.constant(value, dtype), shape)
 

@@ -179,7 +179,7 @@ class Builder:
         shape = shapes.broadcast(op, *(x.shape for x in inputs)) if shape is None else shape
         used = own if op not in _KERNELS or own.name in _KERNELS[op] else roomy(own)
         given = [self.cast(x, used) if x.dtype == own else x for x in inputs]
-        (result,) = self.several(op, given, [Spec(shape, used if dtype is None else dtype)], **attributes)
+        (result,) = self.several(op, given, [Spec(shape, used if dtype is None else dtype)], "", **attributes)
         return self.cast(result, own) if dtype is None else result
 
     def several(

@@ -11,7 +11,7 @@ from ..._core.dtypes import DType
 from ..._core.op import Fold
 from ..._core.scalar import select
 from ..._core.shapes import Spec
-from ..._core.symbolic import Symbol
+from ..._core.symbolic import is_symbolic
 from ..._core.tensor import Tensor
 from ..._jit.control import scan, while_loop
 from ..._ops import basic, comparison, folds, indexing, ordering, views
@@ -99,7 +99,7 @@ def _running_product(x: Tensor, axis: int, dtype: DType) -> Tensor:
 
 
 def _check_not_empty(b: Builder, name: str, x: Wire, axes: Axes) -> None:
-    if type(count := math.prod(x.shape[axis] for axis in axes)) is Symbol:
+    if is_symbolic(count := math.prod(x.shape[axis] for axis in axes)):
         failed = scalars.apply(b, lambda n: n == 0, arrays.size(b, count))
         b.check(failed, f"{name}: no elements to reduce along axes {axes} of shape {x.shape}")
 
@@ -117,7 +117,10 @@ def _extreme(op: str, b: Builder, result: Spec, x: Wire, axes: Axes, dtype: DTyp
 
 def _place(op: str, b: Builder, result: Spec, x: Wire, axes: Axes, dtype: DType) -> Wire:
     _check_not_empty(b, op.lower(), x, axes)
-    first = lambda op, x: b.op(op, x, shape=result.shape, dtype=dtypes.int64, axis=axes[0], keepdims=0)
+
+    def first(op: str, x: Wire) -> Wire:
+        return b.op(op, x, shape=result.shape, dtype=dtypes.int64, axis=axes[0], keepdims=0)
+
     found = first(op, arrays.ordered(b, x))
     if dtypes.is_inexact(x.dtype):
         nan = _is_nan(b, b.cast(x, roomy(x.dtype)))
@@ -159,7 +162,9 @@ def _search(ordered: Tensor, values: Tensor, side: str) -> Tensor:
     if ordered.dtype.kind == "c":
         raise Inexpressible
     spare = indexing.concat(ordered, basic.filled(0, (1,), ordered.dtype, ordered.device), axis=0)
-    before = lambda a, b: (a < b) | (comparison.isnan(b) & ~comparison.isnan(a))
+
+    def before(a: Tensor, b: Tensor) -> Tensor:
+        return (a < b) | (comparison.isnan(b) & ~comparison.isnan(a))
 
     def halve(state: Sequence[Tensor]) -> Sequence[Tensor]:
         low, high, most = state
@@ -167,6 +172,6 @@ def _search(ordered: Tensor, values: Tensor, side: str) -> Tensor:
         is_later = (low < high) & (before(met, values) if side == "left" else ~before(values, met))
         return basic.where(is_later, middle + 1, low), basic.where(is_later, high, middle), most // 2
 
-    fill = lambda value, shape: basic.filled(value, shape, dtypes.int64, ordered.device)
+    fill = functools.partial(basic.filled, dtype=dtypes.int64, device=ordered.device)
     start = fill(0, values.shape), fill(ordered.shape[0], values.shape), fill(ordered.shape[0], ())
     return while_loop(lambda state: state[2] > 0, halve, start)[0]  # type: ignore[no-any-return]

@@ -94,9 +94,7 @@ def _scatter(
     found = _scattered(b, flat, places, value, combine and _REDUCTIONS[combine])
     if is_extreme and dtypes.is_inexact(target.dtype):
         old, new = (scalars.apply(b, lambda x: x != x, each) for each in (flat, value))
-        found = scalars.apply(
-            b, lambda nan, x: select(nan, math.nan, x), _scattered(b, old, places, new, "add"), found
-        )
+        found = scalars.apply(b, lambda nan, x: select(nan, math.nan, x), _scattered(b, old, places, new, "add"), found)
     return arrays.reshape(b, found, target.shape)
 
 
@@ -110,7 +108,9 @@ def _scatter_in_turn(
             indexing.scatter(*parts, *indices, axis=axis, combine=combine, unique=unique)
         return
     shape, outer, inner = indexing.index_shape(indices), target.shape[:axis], target.shape[axis + len(indices) :]
-    values = views.reshaped(views.spread(basic.copy(value), (*outer, *shape, *inner)), (*outer, math.prod(shape), *inner))
+    values = views.reshaped(
+        views.spread(basic.copy(value), (*outer, *shape, *inner)), (*outer, math.prod(shape), *inner)
+    )
     places = [views.reshaped(views.spread(basic.copy(x), shape), (math.prod(shape),)) for x in indices]
 
     def turn(state: Tensor, row: Sequence[Tensor]) -> tuple[Tensor, None]:

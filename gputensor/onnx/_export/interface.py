@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 import numpy as np
 
 from ..._core import containers, dtypes
 from ..._core.dtypes import HostArray
 from ..._core.shapes import Spec
-from ..._core.symbolic import Symbol, SymNumber, same
+from ..._core.symbolic import Symbol, SymNumber, free_symbols, same
 from ..._core.tensor import Tensor
 from ..._ir.traced import Result
 from ..._jit.graph import Graph, leaf_names
@@ -49,7 +49,7 @@ def _bind_sizes(b: Builder) -> None:
         if same(n, Symbol(repr(n))):
             b.sizes.setdefault(repr(n), actual)
     for x, n, actual in measured:
-        if all(name in b.sizes for name in n.free_symbols()) and (wanted := arrays.size(b, n)) is not actual:
+        if all(name in b.sizes for name in free_symbols(n)) and (wanted := arrays.size(b, n)) is not actual:
             failed = scalars.apply(b, lambda a, b: a != b, actual, wanted)
             b.check(failed, f"{b.names[x.number]} must have shape {x.shape}, with the sizes of the other inputs")
 
@@ -60,42 +60,45 @@ def _output_names(graph: Graph) -> list[str]:
     for name, leaf in zip(names, containers.leaves(outline)):
         if not isinstance(leaf, (int, float, complex, np.number, np.bool_, SymNumber)):
             raise TypeError(f"onnx.save: the result {name} is a {type(leaf).__name__}; return only tensors and numbers")
-    return names
+    return [name or "output" for name in names]
 
 
 def _unused(name: str, taken: Container[str]) -> str:
     return _unused(f"{name}_", taken) if name in taken else name
 
 
+def _input_names(graph: Graph, results: Sequence[str]) -> list[str]:
+    """Of the arguments, and then of the captured tensors."""
+    known, taken = {id(x): name for name, x in graph.weights.items()}, {*results, *graph.names}
+    captured = [known.get(id(x)) or _unused(f"weight{n}", taken) for n, x in enumerate(graph._traced.captured)]
+    return [*containers.leaves(leaf_names(graph._arguments)), *captured]
+
+
+def _finish(b: Builder, outputs: Sequence[tuple[str, Parts]], taken: set[str]) -> None:
+    joined = [arrays.stack(b, x) if x[1:] else x[0] for _, x in outputs]
+    if b.blocks[0].checks:  # an output must need them, and the smallest is the cheapest to copy
+        place = min(range(len(joined)), key=lambda n: math.prod(x if type(x) is int else 64 for x in joined[n].shape))
+        joined[place] = arrays.take(b, arrays.reshape(b, joined[place], (1, *joined[place].shape)), b.checked(), 0)
+    for (name, _), x in zip(outputs, joined):
+        if name in taken and b.names.get(x.number) != name:
+            name = _unused(name, {*taken, *dict(outputs)})
+        b.blocks[0].outputs.append(b.named(x, name))
+        taken.add(name)
+
+
 def build(b: Builder, graph: Graph) -> None:
     """Fills the main block with what a call of the graph computes."""
-    main, traced, results = b.blocks[0], graph._traced, _output_names(graph)
-    names: list[str] = containers.leaves(leaf_names(graph._arguments))
-    count, known = len(names), {id(x): name for name, x in graph.weights.items()}
-    taken = {*results, *graph.names}
-    for place, x in enumerate(traced.captured):
-        names.append(known.get(id(x)) or _unused(f"weight{place}", taken))
-    specs = [node.spec for node in traced.program.inputs]
-    wires = [_outer(b, *pair) for pair in zip(specs, names, strict=True)]
+    traced, results = graph._traced, _output_names(graph)
+    names, specs = _input_names(graph, results), [node.spec for node in traced.program.inputs]
+    wires, count = [_outer(b, *pair) for pair in zip(specs, names, strict=True)], len(names) - len(traced.captured)
     # An initializer that is also an input is that input's default.
-    main.inputs = [wire for place, wire in enumerate(wires) if place < count or place in traced.written]
+    b.blocks[0].inputs = [wire for place, wire in enumerate(wires) if place < count or place in traced.written]
     b.weights = [(wire, functools.partial(_values, x)) for wire, x in zip(wires[count:], traced.captured)]
     _bind_sizes(b)
     if unbound := [each for each in traced.free_symbols() if each not in b.sizes]:
         raise ValueError(f"onnx.save: no input of {graph.name} gives the value of {unbound[0]}")
     outcome = programs.write(b, traced, [_inner(b, *pair) for pair in zip(wires, specs)], programs.own_sizes(b))
-
     outputs = [*zip(results, outcome.results), *((f"{names[n]}.updated", x) for n, x in outcome.written.items())]
     if not outputs:
         raise ValueError(f"onnx.save: {graph.name} returns no tensor and writes to none, and a model needs an output")
-    joined = [arrays.stack(b, x) if x[1:] else x[0] for _, x in outputs]
-    if main.checks:  # an output must need them, and the smallest is the cheapest to copy
-        place = min(range(len(joined)), key=lambda n: math.prod(x if type(x) is int else 64 for x in joined[n].shape))
-        joined[place] = arrays.take(b, arrays.reshape(b, joined[place], (1, *joined[place].shape)), b.checked(), 0)
-    taken = set(names)
-    for (name, _), x in zip(outputs, joined):
-        name = name or "output"
-        if name in taken and b.names.get(x.number) != name:
-            name = _unused(name, {*taken, *results})
-        main.outputs.append(b.named(x, name))
-        taken.add(name)
+    _finish(b, outputs, set(names))

@@ -23,7 +23,9 @@ from .table import expansion, rule
 
 @rule(products.matmul, products.matmul_tf32)
 def _matmul(b: Builder, result: Spec, left: Wire, right: Wire) -> Wire:
-    return arrays.full(b, 0, *result) if arrays.is_empty(left.shape) else b.op("MatMul", left, right, shape=result.shape)
+    return (
+        arrays.full(b, 0, *result) if arrays.is_empty(left.shape) else b.op("MatMul", left, right, shape=result.shape)
+    )
 
 
 @expansion(products.matmul, products.matmul_tf32)
@@ -90,8 +92,11 @@ def _convolve_back(
 def _taps(x: Tensor, windows: Windows) -> list[Tensor]:
     """For each axis, where each tap of each window lies. They broadcast to the taps' axes and then the windows'."""
     found, count = [], len(windows.places)
+
+    def along(n: int, axis: int) -> Tensor:
+        return views.reshaped(basic.counting(n, x.device), (n, *[1] * (2 * count - 1 - axis)))
+
     for axis, (places, taps, stride, padding, dilation) in enumerate(zip(*windows)):
-        along = lambda n, axis: views.reshaped(basic.counting(n, x.device), (n, *[1] * (2 * count - 1 - axis)))
         found.append(along(taps, axis) * dilation + along(places, count + axis) * stride - padding)
     return found
 

@@ -79,7 +79,9 @@ def _noting(
     try:
         found = make()
     except Inexpressible as reason:
-        b.refused.setdefault(f"{what} {reason}".strip(), ", at {}:{}".format(*line) if line and not is_ours(line) else "")
+        b.refused.setdefault(
+            f"{what} {reason}".strip(), ", at {}:{}".format(*line) if line and not is_ours(line) else ""
+        )
         found = [tuple(b.wire(x.shape, x.dtype) for x in _blank(b, spec)) for spec in specs]
     return [tuple(wire.spelled(spec.shape) for wire in x) for x, spec in zip(found, specs, strict=True)]
 

@@ -84,8 +84,7 @@ class Writer:
 
     def _graph(self, block: Block, title: str, *, is_main: bool = False) -> onnx.GraphProto:
         def described(x: Wire, name: str) -> onnx.ValueInfoProto:
-            is_named = lambda n: is_main and "?" not in repr(n)
-            shape = [n if type(n) is int else repr(n) if is_named(n) else None for n in x.shape]
+            shape = [n if type(n) is int else repr(n) if is_main and "?" not in repr(n) else None for n in x.shape]
             return helper.make_tensor_value_info(name, code_of(x.dtype), shape)
 
         inputs = [described(x, self._name(x, "input")) for x in block.inputs]

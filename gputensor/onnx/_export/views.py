@@ -9,7 +9,7 @@ from ..._core import dtypes
 from ..._core.dtypes import DType
 from ..._core.op import Attributes, View
 from ..._core.shapes import Shape, Spec
-from ..._core.symbolic import Symbol, same
+from ..._core.symbolic import is_symbolic, same
 from ..._ops import basic, indexing, numpy_extras, views
 from ..._ops.views import Key
 from . import arrays, scalars
@@ -72,7 +72,7 @@ def _spans(b: Builder, x: Wire, key: Key) -> dict[int, tuple[int, int, int]]:
     for axis, start, length, step in views.walk(x.shape, key):
         if axis is None:
             continue
-        if length is None and Symbol in (type(start), type(whole := x.shape[axis])):
+        if length is None and is_symbolic((start, whole := x.shape[axis])):
             outside = scalars.apply(b, lambda i, n: (i < 0) | (i >= n), arrays.size(b, start), arrays.size(b, whole))
             b.check(outside, f"an index is out of bounds for axis {axis} of shape {x.shape}")
         spans[axis] = (start, 1, 1) if length is None or same(length, 1) else (start, length, step)
