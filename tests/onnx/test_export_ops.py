@@ -169,6 +169,13 @@ def test_convolution_and_pooling_of_images_of_any_size(dtype):
         exported.check(rng.normal(size=shape).astype(dtype), weight, scale=1000)
 
 
+@pytest.mark.parametrize("length", [300_000, "n"])
+def test_long_sums_keep_their_digits(length):
+    graph = gt.trace(lambda x: gt.sum(x, axis=0), gt.TensorSpec((length, 2), gt.float32))
+    (found,) = Exported(graph)(np.full((300_000, 2), 1.1, np.float32)).values()
+    assert found.tolist() == [330_000] * 2
+
+
 def test_random_numbers_are_ours():
     generator = gt.random.default_rng(5)
     exported = Exported(

@@ -20,6 +20,7 @@ from .builder import Builder, Inexpressible, Wire, roomy
 from .table import EXPANSIONS, expansion, rule
 
 Axes = tuple[int, ...]
+_LONGEST_SUM = 8192  # in float32. Runtimes add in order and not pairwise, so their error grows with the length
 
 
 def _reduced(b: Builder, op: str, x: Wire, axes: Axes) -> Wire:
@@ -40,12 +41,15 @@ def _sum(b: Builder, result: Spec, x: Wire, axes: Axes, dtype: DType) -> Wire | 
     if dtype.kind == "c":
         return None
     is_small, x = x.dtype.itemsize <= 2 and x.dtype.kind in "biu", _converted(b, x, dtype)
+    count = math.prod(x.shape[axis] for axis in axes)
+    if dtypes.is_inexact(dtype) and (is_symbolic(count) or count > _LONGEST_SUM):
+        x = b.cast(x, dtypes.float64)
     if dtypes.is_inexact(dtype) or not axes:
         return b.cast(_reduced(b, "ReduceSum", x, axes), dtype)
     if dtype == dtypes.bool_ or (is_small and dtype.itemsize > 2):
         return b.cast(_reduced(b, "ReduceSum", b.cast(x, dtypes.int64), axes), dtype)
     # ONNX Runtime sums integers in floating point, which neither wraps nor keeps 64 bits. Its products do both.
-    count, x = math.prod(x.shape[axis] for axis in axes), arrays.permute(b, x, _last(x.ndim, axes))
+    x = arrays.permute(b, x, _last(x.ndim, axes))
     rows, ones = arrays.reshape(b, x, (math.prod(result.shape), count)), arrays.full(b, 1, (count, 1), x.dtype)
     return arrays.reshape(b, b.op("MatMul", rows, ones, shape=(rows.shape[0], 1)), result.shape)
 

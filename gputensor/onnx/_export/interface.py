@@ -77,7 +77,8 @@ def _input_names(graph: Graph, results: Sequence[str]) -> list[str]:
 def _finish(b: Builder, outputs: Sequence[tuple[str, Parts]], taken: set[str]) -> None:
     joined = [arrays.stack(b, x) if x[1:] else x[0] for _, x in outputs]
     if b.blocks[0].checks:  # an output must need them, and the smallest is the cheapest to copy
-        place = min(range(len(joined)), key=lambda n: math.prod(x if type(x) is int else 64 for x in joined[n].shape))
+        sizes = [math.prod(n if type(n) is int else 64 for n in x.shape) for x in joined]
+        place = min(range(len(joined)), key=lambda n: (outputs[n][0] in taken, sizes[n]))
         joined[place] = arrays.take(b, arrays.reshape(b, joined[place], (1, *joined[place].shape)), b.checked(), 0)
     for (name, _), x in zip(outputs, joined):
         if name in taken and b.names.get(x.number) != name:
