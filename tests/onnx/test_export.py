@@ -6,6 +6,8 @@ import onnxruntime
 import pytest
 
 import gputensor as gt
+from gputensor._core.op import OPS
+from gputensor._extending import libraries
 from gputensor.onnx._export import files, save
 
 from ..support import DTYPES, assert_same
@@ -166,6 +168,26 @@ def test_one_error_lists_all_that_has_no_form(tmp_path):
         "sort of complex128",
     ]
     assert path.read_text() == "old" and [*tmp_path.iterdir()] == [path]
+
+
+def test_a_parallel_device_is_refused(tmp_path):
+    pair = gt.parallel.ParallelDevice(["cpu", "cpu"])
+    graph = gt.trace(lambda x: pair.unpack(gt.parallel.all_reduce(x.to_device(pair))), gt.ones(2))
+    with pytest.raises(gt.UnsupportedError, match="all_reduce of float64 on a parallel device"):
+        save(tmp_path / "model.onnx", graph)
+
+
+def test_users_ops(tmp_path):
+    known = set(OPS)
+    try:
+        leaky = gt.ops.elementwise("exported_leaky", lambda x: gt.where(x > 0, x, x / 4))
+        twice = gt.ops.define("exported_twice", numpy=lambda x: 2 * x)
+        check(lambda x: leaky(x), np.array([-1.0, 2.0]))
+        with pytest.raises(gt.UnsupportedError, match="exported_twice of float64"):
+            save(tmp_path / "model.onnx", gt.trace(lambda x: twice(x), VECTOR))
+    finally:
+        for name in set(OPS) - known:
+            del libraries.FUNCTIONS[name], OPS[name]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 import gputensor as gt
 import gputensor.numpy as gnp
 from gputensor._core.op import OPS, Composite, Elementwise
+from gputensor._ops import sections
 from gputensor.onnx._export.table import EXPANSIONS, RULES
 
 from ..ops.test_records import RECORDS, UNTRACEABLE, dtypes_of, pulled_back, sample
@@ -40,15 +41,15 @@ def test_every_primitive_is_accounted_for():
     assert formless == {*ITERATIVE, *parallel, *never_traced, *compilers, "call"}
 
 
-def compare(f, arrays, **tolerance):
+def compare(record, f, arrays, **tolerance):
     """Checks the values, unless the graph is refused for ops that the docs list."""
     graph = gt.trace(lambda xs: f(*xs), [*map(gt.asarray, arrays)])
-    needs_bits = any(node.op in ("nextafter", "reinterpret") for node in graph.nodes)
     try:
-        exported = Exported(graph, opset=26 if needs_bits else 18)
+        exported = Exported(graph, opset=26 if record.name in ("nextafter", "view") else 18)
     except gt.UnsupportedError as error:
         for name, _, dtype, *_ in map(str.split, str(error).splitlines()[1:]):
-            assert name in ITERATIVE or (name in ORDERING and dtype.startswith("complex")), error
+            is_complex = dtype.startswith("complex")
+            assert name in ITERATIVE or (is_complex and name in {*ORDERING, "reinterpret"}), error
     else:
         exported.check(arrays, **tolerance)
 
@@ -61,14 +62,14 @@ def test_values(record, exhaustive):
     dtypes, turn = dtypes_of(record), zlib.crc32(record.name.encode())
     cases = [(dtype, shapes) for dtype in dtypes for shapes in record.shapes]
     for dtype, shapes in cases if exhaustive else [(dtypes[turn % len(dtypes)], record.shapes[0])]:
-        compare(record.call, sample(record, shapes, dtype), ulps=record.ulps, scale=record.scale)
+        compare(record, record.call, sample(record, shapes, dtype), ulps=record.ulps, scale=record.scale)
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("record", [r for r in TRACEABLE if r.differentiable and "f" in r.kinds], ids=lambda r: r.name)
 def test_gradients(record):
     for dtype in gt.float32, gt.float64:
-        compare(pulled_back(record.call), sample(record, record.shapes[0], dtype), ulps=4 * record.ulps)
+        compare(record, pulled_back(record.call), sample(record, record.shapes[0], dtype), ulps=4 * record.ulps)
 
 
 @pytest.mark.parametrize("dtype", [gt.float32, gt.float64])
@@ -137,6 +138,22 @@ def test_writes_at_indices_that_repeat(dtype):
     values = np.arange(15.0).reshape(5, 3) % 4
     values[2, 1] = NAN if dtype == gt.float64 else 0
     check(f, np.eye(3).astype(dtype), np.array([2, 0, -1, 0, 2]), values.astype(dtype), ulps=0)
+
+
+@pytest.mark.parametrize("dtype", [gt.bool, gt.bfloat16, gt.complex64], ids=str)
+@pytest.mark.parametrize("steps", [(1, -1), (-1, 1)])
+def test_sections_clamp_their_bounds(dtype, steps):
+    def f(x, bounds):
+        bounds, geometry = gt.unstack(bounds), {"sizes": (2, 4), "steps": steps}
+        block, set_to, added_to = sections.read(x, *bounds, fill=1, **geometry), x.copy(), x.copy()
+        sections.write(set_to, x[2], *bounds, add=False, **geometry)
+        sections.write(added_to, x[:2], *bounds, add=True, **geometry)
+        return block, set_to, added_to
+
+    x = (np.arange(12).reshape(3, 4) % 5).astype(dtype)
+    exported = check(f, x, np.array([1, 2, 3, 4]), ulps=0)
+    for bounds in np.random.default_rng(0).integers(-1, 6, (20, 4)):
+        exported.check(x, bounds, ulps=0)
 
 
 @pytest.mark.parametrize("size", [0, 1, 4])

@@ -125,6 +125,13 @@ def flip(b: Builder, x: Wire, axes: Sequence[int]) -> Wire:
     return b.op("Slice", x, back, ends, b.constant(axes), back, shape=x.shape)
 
 
+def _from_end(place: int, whole: int) -> int:
+    """A bound of a slice, as a constant if it is a fixed way from the end of an open axis."""
+    if not is_symbolic(place) or is_symbolic(gap := place - whole):
+        return place
+    return gap if gap < 0 else -1 - _BEFORE_ALL
+
+
 def cut(b: Builder, x: Wire, spans: Mapping[int, tuple[int, int, int]]) -> Wire:
     """For some axes, the elements at a start, a length and a step, all of which lie inside it."""
     shape = tuple(spans[axis][1] if axis in spans else n for axis, n in enumerate(x.shape))
@@ -134,7 +141,8 @@ def cut(b: Builder, x: Wire, spans: Mapping[int, tuple[int, int, int]]) -> Wire:
     for axis, (start, length, step) in spans.items():
         low = start if step > 0 else start + (length - 1) * step
         if not same((low, length, abs(step)), (0, x.shape[axis], 1)):
-            rows.append((low, low + length * abs(step), axis, abs(step)))
+            ends = (_from_end(n, x.shape[axis]) for n in (low, low + length * abs(step)))
+            rows.append((*ends, axis, abs(step)))
     if rows:
         x = b.op("Slice", x, *(vector(b, column) for column in zip(*rows)), shape=shape)
     return flip(b, x, [axis for axis, span in spans.items() if span[2] < 0])
@@ -153,11 +161,11 @@ def paste(b: Builder, x: Wire, block: Wire, starts: Sequence[int]) -> Wire:
     return block
 
 
-def pad(b: Builder, x: Wire, before: Sequence[int], after: Sequence[int], fill: float = 0) -> Wire:
+def _pad(b: Builder, x: Wire, before: Sequence[int], after: Sequence[int]) -> Wire:
     if all(same(n, 0) for n in (*before, *after)):
         return x
     shape = tuple(map(sum, zip(before, x.shape, after)))
-    return b.op("Pad", x, vector(b, [*before, *after]), b.constant(fill, x.dtype), shape=shape)
+    return b.op("Pad", x, vector(b, [*before, *after]), shape=shape)
 
 
 def window(b: Builder, x: Wire, starts: Sequence[int], shape: Shape) -> Wire:
@@ -165,7 +173,7 @@ def window(b: Builder, x: Wire, starts: Sequence[int], shape: Shape) -> Wire:
     before = [larger(-start, 0) for start in starts]
     after = [larger(start + n - whole, 0) for start, n, whole in zip(starts, shape, x.shape)]
     spans = {axis: (start + more, n, 1) for axis, (start, more, n) in enumerate(zip(starts, before, shape))}
-    return cut(b, pad(b, x, before, after), spans)
+    return cut(b, _pad(b, x, before, after), spans)
 
 
 def ordered(b: Builder, x: Wire) -> Wire:

@@ -152,9 +152,7 @@ class Builder:
         return self._constants[key]
 
     def opened(self, size: Wire) -> int:
-        """An int64 scalar, as a size for use in this block."""
-        if size.known is not None:
-            return int(size.known)
+        """An int64 scalar, as an open size for use in this block."""
         self.sizes[name := f"?computed{size.number}"] = size
         return Symbol(name)  # type: ignore[return-value]
 

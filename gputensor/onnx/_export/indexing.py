@@ -1,4 +1,4 @@
-"""Reading and writing at indices and in computed blocks, and joining."""
+"""Reading and writing at indices, and joining."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from ..._core import dtypes
 from ..._core.op import OPS
-from ..._core.scalar import Value, select
+from ..._core.scalar import select
 from ..._core.shapes import Shape, Spec
 from ..._core.symbolic import same
 from ..._core.tensor import Tensor
 from ..._jit.control import scan
-from ..._ops import arithmetic, basic, indexing, sections, views
+from ..._ops import basic, indexing, views
 from . import arrays, scalars
 from .builder import Builder, Inexpressible, Wire
 from .table import expansion, rule
@@ -119,54 +119,3 @@ def _scatter_in_turn(
         return state, None
 
     basic.assign(target, scan(turn, target, [views.moved(values, axis, 0), *places])[0])
-
-
-def _block(b: Builder, x: Wire, bounds: Sequence[Wire], sizes: Shape, steps: Sequence[int]) -> tuple[Shape, Shape]:
-    """The lowest corner of a section, and the lengths that count."""
-    lows, counts = [], []
-    for start, length, size, step, whole in zip(bounds[::2], bounds[1::2], sizes, steps, x.shape):
-
-        def low(start: Value, count: Value, step: int = step, whole: int = whole) -> Value:
-            return _clamped(start if step > 0 else start - count + 1, whole - count)
-
-        count = scalars.apply(b, _clamped, length, b.constant(size))
-        counts.append(b.opened(count))
-        lows.append(0 if same(counts[-1], whole) else b.opened(scalars.apply(b, low, start, count)))
-    return tuple(lows), tuple(counts)
-
-
-def _clamped(x: Value, high: Value) -> Value:
-    return arithmetic.smaller(select(x < 0, 0, x), high)  # type: ignore[no-any-return]
-
-
-def _backwards(steps: Sequence[int]) -> list[int]:
-    return [axis for axis, step in enumerate(steps) if step < 0]
-
-
-def _cut(b: Builder, x: Wire, lows: Shape, counts: Shape) -> Wire:
-    return arrays.cut(b, x, {axis: (low, count, 1) for axis, (low, count) in enumerate(zip(lows, counts))})
-
-
-@rule(sections.read)
-def _read(b: Builder, result: Spec, x: Wire, *bounds: Wire, sizes: Shape, steps: Sequence[int], fill: float) -> Wire:
-    lows, counts = _block(b, x, bounds, sizes, steps)
-    block = arrays.flip(b, _cut(b, x, lows, counts), _backwards(steps))
-    return arrays.pad(b, block, [0] * x.ndim, [size - count for size, count in zip(sizes, counts)], fill)
-
-
-@expansion(sections.read)
-def _read_complex(x: Tensor, *bounds: Tensor, fill: float, **geometry: object) -> Tensor:
-    real, imag = (views.part(x, imaginary=imaginary) for imaginary in (False, True))
-    return basic.make_complex(
-        sections.read(real, *bounds, fill=fill, **geometry), sections.read(imag, *bounds, fill=0, **geometry)
-    )
-
-
-@rule(sections.write, by_parts=True)
-def _write(
-    b: Builder, result: Spec, target: Wire, value: Wire, *bounds: Wire, sizes: Shape, steps: Sequence[int], add: bool
-) -> Wire:
-    lows, counts = _block(b, target, bounds, sizes, steps)
-    value = _cut(b, arrays.expand(b, value, sizes), (0,) * len(sizes), counts)
-    block = arrays.flip(b, value, _backwards(steps))
-    return arrays.paste(b, target, b.op("Add", _cut(b, target, lows, counts), block) if add else block, lows)

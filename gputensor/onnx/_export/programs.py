@@ -24,6 +24,7 @@ from . import folds as folds  # these enter their rules
 from . import indexing as indexing
 from . import layers as layers
 from . import linalg as linalg
+from . import sections as sections
 from .builder import Builder, Inexpressible, Parts
 from .table import EXPANSIONS, RULES
 
@@ -62,7 +63,8 @@ def write(b: Builder, traced: Traced, inputs: Sequence[Parts], bindings: Binding
         x = written.get(leaf.place, inputs[leaf.place]) if leaf.from_input else outputs[leaf.place]
         for op, attributes in _bound(leaf.path, bindings):
             spec = op.infer(spec_of(x), **attributes)
-            (x,) = _noting(b, op.name, None, [spec], functools.partial(_op, b, op, [spec], [x], attributes, ()))
+            make = functools.partial(_op, b, op, [spec], [x], attributes, ())
+            (x,) = _noting(b, f"{op.name} of {spec_of(x).dtype}", None, [spec], make)
         return x
 
     return Outcome([*map(result, containers.leaves(traced.outline, stop=Result))], written)
