@@ -17,6 +17,7 @@ from .support import direct_path
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 SIMULATED = bool(os.environ.get("CUDASIM"))
+collect_ignore = ["saved_models"]  # they need TensorFlow, and ci/test-tensorflow runs them
 _CUDA_FIXTURES = {"cuda", "two_gpus", "simulator"}
 
 

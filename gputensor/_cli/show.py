@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from .._core import containers
 from .._core.device import cpu
@@ -40,6 +41,11 @@ def show(file: str, libraries: Sequence[str]) -> int:
     try:
         for library in libraries:
             load_library(library)
+        if Path(file).is_dir() and any(Path(file).glob("saved_model.pb*")):
+            from ..interop._saved_model import importer
+
+            print(*map(_printable, importer().listing(Path(file))), sep="\n")
+            return 0
         if file.lower().endswith(".onnx"):
             from ..onnx import load
 

@@ -23,6 +23,7 @@ from .._core.symbolic import Symbol, SymNumber
 from .._core.tensor import Tensor, extension, wrap
 from .._dlpack import from_dlpack
 from .._ir.ir import INPUT
+from .._jit import examples
 from .._jit.graph import Graph, leaf_names
 from .._ops import numpy_extras
 from . import container, shards
@@ -118,6 +119,7 @@ class _Contents:
         self._hints = {id(x): name for name, x in graph.weights.items()} | self._hints
         written = [traced.program.inputs[place] for place in traced.written]
         self._written += [graph._captured[node] for node in written if node in graph._captured]
+        described |= {"examples": value(graph._examples)} if graph._examples else {}
         return described | {
             "name": expect(graph.name, str, "a graph's name"),
             "attributes": value(graph.attributes),
@@ -204,6 +206,7 @@ class _Assembler:
             added = {pick(nodes, place, "node") for place in each["nodes"]}
             graph._extensions.append((added, self._assumptions(each)))
         graph.attributes = expect(value(data["attributes"]), dict, "a graph's attributes")
+        graph._examples = examples.checked(value(data["examples"]), arguments) if "examples" in data else {}
         sizes = {repr(size) for node in leaves for size in node.shape if type(size) is Symbol}
         if unknown := [symbol for symbol in traced.free_symbols() if symbol not in sizes]:
             raise FormatError(f"no argument gives the size {unknown[0]!r:.60}")

@@ -20,7 +20,7 @@ from .._ir.aliasing import overlaps_among
 from .._ir.ir import Node, Program
 from .._ir.traced import Result, Traced
 from .._ops import views
-from . import rewiring
+from . import examples, rewiring
 from .compiling import Specialised
 from .function import parameter_names
 from .rewiring import Additions, Assumptions
@@ -73,6 +73,7 @@ class Graph:
         self._captured = dict(zip(traced.program.inputs[len(self._inputs) :], traced.captured))
         self._order = list(traced.nodes or traced.program.nodes)
         self._extensions: list[tuple[set[Node], Assumptions]] = []  # the nodes that each added, and what they need
+        self._examples: dict[str, examples.Features] = {}  # of the arguments that may be given as records
         self._values: dict[str, Node] = {}
         self._plans: dict[object, Specialised] = {}
         self._lock = fork_safe_lock()
@@ -207,6 +208,8 @@ class Graph:
         given = dict(zip(names, args)) | kwargs
         if len(args) + len(kwargs) != len(names) or given.keys() != self._arguments.keys():
             raise TypeError(f"{self.name} takes the arguments {names}")
+        for key, features in self._examples.items():
+            given[key] = examples.parsed(f"{self.name}: {key}", given[key], features, self._arguments[key])
         places = leaf_names(self._arguments)
         tensors = containers.leaves(containers.map_leaves(self._tensor, places, given, compare=containers.check_same))
         inputs, written = [*tensors, *(weights or self._traced.captured)], self._traced.written
@@ -338,7 +341,7 @@ class Graph:
             [*traced.assumptions, *added.assumptions],
             list(known.values()),
         )
-        graph._inputs, graph.attributes = dict(self._inputs), dict(self.attributes)
+        graph._inputs, graph.attributes, graph._examples = dict(self._inputs), dict(self.attributes), self._examples
         graph._extensions = [(set(map(new, nodes)), assumed) for nodes, assumed in self._extensions]
         return graph
 

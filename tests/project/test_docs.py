@@ -42,15 +42,23 @@ def broken_links(page):
     return broken
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if program(p.read_text("utf-8"))], ids=lambda page: page.name)
-def test_the_code_runs(page, device, tmp_path):
+def run_page(page, device, tmp_path):
     script = program(page.read_text("utf-8"))
     for peer in re.findall(r"(?m)^(?:import|from) (torch|jax|sklearn)\b", script):
         if not importlib.util.find_spec(peer):
             pytest.skip(f"{peer} is not installed")
     # In a new interpreter and an empty folder, since a page may register ops or write files.
     runner = f"import os; os.chdir({str(tmp_path)!r}); exec(compile({script!r}, {str(page)!r}, 'exec'))"
-    done = python(runner, GPUTENSOR_DEVICE=str(device))
+    return python(runner, GPUTENSOR_DEVICE=str(device))
+
+
+# ci/test-tensorflow runs the page that needs TensorFlow.
+RUN_HERE = [page for page in PAGES if program(page.read_text("utf-8")) and page.name != "tensorflow.md"]
+
+
+@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
+def test_the_code_runs(page, device, tmp_path):
+    done = run_page(page, device, tmp_path)
     assert done.returncode == 0, done.stderr
 
 
