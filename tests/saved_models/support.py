@@ -73,13 +73,13 @@ def example(**features):
     return record.SerializeToString()
 
 
-def half_plus_two(folder, *, resources=False, as_text=False):
+def half_plus_two(folder, *, shape=None, resources=False, restarts=False, as_text=False):
     """Like TensorFlow Serving's model of that name: several signatures, an asset, and an init op for a string."""
     (asset := folder.with_name("note.txt")).write_text("an asset")
 
     def build():
         a, b, c = (v1.Variable(x, name=name, use_resource=resources) for name, x in zip("abc", (0.5, 2.0, 3.0)))
-        records = v1.placeholder(tf.string, name="tf_example")
+        records = v1.placeholder(tf.string, shape, name="tf_example")
         features = {"x": tf.io.FixedLenFeature([1], tf.float32), "x2": tf.io.FixedLenFeature([1], tf.float32, [0.0])}
         parsed = v1.parse_example(records, features)
         x, x2 = tf.identity(parsed["x"], "x"), tf.identity(parsed["x2"], "x2")
@@ -93,7 +93,7 @@ def half_plus_two(folder, *, resources=False, as_text=False):
             "classify_x_to_y": signature({"inputs": records}, {"scores": y}),
             "serving_default": signature({"x": x}, {"y": y}),
         }
-        main_op = tf.group(v1.saved_model.main_op.main_op(), note.assign(path))
+        main_op = tf.group(note.assign(path), *([v1.saved_model.main_op.main_op()] if restarts else []))
         return {"signature_def_map": signatures, "assets_collection": [path], "main_op": main_op}
 
     return save_session(folder, build, as_text=as_text)

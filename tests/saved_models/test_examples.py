@@ -14,7 +14,7 @@ from .support import assert_same_results, example, half_plus_two, load, run_sess
 RECORDS = [example(x=[float(n)]) for n in range(4)]
 
 
-@pytest.mark.parametrize("form", [{}, {"resources": True}, {"as_text": True}], ids=str)
+@pytest.mark.parametrize("form", [{}, {"resources": True}, {"restarts": True}, {"as_text": True}], ids=str)
 def test_half_plus_two(form, device, tmp_path):
     graphs = load(folder := half_plus_two(tmp_path / "model", **form))
     y = graphs["regress_x_to_y"](RECORDS)["outputs"]

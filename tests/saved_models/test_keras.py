@@ -64,7 +64,9 @@ def transformer(k):
 
 def masked_recurrent(k):
     words = k.Input((None,), dtype="int32", name="x")
-    x = k.layers.Bidirectional(k.layers.LSTM(3, return_sequences=True))(k.layers.Embedding(10, 4, mask_zero=True)(words))
+    x = k.layers.Bidirectional(k.layers.LSTM(3, return_sequences=True))(
+        k.layers.Embedding(10, 4, mask_zero=True)(words)
+    )
     return k.Model(words, k.layers.GRU(3)(x)), tokens()
 
 

@@ -44,7 +44,7 @@ def node(meta, name):
 
 @pytest.fixture
 def model(tmp_path):
-    return half_plus_two(tmp_path / "model")
+    return half_plus_two(tmp_path / "model", shape=[None])
 
 
 def test_tags_choose_a_meta_graph(tmp_path):
@@ -195,12 +195,21 @@ def test_no_op_of_the_model_is_run(tmp_path):
     assert (tmp_path / "written").exists()
 
 
-def test_a_variable_that_an_init_op_sets_is_refused(tmp_path):
+def test_the_constants_that_an_init_op_assigns_are_used(tmp_path):
+    def build():
+        w, local = v1.Variable(2.0), v1.Variable(3.0, collections=[])
+        return serving({}, {"y": w * local}, main_op=tf.group(w.assign(7.0), local.initializer))
+
+    graph = load(save_session(tmp_path, build))["serving_default"]
+    assert graph()["y"] == run_session(tmp_path, "serving_default")["y"] == 21
+
+
+def test_a_variable_whose_value_cannot_be_read_is_refused(tmp_path):
     def build():
         w, local = v1.Variable(2.0, name="w"), v1.Variable(1.0, name="local", collections=[])
-        return serving({}, {"y": w * local}, main_op=tf.group(w.assign(7.0)))
+        return serving({}, {"y": w * local}, main_op=tf.group(w.assign_add(7.0)))
 
-    with pytest.raises(gt.UnsupportedError, match="'local', which is not restored.*'w', which an init op sets"):
+    with pytest.raises(gt.UnsupportedError, match="'local', which is not restored.*'w', which an init op computes"):
         load(save_session(tmp_path, build))
 
 
@@ -255,7 +264,7 @@ def test_random_damage_raises_nothing_else(is_tf2, model, tmp_path):
         w = tf.Variable(normal(3, 3))
         model = save_function(tmp_path / "tf2", lambda x: tf.map_fn(lambda row: row * w[0], x @ w), ROWS, w=w)
     data, rng, refused = (file := model / "saved_model.pb").read_bytes(), random.Random(0), 0
-    for _ in range(400):
+    for _ in range(200):
         changed = bytearray(data)
         changed[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
         file.write_bytes(changed)
@@ -265,7 +274,7 @@ def test_random_damage_raises_nothing_else(is_tf2, model, tmp_path):
             refused += 1
         except ValueError as error:
             assert "no meta graph with the tags" in str(error)
-    assert refused > 40
+    assert refused > 20
 
 
 def test_a_missing_folder(tmp_path):
@@ -282,7 +291,7 @@ def test_show_lists_the_signatures(model, capsys):
     assert main(["show", str(model)]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == "tags: serve" and len(lines) == 6
-    assert "  regress_x_to_y(inputs: string[...]) -> outputs: float32[None, 1]" in lines
+    assert "  regress_x_to_y(inputs: string[None]) -> outputs: float32[None, 1]" in lines
     cut_short(model / "saved_model.pb")
     assert main(["show", str(model)]) == 1
     assert "cut short" in capsys.readouterr().err

@@ -193,7 +193,9 @@ def test_variables_are_read_in_branches_and_loops(device, tmp_path):
 
 
 def test_random_ops_draw_afresh(device, tmp_path):
-    graph = graph_of(tmp_path, lambda x: {"u": tf.random.uniform(tf.shape(x)), "n": tf.random.normal(tf.shape(x), seed=1)}, ROWS)
+    graph = graph_of(
+        tmp_path, lambda x: {"u": tf.random.uniform(tf.shape(x)), "n": tf.random.normal(tf.shape(x), seed=1)}, ROWS
+    )
     first, second = (graph(np.zeros((2000, 3), np.float32)) for _ in range(2))
     assert first["u"].min() >= 0 and first["u"].max() < 1 and abs(first["u"].mean() - 0.5) < 0.03
     assert abs(first["n"].std() - 1) < 0.06

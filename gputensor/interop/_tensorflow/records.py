@@ -8,6 +8,7 @@ from ..._core.dtypes import HostArray
 from ..._core.errors import FormatError, UnsupportedError
 from ..._jit.examples import Feature
 from .steps import Output, Step
+from .types import PartialShape
 
 PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 _KINDS = {"float32": "float", "int64": "int64", "string": "bytes"}
@@ -45,3 +46,10 @@ def dense_features(step: Step, given: Collection[Output]) -> dict[Output, tuple[
             Feature(kind, shape, None if not values else [] if kind == "bytes" else values),
         )
     return found
+
+
+def shape_of(x: Output) -> PartialShape:
+    """If it is a parsed feature. TensorFlow notes no shape for one when it does not know that its records are a list."""
+    if (x := x.source()).step.op not in PARSERS or (found := dense_features(x.step, ()).get(x)) is None:
+        return None
+    return (*[None] * (x.step.op != "ParseSingleExample"), *found[1].shape)

@@ -62,6 +62,7 @@ class Signature:
             key: types.shape_of(info.tensor_shape) if info.HasField("tensor_shape") else parser.shape(info.name)
             for key, info in proto.inputs.items()
         }
+        self._shapes |= {key: records.shape_of(self._inputs[key]) for key, x in self._shapes.items() if x is None}
         self._features: dict[str, dict[str, Feature]] = {
             key: {} for key, kind in self._types.items() if types.is_named(kind, "string")
         }

@@ -1,10 +1,11 @@
-"""Finds each variable's value in the checkpoint, by reading what the model's restore op would do."""
+"""Finds each variable's value, by reading what the restore op and the init op would do."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -15,10 +16,11 @@ from .parsing import Parser
 from .steps import VARIABLES, Block, Output, Step
 from .types import Proto
 
+_Identity: TypeAlias = tuple[str, str]
 _WRITES = ("Assign", "Scatter", "Apply", "CountUpTo")  # parts of the names of the ops that change a variable
 
 
-def _identity(step: Step) -> tuple[str, str]:
+def _identity(step: Step) -> _Identity:
     """Several nodes may stand for one variable."""
     return step.attributes["container"], step.attributes["shared_name"] or step.name
 
@@ -42,38 +44,39 @@ def _slices(part: str) -> tuple[slice, ...]:
     return tuple(slice(None) if pair is None else slice(pair[0], pair[0] + pair[1]) for pair in pairs)
 
 
+def _writes(parser: Parser, names: Sequence[str]) -> Iterator[tuple[Step, Output | None]]:
+    """Each variable that running these nodes may change, with its new value if it is simply assigned."""
+    for step in Block([], [], list(map(parser.effect, names))).steps:
+        if step.blocks() or any(word in step.op for word in _WRITES):
+            for each in step.inputs if step.blocks() else step.inputs[:1]:
+                if (target := each.source().step).op in VARIABLES:
+                    yield target, step.inputs[1] if step.op in ("Assign", "AssignVariableOp") else None
+
+
+def _init_ops(meta: Proto) -> list[str]:
+    if "__saved_model_init_op" in meta.signature_def:
+        return [each.name for each in meta.signature_def["__saved_model_init_op"].outputs.values()]
+    main, legacy = (meta.collection_def[key].node_list.value for key in ("saved_model_main_op", "legacy_init_op"))
+    return list(main or legacy)
+
+
 class Variables:
     def __init__(self, folder: Path, meta: Proto, parser: Parser) -> None:
         self._prefix = folder.absolute() / "variables" / "variables"  # a relative one could pass for a URL
         self._keys = {key for each in meta.signature_def.values() for key in (*each.inputs, *each.outputs)}
-        self._names: dict[tuple[str, str], str] = {}
-        self._entries: dict[tuple[str, str], tuple[str, str]] = {}
-        restore = [meta.saver_def.restore_op_name] if meta.saver_def.restore_op_name else []
-        for step in Block([], [], list(map(parser.effect, restore))).steps:
-            if step.op in ("Assign", "AssignVariableOp"):
-                target, entry = step.inputs[0].source().step, _entry(step.inputs[1])
-                if target.op in VARIABLES and entry:
-                    self._entries[_identity(target)] = entry
-        starts = [
-            name
-            for key in ("saved_model_main_op", "legacy_init_op")
-            for name in meta.collection_def[key].node_list.value
-        ]
-        if "__saved_model_init_op" in meta.signature_def:
-            starts += [each.name for each in meta.signature_def["__saved_model_init_op"].outputs.values()]
-        self._initialised = {
-            _identity(target)
-            for step in Block([], [], list(map(parser.effect, starts))).steps
-            if step.blocks() or any(word in step.op for word in _WRITES)
-            for each in (step.inputs if step.blocks() else step.inputs[:1])
-            if (target := each.source().step).op in VARIABLES
-        }
+        self._names: dict[_Identity, str] = {}
+        restores = _writes(parser, [meta.saver_def.restore_op_name] if meta.saver_def.restore_op_name else [])
+        self._entries = {_identity(step): entry for step, x in restores if x and (entry := _entry(x))}
+        self._initial: dict[_Identity, Output | None] = {}  # what the init op then assigns, if that is a constant
+        for step, x in _writes(parser, _init_ops(meta)):
+            is_plain = x is not None and x.source().step.op == "Const" and _identity(step) not in self._initial
+            self._initial[_identity(step)] = x if is_plain else None
 
     def lack(self, step: Step) -> str | None:
         """Why a variable's value cannot be had."""
-        if _identity(step) in self._initialised:
-            return f"the variable {step.name!r}, which an init op sets"
-        return None if _identity(step) in self._entries else f"the variable {step.name!r}, which is not restored"
+        if (own := _identity(step)) in self._initial:
+            return None if self._initial[own] else f"the variable {step.name!r}, which an init op computes"
+        return None if own in self._entries else f"the variable {step.name!r}, which is not restored"
 
     def name(self, step: Step) -> str:
         """A graph has one set of names for its inputs, outputs and weights."""
@@ -83,13 +86,17 @@ class Variables:
     def _reader(self) -> Any:
         return tf.compat.v1.train.NewCheckpointReader(str(self._prefix))
 
-    def read(self, step: Step) -> HostArray:
-        key, part = self._entries[_identity(step)]
+    def _restored(self, key: str, part: str) -> HostArray:
         try:
             values = np.asarray(self._reader.get_tensor(key))
         except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
             raise FormatError(f"its checkpoint is missing or damaged, or lacks {key!r} ({error!s:.300})") from None
-        values, shape = values[_slices(part)] if part else values, step.attributes["shape"]
+        return values[_slices(part)] if part else values
+
+    def read(self, step: Step) -> HostArray:
+        initial, shape = self._initial.get(_identity(step)), step.attributes["shape"]
+        if initial is None or (values := initial.constant()) is None:
+            values = self._restored(*self._entries[_identity(step)])
         shape = None if step.op == "Variable" and not shape else shape  # there, no axes may mean any number of them
         fits = shape is None or (len(shape) == values.ndim and all(a in (None, b) for a, b in zip(shape, values.shape)))
         if not fits or values.dtype != step.attributes["dtype"]:
