@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "--device", action="append", dest="names", metavar="DEVICE", help="check only this one; may be repeated"
     )
     checking.set_defaults(run=check)
-    showing = commands.add_parser("show", help="list the tensors and signatures in a saved file")
+    showing = commands.add_parser("show", help="list the tensors and signatures in a saved file or model")
     showing.add_argument("file", metavar="FILE")
     showing.add_argument(
         "--library", action="append", default=[], dest="libraries", metavar="LIBRARY", help="run an op library first"

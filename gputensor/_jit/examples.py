@@ -58,7 +58,7 @@ def checked(data: Tree, arguments: Mapping[str, Tree]) -> dict[str, Features]:
                 fits = default is not None and len(default) == count and all(type(x) is number for x in default)
             if not fits or type(name) is not str:
                 raise FormatError(f"the feature {name!r:.60} is malformed")
-    return found
+    return dict(found)
 
 
 @functools.cache

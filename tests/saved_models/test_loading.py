@@ -189,7 +189,8 @@ def test_no_op_of_the_model_is_run(tmp_path):
         x, w = v1.placeholder(tf.float32, []), v1.Variable(2.0)
         return serving({"x": x}, {"y": x * w}, main_op=tf.io.write_file(str(tmp_path / "written"), "by the init op"))
 
-    assert load(folder := save_session(tmp_path / "model", build))["serving_default"](3.0)["y"] == 6
+    folder = save_session(tmp_path / "model", build)
+    assert load(folder)["serving_default"](3.0)["y"] == 6
     assert not (tmp_path / "written").exists()
     run_session(folder, "serving_default", x=3.0)
     assert (tmp_path / "written").exists()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensorflow.python.framework import op_def_registry
@@ -49,7 +49,7 @@ def _merged(step: Step) -> Step:
     if len(conditions := [(x, side) for x, side in first - second if (x, 1 - side) in second - first]) != 1:
         return step
     ((condition, side),) = conditions
-    is_outside = lambda each: each.sides.isdisjoint([(condition, 0), (condition, 1)])
+    is_outside: Callable[[Output], bool] = lambda each: each.sides.isdisjoint([(condition, 0), (condition, 1)])
     inside = ancestry(step.inputs, is_outside)
     operands = list(dict.fromkeys(x for each in inside for x in (*each.inputs, *each.after) if is_outside(x)))
     # The condition as a Switch reads it, since a signature may feed one of its copies.

@@ -49,7 +49,7 @@ def dense_features(step: Step, given: Collection[Output]) -> dict[Output, tuple[
 
 
 def shape_of(x: Output) -> PartialShape:
-    """If it is a parsed feature. TensorFlow notes no shape for one when it does not know that its records are a list."""
+    """If it is a parsed feature. TensorFlow notes no shape for one unless it knows that the records are a list."""
     if (x := x.source()).step.op not in PARSERS or (found := dense_features(x.step, ()).get(x)) is None:
         return None
     return (*[None] * (x.step.op != "ParseSingleExample"), *found[1].shape)

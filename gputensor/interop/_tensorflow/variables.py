@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -62,7 +65,7 @@ def _init_ops(meta: Proto) -> list[str]:
 
 class Variables:
     def __init__(self, folder: Path, meta: Proto, parser: Parser) -> None:
-        self._prefix = folder.absolute() / "variables" / "variables"  # a relative one could pass for a URL
+        self._folder = folder.absolute()  # a relative one could pass for a URL
         self._keys = {key for each in meta.signature_def.values() for key in (*each.inputs, *each.outputs)}
         self._names: dict[_Identity, str] = {}
         restores = _writes(parser, [meta.saver_def.restore_op_name] if meta.saver_def.restore_op_name else [])
@@ -84,7 +87,11 @@ class Variables:
 
     @functools.cached_property
     def _reader(self) -> Any:
-        return tf.compat.v1.train.NewCheckpointReader(str(self._prefix))
+        folder = self._folder
+        if "[" in str(folder):  # TensorFlow would take it for a pattern
+            weakref.finalize(self, shutil.rmtree, links := tempfile.mkdtemp())
+            (folder := Path(links, "model")).symlink_to(self._folder)
+        return tf.compat.v1.train.NewCheckpointReader(str(folder / "variables" / "variables"))
 
     def _restored(self, key: str, part: str) -> HostArray:
         try:

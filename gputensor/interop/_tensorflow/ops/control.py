@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -80,7 +80,7 @@ def case(index: Tensor, *operands: Tree, branches: Sequence[Function]) -> tuple[
     """An index that is out of range takes the last."""
 
     def among(first: int) -> list[Tree]:
-        taken = lambda: _tensors(branches[first].run(operands))
+        taken: Callable[[], list[Tree]] = lambda: _tensors(branches[first].run(operands))
         return (
             taken() if first == len(branches) - 1 else control.branch(index == first, taken, lambda: among(first + 1))
         )

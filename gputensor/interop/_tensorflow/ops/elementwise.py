@@ -146,7 +146,8 @@ def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 @op("SelectV2")
 def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return xp.where(*broadcasting(condition, a, b))
+    condition, a, b = broadcasting(condition, a, b)
+    return xp.where(condition, a, b)
 
 
 @op("Select")
