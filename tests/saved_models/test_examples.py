@@ -58,12 +58,15 @@ FEATURES = {
     "ids": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True),
     "name": tf.io.FixedLenFeature([], tf.string, "none"),
     "tags": tf.io.VarLenFeature(tf.string),
+    "words": tf.io.VarLenFeature(tf.int64),
 }
 
 
 def numbers(records):
     parsed = tf.io.parse_example(records, FEATURES)
-    return {key: parsed[key] * 2 for key in ("age", "grid", "pairs", "ids")}
+    return {key: parsed[key] * 2 for key in ("age", "grid", "pairs", "ids")} | {
+        "words": tf.sparse.to_dense(parsed["words"], -5)
+    }
 
 
 def with_empty(name, kind):
@@ -85,6 +88,7 @@ def parsing(tmp_path_factory):
     [
         [example(age=[-(2**61)], other=[1.0], tags=[b"a", b"b"], name=[b"\xff"])],
         [example(age=[1], pairs=[1.0, 2.0, 3.0, 4.0]), example(age=[2], grid=[5.0] * 4, ids=[7, 8, 9])],
+        [example(age=[1], words=[4]), example(age=[2]), example(age=[3], words=[5, 6, 7])],
         [example(age=[1], ids=[1]) + example(age=[2])],  # messages that are joined are merged
         [with_empty("grid", None), with_empty("pairs", "float_list"), with_empty("ids", None)],
     ],

@@ -12,6 +12,8 @@ import gputensor as gt
 
 from .support import assert_close, load, normal
 
+pytestmark = pytest.mark.filterwarnings("error:load_saved_model")
+
 
 def cnn(k):
     x = image = k.Input((None, None, 3), name="x")

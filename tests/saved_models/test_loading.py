@@ -120,6 +120,30 @@ def test_switch_and_merge(old_control_flow, device, tmp_path):
     assert [graphs["fed"](x=x, training=flag)["y"].item() for flag in (True, False)] == [1, 2]
 
 
+def test_what_is_kept_for_the_gradient_is_passed_over(device, tmp_path):
+    def build():
+        x, w = v1.placeholder(tf.float32, [None, 3]), v1.Variable(normal(3))
+        step = lambda n, a: (n + 1, tf.cond(a[0, 0] > 0, lambda: tf.tanh(a * w) * a, lambda: tf.exp(a) + w))
+        y = tf.while_loop(lambda n, a: n < 3, step, (0, x))[1]
+        tf.gradients(y, [w])
+        return serving({"x": x}, {"y": y})
+
+    graph = load(save_session(tmp_path, build))["serving_default"]
+    assert all(op in (tmp_path / "saved_model.pb").read_bytes() for op in (b"OptionalFromValue", b"TensorListPushBack"))
+    assert_same_results(graph(normal(2, 3)), run_session(tmp_path, "serving_default", x=normal(2, 3)))
+
+
+def test_a_list_that_grows_cannot_be_read(tmp_path):
+    def f(x):
+        items = tf.raw_ops.TensorListPushBack(
+            input_handle=tf.raw_ops.TensorListFromTensor(tensor=x, element_shape=[3]), tensor=x[0]
+        )
+        return tf.raw_ops.TensorListStack(input_handle=items, element_shape=[3], element_dtype=tf.float32)
+
+    with pytest.raises(gt.UnsupportedError, match="lists that grow"):
+        load(save_function(tmp_path, f, ROWS))
+
+
 def test_the_loops_of_tf1_are_refused(old_control_flow, tmp_path):
     def build():
         x = v1.placeholder(tf.float32, [])
@@ -146,11 +170,12 @@ def test_inputs_can_be_fixed_or_described(tmp_path):
     assert load(tmp_path, inputs={"x": spec, "n": 2})["serving_default"]([1, 2, 3, 4])["y"].tolist() == [[1, 2], [3, 4]]
 
 
-def test_the_oldest_signatures_have_only_names(model):
+@pytest.mark.parametrize("dtype", ["DT_INVALID", "DT_FLOAT"])
+def test_the_oldest_signatures_have_only_names(dtype, model):
     def forget(meta):
         for each in meta.signature_def.values():
             for info in (*each.inputs.values(), *each.outputs.values()):
-                info.ClearField("dtype")
+                info.dtype = dtype
                 info.ClearField("tensor_shape")
 
     edit(model, forget)

@@ -77,6 +77,7 @@ CASES = {
         [tf.pad(x, [[1, 2], [0, 3]], mode) for mode in ("CONSTANT", "REFLECT", "SYMMETRIC")], tf.identity_n([x, k])
         tf.pad(x, [[0, tf.shape(x)[0] % 3], [1, 0]], constant_values=y[0, 0]), tf.ensure_shape(x, [None, 6])
         [tf.linalg.band_part(x, a, b) for a, b in ((-1, 0), (0, -1), (1, 2))], tf.math.invert_permutation([2, 0, 1])
+        tf.eye(tf.shape(x)[0]), tf.linalg.diag(x, padding_value=2), tf.linspace(0.0, 1, tf.shape(x)[0])
         nn.depth_to_space(image, 2), nn.space_to_depth(image[:, :4, :6], 2), tf.debugging.check_numerics(x, "x")
     """,
     "indexing": """
@@ -161,7 +162,7 @@ def test_values_match_at_two_sizes(line, device, tmp_path):
 def test_every_op_has_a_case():
     graphs = [function_of(line)[0].get_concrete_function().graph.as_graph_def() for line in LINES]
     nodes = [node for each in graphs for node in (*each.node, *(x for f in each.library.function for x in f.node_def))]
-    elsewhere = {"Assert", "Case", "If", "While", "PlaceholderWithDefault", "Switch", "RefSwitch"}
+    elsewhere = {"Assert", "Case", "If", "While", "OptionalNone", "PlaceholderWithDefault", "Switch", "RefSwitch"}
     elsewhere |= {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"}
     assert set(TABLE) - {node.op for node in nodes} == elsewhere | {"RandomUniform", "RandomStandardNormal"}
 

@@ -14,6 +14,8 @@ from .types import Proto
 
 _MOST_STEPS = 2_000_000  # functions that each call the next twice would make any number
 _DEEPEST = 64
+# In a TF1 graph, branches and loops also return what TensorFlow's gradient would need, in values made by these ops.
+_KEEPING = ("EmptyTensorList", "OptionalFromValue", "OptionalNone", "TensorListPushBack")
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}  # for the other kinds, the field has their name
 
 
@@ -133,6 +135,8 @@ class _Scope:
             copies = (Step("", "Identity", [x], [Output(done, DONE)], sides=sides) for x in results)
             self._returned[node.name] = [Output(each, 0) for each in copies]
             return done
+        if node.op in _KEEPING:
+            return Step("", "OptionalNone", sides=sides)
         definition = op_def_registry.get(node.op)
         origin = self._calls[-1] if self._calls else "", node.name
         step = Step(node.name, node.op, inputs, after, self._attributes(node, definition), definition, sides, origin)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from ..._core.dtypes import HostArray
 from ..._core.errors import FormatError, UnsupportedError
 from ..._jit.examples import Feature
-from .steps import Output, Step
+from .steps import Block, Output, Step
 from .types import PartialShape
 
 PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
@@ -23,14 +23,20 @@ def _fixed(x: Output, given: Collection[Output]) -> HostArray:
     return found.ravel()
 
 
+def _inputs(step: Step) -> dict[str, list[Output]]:
+    remaining = iter(step.inputs)
+    return {name: [next(remaining) for _ in each] for name, each in step.types("input").items()}
+
+
+def _names(step: Step, keys: str, given: Collection[Output]) -> Sequence[str]:
+    if step.op == "ParseSingleExample":
+        return list(step.attributes[keys])
+    return [key.decode(errors="replace") for each in _inputs(step)[keys] for key in _fixed(each, given)]
+
+
 def dense_features(step: Step, given: Collection[Output]) -> dict[Output, tuple[str, Feature]]:
     """The name and the description of each output that is a dense tensor."""
-    remaining = iter(step.inputs)
-    inputs = {name: [next(remaining) for _ in each] for name, each in step.types("input").items()}
-    if step.op == "ParseSingleExample":
-        names = step.attributes["dense_keys"]
-    else:
-        names = [key.decode(errors="replace") for each in inputs["dense_keys"] for key in _fixed(each, given)]
+    inputs, names = _inputs(step), _names(step, "dense_keys", given)
     outputs, shapes = step.types("output"), step.attributes["dense_shapes"]
     first = sum(len(outputs[f"sparse_{part}"]) for part in ("indices", "values", "shapes"))
     kinds = [_KINDS.get(str(each)) for each in outputs["dense_values"]]
@@ -45,6 +51,21 @@ def dense_features(step: Step, given: Collection[Output]) -> dict[Output, tuple[
             name,
             Feature(kind, shape, None if not values else [] if kind == "bytes" else values),
         )
+    return found
+
+
+def densified_features(step: Step, block: Block, given: Collection[Output]) -> dict[Output, tuple[str, Feature]]:
+    """The same for each sparse feature that the block at once makes dense, which is to pad it."""
+    names, found = _names(step, "sparse_keys", given), {}
+    if len(names) != len(kinds := step.types("output")["sparse_values"]):
+        raise FormatError(f"{step.title} does not give each feature a name")
+    for each in block.steps:
+        if each.op == "SparseToDense" and (padding := each.inputs[3].constant(given)) is not None:
+            indices, shape, values = (x.source(given) for x in each.inputs[:3])
+            place, count = indices.place, len(names)
+            is_whole = [indices, values, shape] == [Output(step, place + n * count) for n in range(3)]
+            if is_whole and place < count and (kind := _KINDS.get(str(kinds[place]))) in ("float", "int64"):
+                found[Output(each, 0)] = names[place], Feature(kind, (None,), padding.ravel().tolist())
     return found
 
 

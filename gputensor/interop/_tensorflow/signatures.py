@@ -23,9 +23,9 @@ from .types import PartialShape, Proto, Type
 
 
 def _type(info: Proto, x: Output) -> Type | None:
-    """The oldest signatures have only names."""
+    """The node knows best: the oldest signatures give no type, or say float32 for strings."""
     own = x.step.flat_types("output")
-    return types.type_of(info.dtype) if info.dtype else own[x.place] if own else None
+    return own[x.place] if own else types.type_of(info.dtype) if info.dtype else None
 
 
 def _value(key: str, dtype: DType, given: object) -> HostArray:
@@ -78,7 +78,8 @@ class Signature:
             if step.op in records.PARSERS and (key := keys.get(step.inputs[0].source(keys))) in self._features:
                 if self._shapes[key] is None:
                     self._shapes[key] = () if step.op == "ParseSingleExample" else (None,)
-                for x, (name, feature) in records.dense_features(step, keys).items():
+                found = records.dense_features(step, keys) | records.densified_features(step, whole, keys)
+                for x, (name, feature) in found.items():
                     if repr(self._features[key].setdefault(name, feature)) != repr(feature):  # a default may be NaN
                         raise UnsupportedError(f"it parses the feature {name!r} in two ways")
                     if x in read and x not in keys and feature.kind != "bytes":

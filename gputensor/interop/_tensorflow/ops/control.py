@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
@@ -29,6 +29,12 @@ from .indexing import from_start
 @op("Identity", "IdentityN", "NoOp", "ReadVariableOp", "Snapshot", types=OPAQUE)
 def identity(*values: Tree) -> tuple[Tree, ...]:
     return values
+
+
+@op("OptionalNone")
+def nothing() -> None:
+    """The parser puts it for optional values and for lists that grow, which can be passed on but not read."""
+    return None
 
 
 @op("PlaceholderWithDefault", types=OPAQUE)
@@ -64,7 +70,7 @@ def _truth(x: Tensor) -> Tensor:
 
 
 def _tensors(values: list[Tree]) -> list[Tree]:
-    if not all(isinstance(x, Tensor) for x in values):
+    if not all(x is None or isinstance(x, Tensor) for x in values):
         raise NotImplementedError("gputensor lacks branches and loops that give strings, or lists with no items yet")
     return values
 
@@ -105,6 +111,15 @@ class _Unfilled:
         return xp.zeros((self.length, *shape), dtype=self.dtype)  # type: ignore[arg-type]
 
 
+_List: TypeAlias = Tensor | _Unfilled
+
+
+def _list(items: _List | None) -> _List:
+    if items is None:
+        raise NotImplementedError("gputensor lacks lists that grow")
+    return items
+
+
 def _item_shape(shape: Tensor) -> Shape | None:
     found = known.value(shape) if shape.ndim else None
     return None if found is None else tuple(found.tolist())
@@ -121,24 +136,24 @@ def as_list(x: Tensor, item: Tensor) -> Tensor:
 
 
 @op("TensorListStack", types=["variant"])
-def stacked(items: Tensor | _Unfilled, item: Tensor, *, num_elements: int = -1) -> Tensor:
-    x = items.zeros(_item_shape(item)) if isinstance(items, _Unfilled) else items
+def stacked(items: _List, item: Tensor, *, num_elements: int = -1) -> Tensor:
+    x = items.zeros(_item_shape(item)) if isinstance(items := _list(items), _Unfilled) else items
     return x if num_elements < 0 else sizes.with_size(x, 0, num_elements)
 
 
 @op("TensorListLength", types=["variant"])
-def length_of(items: Tensor | _Unfilled) -> Tensor:
-    return xp.full((), items.length if isinstance(items, _Unfilled) else items.shape[0], dtype=xp.int32)
+def length_of(items: _List) -> Tensor:
+    return xp.full((), items.length if isinstance(items := _list(items), _Unfilled) else items.shape[0], dtype=xp.int32)
 
 
 @op("TensorListGetItem", types=["variant"])
-def get_item(items: Tensor | _Unfilled, place: Tensor, item: Tensor) -> Tensor:
+def get_item(items: _List, place: Tensor, item: Tensor) -> Tensor:
     return stacked(items, item)[from_start(place)]
 
 
 @op("TensorListSetItem", types=["variant"])
-def set_item(items: Tensor | _Unfilled, place: Tensor, x: Tensor) -> Tensor:
-    result = items.zeros(x.shape) if isinstance(items, _Unfilled) else xp.asarray(items, copy=True)
+def set_item(items: _List, place: Tensor, x: Tensor) -> Tensor:
+    result = items.zeros(x.shape) if isinstance(items := _list(items), _Unfilled) else xp.asarray(items, copy=True)
     result[from_start(place)] = respelled(x, result.shape[1:])
     return result
 
@@ -167,7 +182,7 @@ def _filled(values: Sequence[Tree], body: Function) -> list[Tree]:
 def loop(*operands: Tree, cond: Function, body: Function) -> tuple[Tree, ...]:
     """TensorFlow passes all that a loop reads through its state. What does not change stays out of ours."""
     values = _filled(operands, body) if any(isinstance(x, _Unfilled) for x in operands) else operands
-    places = [place for place in range(len(values)) if place not in body.unchanged]
+    places = [place for place, x in enumerate(values) if place not in body.unchanged and x is not None]
 
     def whole(state: Sequence[Tree]) -> list[Tree]:
         changed = dict(zip(places, state))
@@ -176,6 +191,8 @@ def loop(*operands: Tree, cond: Function, body: Function) -> tuple[Tree, ...]:
     def turn(_: Tensor, state: list[Tree]) -> tuple[Tensor, list[Tree], list[Tensor]]:
         results = body.run(whole(state))
         state = _tensors([results[place] for place in places])
+        if any(x is None for x in state):
+            raise NotImplementedError("gputensor lacks lists that grow")
         return _truth(*cond.run(whole(state))), state, []
 
     last, _ = control.loop(turn, _tensors([values[place] for place in places]), None, _truth(*cond.run(values)))

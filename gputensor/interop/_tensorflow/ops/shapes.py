@@ -185,6 +185,15 @@ def band(x: Tensor, below: Tensor, above: Tensor) -> Tensor:
     return xp.where(inside, x, xp.zeros((), dtype=x.dtype))
 
 
+@op("MatrixDiagV3")
+def diagonal_matrix(x: Tensor, k: Tensor, rows: Tensor, columns: Tensor, padding: Tensor, *, align: str) -> Tensor:
+    """As `tf.eye` uses it. `align` concerns only several diagonals."""
+    if set(numbers(k, "diagonal")) != {0} or not all(same(number(n, "size"), -1) for n in (rows, columns)):
+        raise NotImplementedError("gputensor has it only for the main diagonal of a square matrix")
+    places = xp.arange(x.shape[-1])
+    return xp.where(places[:, None] == places, x[..., None], padding)
+
+
 def _block_shape(block: Tensor) -> list[int]:
     if any(type(size) is not int for size in numbers(block, "block")):
         raise NeedsValues("its block has an open size")
