@@ -61,6 +61,7 @@ CASES = {
         tf.reduce_sum(x), tf.reduce_sum(x, []), tf.reduce_mean(k, 0), tf.reduce_sum(k, 1, True), nn.l2_loss(x)
         tf.reduce_all(x > -1, 1), tf.reduce_any(x > 1, 0), tf.reduce_max(x[:, :0], 1), tf.reduce_min(k[:, :0], 1)
         tf.argmax(k, 1), tf.argmin(k, 0, tf.int32), nn.softmax(cube, 1), nn.log_softmax(x), tf.reduce_logsumexp(x, 1)
+        tf.argmax(odd, 1), tf.argmin(odd, 1), tf.reduce_max(odd, 1), tf.maximum(odd, x), nn.relu(odd), nn.relu6(odd)
         tf.cumsum(x, 0), tf.cumsum(k, 1, True, True), tf.math.cumprod(p, 0, True), nn.moments(cube, [0, 1])
         x @ w(6, 3), tf.matmul(x, y, True), tf.matmul(x, y, False, True), tf.matmul(cube, cube, adjoint_a=True)
         raw.BatchMatMul(x=cube, y=cube, adj_y=True), raw.BatchMatMulV3(x=cube, y=w(5, 2), Tout=tf.float32)
@@ -218,6 +219,12 @@ def test_assertions_are_checked(device, tmp_path):
     assert graph([[1, 2, 3]])["output_0"].tolist() == [[2, 3, 4]]
     for each in (graph, gt.Graph.from_bytes(graph.to_bytes())):
         raises_at_call(ValueError, "wanted more", each, [[1, -2, 3]])
+
+
+@pytest.mark.parametrize("f", [tf.math.floordiv, tf.math.floormod, tf.truncatediv])
+def test_dividing_an_integer_by_zero_is_an_error(f, device, tmp_path):
+    graph = graph_of(tmp_path, lambda k: f(7, k), tf.TensorSpec([None], tf.int32))
+    raises_at_call(ValueError, "divided by zero", graph, [1, 0])
 
 
 @pytest.mark.parametrize("index", [-1, 3])

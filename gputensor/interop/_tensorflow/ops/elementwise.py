@@ -10,10 +10,12 @@ from .... import numpy as gnp
 from ...._api import standard as xp
 from ...._core import dtypes
 from ...._core.dtypes import DType
+from ...._core.scalar import Fault
 from ...._core.tensor import Tensor
 from ...._importing import known, sizes
 from ...._importing.model import Model
 from ...._importing.sizes import broadcasting
+from ...._ops import basic
 from ..table import op
 
 
@@ -72,11 +74,7 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "BitwiseAnd": xp.bitwise_and,
     "BitwiseOr": xp.bitwise_or,
     "BitwiseXor": xp.bitwise_xor,
-    "Div": _divide,
     "DivNoNan": lambda a, b: xp.where(b == 0, 0, a / xp.where(b == 0, 1, b)),
-    # For floats it rounds the quotient first, so 1 // 0.1 is 10, where NumPy's is 9.
-    "FloorDiv": lambda a, b: xp.floor(a / b) if dtypes.is_inexact(a.dtype) else a // b,
-    "FloorMod": xp.remainder,
     "Greater": xp.greater,
     "GreaterEqual": xp.greater_equal,
     "Less": xp.less,
@@ -85,16 +83,23 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "LogicalOr": xp.logical_or,
     "Maximum": xp.maximum,
     "Minimum": xp.minimum,
-    "Mod": gnp.fmod,
     "Mul": xp.multiply,
     "MulNoNan": lambda a, b: xp.where((b == 0) & ~xp.isfinite(a), 0, a) * b,
     "Pow": xp.pow,
-    "RealDiv": _divide,
     "SquaredDifference": _squared_difference,
     "Sub": xp.subtract,
+}
+_DIVISIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "Div": _divide,
+    # For floats it rounds the quotient first, so 1 // 0.1 is 10, where NumPy's is 9.
+    "FloorDiv": lambda a, b: xp.floor(a / b) if dtypes.is_inexact(a.dtype) else a // b,
+    "FloorMod": xp.remainder,
+    "Mod": gnp.fmod,
+    "RealDiv": _divide,
     "TruncateDiv": truncated_quotient,
     "TruncateMod": gnp.fmod,
 }
+_BY_ZERO = Fault(ValueError, "an integer is divided by zero")
 
 
 def _of_one(function: Callable[[Tensor], Tensor], x: Tensor, /) -> Tensor:
@@ -105,10 +110,19 @@ def _of_two(function: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, 
     return function(*broadcasting(a, b))
 
 
+def _divided(function: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, /) -> Tensor:
+    """Ours would give 0 for an integer over 0. A divisor made of open sizes goes unchecked, so shapes can use it."""
+    if not dtypes.is_inexact(b.dtype) and ((found := known.value(b)) is None or (found.dtype != object and 0 in found)):
+        b = basic.require(b != 0, b, fault=_BY_ZERO)
+    return _of_two(function, a, b)
+
+
 for _name, _unary in _UNARY.items():
     op(_name)(functools.partial(_of_one, _unary))
 for _name, _binary in _BINARY.items():
     op(_name)(functools.partial(_of_two, _binary))
+for _name, _binary in _DIVISIONS.items():
+    op(_name)(functools.partial(_divided, _binary))
 
 
 @op("Equal")

@@ -53,12 +53,14 @@ op("Max")(functools.partial(_reduced, xp.max, windows.lowest))
 op("Min")(functools.partial(_reduced, xp.min, _highest))
 
 
-def _place(function: Callable[..., Tensor], x: Tensor, axis: Tensor, /, *, output_type: DType) -> Tensor:
+def _place(function: Callable[..., Tensor], worst: float, x: Tensor, axis: Tensor, /, *, output_type: DType) -> Tensor:
+    """TensorFlow passes over NaN, which ours would choose."""
+    x = xp.where(xp.isnan(x), worst, x) if dtypes.is_inexact(x.dtype) else x
     return xp.astype(function(x, axis=number(axis, "axis")), output_type, copy=False)
 
 
-op("ArgMax")(functools.partial(_place, xp.argmax))
-op("ArgMin")(functools.partial(_place, xp.argmin))
+op("ArgMax")(functools.partial(_place, xp.argmax, -math.inf))
+op("ArgMin")(functools.partial(_place, xp.argmin, math.inf))
 
 
 def _running(function: Callable[..., Tensor], x: Tensor, along: Tensor, /, *, exclusive: bool, reverse: bool) -> Tensor:
