@@ -63,6 +63,8 @@ def compare(found, wanted, case):
 
 def ours(model, device):
     prepared = gt.onnx.backend.prepare(model, device)
+    if prepared.graph:
+        prepared._model.eagerly = None  # so that what is counted as compiled was
     return prepared.run, "compiled" if prepared.graph else "op by op"
 
 

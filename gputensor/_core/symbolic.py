@@ -309,7 +309,7 @@ def _ordering(compare: _Operation) -> Callable[[Symbol, object], bool]:
             found = {compare(n, 0) for factors, n in gap.terms.items() if factors}
         if len(found) != 1:
             self._refuse()
-        return _assumed(Derived(compare, self, other), found.pop())
+        return assumed(Derived(compare, self, other), found.pop())
 
     return method
 
@@ -329,7 +329,7 @@ def _at_large_sizes(size: Symbol) -> bool:
     return found.pop()
 
 
-def _assumed(condition: SymNumber, answer: bool) -> bool:
+def assumed(condition: SymNumber, answer: bool) -> bool:
     if (made := assumptions.get()) is not None:
         made.append((condition, answer))
     return answer
@@ -390,6 +390,9 @@ class Symbol(SymNumber):
     def __rmod__(self, other: Any) -> Any:
         return super().__rmod__(other) if _terms(other) is None else other - other // self * self
 
+    def __divmod__(self, other: object) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def __abs__(self) -> Any:
         if sizes := self.sizes:
             return varying(list(map(abs, sizes)))
@@ -400,7 +403,7 @@ class Symbol(SymNumber):
     def __bool__(self) -> bool:  # type: ignore[override]
         if self.sizes:
             return _agreed(self, [size != 0 for size in self.sizes])
-        return _assumed(Derived(bool, self), _at_large_sizes(self))
+        return assumed(Derived(bool, self), _at_large_sizes(self))
 
     def __eq__(self, other: object) -> bool:
         other = other.item() if isinstance(other, np.number) else other
@@ -414,7 +417,7 @@ class Symbol(SymNumber):
             self._refuse()
         if type(gap) is Symbol and (surely(1, gap) or surely(1, -gap)):  # type: ignore[arg-type]
             return False
-        return _assumed(Derived(operator.eq, self, other), type(gap) is Symbol and not _at_large_sizes(gap))
+        return assumed(Derived(operator.eq, self, other), type(gap) is Symbol and not _at_large_sizes(gap))
 
     def __hash__(self) -> NoReturn:
         self._refuse()  # a dict would not find the entry for the size that this stands for

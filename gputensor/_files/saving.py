@@ -295,7 +295,8 @@ def _load(path: Path, device: Device, allowance: Allowance, *, is_shard: bool = 
         folder = shards.folder_of(path, names := list(dict.fromkeys(places.values())))
         return shards.joined(places, {name: _load(folder / name, device, allowance, is_shard=True) for name in names})
     except FormatError as error:
-        raise FormatError(f"cannot load {str(path)!r}: {error}") from error.__cause__
+        cure = ". For an ONNX model, use gputensor.onnx.load" * (path.suffix.lower() == ".onnx")
+        raise FormatError(f"cannot load {str(path)!r}: {error}{cure}") from error.__cause__
 
 
 def load(path: str | os.PathLike[str], device: DeviceLike | None = None, *, trusted: bool = False) -> Tree:

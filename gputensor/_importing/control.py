@@ -22,7 +22,7 @@ Values: TypeAlias = list[Tree]  # each a tensor, a list of them, or None
 # From the number of the turn and the state: whether to go on, the next state, and a row of each output.
 Turn: TypeAlias = Callable[[Tensor, Values], tuple[Tensor, Values, list[Tensor]]]
 
-_MOST_UNROLLED = 10_000
+_SHORT, _MOST_UNROLLED = 256, 10_000
 
 
 class _Changes(Exception):
@@ -120,9 +120,15 @@ def loop(turn: Turn, state: Values, count: Tensor | None, go_on: Tensor) -> tupl
     """Takes at most `count` turns, while it is to go on. Returns the last state, and each output's rows stacked."""
     go_on, count = _flag(go_on), None if count is None else xp.astype(sizes.reshape(count, ()), dtypes.int64)
     most = None if count is None else known.value(count)
+    is_short = most is not None and most.dtype != object and most.item() <= _SHORT
 
     def counted(state: Values, numbers: list[Tensor]) -> tuple[Values, list[Tensor]]:
-        again, state, rows = turn(numbers[0], state)
+        own = known.evaluator.get() or known.Evaluator()
+        before, own.unrolls = own.unrolls, is_short and known.value(numbers[0]) is None
+        try:
+            again, state, rows = turn(numbers[0], state)
+        finally:
+            own.unrolls = before
         if not known.constant(again):
             raise _MayStop
         return state, rows

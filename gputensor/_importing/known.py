@@ -71,11 +71,13 @@ class Evaluator:
     Attributes:
         weights: The identities of the tensors that training may change.
         fixed: The nodes whose values the importer has relied on.
+        unrolls: Whether it is in a short loop, which had better be unrolled than assume anything of its counter.
     """
 
     def __init__(self) -> None:
         self.weights: set[int] = set()
         self.fixed: set[Node] = set()
+        self.unrolls = False
         self._sources: dict[Node, Source] = {}
         self._seen: set[Node] = set()
         self._outside: dict[Node, Tensor] = {}
@@ -225,7 +227,7 @@ def numbers(x: Tensor | Sequence[float] | float, what: str) -> list[Any]:
     if not isinstance(x, Tensor):
         return list(x) if isinstance(x, Sequence) else [x]
     if (found := value(x, Source.WEIGHTS)) is None:
-        raise NeedsValues(f"its {what} must follow from constants and shapes, but depends on the values of inputs")
+        raise NeedsValues(f"its {what} must follow from constants and shapes, but depends on values or on rounding")
     return found.ravel().tolist()
 
 
@@ -236,9 +238,11 @@ def bounds(starts: Tensor | Sequence[int], stops: Tensor | Sequence[int]) -> lis
     is_known: Callable[[object], bool] = lambda x: not any(str(name).startswith(_UNKNOWN) for name in free_symbols(x))
     if found[0] is not None and found[1] is not None:
         pairs = list(zip(found[0].ravel().tolist(), found[1].ravel().tolist(), strict=True))
-        if all(is_known(stop - start) if not is_known(start) else is_known(stop) for start, stop in pairs):
+        if all(
+            is_known(stop) if is_known(start) else not own.unrolls and is_known(stop - start) for start, stop in pairs
+        ):
             return [(start, stop) if is_known(start) else (None, stop - start) for start, stop in pairs]
-    raise NeedsValues("its length must follow from constants and shapes, but depends on the values of inputs")
+    raise NeedsValues("its length must follow from constants and shapes, but depends on values or on rounding")
 
 
 def number(x: Tensor | float, what: str) -> Any:

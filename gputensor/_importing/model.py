@@ -22,7 +22,7 @@ from .._files import Graph
 from .._ir import ir
 from .._ir.ir import Node
 from .._ir.tracing import Trace, TracedArray, trace_function
-from .._jit.graph import assembled
+from .._jit.editing import assembled
 from .._jit.specs import TensorSpec, open_spec
 from .._ops import basic
 from . import known

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
@@ -15,7 +16,7 @@ from .._api.einsum import einsum as _einsum
 from .._core import dtypes, shapes
 from .._core.dtypes import DType
 from .._core.shapes import Shape
-from .._core.symbolic import exact_quotient, is_symbolic, larger, same, smaller
+from .._core.symbolic import Derived, assumed, exact_quotient, is_symbolic, larger, same, smaller
 from .._core.tensor import Tensor
 from .._ops import views
 from .._ops.views import respelled
@@ -48,10 +49,18 @@ def matching(tensors: Sequence[Tensor], but: int | None = None) -> list[Tensor]:
     return [respelled(x, tuple(x.shape[n] if n == free else size for n, size in enumerate(common))) for x in tensors]
 
 
+def _stretching(first: int, second: int) -> int:
+    """What two open sizes broadcast to. That is the larger but for 0 and 1, which the graph refuses."""
+    if not same(first, second):
+        assumed(Derived(operator.eq, smaller(first, 1), smaller(second, 1)), True)
+    return larger(first, second)
+
+
 def broadcast_shape(*given: Shape) -> Shape:
     def common(axis: int) -> int:
         sizes = [shape[axis] for shape in given if len(shape) >= -axis and not same(shape[axis], 1)]
-        return next((size for size in sizes if type(size) is int), functools.reduce(larger, sizes or [1]))
+        fixed = [size for size in sizes if type(size) is int]
+        return fixed[0] if fixed else functools.reduce(_stretching, sizes or [1])
 
     return tuple(map(common, range(-max(map(len, given)), 0)))
 

@@ -12,7 +12,7 @@ from .._autodiff.rules import wants_lines
 from .._core import containers, fields
 from .._core.containers import Tree
 from .._core.fp_errors import quietly, trapped
-from .._core.op import View, Write
+from .._core.op import NO_ATTRIBUTES, View, Write
 from .._core.shapes import Spec
 from .._core.symbolic import Bindings, blamed, resolve
 from .._core.tensor import READ_ONLY, Tensor, constant
@@ -112,6 +112,9 @@ def rebuilder(traced: Traced) -> Callable[[Sequence[Tensor], Sequence[Tensor], B
                 if own & READ_ONLY or not traced.program.outputs[place].shape:
                     flags[place] = own
                 return operator.itemgetter(place)
+
+            # A name belongs to its own graph, and not to one that calls it.
+            path = tuple((views.alias, NO_ATTRIBUTES) if step[0] is views.named else step for step in path)
 
             def tensor(given: Sequence[Any]) -> Tensor:
                 found: Tensor = given[-2][place] if from_input else given[place]

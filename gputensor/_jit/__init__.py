@@ -3,6 +3,7 @@
 from .._ir.jacobians import hessian, jacobian
 from .._ir.vmap import vmap
 from . import batched_control as batched_control
+from . import editing as editing
 from .control import checkpoint, cond, scan, while_loop
 from .custom_engines import register_engine
 from .function import jit

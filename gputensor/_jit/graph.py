@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 from .._api.operands import beside, tensor
 from .._core import containers, dtypes
+from .._core.blocks import Holding
 from .._core.containers import Tree
 from .._core.device import DeviceLike
 from .._core.locks import fork_safe_lock
 from .._core.settings import default_device
 from .._core.shapes import Shaped, Spec
 from .._core.symbolic import FreeSymbol, Symbol, resolve, same
-from .._core.tensor import SCALAR, Tensor, TensorLike
+from .._core.tensor import Tensor, TensorLike
+from .._core.threads import context_variable
 from .._ir import ir, printing, replay
 from .._ir.aliasing import overlaps_among
 from .._ir.ir import Node, Program
@@ -24,9 +27,11 @@ from . import examples, rewiring
 from .compiling import Specialised
 from .function import parameter_names
 from .rewiring import Additions, Assumptions
-from .specs import TensorSpec, anonymous_size, open_spec, public_spec
+from .specs import TensorSpec, open_spec, public_spec
 
 Names: TypeAlias = str | Sequence[str] | Mapping[str, str]
+
+_called: ContextVar[list[Graph] | None] = context_variable("gputensor.graphs", None)  # by a function that is traced
 
 
 class Operation(NamedTuple):
@@ -45,6 +50,20 @@ def named(x: TensorLike, name: str) -> Tensor:
         raise TypeError(f"named: a name is a string that is not empty, not {name!r}")
     x = tensor(x)
     return views.named.dispatch((x,), {"name": name})._mark_scalar(x._is_scalar)
+
+
+class _Weights(dict[str, Tensor]):
+    """It refuses a new entry, which would never reach the graph. Its copies are plain dicts."""
+
+    def __setitem__(self, name: str, value: Tensor) -> None:
+        if self.get(name) is not value:  # as it is after `-=`
+            self.update()
+
+    def update(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a graph's weights change in place, as in weights[name][...] = value; or take dict(weights)")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return dict, (dict(self),)
 
 
 class Graph:
@@ -114,7 +133,7 @@ class Graph:
 
         An imported model's have their names from its file. Give your own theirs with `named`.
         """
-        return {name: self._captured[node] for name, node in self._weight_inputs().items()}
+        return _Weights({name: self._captured[node] for name, node in self._weight_inputs().items()})
 
     def _whole(self) -> Program:
         inputs = [*self._inputs.values(), *self._captured]
@@ -150,8 +169,13 @@ class Graph:
         """The graph in Graphviz's DOT language."""
         return printing.dot(self.name, self._whole(), self._values)
 
-    if TYPE_CHECKING:  # `_files` adds these
+    if TYPE_CHECKING:  # `editing` and `_files` add these
 
+        def replace(
+            self, name: str, f: Callable[..., TensorLike], inputs: str | Sequence[str] | None = None
+        ) -> Graph: ...
+        def replace_op(self, op: str, f: Callable[..., Tree]) -> Graph: ...
+        def cut(self, inputs: Names | None = None, outputs: Names | None = None) -> Graph: ...
         def to_bytes(self) -> bytes: ...
         @staticmethod
         def from_bytes(data: bytes, device: DeviceLike | None = None) -> Graph: ...
@@ -179,9 +203,10 @@ class Graph:
                 all(symbol in bindings for symbol in condition.free_symbols())
                 and condition.evaluate(bindings) != answer
             ):
-                raise ValueError(
-                    f"{self.name}: it was traced for sizes where {condition!r} is {answer}; got {bindings}"
-                )
+                own = {symbol: bindings[symbol] for symbol in condition.free_symbols()}
+                rule = f"where {condition!r} is {answer}" if len(repr(condition)) < 60 else "other than these"
+                cure = "Trace or load it again with these sizes fixed"
+                raise ValueError(f"{self.name}: it was traced for sizes {rule}; got {own}. {cure}")
         return bindings
 
     def _tensor(self, name: str, value: TensorLike) -> Tensor:
@@ -218,6 +243,8 @@ class Graph:
         return self._compiled([*tensors, *weights], numbers)
 
     def _replay(self, tensors: Sequence[Tensor], numbers: Sequence[float]) -> Tree:
+        if (called := _called.get()) is not None:
+            called.append(self)
         count = len(self._traced.program.inputs) - len(self._traced.captured)
         bindings = self._bind(dict(zip(self._inputs, tensors[:count]))) | dict(zip(self._numbers, numbers, strict=True))
         return replay.run(self._traced, [*tensors[:count], *(tensors[count:] or self._traced.captured)], bindings)
@@ -284,176 +311,9 @@ class Graph:
             self._inputs, self._captured = self._inputs | new, added.captured
             self._extensions.append((set(added.nodes), added.assumptions))
 
-    def replace(self, name: str, f: Callable[..., TensorLike], inputs: str | Sequence[str] | None = None) -> Graph:
-        """A graph in which `f` computes the value of this name, with the shape and dtype that it had.
-
-        `f` is given the values named in `inputs`, by default those that its parameters name. Under `name` itself it
-        gets the old value. The new graph shares this one's weights, and has none of the values that it no longer needs.
-        """
-        with self._lock:
-            names = parameter_names(f) if inputs is None else [inputs] if isinstance(inputs, str) else list(inputs)
-            old, *operands = self._nodes_named([name, *names])
-            for other, node in zip(names, operands):
-                if node is not old and old in ir.ancestry([node], set()):
-                    raise ValueError(f"replace: {other!r} is computed from {name!r}, so this would make a cycle")
-            added, what = Additions(self._captured), f"replace: the new {name!r}"
-            made = added.splice(what, f, operands)
-            new = rewiring.fitted(what, made, old.spec, old)
-            is_weight = old in self._captured and made in added.captured
-            return self._rewired(lambda nodes: rewiring.downstream(nodes, {old: made if is_weight else new}), added)
-
-    def replace_op(self, op: str, f: Callable[..., Tree]) -> Graph:
-        """A graph with `f` in the place of each node of this op, which is named as in `nodes`.
-
-        `f` is given the node's operands, and those of its attributes that `f` has parameters for. Its results must
-        have the node's shapes and dtypes. Nodes in branches and loops are replaced too.
-        """
-        with self._lock:
-            added, replacement = Additions(self._captured), rewiring.OpReplacement(op, f)
-
-            def mapped(nodes: Sequence[Node]) -> dict[Node, Node]:
-                new = replacement.apply(nodes, added)
-                if op not in replacement.seen:
-                    raise KeyError(f"{self.name} has no node of the op {op!r}; it has {sorted(replacement.seen)}")
-                added.assumptions += replacement.assumptions
-                added.names = list(dict(reversed(added.names)).items())  # each node's copy of `f` gives the same names
-                return new
-
-            return self._rewired(mapped, added)
-
-    def _rewired(self, mapped: Callable[[Sequence[Node]], dict[Node, Node]], added: Additions) -> Graph:
-        traced, results = self._traced, self._traced.result_nodes(self._values)
-        outputs = [*_nodes_in(results), *traced.program.outputs[traced.count :]]
-        known = mapped(ir.ancestry([*self._whole().nodes, *outputs], set()))
-        new: Callable[[Any], Any] = lambda x: known.get(x, x) if type(x) is Node else x
-        needed = set(ir.ancestry([*map(new, outputs)], set()))
-        dropped = {node for node in ir.ancestry(outputs, set()) if new(node) not in needed}
-        values = {name: new(node) for name, node in self._values.items() if node not in dropped} | self._inputs
-        rest = [*map(new, traced.program.outputs[traced.count :])]
-        graph = assembled(
-            self.name,
-            containers.refilled(self._arguments, traced.program.inputs),
-            containers.map_leaves(new, results),
-            dict(zip((traced.program.inputs[place] for place in traced.written), rest)),
-            [*rest[len(traced.written) :], *added.checks],
-            [*values.items(), *added.names],
-            added.captured,
-            [*traced.assumptions, *added.assumptions],
-            list(known.values()),
-        )
-        graph._inputs, graph.attributes, graph._examples = dict(self._inputs), dict(self.attributes), self._examples
-        graph._extensions = [(set(map(new, nodes)), assumed) for nodes, assumed in self._extensions]
-        return graph
-
-    def cut(self, inputs: Names | None = None, outputs: Names | None = None) -> Graph:
-        """The part of the graph between some of its named values, as a graph that shares this one's weights.
-
-        Args:
-            inputs: The new graph's parameters. By default, those of this graph's that the outputs need.
-            outputs: What it returns, in a dict. By default it returns what this graph does.
-
-        Either may be a dict from a new name to the old one. As in `run`, no argument is written to.
-        """
-        with self._lock:
-            traced, results = self._traced, self._traced.result_nodes(self._values)
-            if outputs is not None:
-                results = self._chosen(outputs)
-            fed = dict(self._inputs) if inputs is None else self._chosen(inputs)
-            if len(given := set(fed.values())) < len(fed):
-                raise ValueError(f"cut: two of the inputs {list(fed)} are the same value")
-            nodes = ir.ancestry(_nodes_in(results), set(given))
-            if missing := [name for name, node in self._inputs.items() if node in nodes]:
-                raise ValueError(f"cut: these outputs also need the inputs {missing}")
-            # A generator that is drawn from must still move on.
-            finals = zip((traced.program.inputs[n] for n in traced.written), traced.program.outputs[traced.count :])
-            parts = {node: ir.ancestry([final], set(given)) for node, final in finals if node in nodes}
-            finals_kept = {node: part[-1] for node, part in parts.items() if {*part}.isdisjoint(self._inputs.values())}
-            program = Program(list(given), [*_nodes_in(results), *finals_kept.values()], self._order)
-            if inputs is None:
-                fed = _needed(fed, program)
-            assumed = [*traced.assumptions]
-            assumed += [x for own, each in self._extensions if not own.isdisjoint(program.nodes) for x in each]
-            starts = {node: ir.placeholder(node.spec, node.device) for node in fed.values()}
-            joined = rewiring.downstream(program.nodes, dict(starts))
-            sized, assumptions = rewiring.resized(
-                list(starts.values()), [joined[node] for node in program.nodes], assumed, anonymous_size
-            )
-            new: Callable[[Any], Any] = lambda x: sized[joined[x]] if type(x) is Node else x
-            arguments, results = containers.map_leaves(new, (fed, results))
-            renamed = {**arguments, **(results if outputs is not None else {})}
-            if clashes := [name for name in arguments if renamed[name] is not arguments[name]]:
-                raise ValueError(f"cut: {clashes[0]!r} names both an input and another value")
-            values = {name: new(node) for name, node in self._values.items() if node in joined and node not in given}
-            graph = assembled(
-                self.name,
-                arguments,
-                results,
-                {new(node): new(final) for node, final in finals_kept.items()},
-                [],
-                list((values | renamed).items()),
-                {new(node): x for node, x in self._captured.items() if node in joined and node not in given},
-                assumptions,
-                list(sized.values()),
-            )
-            graph.attributes = dict(self.attributes)
-            return graph
-
-    def _chosen(self, names: Names) -> dict[str, Node]:
-        names = [names] if isinstance(names, str) else names
-        return dict(zip(names, self._nodes_named(list(names.values() if isinstance(names, Mapping) else names))))
-
 
 def _some(names: list[str]) -> str:
     return str(names) if len(names) <= 40 else f"{names[:20] + names[-20:]} and {len(names) - 40} more"
-
-
-def _nodes_in(tree: Tree) -> list[Node]:
-    return [leaf for leaf in containers.leaves(tree) if type(leaf) is Node]
-
-
-def _needed(inputs: dict[str, Node], program: Program) -> dict[str, Node]:
-    """Those whose values a program reads, and any more that it takes a size from."""
-    read = {*program.outputs, *(each for node in program.nodes for each in node.inputs)}
-    kept = [node for node in inputs.values() if node in read]
-    sizes = set(Program(kept, program.outputs).free_symbols())
-    for node in inputs.values():
-        if sizes & rewiring.given_sizes([node]) - rewiring.given_sizes(kept):
-            kept.append(node)
-    return {name: node for name, node in inputs.items() if node in kept}
-
-
-def assembled(
-    name: str,
-    arguments: dict[str, Tree],
-    results: Tree,
-    finals: Mapping[Node, Node],
-    checks: Sequence[Node],
-    values: Sequence[tuple[str, Node]],
-    captured: Mapping[Node, Tensor],
-    assumptions: Assumptions,
-    order: Sequence[Node],
-) -> Graph:
-    """A graph of nodes. `finals` has the last value of each input that is written to. Unused weights are left out."""
-    given, returned = _nodes_in(arguments), _nodes_in(results)
-    outputs = [*returned, *finals.values(), *checks]
-    read = {*ir.ancestry(outputs, set()), *finals}
-    own = [node for node in captured if node in read]
-    if extra := [key for key, node in values if node.op is ir.INPUT and node in read - {*given, *own}]:
-        raise ValueError(f"{name}: its results cannot depend on {extra[0]!r}, which is no parameter of it")
-    places = iter(range(len(returned)))
-    outline = containers.map_leaves(
-        lambda x: Result(False, next(places), (), 0 if x.shape else SCALAR) if type(x) is Node else x, results
-    )
-    program = Program([*given, *own], outputs, order)
-    traced = Traced(program, len(returned), [program.inputs.index(node) for node in finals], outline)
-    traced.captured, traced.nodes, traced.assumptions = [captured[node] for node in own], order, assumptions
-    traced.names = list(values)
-    if unknown := [x for x in traced.free_symbols() if x not in rewiring.given_sizes(given)]:
-        raise ValueError(f"{name}: no input gives the size {unknown[0]}; add one that has it as a dimension")
-    graph = Graph._made(name, traced, arguments)
-    named = set(ir.ancestry([node for _, node in values], set()))
-    graph._captured |= {node: x for node, x in captured.items() if node in named}
-    return graph
 
 
 def leaf_names(tree: Tree, prefix: str = "") -> Tree:
@@ -486,7 +346,17 @@ def trace(f: Callable[..., Tree], *specs: Tree) -> Graph:
     )
     nodes = containers.map_leaves(node_for, list(specs), stop=TensorSpec)
     title = f.name if isinstance(f, Graph) else getattr(inspect.unwrap(f), "__name__", type(f).__name__)
-    return Graph._made(title, rewiring.record(f, nodes), dict(zip(names, nodes)))
+    with Holding(_called, called := list[Graph]()):
+        graph = Graph._made(title, rewiring.record(f, nodes), dict(zip(names, nodes)))
+    own = set(graph._weight_inputs().values())
+    unnamed = {id(x): node for node, x in graph._captured.items() if node not in own}
+    for inner in dict.fromkeys(called):  # their weights keep their names
+        for name, x in inner.weights.items():
+            while name in graph._values and id(x) in unnamed:
+                name = f"{inner.name}.{name}"
+            if id(x) in unnamed:
+                graph._values[name] = unnamed.pop(id(x))
+    return graph
 
 
 def flat_graph(program: Program) -> Graph:

@@ -5,6 +5,7 @@ It compiles a model as `load` does. One whose shapes depend on values, which no 
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
     """A model that is ready to run.
 
     Attributes:
-        graph: What it was compiled to. None if it runs op by op.
+        graph: What it was compiled to, if anything. What that cannot take runs op by op.
     """
 
     def __init__(self, model: onnx.ModelProto, device: Device) -> None:
@@ -50,9 +51,14 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         if inputs.keys() != declared.keys():
             raise TypeError(f"the model takes the inputs {list(declared)}")
         given = {name: types.value_for(name, declared[name], inputs[name]) for name in declared}
-        found = self._model.eagerly(given) if self.graph is None else self.graph(**given)
-        arrays = containers.map_leaves(lambda x: np.array(x.numpy()), found)
-        return self._results(*(arrays[name] for name in self._model.outputs))  # type: ignore[no-any-return]
+        if self.graph is not None:
+            with contextlib.suppress(ValueError, IndexError, ZeroDivisionError):  # the graph may not suit these sizes
+                return self._arrays(self.graph(**given))
+        return self._arrays(self._model.eagerly(given))
+
+    def _arrays(self, outputs: Mapping[str, Tree]) -> tuple[Tree, ...]:
+        arrays = containers.map_leaves(lambda x: np.array(x.numpy()), [outputs[name] for name in self._model.outputs])
+        return self._results(*arrays)  # type: ignore[no-any-return]
 
 
 def _device(name: str) -> Device:

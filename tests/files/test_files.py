@@ -140,7 +140,7 @@ def test_sizes_with_no_name_do_not_depend_on_the_process(monkeypatch):
 
     data = saved()
     assert saved() == data
-    monkeypatch.setattr("gputensor._jit.graph._anonymous", itertools.count())  # as in a fresh process
+    monkeypatch.setattr("gputensor._jit.specs._anonymous", itertools.count())  # as in a fresh process
     graph = gt.Graph.from_bytes(data)
     graph.extend(lambda x, y: {"both": gt.concat([x, y])}, y=spec(None))
     assert graph.run({"x": [1.0], "y": [2.0, 3.0]}, "both").tolist() == [1, 2, 3]

@@ -45,7 +45,7 @@ def test_nothing_runs(simulator):
         (gt.matmul, [spec(None, 2), spec(3, 4)], "inner sizes differ"),
         (gt.add, [spec("n"), spec("m")], r"\(n,\) and \(m,\)"),
         (gt.add, [spec("n"), spec(3)], "cannot be broadcast"),
-        (lambda x: x.reshape(3, -1), [spec("n")], "cannot take the shape"),
+        (lambda x: x.reshape(3, 2), [spec("n")], "cannot take the shape"),
     ],
 )
 def test_mismatches_are_found_when_it_is_built(f, specs, message):

@@ -149,6 +149,13 @@ def test_cutting_drops_the_inputs_that_it_does_not_need_but_not_their_sizes(devi
         graph.cut("a", "sum")
 
 
+def test_a_cut_keeps_an_argument_that_is_a_container(device):
+    graph = gt.trace(lambda pair, z: {"y": pair[0] * 2, "other": z + 1}, (ROWS, ROWS), ROWS)
+    assert lists(reloaded(graph.cut(outputs="y"))(([[1, 2]], [[0, 0]]))) == {"y": [[2, 4]]}
+    with pytest.raises(ValueError, match="already has a value named 'a'"):
+        graph.cut({"a": "pair.0"}, {"a": "y"})
+
+
 def test_a_cut_where_a_size_is_a_quotient(device):
     def f(x):
         half = gt.named(x[1::2] * 2, "half")
@@ -177,6 +184,28 @@ def test_other_weights_for_one_call(graph):
         graph.apply({"second": gt.ones(3)}, X)
     with pytest.raises(KeyError, match="no weight named 'hidden'"):
         graph.apply({"hidden": gt.ones(3)}, X)
+
+
+def test_weights_change_only_in_place(graph):
+    weights = graph.weights
+    for change in lambda: weights.__setitem__("second", gt.ones((3, 1))), lambda: weights.update(second=0):
+        with pytest.raises(TypeError, match="change in place"):
+            change()
+
+    def step():
+        weights["second"] -= 1
+
+    step()
+    gt.jit(step)()
+    assert graph(X)["y"].tolist() == [[-1], [7]]
+    assert type(pickle.loads(pickle.dumps(weights))) is type(gt.tree.map(abs, weights)) is dict
+
+
+def test_a_function_that_calls_graphs_has_their_weights(graph):
+    other = reloaded(graph)
+    outer = gt.trace(lambda x: graph(x)["y"] + graph(-x)["y"] + other(x)["y"], ROWS)
+    assert list(reloaded(outer).weights) == ["first", "second", "model.first", "model.second"]
+    assert outer.apply({"model.second": gt.zeros((3, 1))}, X).tolist() == [[5], [41]]
 
 
 def test_calls_in_progress_are_not_disturbed(graph, device):

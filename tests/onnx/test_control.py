@@ -89,6 +89,20 @@ def test_a_window_at_a_value_must_lie_inside(tmp_path, device):
             graph([0, 1, 2, 3], [start])["y"].tolist()
 
 
+def test_a_short_loop_may_end_on_a_short_window(tmp_path):
+    text = """g (float[5] x) => (float[3] sums) { three = Constant<value_int=3>()
+        sums = Loop(three, "") <body = b (int64 i, bool c) => (bool again, float sum) {
+            two = Constant<value_ints=[2]>()  start = Mul(i, two)  end = Add(start, two)  part = Slice(x, start, end)
+            sum = ReduceSum<keepdims=0>(part)  again = Identity(c) }> }"""
+    assert_matches(written(tmp_path, text), {"x": normal(5)})
+
+
+def test_unbind_as_pytorch_exports_it(tmp_path):
+    text = """g (float[b, 3] x) => (float[b] y) { one = Constant<value_int=1>()
+        columns = SplitToSequence<axis=1, keepdims=0>(x, one)  y = SequenceAt(columns, one) }"""
+    assert_matches(written(tmp_path, text), {"x": normal(2, 3)})
+
+
 def test_sequences_in_and_out(tmp_path, device):
     text = """g (seq(float[?]) items) => (seq(float[?]) doubled) {
         doubled = SequenceMap(items) <body = b (float[?] x) => (float[?] y) { y = Add(x, x) }> }"""

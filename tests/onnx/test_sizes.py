@@ -5,7 +5,7 @@ import pytest
 
 import gputensor as gt
 
-from .models import assert_matches, normal, written
+from .models import assert_matches, normal, parsed, written
 
 ENDS = [-(2**63), -7, -2, -1, 0, 1, 3, 6, 2**63 - 1]
 
@@ -124,6 +124,14 @@ def test_a_size_that_depends_on_rounding_or_on_values_is_refused_until_it_is_fix
         gt.onnx.load(path, inputs={"x": gt.TensorSpec([10], gt.float64)})
     with pytest.raises(KeyError, match="no input named 'z'"):
         gt.onnx.load(path, inputs={"z": 1})
+
+
+def test_sizes_that_a_graph_refuses_run_in_the_backend():
+    model = parsed("g (float[a] x, float[b] v) => (float[?] y) { s = Shape(v)  y = Expand(x, s) }")
+    x, none = normal(1), normal(0)
+    with pytest.raises(ValueError, match=r"traced for sizes .*got \{'a': 1, 'b': 0\}"):
+        gt.onnx.load(model)(x, none)
+    assert gt.onnx.load(model)(none, none)["y"].shape == gt.onnx.backend.run_model(model, [x, none]).y.shape == (0,)
 
 
 def test_placeholders_for_names_are_not_one_size(tmp_path):

@@ -35,7 +35,7 @@ def test_it_is_an_ordinary_graph(device, tmp_path):
     assert {name: x.item() for name, x in slopes.items()} == {"a": 6, "b": 4}
     assert gt.grad(lambda x: gt.sum(graph({"x": x})["outputs"]))(gt.ones((1, 1), dtype=gt.float32)).tolist() == [[0.5]]
     assert graph.replace("x", lambda x: -x)(RECORDS[2:])["outputs"].tolist() == [[1], [0.5]]
-    assert graph.cut(outputs="mul")([[3]])["mul"].tolist() == [[1.5]]
+    assert graph.cut(outputs="mul")({"x": [[3]]})["mul"].tolist() == [[1.5]]
     assert pickle.loads(pickle.dumps(graph))(inputs=RECORDS[:1])["outputs"].tolist() == [[2]]
     assert graph([])["outputs"].shape == (0, 1)
 

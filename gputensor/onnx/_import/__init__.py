@@ -90,7 +90,10 @@ class Imported:
 
 
 def load(
-    path: str | os.PathLike[str], device: DeviceLike | None = None, *, inputs: Mapping[str, Tree] | None = None
+    path: str | os.PathLike[str] | onnx.ModelProto,
+    device: DeviceLike | None = None,
+    *,
+    inputs: Mapping[str, Tree] | None = None,
 ) -> Graph:
     """An ONNX model as a `Graph`, which takes the model's inputs by name and returns a dict of its outputs.
 
@@ -98,10 +101,15 @@ def load(
     `UnsupportedError` that lists them all.
 
     Args:
+        path: Of its file. A model in memory serves too, unless it has external data.
         device: By default, the default one.
         inputs: By an input's name, a `TensorSpec` in place of the one that the file declares, or a value. An input with
             a value is no parameter of the graph, and shapes may depend on it.
     """
+    if isinstance(path, onnx.ModelProto):
+        return Imported(path, device_or_default(device)).graph(inputs or {})
+    if isinstance(path, bytes) and b"\0" in path:
+        raise TypeError("onnx.load: expected a path; for a model's bytes, pass onnx.load_model_from_string(data)")
     path, place = Path(os.fsdecode(path)), device_or_default(device)
     try:
         try:
@@ -111,4 +119,4 @@ def load(
         return Imported(proto, place, path).graph(inputs or {})
     except FormatError as error:
         kind = UnsupportedError if isinstance(error, UnsupportedError) else FormatError
-        raise kind(f"cannot load {str(path)!r}: {error}") from error.__cause__
+        raise kind(f"cannot load {str(path)!r}{' with these inputs' * bool(inputs)}: {error}") from error.__cause__

@@ -115,7 +115,8 @@ def split(x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: in
     size, each = x.shape[axis], 1 if split is None else number(split, "length")
     count = _fixed((size + each - 1) // each, "the number of pieces")
     pieces = sizes.split(x, axis, [*[each] * (count - 1), size - each * (count - 1)]) if count else []
-    return pieces if keepdims or split is not None else [xp.squeeze(piece, axis=axis) for piece in pieces]
+    # ONNX ignores `keepdims` beside a length, but PyTorch's `unbind` counts on it, as ONNX Runtime allows.
+    return pieces if keepdims or each != 1 else [xp.squeeze(piece, axis=axis) for piece in pieces]
 
 
 @op("Optional")

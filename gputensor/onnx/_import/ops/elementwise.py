@@ -54,7 +54,7 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Min": xp.minimum,
     "Mul": xp.multiply,
     "Or": xp.logical_or,
-    "PRelu": lambda x, slope: xp.where(x < 0, x * slope, x),
+    "PRelu": lambda x, slope: xp.where(x > 0, x, x * slope),
     "Sub": xp.subtract,
     "Sum": xp.add,
     "Xor": xp.logical_xor,
@@ -160,7 +160,7 @@ def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @op("LeakyRelu")
 def leaky_relu(x: Tensor, *, alpha: float = 0.009999999776482582) -> Tensor:
-    return xp.where(x < 0, alpha * x, x)
+    return xp.where(x > 0, x, alpha * x)
 
 
 @op("HardSigmoid")
