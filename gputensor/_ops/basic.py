@@ -37,6 +37,11 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x._array.dtype == dtype else astype(x, dtype=dtype)
 
 
+def widened(x: Tensor) -> Tensor:
+    """In float32, if it is in half precision."""
+    return cast(x, dtypes.widened(x.dtype))
+
+
 def conjugated(x: Tensor) -> Tensor:
     return conj(x) if KIND[x._array.dtype] == "c" else x
 

@@ -13,6 +13,7 @@ from ..._core.shapes import Shape, Spec
 from ..._core.symbolic import same
 from ..._core.tensor import Tensor
 from ..._ops import arithmetic, attention, basic, convolution, folds, indexing, pooling, products, views
+from ..._ops.basic import widened
 from ..._ops.convolution import Settings
 from ..._ops.views import transposed
 from ..._ops.windows import Ints, Windows
@@ -34,13 +35,9 @@ def _complex_matmul(a: Tensor, b: Tensor) -> Tensor:
     return basic.make_complex(p @ r - q @ s, p @ s + q @ r)
 
 
-def _wide(x: Tensor) -> Tensor:
-    return basic.cast(x, dtypes.widened(x.dtype))
-
-
 @expansion(attention.plain, attention.masked)
 def _attention(q: Tensor, k: Tensor, v: Tensor, *masks: Tensor, **options: object) -> Tensor:
-    return basic.cast(attention.all_weights(_wide(q), _wide(k), masks, options) @ _wide(v), q.dtype)
+    return basic.cast(attention.all_weights(widened(q), widened(k), masks, options) @ widened(v), q.dtype)
 
 
 @expansion(attention.plain_gradient, attention.masked_gradient)

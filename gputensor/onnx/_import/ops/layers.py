@@ -14,6 +14,7 @@ from ...._core.symbolic import larger, same
 from ...._core.tensor import Tensor
 from ...._importing import sizes, windows
 from ...._importing.windows import Window
+from ...._ops.basic import widened
 from ..table import Call, Ints, op
 
 
@@ -144,16 +145,12 @@ def lp_pool(
     strides: Ints | None = None,
 ) -> Tensor:
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    sums = windows.mean_pool(abs(_widened(x)) ** p, window) * math.prod(kernel_shape)
+    sums = windows.mean_pool(abs(widened(x)) ** p, window) * math.prod(kernel_shape)
     return xp.astype(sums ** (1 / p), x.dtype, copy=False)
 
 
 def _spatial(x: Tensor) -> tuple[int, ...]:
     return tuple(range(2, x.ndim))
-
-
-def _widened(x: Tensor) -> Tensor:
-    return xp.astype(x, dtypes.widened(x.dtype), copy=False)
 
 
 @op("GlobalAveragePool")
@@ -168,7 +165,7 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 @op("GlobalLpPool")
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
-    return xp.astype(linalg.vector_norm(_widened(x), axis=_spatial(x), keepdims=True, ord=p), x.dtype, copy=False)
+    return xp.astype(linalg.vector_norm(widened(x), axis=_spatial(x), keepdims=True, ord=p), x.dtype, copy=False)
 
 
 def _by_channel(vector: Tensor, x: Tensor) -> Tensor:
@@ -191,12 +188,12 @@ def batch_normalization(
 ) -> tuple[Tensor, ...]:
     if not spatial or (call.opset < 14 and any(call.wanted[1:])):
         raise NotImplementedError("gputensor lacks the forms for training and with spatial=0 of opsets before 14")
-    wide = sizes.with_size(_widened(x if x.ndim > 1 else x[:, None]), 1, scale.shape[0])
+    wide = sizes.with_size(widened(x if x.ndim > 1 else x[:, None]), 1, scale.shape[0])
     used, running = [mean, variance], []
     if training_mode:
         used = [statistic(wide, axis=(0, *_spatial(x))) for statistic in (xp.mean, xp.var)]
         running = [xp.astype(a * momentum + b * (1 - momentum), a.dtype) for a, b in zip((mean, variance), used)]
-    centre, spread, gain, shift = (_by_channel(_widened(each), wide) for each in (*used, scale, bias))
+    centre, spread, gain, shift = (_by_channel(widened(each), wide) for each in (*used, scale, bias))
     y = (wide - centre) * (gain / xp.sqrt(spread + epsilon)) + shift
     return xp.astype(sizes.reshape(y, x.shape), x.dtype, copy=False), *running
 
@@ -208,7 +205,7 @@ def _standardised(x: Tensor, leading: Shape, epsilon: float) -> Tensor:
 
 @op("InstanceNormalization")
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    y = _standardised(_widened(x), x.shape[:2], epsilon)
+    y = _standardised(widened(x), x.shape[:2], epsilon)
     return xp.astype(y * _by_channel(scale, x) + _by_channel(bias, x), x.dtype, copy=False)
 
 
@@ -218,7 +215,7 @@ def group_normalization(
 ) -> Tensor:
     if call.opset < 21:  # they had a value for each group
         scale, bias = (xp.repeat(each, x.shape[1] // num_groups) for each in (scale, bias))
-    y = _standardised(_widened(x), (x.shape[0], num_groups), epsilon)
+    y = _standardised(widened(x), (x.shape[0], num_groups), epsilon)
     return xp.astype(y * _by_channel(scale, x) + _by_channel(bias, x), x.dtype, copy=False)
 
 
@@ -242,14 +239,14 @@ def layer_normalization(
 
 @op("LpNormalization")
 def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
-    norms = linalg.vector_norm(_widened(x), axis=axis, keepdims=True, ord=p)
+    norms = linalg.vector_norm(widened(x), axis=axis, keepdims=True, ord=p)
     return xp.astype(x / xp.where(norms == 0, 1, norms), x.dtype, copy=False)
 
 
 @op("LRN")
 def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
     window = Window([size], [1], [1], [((size - 1) // 2, size // 2)])
-    sums = functools.reduce(xp.add, windows.taps(xp.moveaxis(xp.square(_widened(x)), 1, -1), window, 0))
+    sums = functools.reduce(xp.add, windows.taps(xp.moveaxis(xp.square(widened(x)), 1, -1), window, 0))
     scales = (bias + alpha / size * sizes.with_size(xp.moveaxis(sums, -1, 1), 1, x.shape[1])) ** beta
     return xp.astype(x / scales, x.dtype, copy=False)
 

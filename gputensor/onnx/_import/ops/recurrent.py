@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 from .... import nn
 from ...._api import standard as xp
-from ...._core import dtypes
 from ...._core.tensor import Tensor
 from ...._importing import sizes
 from ...._jit import control
+from ...._ops.basic import widened
 from ..table import op
 from . import elementwise
 
@@ -59,10 +59,6 @@ def _clipped(x: Tensor, clip: float | None) -> Tensor:
     return x if clip is None else xp.clip(x, -clip, clip)
 
 
-def _widened(x: Tensor) -> Tensor:
-    return xp.astype(x, dtypes.widened(x.dtype), copy=False)
-
-
 def _gates(x: Tensor, count: int) -> list[Tensor]:
     return sizes.split(x, -1, [x.shape[-1] // count] * count)
 
@@ -96,14 +92,14 @@ def _layer(
     dtype, ways, size = x.dtype, _IS_REVERSED[direction], recurrence.shape[2]
     if len(activations) < per_direction * len(ways):
         raise ValueError(f"it needs {per_direction * len(ways)} activations, but has {len(activations)}")
-    x = sizes.with_size(_widened(xp.moveaxis(x, layout, 0)), 2, weight.shape[2])
-    weight, width = sizes.with_size(_widened(weight), 0, len(ways)), weight.shape[1]
-    recurrence = sizes.with_size(_widened(recurrence), 1, width)
-    bias = xp.zeros((len(ways), 2, width), dtype=x.dtype) if bias is None else _widened(bias)
+    x = sizes.with_size(widened(xp.moveaxis(x, layout, 0)), 2, weight.shape[2])
+    weight, width = sizes.with_size(widened(weight), 0, len(ways)), weight.shape[1]
+    recurrence = sizes.with_size(widened(recurrence), 1, width)
+    bias = xp.zeros((len(ways), 2, width), dtype=x.dtype) if bias is None else widened(bias)
     bias = sizes.reshape(bias, (len(ways), 2, width))
     lengths = None if lengths is None else sizes.reshape(lengths, (x.shape[1], 1))
     blank = xp.zeros((len(ways), x.shape[1], size), dtype=x.dtype)
-    given = [blank if each is None else _widened(xp.moveaxis(each, layout, 0)) for each in initial]
+    given = [blank if each is None else widened(xp.moveaxis(each, layout, 0)) for each in initial]
     states = [functools.reduce(lambda y, n: sizes.with_size(y, n, blank.shape[n]), range(3), each) for each in given]
     results = []
     for n, reverse in enumerate(ways):
@@ -201,7 +197,7 @@ def lstm(
 
     def make_cell(own: _Direction) -> _Cell:
         f, g, h = own.activations
-        peeps = None if peepholes is None else _gates(_widened(peepholes[own.place]), 3)
+        peeps = None if peepholes is None else _gates(widened(peepholes[own.place]), 3)
 
         def cell(row: Tensor, state: list[Tensor]) -> list[Tensor]:
             shares, old = _gates(row + state[0] @ own.recurrence + own.recurrence_bias, 4), state[1]

@@ -14,6 +14,7 @@ from ...._core.symbolic import same
 from ...._core.tensor import Tensor
 from ...._importing import sizes, windows
 from ...._importing.known import number, numbers
+from ...._ops.basic import widened
 from ..table import Call, Ints, op
 
 _Reduction: TypeAlias = Callable[[Tensor, tuple[int, ...]], Tensor]  # it keeps the axes
@@ -36,10 +37,6 @@ def _highest(dtype: dtypes.DType) -> float:
     return math.inf if dtypes.is_inexact(dtype) else True if dtype == dtypes.bool_ else xp.iinfo(dtype).max
 
 
-def _widened(x: Tensor) -> Tensor:
-    return xp.astype(x, dtypes.widened(x.dtype), copy=False)
-
-
 _REDUCTIONS: dict[str, _Reduction] = {
     "Sum": _sum,
     "Prod": lambda x, axes: xp.prod(x, axis=axes, keepdims=True),
@@ -47,9 +44,9 @@ _REDUCTIONS: dict[str, _Reduction] = {
     "Max": _extreme(xp.max, windows.lowest),
     "Min": _extreme(xp.min, _highest),
     "L1": lambda x, axes: _sum(abs(x), axes),
-    "L2": lambda x, axes: linalg.vector_norm(_widened(x), axis=axes, keepdims=True),
-    "SumSquare": lambda x, axes: _sum(xp.square(_widened(x)), axes),
-    "LogSum": lambda x, axes: xp.log(_sum(_widened(x), axes)),
+    "L2": lambda x, axes: linalg.vector_norm(widened(x), axis=axes, keepdims=True),
+    "SumSquare": lambda x, axes: _sum(xp.square(widened(x)), axes),
+    "LogSum": lambda x, axes: xp.log(_sum(widened(x), axes)),
     "LogSumExp": lambda x, axes: nn.logsumexp(x, axes, True),
 }
 
@@ -101,7 +98,7 @@ def _log_softmax(x: Tensor, axis: int) -> Tensor:
     """ONNX wants the logarithm of a probability near 1 to keep its digits, so the sum leaves out the peak's 1."""
     if same(x.size, 0):
         return x
-    shifted = _widened(x) - xp.max(xp.stop_gradient(_widened(x)), axis=axis, keepdims=True)
+    shifted = widened(x) - xp.max(xp.stop_gradient(widened(x)), axis=axis, keepdims=True)
     peaks = xp.astype(shifted == 0, shifted.dtype)
     rest = _sum(xp.exp(shifted) - peaks, (axis,)) + (_sum(peaks, (axis,)) - 1)
     return xp.astype(shifted - xp.log1p(rest), x.dtype, copy=False)
@@ -157,4 +154,4 @@ def contracted(*operands: Tensor, equation: str) -> Tensor:
 
 @op("Det")
 def det(x: Tensor) -> Tensor:
-    return xp.astype(linalg.det(sizes.with_size(_widened(x), -1, x.shape[-2])), x.dtype, copy=False)
+    return xp.astype(linalg.det(sizes.with_size(widened(x), -1, x.shape[-2])), x.dtype, copy=False)
