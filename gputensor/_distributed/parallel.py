@@ -61,11 +61,8 @@ class ParallelDevice(Device):
         """A tensor whose components are copies of these, each on its device. Their sizes may differ."""
         if len(tensors) != len(self.devices):
             raise ValueError(f"pack: {self} needs {len(self.devices)} tensors, got {len(tensors)}")
-        pieces = [
-            asarray(x, device=device) if getattr(x, "device", None) is not device else x
-            for x, device in zip(tensors, self.devices)
-        ]
-        return collectives.pack(*pieces, device=self)  # type: ignore[no-any-return, arg-type]
+        pieces = [x if type(x) is Tensor else asarray(x, device=device) for x, device in zip(tensors, self.devices)]
+        return collectives.pack(*pieces, device=self, sources=tuple(x.device for x in pieces))  # type: ignore[no-any-return]
 
     def unpack(self, x: Tensor) -> list[Tensor]:
         """A copy of each component, on its own device."""

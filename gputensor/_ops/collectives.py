@@ -30,13 +30,14 @@ class _Collective(Primitive[Any]):
         if not device._backend.components:  # a plain device is a group of one
             return wrap(basic.copy.execute(operands, {})._array, device, self.flags)
         self.infer(*[x._array for x in operands], **attributes)
-        found = getattr(device._backend, self.name)(*operands, **{k: v for k, v in attributes.items() if k != "device"})
+        options = {name: value for name, value in attributes.items() if name not in ("device", "sources")}
+        found = getattr(device._backend, self.name)(*operands, **options)
         if self is unpack:
             return tuple(wrap(x._array, x._device, self.flags) for x in found)
         return wrap(found, device, self.flags)
 
 
-def _infer_pack(*pieces: Shaped, device: Device) -> Spec:
+def _infer_pack(*pieces: Shaped, device: Device, sources: Sequence[Device]) -> Spec:
     if len({(len(piece.shape), piece.dtype) for piece in pieces}) > 1:
         found = ", ".join(f"{piece.dtype} of shape {piece.shape}" for piece in pieces)
         raise ValueError(f"pack: the tensors must have one dtype and one number of dimensions, not {found}")
@@ -49,7 +50,13 @@ def _infer_unpack(x: Shaped, device: Device) -> tuple[Spec, ...]:
 
 def _unpack_gradient(g: Sequence[Tensor | None], out_specs: Sequence[Spec], device: Device) -> list[Tensor]:
     given = zip(g, out_specs, device._backend.components)
-    return [pack(*[basic.filled(0, *spec, place) if x is None else x for x, spec, place in given], device=device)]
+    pieces = [basic.filled(0, *spec, place) if x is None else x for x, spec, place in given]
+    return [pack(*pieces, device=device, sources=device._backend.components)]
+
+
+def _pack_gradient(g: Tensor, device: Device, sources: Sequence[Device]) -> list[Tensor]:
+    pairs = zip(unpack(g, device=device), sources)
+    return [x if x._device is source else basic.transfer(x, device=source, source=x._device) for x, source in pairs]
 
 
 def _infer_all_reduce(x: Shaped, combine: str) -> Spec:
@@ -75,11 +82,11 @@ def summed_onto(g: Tensor, target: Device) -> Tensor:
 pack: _Collective = _Collective(
     "pack",
     "*pieces",
-    "A tensor on a parallel `device`, whose components are copies of the pieces.",
+    "A tensor on a parallel `device`, whose components are copies of the pieces, which are on `sources`.",
     infer=_infer_pack,
-    gradient=lambda g, device: unpack(g, device=device),
+    gradient=_pack_gradient,
     numpy=None,
-    attributes={"device": schema.instance(Device)},
+    attributes={"device": schema.instance(Device), "sources": schema.instance(tuple)},
 )
 unpack: _Collective = _Collective(
     "unpack",
