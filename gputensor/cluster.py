@@ -2,6 +2,7 @@
 
 try:
     from ._distributed.remote.cluster import connect, local
+    from ._distributed.remote.link import BarrierError, BarrierTimeoutError
 except ModuleNotFoundError as error:
     if error.name not in ("dask", "distributed", "psutil"):
         raise
@@ -9,4 +10,4 @@ except ModuleNotFoundError as error:
         "gputensor.cluster needs Dask's distributed: install the [cluster] extra", name=error.name
     ) from None
 
-__all__ = ["connect", "local"]
+__all__ = ["connect", "local", "BarrierError", "BarrierTimeoutError"]

@@ -9,6 +9,7 @@ from typing import NoReturn, TypeAlias
 from .._core.backend import Array, Backend
 from .._core.op import Attributes, Elementwise
 from .._core.symbolic import FreeSymbol
+from .._core.tensor import Tensor
 from .._ir.traced import Traced
 from .._ops import basic
 
@@ -23,6 +24,10 @@ class ProxyBackend(Backend):
     @abc.abstractmethod
     def compile_program(self, traced: Traced, parameters: Sequence[FreeSymbol]) -> ArrayFunction:
         """A function from the inputs' arrays and the run-time floats to the arrays of the new outputs."""
+
+    def all_reduce_among(self, parts: Sequence[Tensor], combine: str) -> Sequence[Array] | None:
+        """The result on each part's device, if those devices can work it out among themselves. This is the first."""
+        return None
 
     def map_into(self, op: Elementwise, target: Array, arrays: Sequence[Array], attributes: Attributes) -> None:
         self.runners[basic.assign](target, self.runners[op](*arrays, **attributes))

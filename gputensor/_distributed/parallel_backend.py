@@ -17,12 +17,13 @@ from .._core.backend import Array, Backend, HostArray, Runner
 from .._core.cancellation import check_cancelled
 from .._core.device import Device
 from .._core.errors import DeviceError
-from .._core.op import NO_ATTRIBUTES, OPS, Op, View, Write
+from .._core.op import NO_ATTRIBUTES, Op, View, Write
 from .._core.symbolic import COMPONENT, FreeSymbol, resolve, varying
 from .._core.tensor import CONSTANT, Tensor, constant, wrap
 from .._files.programs import Portable
 from .._ir.traced import Traced
 from .._ops import basic
+from .reduction_tree import Level, levels, merged
 from .worker import T, Task, Worker
 
 
@@ -114,30 +115,20 @@ class ParallelBackend(ProxyBackend):
         return self._on_each(lambda place: basic.copy.execute((cast(Bundle, x._array).parts[place],), NO_ATTRIBUTES))
 
     def all_reduce(self, x: Tensor, combine: str) -> Bundle:
-        """Up a binary tree and down again, from device to device. Every component ends with the same bits."""
-        op, count, parts = OPS[combine], len(self.components), list(cast(Bundle, x._array).parts)
-        if count == 1:
+        """From device to device. Every component ends with the same bits."""
+        parts, first = list(cast(Bundle, x._array).parts), self.components[0]._backend
+        if len(parts) == 1:
             return Bundle(self.unpack(x))
-        self._on_each(lambda place: None)  # a component is about to be read by another's thread
-        gaps = [1 << level for level in range((count - 1).bit_length())]
+        self._on_each(lambda place: None)  # a component is about to be read by another thread
+        if isinstance(first, ProxyBackend) and (arrays := first.all_reduce_among(parts, combine)) is not None:
+            return Bundle(list(map(wrap, arrays, self.components)))
 
-        def step(places: range, function: Callable[[int, int], Tensor], gap: int) -> None:
-            for place, part in zip(places, self._on_each(lambda place: function(place, gap), places)):
+        def take(level: Level, place: int) -> Tensor:
+            return merged(level, place, combine, parts[place], _moved(parts[place ^ level.gap], self.components[place]))
+
+        for level in levels(len(parts)):
+            for place, part in zip(level.takers, self._on_each(functools.partial(take, level), level.takers)):
                 parts[place] = part
-
-        def fetched(place: int, gap: int) -> Tensor:
-            return _moved(parts[place ^ gap], self.components[place])
-
-        def merged(place: int, gap: int) -> Tensor:
-            pair = parts[place], fetched(place, gap)
-            return op.execute(pair[::-1] if place & gap else pair, NO_ATTRIBUTES)  # type: ignore[no-any-return]
-
-        *lower, top = gaps
-        for gap in lower:
-            step(range(0, count - gap, 2 * gap), merged, gap)
-        step(range(0, count, top), merged, top)  # the halves swap, which saves a level down
-        for gap in reversed(lower):
-            step(range(gap, count, 2 * gap), fetched, gap)
         return Bundle(parts)
 
     def from_host(self, host: HostArray) -> Bundle:

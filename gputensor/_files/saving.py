@@ -38,7 +38,7 @@ VERSION = 1
 class _Contents:
     """The tensors of an object by name, and its manifest."""
 
-    def __init__(self, obj: Tree) -> None:
+    def __init__(self, obj: Tree, *, trusted: bool = False) -> None:
         self.tensors: dict[str, Tensor] = {}
         self._graphs: list[Encoded] = []
         self._encoder = Encoder(self._leaf)
@@ -64,7 +64,7 @@ class _Contents:
         }
         self.manifest = {"version": VERSION, "root": root} | {key: part for key, part in parts.items() if part}
         self._start = container.describe(self.tensors, self.manifest)
-        self._rehearse()
+        self._rehearse(trusted=trusted)
 
     def write(self, file: BinaryIO) -> None:
         with untransformed():
@@ -237,14 +237,14 @@ def read(reader: container.Reader, device: Device, *, skim: bool = False) -> Tre
         return _assemble(manifest, tensors, device, reader.allowance)
 
 
-def to_bytes(obj: object) -> bytes:
-    _Contents(obj).write(file := io.BytesIO())
+def to_bytes(obj: object, *, trusted: bool = False) -> bytes:
+    _Contents(obj, trusted=trusted).write(file := io.BytesIO())
     return file.getvalue()
 
 
-def from_bytes(data: bytes, device: DeviceLike | None = None) -> object:
+def from_bytes(data: bytes, device: DeviceLike | None = None, *, trusted: bool = False) -> object:
     try:
-        return read(container.Reader(io.BytesIO(data), Allowance()), device_or_default(device))
+        return read(container.Reader(io.BytesIO(data), Allowance(trusted=trusted)), device_or_default(device))
     except FormatError as error:
         raise FormatError(f"cannot load these bytes: {error}") from error.__cause__
 

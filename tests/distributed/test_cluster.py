@@ -2,13 +2,11 @@
 
 import concurrent.futures
 import contextlib
-import gc
 import os
 import signal
 import socket
 import sys
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -19,7 +17,9 @@ from gputensor.testing import check_grads
 from ..compiler.test_random_programs import assert_close
 from ..programs import Program, arguments
 from ..support import DTYPES, assert_same, python
+from .clusters import eventually, held, held_unprompted, impatient, on_worker, requests_of, stalled
 from .test_asynchronous import gate  # noqa: F401
+from .test_cluster_reduce import assert_reduces_as_threads_do
 from .test_parallel import lists, losses_on
 
 distributed = pytest.importorskip("distributed")
@@ -28,67 +28,6 @@ distributed = pytest.importorskip("distributed")
 @pytest.fixture
 def remote(cluster):
     return cluster.devices()[0]
-
-
-def on_worker(cluster, device, function):
-    worker = device._backend.worker
-    return cluster.client.run(function, workers=[worker])[worker]
-
-
-def held(cluster, device):
-    """How many things the worker keeps, once it has heard of all that this process has dropped."""
-    gc.collect()
-    gt.synchronize(device)
-    return held_unprompted(cluster, device)
-
-
-def held_unprompted(cluster, device):
-    def count():
-        from gputensor._distributed.remote import service
-
-        return sum(len(session.held) for session in service._sessions.values())
-
-    return on_worker(cluster, device, count)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def tasks_of(cluster, monkeypatch):
-    """A list that gets each request that is sent from now on."""
-    sent, submit = [], cluster.client.submit
-    monkeypatch.setattr(cluster.client, "submit", lambda f, *a, **k: sent.append(f._parts[2:]) or submit(f, *a, **k))
-    return sent
-
-
-@contextlib.contextmanager
-def impatient():
-    from gputensor._distributed.remote import backend
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backend, "SILENCE", 2)
-        yield
-
-
-@contextlib.contextmanager
-def stalled(cluster):
-    """Stops the scheduler's event loop, and gives what starts it again. Clients from `connect` have their own."""
-    began, over = threading.Event(), threading.Event()
-
-    def stall():
-        began.set()
-        over.wait(120)
-
-    cluster.client.cluster.loop.add_callback(stall)
-    began.wait()
-    try:
-        yield over.set
-    finally:
-        over.set()
 
 
 def test_a_remote_device_is_a_device(cluster, remote):
@@ -123,11 +62,9 @@ def test_every_dtype_and_large_tensors_travel(cluster):
 def test_tensors_move_from_worker_to_worker_directly(cluster, monkeypatch):
     first, second = cluster.devices()
     x = gt.ones(1 << 17, device=first)
-    monkeypatch.setattr(distributed.Future, "result", lambda *_: pytest.fail("a result came to the client"))
+    sent = requests_of(monkeypatch)
     y = x.to_device(second)
-    monkeypatch.undo()
-    log = on_worker(cluster, second, lambda dask_worker: list(dask_worker.transfer_incoming_log))
-    assert log[-1]["who"] == first._backend.worker and log[-1]["total"] >= x.nbytes and gt.sum(y) == 1 << 17
+    assert sent == [("exchange", ())] * 2 and gt.sum(y) == 1 << 17
 
 
 def test_random_programs_and_their_gradients(remote):
@@ -147,7 +84,7 @@ def test_gradients_cross_between_processes(cluster):
     check_grads(gt.jit(f), [gt.asarray([0.3, 0.7])], order=1)
 
 
-def test_a_compiled_function_is_sent_once_and_is_one_task(cluster, remote, monkeypatch):
+def test_a_compiled_function_is_sent_once_and_is_one_request(remote, monkeypatch):
     w, x = gt.zeros(3, device=remote), gt.ones(3, device=remote)
 
     @gt.jit
@@ -155,12 +92,9 @@ def test_a_compiled_function_is_sent_once_and_is_one_task(cluster, remote, monke
         w[...] += rate * gt.while_loop(lambda y: gt.sum(y) < 10, lambda y: y * 2, x)
         return gt.sum(w)
 
-    sent = tasks_of(cluster, monkeypatch)
+    sent = requests_of(monkeypatch)
     totals = [step(x, rate) for rate in (1.0, 0.5, 0.25)]
-    assert [(method, parts[1] is not None) for method, parts in sent if method != "describe"] == [
-        ("call", True),
-        *[("call", False)] * 2,
-    ]
+    assert [(method, parts[1] is not None) for method, parts in sent] == [("call", True), *[("call", False)] * 2]
     assert [float(each) for each in totals] == [12, 18, 21]
 
 
@@ -173,6 +107,16 @@ def test_tensors_are_freed_with_their_last_handle(cluster, remote):
     peak = gt.memory_stats(remote)["peak"]
     gt.reset_peak_memory(remote)
     assert gt.memory_stats(remote)["peak"] <= peak - (1 << 20)
+
+
+def test_an_error_keeps_no_operand_alive(cluster, remote):
+    before = held(cluster, remote), gt.memory_stats(remote)["in_use"]
+    x = gt.ones(1 << 17, device=remote)
+    with contextlib.suppress(IndexError):
+        x[gt.asarray([1 << 20], device=remote)]
+    del x
+    in_use = gt.memory_stats(remote)["in_use"]
+    assert (held_unprompted(cluster, remote), in_use) == before
 
 
 def test_memory_is_flat_over_a_thousand_steps(cluster, remote):
@@ -262,7 +206,7 @@ with gt.cluster.connect({cluster.address!r}, namespace="counting") as cluster:
         assert same.variable("counter") == 2000
 
 
-def test_a_client_that_dies_leaves_no_tensors(cluster, remote, tmp_path):
+def test_a_client_that_dies_leaves_no_tensors_and_no_loop(cluster, remote, tmp_path):
     def sessions():
         from gputensor._distributed.remote import service
 
@@ -270,10 +214,13 @@ def test_a_client_that_dies_leaves_no_tensors(cluster, remote, tmp_path):
 
     before = on_worker(cluster, remote, sessions)  # of which an earlier test's may yet go
     code = f"""
-import os, gputensor as gt
+import os, threading, gputensor as gt
 cluster = gt.cluster.connect({cluster.address!r})
 tensors = [gt.ones(9, device=device) for device in cluster.devices()]
-os._exit(3)
+count_down = gt.jit(lambda x: gt.while_loop(lambda x: x != 0, lambda x: x - 1, x))
+count_down(gt.asarray(1, device=tensors[0].device))
+threading.Timer(0.3, os._exit, [3]).start()
+count_down(gt.asarray(-1, device=tensors[0].device))
 """
     assert python(code, GPUTENSOR_DEVICE="cpu", TMPDIR=str(tmp_path), HOME=str(tmp_path)).returncode == 3
     eventually(lambda: on_worker(cluster, remote, sessions) <= before)
@@ -353,20 +300,18 @@ def test_a_call_outlasts_a_short_stall(cluster, monkeypatch):
 def test_a_write_that_was_given_up_cannot_follow_a_later_request(cluster, remote, monkeypatch):
     x, late = gt.zeros(1, device=remote), []
 
-    def lost_on_the_way(request, *_, **__):
-        if request._parts[2] == "apply":
-            late.append(request)
+    def lost_on_the_way(_, send):
+        late.append(send)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(type(remote._backend), "_submit", lambda _, *a, **k: lost_on_the_way(*a, **k))
-    monkeypatch.setattr("gputensor._distributed.remote.backend.aside", lambda *_, **__: None)
-    monkeypatch.setattr(type(remote._backend), "look", lambda _: False)  # which keeps the sweep away
+    monkeypatch.setattr(type(remote._backend.channel), "look", lambda _: False)  # which keeps the sweep away
+    monkeypatch.setattr("gputensor._distributed.remote.calls.Call.start", lost_on_the_way)
     with pytest.raises(KeyboardInterrupt):
         x += 1
     monkeypatch.undo()
     assert x.tolist() == [0]
     with pytest.raises(gt.CancelledError):
-        cluster.client.submit(*late, workers=[remote._backend.worker]).result()
+        cluster.client.sync(late[-1])
     assert x.tolist() == [0]
 
 
@@ -521,3 +466,4 @@ def test_workers_with_gpus(cuda):
         assert str(first).endswith("/cuda:0") and "/cuda:" in str(second)
         x = gt.asarray([[1.0, -2.0], [3.0, 4.0]], device=first)
         assert gt.grad(lambda x: gt.sum(gt.relu(x.T.to_device(second)[1])))(x).tolist() == [[0, 0], [0, 1]]
+        assert_reduces_as_threads_do([first, second, first], local=cuda)

@@ -13,18 +13,19 @@ from pathlib import Path
 from typing import Any, cast
 
 import distributed
-import numpy as np
 
-from ..._api.conversion import asarray
-from ..._core import dtypes
 from ..._core.device import Device, DeviceLike, forget, remember
 from ..._core.dispatch import refuse_tracked, untransformed
 from ..._core.errors import DeviceError
 from ..._core.settings import default_device
 from ..._core.tensor import Tensor
 from . import credentials, health, servers, service
-from .backend import SILENCE, RemoteArray, RemoteBackend, RemoteHandle, aside, reference
-from .variables import Variable
+from .backend import RemoteBackend
+from .calls import aside
+from .channel import Channel
+from .link import Link, check_name
+from .store import Store
+from .variables import Name, Variable
 
 _SWEEP_SECONDS = 0.5
 _DEVICE = "gputensor device"  # what `local` chose, noted on the scheduler so that later clients agree with it
@@ -38,10 +39,11 @@ def _sweep(cluster: weakref.ref[Cluster], closed: threading.Event) -> None:
     """Frees tensors on workers that are given nothing else to do, which would carry the word."""
     while not closed.wait(_SWEEP_SECONDS) and (found := cluster()) is not None:
         for device in list(found._devices.values()):
-            backend = _remote(device)
-            if backend.dropped.tensors and backend.look():
+            channel = _remote(device).channel
+            is_idle, channel.was_used = not channel.was_used, False
+            if is_idle and any(channel.dropped) and channel.look():
                 with contextlib.suppress(Exception):  # the next use of the device says what is wrong
-                    backend.do("describe")
+                    channel.ask("describe")
         del found
 
 
@@ -55,11 +57,12 @@ def _version_probe() -> Callable[[], dict[str, str]]:
 
 
 class Cluster:
-    """Workers' devices, and the variables that they hold. It is a context manager, which closes it.
+    """Workers' devices, and what its clients share. It is a context manager, which closes it.
 
     Attributes:
         client: Dask's `Client`.
-        namespace: Clients with the same one find the same variables.
+        namespace: Clients with the same one find the same variables, barriers and store.
+        store: Values by key, which the scheduler keeps.
     """
 
     def __init__(
@@ -73,6 +76,9 @@ class Cluster:
             if not isinstance(namespace, str):
                 raise TypeError(f"a namespace is a string, not {namespace!r}")
             self._device = device or client.get_metadata(_DEVICE, None)
+            self._link = Link(client, str.__str__(namespace))
+            owned.callback(self._link.close)
+            self.store = Store(self._link)
             self.devices()
         except BaseException:
             self.close()
@@ -84,7 +90,9 @@ class Cluster:
     def __enter__(self) -> Cluster:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+            self._link.close(f"left with {type(error).__name__}")
         self.close()
 
     def __repr__(self) -> str:
@@ -103,7 +111,9 @@ class Cluster:
     def _check_versions(self, workers: list[str]) -> None:
         ours = service.versions()
         try:
-            found = aside(self.client.run, _version_probe(), workers=workers, on_error="return").result(4 * SILENCE)
+            found = aside(self.client.run, _version_probe(), workers=workers, on_error="return").result(
+                4 * health.SILENCE
+            )
         except TimeoutError:
             raise DeviceError(f"not all of these workers answer: {', '.join(workers)}") from None
         for worker, theirs in found.items():
@@ -122,17 +132,17 @@ class Cluster:
             if self._closed.is_set():
                 raise DeviceError("this cluster has been closed")
             try:
-                present = health.reports(self.client, 2 * SILENCE)
+                present = health.reports(self.client, 2 * health.SILENCE)
             except (OSError, AttributeError) as error:
                 raise DeviceError(f"the scheduler at {self.address} does not answer: {error!r}") from error
             for worker, device in list(self._devices.items()):
-                self._offer(worker, _remote(device).look(present))
+                self._offer(worker, _remote(device).channel.look(present))
                 if _remote(device).death is not None:
                     del self._devices[worker]
             if new := sorted(present.keys() - self._devices.keys()):
                 self._check_versions(new)
             for worker in new:
-                backend = RemoteBackend(self.client, worker, self._device, sorted(present).index(worker))
+                backend = RemoteBackend(Channel(self._link, worker, self._device, sorted(present).index(worker)))
                 self._devices[worker] = Device._made(f"{worker}/{backend.inner}", backend)
                 self._offer(worker, True)
             return [device for worker, device in self._devices.items() if worker in self._offered]
@@ -145,10 +155,10 @@ class Cluster:
     def is_alive(self, device: DeviceLike) -> bool:
         """Whether the device's worker is still in the cluster with its tensors, and is not silent."""
         if isinstance(device, str):
-            return any(_remote(each).look() for each in list(self._devices.values()) if each == device)
-        if not isinstance(backend := device._backend, RemoteBackend) or backend.client is not self.client:
+            return any(_remote(each).channel.look() for each in list(self._devices.values()) if each == device)
+        if not isinstance(backend := device._backend, RemoteBackend) or backend.channel.client is not self.client:
             raise ValueError(f"is_alive: {device} is not one of this cluster's devices")
-        return backend.look()
+        return backend.channel.look()
 
     def scale(self, workers: int) -> None:
         """Starts or stops workers until there are so many, if Dask's client has a cluster manager, as `local` does."""
@@ -162,50 +172,39 @@ class Cluster:
     async def _scaled(self) -> None:
         await self.client.cluster
 
+    def _name(self, action: str, name: str) -> Name:
+        name = check_name(action, name)
+        return Name(self._link, name, {_remote(each).worker: each for each in self.devices()}, set(self._devices))
+
     def variable(self, name: str, initial: Any = None, *, device: DeviceLike | None = None) -> Variable:
         """The tensor of this name in the namespace. If there is none, it is made from `initial` on `device`.
 
-        It lasts as long as its worker. After that its name is an error, unless a `device` is given to start afresh on.
+        It lasts until it is deleted, or as long as its worker. After the worker has gone its name is an error, unless a
+        `device` is given to start afresh on.
         """
-        if not isinstance(name, str):
-            raise TypeError(f"variable: a name is a string, not {name!r}")
         if isinstance(initial, Tensor):
             refuse_tracked(initial, "variable", reading=True)
-        key, devices = (self.namespace, name), {_remote(each).worker: each for each in self.devices()}
-        if device is not None and Device(device) not in devices.values():
-            raise ValueError(f"variable: {device} is not one of this cluster's devices")
-        with self.client.as_current(), distributed.Lock(f"gputensor {key!r}"), untransformed():
-            worker = self.client.get_metadata(["gputensor", *key], None)
-            found = self._open(devices[worker], key, None) if worker in devices else None
-            if found is not None:
-                if initial is not None and (shape := np.shape(initial)) != found.shape:
-                    raise ValueError(f"variable: {name!r} exists with shape {found.shape}, not {shape}")
-                return found
-            if worker in self._devices and worker not in devices:  # a fresh start would leave two of them
-                raise DeviceError(
-                    f"the variable {name!r} is on the worker {worker}, which is not responding; "
-                    "try again, or stop that worker to start the variable afresh"
-                )
-            if worker is not None and (device is None or initial is None):
-                raise DeviceError(
-                    f"the variable {name!r} was on the worker {worker}, which is gone; give a device to start it afresh"
-                )
-            if initial is None:
-                raise KeyError(f"there is no variable {name!r} in the namespace {self.namespace!r}")
-            if not devices:
-                raise DeviceError("variable: the cluster has no worker")
-            near = [each for each in devices.values() if each is getattr(initial, "device", None)]
-            home = Device(device or [*near, *devices.values()][0])
-            made = self._open(home, key, asarray(initial, device=home))
-            self.client.set_metadata(["gputensor", *key], _remote(home).worker)
-            assert made is not None
-            return made
+        with untransformed():
+            entry = self._name("variable", name)
+            if device is not None and Device(device) not in self._devices.values():
+                raise ValueError(f"variable: {device} is not one of this cluster's devices")
+            return entry.find(initial, device)
 
-    def _open(self, device: Device, key: tuple[str, str], initial: Tensor | None) -> Variable | None:
-        backend = _remote(device)
-        handle = RemoteHandle(backend)
-        found = backend.ask("variable", key, handle.number, None if initial is None else reference(initial._array))
-        return found and Variable(RemoteArray(handle, found[0], dtypes.as_dtype(found[1])), device)
+    def delete_variable(self, name: str) -> None:
+        """Frees a variable and its name, for every client. Using it afterwards raises `DeviceError`."""
+        self._name("delete_variable", name).delete()
+
+    def barrier(self, name: str, parties: int, timeout: float | None = None) -> None:
+        """Waits until `parties` clients or threads of the namespace have called it with this name.
+
+        The name can then be used for the next round.
+
+        Raises:
+            BarrierError: A party died, froze, left or was interrupted, so the round cannot fill.
+            BarrierTimeoutError: This party, or another, has waited for its `timeout` seconds.
+            ValueError: Others are waiting with a different `parties`.
+        """
+        self._link.barrier(name, parties, timeout)
 
     def close(self) -> None:
         """Frees this client's tensors, and stops what `local` or `connect` started. A `Client` of yours stays open."""
@@ -213,7 +212,7 @@ class Cluster:
             self._closed.set()
             while self._devices:
                 device = self._devices.popitem()[1]
-                _remote(device).close()
+                _remote(device).channel.close()
                 forget(device)
             self._owned.close()
 

@@ -12,6 +12,9 @@ import distributed
 
 from ..._core.backend import readable_size
 
+SILENCE = 15.0  # seconds that a silent client or worker, or a paused worker, is waited for; a scheduler gets twice that
+BUSY = "gputensor_busy"  # a metric in a worker's heartbeat
+
 
 class Report(NamedTuple):
     beat: float  # when the scheduler last heard from the worker
@@ -27,7 +30,7 @@ def reports(client: distributed.Client, timeout: float) -> dict[str, Report]:
         address: Report(
             worker["last_seen"],
             worker["status"] == "paused",
-            bool(worker["metrics"].get("task_counts", {}).get("executing")),
+            bool(worker["metrics"].get("task_counts", {}).get("executing") or worker["metrics"].get(BUSY)),
             worker["metrics"].get("memory", 0),
             worker["memory_limit"] or 0,
         )
@@ -54,7 +57,8 @@ class Health:
     def paused(self) -> bool:
         return self._report is not None and self._report.paused
 
-    def look(self, patience: float) -> None:
+    def look(self, patience: float) -> dict[str, Report] | None:
+        """Returns what the scheduler said of every worker, if it answered."""
         try:
             found = reports(self._client, patience / 3)
         except Exception as error:
@@ -63,8 +67,9 @@ class Health:
             self._unanswered += self._elapsed(patience)
             if self._unanswered > 2 * patience:
                 self.silence = f"its scheduler has not answered for {2 * patience:.0f} s ({error!r})"
-        else:
-            self.note(found.get(self._worker), patience)
+            return None
+        self.note(found.get(self._worker), patience)
+        return found
 
     def _elapsed(self, patience: float) -> float:
         """Since the last look. A long gap counts for little, as this process may have been the one that stalled."""

@@ -18,6 +18,7 @@ from ..._backends.cpu.memory import pool
 
 _environment = threading.Lock()  # held while `os.environ` has what is meant for a worker
 _POLL = 0.005
+_TRIM = "MALLOC_TRIM_THRESHOLD_"
 
 
 class _WithoutHttp:
@@ -57,6 +58,13 @@ async def _restoring(names: Iterable[str]) -> AsyncIterator[None]:
 
 
 class Nanny(distributed.Nanny):  # type: ignore[misc]
+    def __init__(self, *arguments: object, **options: object) -> None:
+        super().__init__(*arguments, **options)
+        if not self.memory_manager.memory_limit and _TRIM not in os.environ:
+            # Dask sets it to keep workers under their limits. It makes every large message fault its pages in afresh.
+            self.pre_spawn_env.pop(_TRIM, None)
+            self.env.pop(_TRIM, None)
+
     async def instantiate(self) -> distributed.Status:
         """Dask hands variables to a new process by setting them in this one. They go as soon as it exists."""
         async with _restoring(self.pre_spawn_env), contextlib.AsyncExitStack() as if_interrupted:

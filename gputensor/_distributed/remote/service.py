@@ -1,4 +1,4 @@
-"""What runs on a worker.
+"""What a worker keeps for its clients, and what they can ask it to do.
 
 Tensors stay in a session here, and are not Dask's results: those it may copy, spill or compute again, and ours
 are written in place. A session is itself a result, so Dask frees it when its client has gone.
@@ -6,34 +6,27 @@ are written in place. A session is itself a result, so Dask frees it when its cl
 
 from __future__ import annotations
 
-import functools
-import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import dask.config
-import distributed
 import numpy as np
 
 from ..._api import updates
-from ..._backends.cpu.memory import pool
 from ..._core import dtypes
 from ..._core.backend import HostArray
 from ..._core.device import Device, devices
 from ..._core.errors import DeviceError
 from ..._core.op import Attributes
-from ..._core.settings import default_device, using
+from ..._core.settings import default_device
 from ..._core.shapes import Shape
 from ..._core.tensor import CONSTANT, Tensor, wrap
 from ..._files.programs import Portable
 from ..._ops import basic, everything
 from ..._version import __version__
-from ..worker import Task
 
 _sessions: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
-_variables: dict[tuple[str, str], Tensor] = {}
-_one_at_a_time = threading.RLock()  # which makes every request atomic, whatever threads the worker has
+_variables: dict[bytes, Tensor] = {}  # by a token, which is new each time that a name is created
 
 
 class Reference(NamedTuple):
@@ -65,23 +58,14 @@ class Payload(NamedTuple):
 Sent: TypeAlias = Reference | Payload  # an operand, as it reaches a worker
 
 
-class Dropped(NamedTuple):
-    """What a client has no more use for. Each request repeats it until one has arrived."""
+class _Deleted(NamedTuple):
+    """Takes a variable's place in the sessions that had opened it."""
 
-    tensors: set[int]
-    requests: set[int]  # those that it stopped waiting for, which must not run after a later one
+    name: str
 
 
 def versions() -> dict[str, str]:
     return {"gputensor": __version__, "numpy": np.__version__}
-
-
-def _obey_memory_limit(worker: distributed.Worker) -> None:
-    if limit := worker.memory_manager.memory_limit:
-        pool.restrict(limit)
-        if worker.nanny and (fatal := dask.config.get("distributed.worker.memory.terminate")):
-            used = worker.monitor.get_process_memory
-            pool.headroom = lambda: fatal * limit - used()
 
 
 class Session:
@@ -93,17 +77,10 @@ class Session:
             device = str(gpus[turn % len(gpus)]) if gpus else device
         self.device = default_device() if device is None else Device(device)
         self.held: dict[int, Any] = {}  # tensors and compiled functions
-        self.tasks: dict[int, Task[object]] = {}  # requests that have begun, or were abandoned before they could
         _sessions[name] = self
-        _obey_memory_limit(distributed.get_worker())
 
-    def abandon(self, ticket: int) -> None:
-        self.tasks.setdefault(ticket, Task(lambda: None)).cancel()
-
-    def drop(self, dropped: Dropped) -> None:
-        for ticket in dropped.requests:
-            self.abandon(ticket)
-        for number in dropped.tensors:
+    def drop(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
             self.held.pop(number, None)
 
     def _tensor(self, given: Sent) -> Tensor:
@@ -112,6 +89,8 @@ class Session:
         if given.number not in self.held:
             raise DeviceError("this worker has lost the tensor")
         whole, dtype = self.held[given.number], dtypes.as_dtype(given.dtype)
+        if type(whole) is _Deleted:
+            raise DeviceError(f"the variable {whole.name!r} has been deleted")
         array = whole._array
         if (0, array.shape, array.strides, array.dtype) == (*given[1:4], dtype):
             return wrap(array, self.device)
@@ -140,22 +119,36 @@ class Session:
             self.held[function] = program.on(self.device)
         self.held.update(zip(numbers, self.held[function](list(map(self._tensor, operands)), floats), strict=True))
 
-    def put(self, number: int, payload: tuple[HostArray, Shape, str]) -> None:
-        host, backend = Payload(*payload).array(), self.device._backend
+    def loaded(self, payload: Payload, *, briefly: bool = False) -> Tensor:
+        """One that is only read `briefly` may stay in Dask's buffer."""
+        host, backend = payload.array(), self.device._backend
         array = backend.from_host(host)
-        self.held[number] = wrap(backend.copy(array) if array is host else array, self.device)
+        copies = array is host and not (briefly and host.flags.aligned)
+        return wrap(backend.copy(array) if copies else array, self.device)
 
-    def get(self, reference: Reference) -> tuple[object, ...]:
+    def copied(self, given: Sent) -> Tensor:
+        return basic.copy(self._tensor(given))
+
+    def put(self, number: int, payload: Payload) -> None:
+        self.held[number] = self.loaded(payload)
+
+    def get(self, reference: Reference) -> Payload:
         # A copy, since Dask sends it later, when the tensor may have been written.
-        return tuple(Payload.of(basic.copy(self._tensor(reference)).numpy()))
+        return Payload.of(self.copied(reference).numpy())
 
     def ask(self, method: str) -> object:
         return getattr(self.device._backend, method)()
 
-    def variable(self, key: tuple[str, str], number: int, initial: Reference | None) -> tuple[Shape, str] | None:
-        if initial is not None and key not in _variables:
-            _variables[key] = basic.copy(self._tensor(initial))
-        if (found := _variables.get(key)) is None:
+    def create_variable(self, token: bytes, initial: Reference) -> None:
+        _variables[token] = self.copied(initial)
+
+    def delete_variable(self, token: bytes, name: str) -> None:
+        if (found := _variables.pop(token, None)) is not None:
+            for session in [each for ref in _sessions.valuerefs() if (each := ref()) is not None]:
+                session.held.update({number: _Deleted(name) for number, x in session.held.items() if x is found})
+
+    def open_variable(self, token: bytes, number: int) -> tuple[Shape, str] | None:
+        if (found := _variables.get(token)) is None:
             return None
         if found.device is not self.device:
             raise DeviceError(
@@ -167,40 +160,3 @@ class Session:
     def update(self, target: Reference, value: Sent, adds: bool) -> None:
         x, given = self._tensor(target), self._tensor(value)
         updates.update("add", x, given) if adds else basic.assign(x, given)
-
-
-class Request:
-    """A call of a session's method. Dask takes it for a function, and so does not search through its arguments."""
-
-    def __init__(self, session: str, ticket: int, dropped: Dropped, method: str, arguments: tuple[object, ...]) -> None:
-        self._parts, self._ticket = (session, dropped, method, arguments), ticket
-
-    def __call__(self, *from_dask: object) -> object:
-        name, dropped, method, arguments = self._parts
-        with _one_at_a_time:
-            if (session := _sessions.get(name)) is None:
-                raise DeviceError("this worker has restarted, and lost its tensors")
-            session.drop(dropped)
-            function = functools.partial(getattr(session, method), *arguments, *from_dask)
-            with using(session.device):
-                task = session.tasks.setdefault(self._ticket, Task(function))
-            task.run()
-            del session.tasks[self._ticket]
-            return task.result()
-
-
-def abandon(name: str, ticket: int) -> None:
-    """Stops a request that its client no longer waits for. Dask cannot stop a task, so this runs beside them."""
-    if (session := _sessions.get(name)) is not None:
-        session.abandon(ticket)
-
-
-def relieve(name: str, dropped: Dropped) -> None:
-    """Gives memory back on a worker that Dask has paused for lack of it, and that therefore starts no request."""
-    if _one_at_a_time.acquire(blocking=False):  # this is the worker's event loop
-        try:
-            if (session := _sessions.get(name)) is not None:
-                session.drop(dropped)
-        finally:
-            _one_at_a_time.release()
-    pool.shrink(0)
