@@ -9,6 +9,7 @@ import timeit
 
 import distributed
 import numpy as np
+import psutil
 
 import gputensor as gt
 
@@ -118,6 +119,12 @@ def _samples(ways, seconds):
     return samples
 
 
+def _others_seconds():
+    """The processor time that the machine has spent outside this process and its workers."""
+    machine, ours = psutil.cpu_times(), [psutil.Process(), *psutil.Process().children()]
+    return machine.user + machine.system - sum(sum(each.cpu_times()[:2]) for each in ours)
+
+
 def _figures(samples, statistic):
     found = {name: statistic(each) for name, each in samples.items()}
     return found | {"overhead": found["2 workers"] - found["half here"]} if "2 workers" in found else found
@@ -135,7 +142,10 @@ def main(arguments=None):
             for call in ways.values():
                 call()
             return
+        before, start = _others_seconds(), time.perf_counter()
         samples = _samples(ways, _SECONDS)
+        if (cores := (_others_seconds() - before) / (time.perf_counter() - start)) > 0.1:
+            print(f"  (other processes kept {cores:.1f} cores busy during the next figures)")
         for label, statistic in (f"{name:16} best", min), ("median", np.median):
             figures = _figures(samples, statistic).items()
             print(f"{label:>23}: ", *(f"{way} {show(seconds):11}" for way, seconds in figures), flush=True)
