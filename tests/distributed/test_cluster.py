@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -19,10 +20,11 @@ from ..programs import Program, arguments
 from ..support import DTYPES, assert_same, python
 from .clusters import eventually, held, held_unprompted, impatient, on_worker, requests_of, stalled
 from .test_asynchronous import gate  # noqa: F401
-from .test_cluster_reduce import assert_reduces_as_threads_do
+from .test_cluster_reduce import assert_a_death_in_the_middle_raises, assert_reduces_as_threads_do
 from .test_parallel import lists, losses_on
 
 distributed = pytest.importorskip("distributed")
+from gputensor._distributed.remote.calls import aside  # noqa: E402
 
 
 @pytest.fixture
@@ -222,8 +224,12 @@ count_down(gt.asarray(1, device=tensors[0].device))
 threading.Timer(0.3, os._exit, [3]).start()
 count_down(gt.asarray(-1, device=tensors[0].device))
 """
-    assert python(code, GPUTENSOR_DEVICE="cpu", TMPDIR=str(tmp_path), HOME=str(tmp_path)).returncode == 3
-    eventually(lambda: on_worker(cluster, remote, sessions) <= before)
+    on_worker(cluster, remote, gc.disable)  # since an idle worker may not collect for a long time
+    try:
+        assert python(code, GPUTENSOR_DEVICE="cpu", TMPDIR=str(tmp_path), HOME=str(tmp_path)).returncode == 3
+        eventually(lambda: on_worker(cluster, remote, sessions) <= before)
+    finally:
+        on_worker(cluster, remote, gc.enable)
 
 
 def test_version_mismatches_are_reported(cluster, monkeypatch):
@@ -362,7 +368,17 @@ def test_a_worker_is_killed_during_a_step_and_another_joins(monkeypatch):
         assert cluster.variable("shared", 5.0, device=devices[2]) == 5
         seen = cluster.client.run(lambda: (os.environ["OMP_NUM_THREADS"], hash("set before it started")))
         assert len(set(seen.values())) == 1 and seen.popitem()[1][0] == "3"
-        folder = cluster.credentials.parent
+        assert_reduces_as_threads_do(devices)
+        assert_a_death_in_the_middle_raises(cluster)
+        cluster.delete_variable("shared")  # which was on that worker
+        assert cluster.variable("shared", 2, device=lucky) == 2
+
+        folder, other = cluster.credentials.parent, gt.cluster.connect(cluster.address)
+        waits = [aside(other.barrier, "b", 2), aside(other.store.get, "never")]
+        coordinator = cluster.client.cluster.scheduler.plugins["gputensor"]
+        eventually(lambda: coordinator.readers and coordinator.namespaces["default"].rounds)
+    with other:
+        assert all(isinstance(each.exception(60), gt.DeviceError) for each in waits)
     assert os.environ == environment and not folder.exists()
     with pytest.raises(gt.DeviceError, match="closed"):
         kept.tolist()

@@ -94,11 +94,11 @@ def test_memory_is_flat(cluster):
     import psutil
 
     first, _ = devices = cluster.devices()
-    x, seen = gt.ones(1 << 16, device=ParallelDevice(devices)), []
+    x, seen = gt.ones(1 << 17, device=ParallelDevice(devices)), []
     worker = psutil.Process(on_worker(cluster, first, os.getpid))
-    for turn in range(201):
+    for turn in range(101):
         x = all_reduce(x, "max")
-        if turn in (20, 200):
+        if turn in (10, 100):
             seen.append((held(cluster, first), gt.memory_stats(first)["in_use"], worker.memory_info().rss))
     tensors, in_use, resident = np.subtract(seen[1], seen[0])  # what earlier tests dropped may go meanwhile
     assert tensors <= 0 and in_use <= 0 and resident < 20 << 20  # a leak would be 90 MiB
@@ -137,23 +137,15 @@ def test_dask_does_not_take_a_worker_in_use_for_an_idle_one(cluster):
     eventually(lambda: len(cluster.client.sync(cluster.client.scheduler.workers_to_close, n=2)) == 2)
 
 
-def test_one_of_three_workers_dies_in_the_middle_and_then_the_scheduler_goes():
+def assert_a_death_in_the_middle_raises(cluster):
+    """Of the last of three workers, at the second level."""
+
     def die_on_delivery(dask_worker):
         dask_worker.handlers["gputensor_deliver"] = lambda message: os.kill(os.getpid(), signal.SIGKILL)
 
-    with gt.cluster.local(3, device="cpu") as cluster, gt.cluster.connect(cluster.address) as other:
-        first, second, doomed = devices = cluster.devices()
-        assert_reduces_as_threads_do(devices)
-        x, variable = gt.ones(2, device=ParallelDevice(devices)), cluster.variable("v", 1, device=doomed)
-        on_worker(cluster, doomed, die_on_delivery)  # which is at the second level
-        with pytest.raises(gt.DeviceError, match=f"{doomed._backend.worker} is gone"):
-            all_reduce(x)
-        assert lists(all_reduce(gt.ones(1, device=ParallelDevice([first, second])))) == [[2], [2]]
-        variable.delete()
-        assert cluster.variable("v", 2, device=first) == 2
-
-        waits = [aside(other.barrier, "b", 2), aside(other.store.get, "never")]
-        coordinator = cluster.client.cluster.scheduler.plugins["gputensor"]
-        eventually(lambda: coordinator.readers and coordinator.namespaces["default"].rounds)
-        cluster.close()
-        assert all(isinstance(each.exception(60), gt.DeviceError) for each in waits)
+    first, second, doomed = devices = cluster.devices()
+    x = gt.ones(2, device=ParallelDevice(devices))
+    on_worker(cluster, doomed, die_on_delivery)
+    with pytest.raises(gt.DeviceError, match=f"{doomed._backend.worker} is gone"):
+        all_reduce(x)
+    assert lists(all_reduce(gt.ones(1, device=ParallelDevice([first, second])))) == [[2], [2]]

@@ -13,7 +13,7 @@ import types
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import dask.config
 import distributed
@@ -103,13 +103,20 @@ class Job:
         return payload
 
     async def compute(self, session: Session, function: Callable[..., T], *arguments: object) -> T:
-        def run() -> T:
+        def run() -> T | None:
             running.set(self)
-            check_cancelled()
-            with using(session.device):
-                return function(*arguments)
+            try:
+                check_cancelled()
+                with using(session.device):
+                    return function(*arguments)
+            except CancelledError:
+                if not self.cancelled:
+                    raise
+                return None  # nobody may be left to take the error, whose frames would keep the session alive
 
-        return await asyncio.get_running_loop().run_in_executor(_thread, contextvars.Context().run, run)
+        result = await asyncio.get_running_loop().run_in_executor(_thread, contextvars.Context().run, run)
+        self._check()
+        return cast(T, result)
 
 
 _jobs: weakref.WeakKeyDictionary[Session, defaultdict[int, Job]] = weakref.WeakKeyDictionary()  # by their tickets
