@@ -42,7 +42,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, *masks: Tensor, **options: objec
 
 @expansion(attention.plain_gradient, attention.masked_gradient)
 def _attention_gradient(*operands: Tensor, **options: float) -> list[Tensor]:
-    (g, q, k, v), scale = map(_wide, operands[:4]), options["scale"]
+    (g, q, k, v), scale = map(widened, operands[:4]), options["scale"]
     weights = attention.all_weights(q, k, operands[4:], options)
     slopes = weights * attention.centred(g @ transposed(v), weights)
     found = slopes @ k * scale, transposed(slopes) @ (q * scale), transposed(weights) @ g
