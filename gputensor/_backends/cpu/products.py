@@ -54,8 +54,9 @@ def _caller(kind: str, element: str, bits: int) -> compiler.Code:
 
 
 @functools.cache
-def _own(dtype: DType, transposed_a: bool, transposed_b: bool) -> compiler.Code:
-    return compiler.compile_functions(render_product.render(dtype, transposed_a, transposed_b), "kernel")[0]
+def _own(dtype: DType, transposed_a: bool, transposed_b: bool, has_few_rows: bool) -> compiler.Code:
+    source = render_product.render(dtype, transposed_a, transposed_b, has_few_rows)
+    return compiler.compile_functions(source, "kernel")[0]
 
 
 class Job(NamedTuple):
@@ -126,9 +127,10 @@ def job(a: HostLayout, b: HostLayout, shape: tuple[int, ...], most_threads: int)
                 sizes, form = ((k, width), _TRANSPOSED) if right[0] == _PLAIN else ((width, k), _PLAIN)
                 call = at_b, at_a, at_c, form, 0, *sizes, 0, right[1], across_a // size if k > 1 else 1, 1
             rows.append(struct.pack("Q11q", blas.routines[kind, dtype], *call))
-    transposed = (form == _TRANSPOSED for form, _ in (left, right))
+    transposed = [form == _TRANSPOSED for form, _ in (left, right)]
+    has_few_rows = m <= render_product.FEW_ROWS * down and not any(transposed)
     element = "float" if size == 4 else "double"
-    function = _own(dtype, *transposed) if blas is None else _caller(kind, element, blas.bits)
+    function = _own(dtype, transposed[0], transposed[1], has_few_rows) if blas is None else _caller(kind, element, blas.bits)
     words = threads.prepare(function, b"".join(rows), len(rows), workers := min(workers, len(rows)), 1)
     return Job(words, workers, function, blas, kind == "gemv" and n > 1)
 

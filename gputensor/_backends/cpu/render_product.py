@@ -1,12 +1,16 @@
 """Renders a matrix product for AVX-512, which OpenBLAS leaves unused on processors that it does not recognise.
 
 A block of B is packed to stay in the second-level cache. Six rows of A at a time then pass over it, with their
-part of C in 24 registers. The kernel is called as in `render`, and does one tile for each row of a table.
+part of C in 24 registers. Where A has few rows, reading B is much of the work. Then one panel at a time is packed to stay
+in the first-level cache, and the next is fetched meanwhile. The kernel is called as in `render`, and does one tile for each row of a table.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ..._core.dtypes import DType
 from . import render_tiles
@@ -15,6 +19,16 @@ from .render import MemRef, Pattern, aligned_memory, data_pointers, lanes_before
 
 ROWS, VECTORS = 6, 4
 _DEPTH, _PANELS = 256, 8  # of a block of B: 512 KiB
+FEW_ROWS, _SHALLOW = 192, 128
+
+
+class _Block(NamedTuple):
+    """Of B: its first row and how many it has, and the same for its columns."""
+
+    start: str
+    depth: str
+    edge: str
+    width: str
 
 
 class _Product:
@@ -23,6 +37,7 @@ class _Product:
     def __init__(self, function: LlvmFunction, dtype: DType, table: str, scratch: str) -> None:
         self.function, self.dtype, self.lanes = function, dtype, Lanes(function, 64 // dtype.itemsize)
         self.vector, self.element, self.panel = self.lanes.type(dtype), register_type(dtype), VECTORS * self.lanes.width
+        self.columns = [str(place * self.lanes.width) for place in range(VECTORS)]
         self.do, self.at = function.integer, function.at
         bases = data_pointers(function, 3)
         self.a, self.b, self.c = (self.at(base, (word(function, table, n), 1)) for n, base in enumerate(bases))
@@ -42,30 +57,45 @@ class _Product:
         pitch = VECTORS * 64
         return self.at(self.packed_b, (panel, _DEPTH * pitch), (depth, pitch), (within, self.dtype.itemsize))
 
-    def pack_b(self, corner: str, depth: str, width: str, transposed: bool) -> None:
-        """Past the last column it holds zeros or repeats, which reach no result."""
+    def pack_b(self, corner: str, depth: str, width: str) -> None:
+        """Past the last column it holds zeros, which reach no result."""
         function, lanes = self.function, self.lanes
-        padded = self.do("and", self.do("add", width, self.panel - 1), -self.panel)
-        with function.loop(padded if transposed else depth, "0") as outer:
-            with function.loop(depth if transposed else padded, "0") as inner:
-                if transposed:
-                    (column,), (turn,), last = outer, inner, self.do("sub", width, 1)
-                    rows = (self.do("min", self.do("add", column, lane), last) for lane in range(lanes.width))
-                    starts = [self.at(corner, (row, self.b_across), (turn, self.dtype.itemsize)) for row in rows]
-                    mask, ahead = self.inside(turn, depth), (lanes.width, self.b_across)
-                else:
-                    (turn,), (column,) = outer, inner
-                    starts = [self.at(corner, (turn, self.b_down), (column, self.dtype.itemsize))]
-                    mask, ahead = self.inside(column, width), (4, self.b_down)
+        with function.loop(depth, "0") as turns:
+            with function.loop(width, "0") as edges:
+                source = self.at(corner, (turns[0], self.b_down), (edges[0], self.dtype.itemsize))
+                target, left = self.dense(self.slot(edges[0], turns[0])), self.do("sub", width, edges[0])
+                for column in self.columns:
+                    vector = load(lanes, self.dense(source), column, 0, self.inside(column, left))
+                    store(lanes, target, column, [vector])
+                    prefetch(function, self.at(source, (4, self.b_down), (column, self.dtype.itemsize)))
+                edges[0] = self.do("add", edges[0], self.panel)
+            turns[0] = self.do("add", turns[0], 1)
+
+    def pack_panel(self, corner: str, depth: str, width: str) -> None:
+        masks = [self.inside(column, width) for column in self.columns]
+        with self.function.loop(depth, "0") as turns:
+            source, target = self.dense(self.at(corner, (turns[0], self.b_down))), self.dense(self.slot("0", turns[0]))
+            for column, mask in zip(self.columns, masks):
+                store(self.lanes, target, column, [load(self.lanes, source, column, 0, mask)])
+            turns[0] = self.do("add", turns[0], 1)
+
+    def pack_transposed_b(self, corner: str, depth: str, width: str) -> None:
+        """Past the last column it holds repeats, which reach no result."""
+        function, lanes = self.function, self.lanes
+        with function.loop(self.do("and", self.do("add", width, self.panel - 1), -self.panel), "0") as columns:
+            with function.loop(depth, "0") as turns:
+                (column,), (turn,), last = columns, turns, self.do("sub", width, 1)
+                rows = (self.do("min", self.do("add", column, lane), last) for lane in range(lanes.width))
+                starts = [self.at(corner, (row, self.b_across), (turn, self.dtype.itemsize)) for row in rows]
+                mask = self.inside(turn, depth)
                 vectors = [load(lanes, self.dense(start), "0", 0, mask) for start in starts]
                 for start in starts:  # the runs are too short for the processor to see them coming
-                    prefetch(function, self.at(start, ahead))
-                vectors = render_tiles.transposed(lanes, self.vector, vectors) if transposed else vectors
+                    prefetch(function, self.at(start, (lanes.width, self.b_across)))
                 target = self.dense(self.slot(column, turn))
-                for place, vector in enumerate(vectors):
+                for place, vector in enumerate(render_tiles.transposed(lanes, self.vector, vectors)):
                     store(lanes, target, str(place * self.panel), [vector])
-                inner[0] = self.do("add", inner[0], lanes.width)
-            outer[0] = self.do("add", outer[0], lanes.width if transposed else 1)
+                turns[0] = self.do("add", turn, lanes.width)
+            columns[0] = self.do("add", columns[0], lanes.width)
 
     def pack_a(self, rows: Sequence[str], depth: str) -> list[str]:
         function, size = self.function, self.dtype.itemsize
@@ -78,18 +108,23 @@ class _Product:
         return [self.at(self.packed_a, (place, size)) for place in range(ROWS)]
 
     def tile(
-        self, rows: Sequence[str], step: int, panel: str, depth: str, results: Sequence[str], left: str, adds: str
+        self, rows: Sequence[str], step: int, block: _Block, column: str, results: Sequence[str], coming: str | None
     ) -> None:
-        """`left` columns remain. Unless it `adds`, the results' old contents are not read."""
-        function, lanes, vector = self.function, self.lanes, self.vector
-        columns = [str(place * lanes.width) for place in range(VECTORS)]
-        masks = [self.inside(column, left) for column in columns]
-        old = [self.inside(column, function.let(f"select i1 {adds}, i64 {left}, i64 0")) for column in columns]
+        """Unless the block is the first, it adds to the results. With each term it fetches half a row of `coming`."""
+        function, lanes, vector, columns = self.function, self.lanes, self.vector, self.columns
+        panel, left = self.slot(column, "0"), self.do("sub", block.width, column)
+        adds = function.let(f"select i1 {function.let(f'icmp ne i64 {block.start}, 0')}, i64 {left}, i64 0")
+        masks, old = ([self.inside(each, stop) for each in columns] for stop in (left, adds))
         starts = [(vector, load(lanes, self.dense(row), x, 0, m)) for row in results for x, m in zip(columns, old)]
-        with function.loop(depth, "0", *starts) as variables:
+        for row, line in itertools.product(results, range(VECTORS)):  # the next tile's
+            prefetch(function, self.at(row, (ROWS, self.c_down) if coming else (VECTORS, 64), (line, 64)))
+        with function.loop(block.depth, "0", *starts) as variables:
             turn, totals = variables[0], iter(variables[1:])
             packed, offset = self.dense(self.at(panel, (turn, VECTORS * 64))), self.do("mul", turn, step)
             right = [load(lanes, packed, column, 0) for column in columns]
+            if coming:
+                prefetch(function, ahead := self.at(coming, (turn, self.b_down)))
+                prefetch(function, self.at(ahead, (1, 64)))
             factors = (
                 load(lanes, MemRef(self.dtype, Pattern.REPEATED, self.at(row, (offset, 1)), ""), "0", 0) for row in rows
             )
@@ -99,49 +134,64 @@ class _Product:
             variables[:] = self.do("add", turn, 1), *sums
         totals = iter(variables[1:])
         for row in results:
-            for column, mask in zip(columns, masks):
-                store(lanes, self.dense(row), column, [next(totals)], mask)
+            for each, mask in zip(columns, masks):
+                store(lanes, self.dense(row), each, [next(totals)], mask)
 
-    def block(self, edge: str, width: str, start: str, depth: str, packs_a: bool) -> None:
-        function, size = self.function, self.dtype.itemsize
-        adds, last = function.let(f"icmp ne i64 {start}, 0"), self.do("sub", self.m, 1)
-        with function.loop(self.m, "0") as tops:
-            # Rows past the end repeat the last, and store the same values over it.
-            numbers = [self.do("min", self.do("add", tops[0], place), last) for place in range(ROWS)]
-            rows = [self.at(self.a, (row, self.a_down), (start, self.a_across)) for row in numbers]
-            rows = self.pack_a(rows, depth) if packs_a else rows
-            with function.loop(width, "0") as columns:
-                results = [
-                    self.at(self.c, (row, self.c_down), (self.do("add", edge, columns[0]), size)) for row in numbers
-                ]
-                panel, left = self.slot(columns[0], "0"), self.do("sub", width, columns[0])
-                self.tile(rows, size * ROWS if packs_a else size, panel, depth, results, left, adds)
+    def multiply(self, block: _Block, first: str, stop: str, height: int, packs_a: bool, coming: str | None) -> None:
+        """Some rows of A with a block that is packed. Rows past the end repeat the last, and store the same over it."""
+        function, size, last = self.function, self.dtype.itemsize, self.do("sub", self.m, 1)
+        with function.loop(stop, first) as tops:
+            numbers = [self.do("min", self.do("add", tops[0], place), last) for place in range(height)]
+            rows = [self.at(self.a, (row, self.a_down), (block.start, self.a_across)) for row in numbers]
+            rows = self.pack_a(rows, block.depth) if packs_a else rows
+            half = coming and self.at(coming, (self.do("and", self.do("udiv", tops[0], ROWS), 1), 128))
+            with function.loop(block.width, "0") as columns:
+                corner = self.at(self.c, (self.do("add", block.edge, columns[0]), size))
+                results = [self.at(corner, (row, self.c_down)) for row in numbers]
+                self.tile(rows, size * ROWS if packs_a else size, block, columns[0], results, half)
                 columns[0] = self.do("add", columns[0], self.panel)
-            tops[0] = self.do("add", tops[0], ROWS)
+            tops[0] = self.do("add", tops[0], height)
 
-    def run(self, transposed_a: bool, transposed_b: bool) -> None:
-        function = self.function
-        blocks = self.do("udiv", self.do("add", self.k, _DEPTH - 1), _DEPTH)
-        even = self.do("udiv", self.do("add", self.k, self.do("sub", blocks, 1)), blocks)
-        with function.loop(self.n, "0") as edges:
-            width = self.do("min", self.do("sub", self.n, edges[0]), _PANELS * self.panel)
-            with function.loop(self.k, "0") as starts:
-                depth = self.do("min", self.do("sub", self.k, starts[0]), even)
-                corner = self.at(self.b, (starts[0], self.b_down), (edges[0], self.b_across))
-                self.pack_b(corner, depth, width, transposed_b)
-                self.block(edges[0], width, starts[0], depth, transposed_a)
-                starts[0] = self.do("add", starts[0], even)
-            edges[0] = self.do("add", edges[0], _PANELS * self.panel)
+    @contextlib.contextmanager
+    def pieces(self, length: str, size: str | int) -> Iterator[tuple[str, str]]:
+        """The start and the length of each."""
+        with self.function.loop(length, "0") as starts:
+            yield starts[0], self.do("min", self.do("sub", length, starts[0]), size)
+            starts[0] = self.do("add", starts[0], size)
+
+    def even(self, most: int) -> str:
+        """The depth of blocks that share the terms evenly."""
+        blocks = self.do("udiv", self.do("add", self.k, most - 1), most)
+        return self.do("udiv", self.do("add", self.k, self.do("sub", blocks, 1)), blocks)
+
+    def by_blocks(self, transposed_a: bool, transposed_b: bool) -> None:
+        even, pack = self.even(_DEPTH), self.pack_transposed_b if transposed_b else self.pack_b
+        with self.pieces(self.n, _PANELS * self.panel) as (edge, width), self.pieces(self.k, even) as (start, depth):
+            pack(self.at(self.b, (start, self.b_down), (edge, self.b_across)), depth, width)
+            self.multiply(_Block(start, depth, edge, width), "0", self.m, ROWS, transposed_a, None)
+
+    def by_panels(self) -> None:
+        """The last rows take a shorter tile, if they fit one."""
+        let, even, whole = self.function.let, self.even(_SHALLOW), self.do("udiv", self.do("add", self.m, 1), ROWS)
+        whole = self.do("mul", whole, ROWS)
+        with self.pieces(self.k, even) as (start, depth), self.pieces(self.n, self.panel) as (edge, width):
+            line, after = self.at(self.b, (start, self.b_down)), self.do("add", edge, self.panel)
+            self.pack_panel(self.at(line, (edge, self.b_across)), depth, width)
+            right, below = self.at(line, (after, self.b_across)), self.at(line, (depth, self.b_down))
+            coming = let(f"select i1 {let(f'icmp slt i64 {after}, {self.n}')}, ptr {right}, ptr {below}")
+            for first, stop, height in ("0", whole, ROWS), (whole, self.m, ROWS - 2):
+                self.multiply(_Block(start, depth, edge, width), first, stop, height, False, coming)
 
 
-def render(dtype: DType, transposed_a: bool, transposed_b: bool) -> str:
+def render(dtype: DType, transposed_a: bool, transposed_b: bool, has_few_rows: bool) -> str:
     """A row of the table has the offsets of A, B and C, then m, n and k, both strides of A and of B, and C's pitch."""
     function = LlvmFunction()
     let = function.let
     memory, scratch = aligned_memory(function, str(_DEPTH * (_PANELS * VECTORS * 64 + ROWS * dtype.itemsize)))
     with function.loop("%end", "%begin") as turns:
         table = let(f"getelementptr [11 x i64], ptr %loops, i64 {turns[0]}")
-        _Product(function, dtype, table, scratch).run(transposed_a, transposed_b)
+        product = _Product(function, dtype, table, scratch)
+        product.by_panels() if has_few_rows else product.by_blocks(transposed_a, transposed_b)
         turns[0] = let(f"add i64 {turns[0]}, 1")
     function.call("void", "free", ("ptr", memory))
     return module(function, ())
