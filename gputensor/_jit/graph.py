@@ -88,7 +88,8 @@ class Graph:
     ) -> Graph:
         self.name, self._traced, self._arguments, self._numbers = name, traced, arguments, numbers
         self.attributes: dict[str, Any] = {}
-        self._inputs = dict(zip(containers.leaves(leaf_names(arguments)), traced.program.inputs))
+        self._places = leaf_names(arguments)
+        self._inputs = dict(zip(containers.leaves(self._places), traced.program.inputs))
         self._captured = dict(zip(traced.program.inputs[len(self._inputs) :], traced.captured))
         self._order = list(traced.nodes or traced.program.nodes)
         self._extensions: list[tuple[set[Node], Assumptions]] = []  # the nodes that each added, and what they need
@@ -235,8 +236,8 @@ class Graph:
             raise TypeError(f"{self.name} takes the arguments {names}")
         for key, features in self._examples.items():
             given[key] = examples.parsed(f"{self.name}: {key}", given[key], features, self._arguments[key])
-        places = leaf_names(self._arguments)
-        tensors = containers.leaves(containers.map_leaves(self._tensor, places, given, compare=containers.check_same))
+        converted = containers.map_leaves(self._tensor, self._places, given, compare=containers.check_same)
+        tensors = containers.leaves(converted)
         inputs, written = [*tensors, *(weights or self._traced.captured)], self._traced.written
         if written and overlaps_among(inputs, written)(inputs):
             raise ValueError(f"{self.name}: it writes to a tensor that shares memory with another of its inputs")

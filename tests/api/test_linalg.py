@@ -431,6 +431,7 @@ def test_large_products_on_our_threads(threads, batch, m, k, n, monkeypatch):
     from gputensor._backends.cpu import compiler, products
 
     monkeypatch.setattr(products, "job", products.job.__wrapped__)
+    monkeypatch.setattr(products, "tiled", products.tiled.__wrapped__)
     if threads == 2:  # as on a processor that has no kernel of ours
         monkeypatch.setattr(
             products, "compiler", types.SimpleNamespace(**vars(compiler) | {"vector_bytes": lambda: 32})

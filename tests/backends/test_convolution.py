@@ -61,7 +61,7 @@ def test_on_narrower_processors(processor, flags, monkeypatch):
     target = compiler.host()._replace(processor=processor if features else "x86-64", flags="")
     monkeypatch.setattr(compiler, "host", lambda: target)
     monkeypatch.setattr(compiler, "features", lambda: features)
-    caches = windows.compiled, windows.padding_for
+    caches = windows.compiled, windows.padding_for, cpu_convolution.forward_for
     try:
         for cache in caches:
             cache.cache_clear()
@@ -90,6 +90,7 @@ def test_the_kernels_compile_for_arm(for_arm):  # noqa: F811
 @pytest.mark.parametrize("case", [WIDE, WINOGRAD, DEPTHWISE, LARGE_GROUP], ids=str)
 def test_results_do_not_depend_on_the_threads(case, monkeypatch):
     monkeypatch.setattr(windows, "_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(cpu_convolution, "forward_for", cpu_convolution.forward_for.__wrapped__)
     rng = np.random.default_rng(0)
     for op, arrays, attributes in calls(case, lambda shape: rng.standard_normal(shape, np.float32)):
         found = set()

@@ -34,6 +34,7 @@ def library(request, monkeypatch):
         pytest.skip(f"no OpenBLAS with integers of {request.param} bits is installed")
     monkeypatch.setattr(openblas, "find", lambda: found)
     monkeypatch.setattr(compiler, "vector_bytes", lambda: 32)  # or our own kernel would do the work
+    monkeypatch.setattr(products, "tiled", products.tiled.__wrapped__)
     products.job.cache_clear()
     yield found
     products.job.cache_clear()

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Unpack
+from typing import TypeAlias, Unpack
 
 import numpy as np
 
 from ..._core import dtypes, layout
 from ..._core.backend import Backend, HostArray
+from ..._core.dtypes import DType
 from ..._core.op import Op
+from ..._core.settings import settings as context
 from ..._core.shapes import Shape
 from ..._ops import basic, convolution
 from ..._ops.convolution import Settings
-from ..._ops.windows import Windows
+from ..._ops.windows import Ints, Windows
 from . import compiler, render_convolution, render_windows, render_winograd
+from .launch import HostLayout
 from .memory import pool
 from .render_convolution import MOST_ROWS, Problem
 from .render_strips import known
@@ -27,6 +31,7 @@ from .windows import (
     launch,
     multiples,
     padding_for,
+    prepared,
     strips_for,
     terms_for,
     workers_for,
@@ -37,14 +42,16 @@ _MANY_CHANNELS = 32
 _GRAIN = 24  # rows: a whole number of tiles
 
 
-def _is_narrow(outputs: int, x: HostArray) -> bool:
+_Convolve: TypeAlias = Callable[[HostArray, HostArray, HostArray], object]  # of the input, the weight and the result
+
+
+def _is_narrow(outputs: int, dtype: DType) -> bool:
     """Whether a group's outputs would leave most of a vector empty."""
-    return outputs == 1 or 4 * outputs * x.itemsize <= compiler.vector_bytes()
+    return outputs == 1 or 4 * outputs * dtype.itemsize <= compiler.vector_bytes()
 
 
-def _multiply(problem: Problem[int], groups: int, *operands: HostArray) -> None:
-    """Cuts the problem into tasks, which the threads can share evenly, and runs them."""
-    dtype = operands[0].dtype
+def _product(problem: Problem[int], groups: int, dtype: DType) -> Callable[..., None]:
+    """Cuts the problem into tasks, which the threads can share evenly."""
     height, vectors = render_convolution.tile_for(problem.columns, dtype)
     panels = -(-problem.columns * dtype.itemsize // (vectors * compiler.vector_bytes()))
     workers = workers_for(work := groups * panels * vectors * problem.rows * (problem.terms + 16))
@@ -53,7 +60,7 @@ def _multiply(problem: Problem[int], groups: int, *operands: HostArray) -> None:
     rows = -(-problem.rows // (cuts * _GRAIN)) * _GRAIN
     problem = problem._replace(task_rows=rows, row_tasks=-(-problem.rows // rows), panels=panels)
     kernel = compiled(render_convolution.render, dtype, height, vectors, known(problem.c_step))
-    launch(kernel, problem, operands, groups * problem.row_tasks * panels, work)
+    return prepared(kernel, problem, groups * problem.row_tasks * panels, work)
 
 
 def _along_rows(windows: Windows, x: HostArray, weight: HostArray, groups: int, result: HostArray) -> None:
@@ -70,14 +77,13 @@ def _along_rows(windows: Windows, x: HostArray, weight: HostArray, groups: int, 
 
 
 def _by_tiles(
-    padding: Padding, x: HostArray, weight: HostArray, groups: int, terms: Table, runs: Table, result: HostArray
-) -> None:
-    """The weight is C-contiguous, with all of an output's factors together."""
-    (images, outputs), by_column = result.shape[:2], weight.nbytes // result.shape[1]
+    padding: Padding, x: Shape, by_column: int, groups: int, terms: Table, runs: Table, result: HostLayout
+) -> _Convolve:
+    """The weight is C-contiguous, with `by_column` bytes of factors for each output."""
+    (images, outputs, *_), strides, dtype = result
     lines, step = _ONE_RUN, 1
-    if not result.flags.c_contiguous:  # a phase, each of whose rows is a run
-        lines, step = padding.lines(result.strides[2:]), result.strides[-1] // x.itemsize
-    by_image = np.outer(multiples(images, 1), (x.shape[1] * padding.plane, result.strides[0]))
+    if not layout.is_contiguous(result[0], strides, dtype.itemsize):  # a phase, each of whose rows is a run
+        lines, step = padding.lines(strides[2:]), strides[-1] // dtype.itemsize
     problem = Problem(
         rows=images * len(padding.places),
         row_run=len(padding.places) // len(lines),
@@ -86,53 +92,77 @@ def _by_tiles(
         term_run=len(terms),
         columns=outputs // groups,
         b_by_column=by_column,
-        c_by_column=result.strides[1],
-        x_by_group=x.shape[1] // groups * padding.plane,
+        c_by_column=strides[1],
+        x_by_group=x[1] // groups * padding.plane,
         b_by_group=outputs // groups * by_column,
     )
-    row_runs = by_image[:, None] + lines
-    _multiply(problem, groups, padding.padded(x), weight, result, padding.places, row_runs, terms, runs)
+    row_runs = np.outer(multiples(images, 1), (x[1] * padding.plane, strides[0]))[:, None] + lines
+    multiply, padded, places = _product(problem, groups, dtype), padding.padder(x[0] * x[1]), padding.places
+    return lambda x, weight, result: multiply(padded(x), weight, result, places, row_runs, terms, runs)
 
 
-def _suits_winograd(windows: Windows, weight: HostArray, groups: int) -> bool:
-    """The batch has no say, so that an image's results do not depend on how many others come with it."""
-    is_plain = windows.taps == (3, 3) and windows.stride == windows.dilation == (1, 1) and groups == 1
-    return is_plain and min(weight.shape[:2]) >= _MANY_CHANNELS and min(windows.places) >= 4
-
-
-def _by_winograd(windows: Windows, x: HostArray, weight: HostArray, result: HostArray) -> bool:
-    """False if a result is not finite. The differences that it takes would turn an infinity into NaN."""
-    (images, channels, *sizes), outputs, lanes = x.shape, len(weight), compiler.vector_bytes() // x.itemsize
+def _by_winograd(windows: Windows, x: Shape, outputs: int, dtype: DType) -> _Convolve:
+    """It returns False if a result is not finite, since the differences that it takes turn an infinity into NaN."""
+    (images, channels, *sizes), lanes = x, compiler.vector_bytes() // dtype.itemsize
     down, across = (-(-places // 2) for places in windows.places)
     tiles, pitch = images * down * across, -(-(2 * across + 2) // lanes) * lanes
-    panels, work = -(-outputs // render_winograd.panel_for(x.dtype)), 16 * tiles * channels * outputs // lanes
+    panels, work = -(-outputs // render_winograd.panel_for(dtype)), 16 * tiles * channels * outputs // lanes
     multiple = workers_for(work) // math.gcd(workers_for(work), panels)
     cuts = -(-tiles // (render_winograd.MOST_TILES * multiple)) * multiple
     each = -(-tiles // (cuts * render_winograd.ROWS)) * render_winograd.ROWS
-    cuts, copy_rows = -(-tiles // each), -(-channels * x.itemsize // render_winograd.BLOCK) * images * (2 * down + 2)
+    cuts, depth = -(-tiles // each), render_winograd.BLOCK // dtype.itemsize
+    rows = -(-channels // depth) * images * (2 * down + 2)
     words = images, channels, *sizes, *windows.padding, outputs, *windows.places, down, across, pitch, each, cuts
-    copy, flags = (
-        pool.allocate((copy_rows, pitch, render_winograd.BLOCK // x.itemsize), x.dtype),
-        np.zeros(lanes, x.dtype),
-    )
-    operands = x, copy, weight, result, flags
-    launch(compiled(render_winograd.blocked, x.dtype), words, operands, copy_rows, copy.size // 4)
-    launch(compiled(render_winograd.convolve, x.dtype), words, operands, panels * cuts, work)
-    return not flags.any()
+    block = prepared(compiled(render_winograd.blocked, dtype), words, rows, rows * pitch * depth // 4)
+    convolve = prepared(compiled(render_winograd.convolve, dtype), words, panels * cuts, work)
+    allocate, clear = pool.allocator((rows, pitch, depth), dtype), bytes(lanes * dtype.itemsize)
+
+    def run(x: HostArray, weight: HostArray, result: HostArray) -> bool:
+        block(*(operands := (x, allocate(), weight, result, flags := np.zeros(lanes, dtype))))
+        convolve(*operands)
+        return flags.tobytes() == clear
+
+    return run
+
+
+@functools.lru_cache(maxsize=1024)
+def forward_for(
+    x: Shape,
+    weight: Shape,
+    result: Shape,
+    dtype: DType,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    groups: int,
+    _: object,
+) -> _Convolve:
+    """Worked out once for each number of threads, since between large kernels Python runs from a cold cache."""
+    windows = Windows(result[2:], weight[2:], stride, padding, dilation)
+    if _is_narrow(weight[0] // groups, dtype):
+        return lambda x, weight, result: _along_rows(windows, x, weight, groups, result)
+
+    def direct() -> _Convolve:
+        own, strides = padding_for(windows, x[2:], dtype, False), layout.contiguous_strides(result, dtype.itemsize)
+        by_column = math.prod(weight[1:]) * dtype.itemsize
+        return _by_tiles(own, x, by_column, groups, terms_for(own, weight[1]), _ONE_RUN, (result, strides, dtype))
+
+    # The batch has no say, so that an image's results do not depend on how many others come with it.
+    is_plain = windows.taps == (3, 3) and stride == dilation == (1, 1) and groups == 1
+    if not is_plain or min(weight[:2]) < _MANY_CHANNELS or min(windows.places) < 4:
+        return direct()
+    quick = _by_winograd(windows, x, weight[0], dtype)
+    return lambda *operands: quick(*operands) or direct()(*operands)
 
 
 def _forward(backend: Backend, x: HostArray, weight: HostArray, result: HostArray, settings: Settings) -> None:
-    windows, groups = convolution.sliding(result.shape[2:], weight.shape[2:], settings), settings["groups"]
-    if _is_narrow(len(weight) // groups, x):
-        _along_rows(windows, x, weight, groups, result)
-    elif not (_suits_winograd(windows, weight, groups) and _by_winograd(windows, x, weight, result)):
-        padding = padding_for(windows, x.shape[2:], x.dtype, False)
-        _by_tiles(padding, x, weight, groups, terms_for(padding, weight.shape[1]), _ONE_RUN, result)
+    own = settings["stride"], settings["padding"], settings["dilation"], settings["groups"]
+    forward_for(x.shape, weight.shape, result.shape, x.dtype, *own, context.get().threads)(x, weight, result)
 
 
 def _transposed(backend: Backend, y: HostArray, weight: HostArray, result: HostArray, settings: Settings) -> None:
     groups, (_, outputs, *window), strides = settings["groups"], weight.shape, settings["stride"]
-    inputs, narrow = len(weight) // groups, _is_narrow(outputs, y)
+    inputs, narrow = len(weight) // groups, _is_narrow(outputs, y.dtype)
     # For tiles, the inputs of one tap make a run of terms. Then every phase can pick its taps from the same copy.
     turned = weight.reshape(groups, inputs, outputs, -1).transpose((0, 2, 1, 3) if narrow else (0, 2, 3, 1))
     turned = turned if narrow else converted(backend, turned, y.dtype)
@@ -147,13 +177,16 @@ def _transposed(backend: Backend, y: HostArray, weight: HostArray, result: HostA
         else:
             padding = padding_for(windows, y.shape[2:], y.dtype, False)
             runs = np.stack([padding.taps, chosen * inputs * y.itemsize], 1)
-            _by_tiles(padding, y, turned, groups, multiples(inputs, padding.plane), runs, part)
+            terms, by_column = multiples(inputs, padding.plane), turned.nbytes // part.shape[1]
+            _by_tiles(padding, y.shape, by_column, groups, terms, runs, (part.shape, part.strides, y.dtype))(
+                y, turned, part
+            )
 
 
 def _weights(backend: Backend, x: HostArray, y: HostArray, result: HostArray, settings: Settings) -> None:
     windows, groups = convolution.sliding(y.shape[2:], result.shape[2:], settings), settings["groups"]
     images, inputs, outputs = len(x), result.shape[1], len(result) // groups
-    padding = padding_for(windows, x.shape[2:], x.dtype, narrow := _is_narrow(outputs, x))
+    padding = padding_for(windows, x.shape[2:], x.dtype, narrow := _is_narrow(outputs, x.dtype))
     taps, by_plane = terms_for(padding, inputs), math.prod(windows.places) * x.itemsize
     if narrow:
         strips = strips_for(padding, layout.contiguous_strides(windows.places, x.itemsize), 1)
@@ -177,7 +210,7 @@ def _weights(backend: Backend, x: HostArray, y: HostArray, result: HostArray, se
         b_by_group=outputs * by_plane,
     )
     runs = np.outer(multiples(images, 1), (x.shape[1] * padding.plane, y.shape[1] * by_plane))
-    _multiply(problem, groups, padding.padded(x), y, result, taps, _ONE_RUN, padding.places, runs)
+    _product(problem, groups, x.dtype)(padding.padded(x), y, result, taps, _ONE_RUN, padding.places, runs)
 
 
 RUNNERS: dict[Op, Callable[[Backend, HostArray, HostArray, HostArray, Settings], None]] = {

@@ -18,6 +18,7 @@ from ..._core import dtypes, layout
 from ..._core.backend import HostArray
 from ..._core.dtypes import DType
 from ..._core.settings import settings
+from ..._core.shapes import Spec
 from ..._ops import products
 from . import compiler, openblas, render_product, threads
 from .dots import dots
@@ -28,6 +29,7 @@ from .render import data_pointers, module, word
 
 _WORTH_SHARING = 1 << 18  # multiplications, in all
 _WORTH_A_CALL = 1 << 12  # and in one matrix of a stack
+_OPERANDS = struct.Struct("3Q")
 _ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112
 
 
@@ -98,7 +100,9 @@ def job(a: HostLayout, b: HostLayout, shape: tuple[int, ...], most_threads: int)
         for sizes, strides, _ in (a, b)
     )
     left, right = _form(m, k, down_a, across_a, size), _form(k, n, down_b, across_b, size)
-    own = compiler.vector_bytes() == 64 and m >= 2 and n * size >= 192
+    # Our kernel leaves lanes empty on narrow results, but spares a stack of small ones a call for each.
+    narrowest = 64 if batch and m * n * k < _WORTH_SHARING else 192
+    own = compiler.vector_bytes() == 64 and m >= 2 and n * size >= narrowest
     if left is None or right is None or any(each % size for each in (*outer_a, *outer_b)):
         return None
     blas = None if own else openblas.find()
@@ -130,34 +134,53 @@ def job(a: HostLayout, b: HostLayout, shape: tuple[int, ...], most_threads: int)
     transposed = [form == _TRANSPOSED for form, _ in (left, right)]
     has_few_rows = m <= render_product.FEW_ROWS * down and not any(transposed)
     element = "float" if size == 4 else "double"
-    function = _own(dtype, transposed[0], transposed[1], has_few_rows) if blas is None else _caller(kind, element, blas.bits)
+    function = (
+        _own(dtype, transposed[0], transposed[1], has_few_rows) if blas is None else _caller(kind, element, blas.bits)
+    )
     words = threads.prepare(function, b"".join(rows), len(rows), workers := min(workers, len(rows)), 1)
     return Job(words, workers, function, blas, kind == "gemv" and n > 1)
+
+
+@functools.lru_cache(maxsize=1024)
+def tiled(a: HostLayout, b: HostLayout, most_threads: int | None) -> Callable[[HostArray, HostArray], HostArray] | None:
+    """What runs the `job` for aligned operands of float32 or float64, if it is worth one."""
+    shape, dtype = products.matmul.infer(Spec(a[0], a[2]), Spec(b[0], b[2]))
+    is_dot = shape == (1, 1)  # no work for tiles
+    if is_dot or (plan := job(a, b, shape, most_threads or default_threads())) is None:
+        return None
+    if plan.blas is not None and math.prod(shape) * a[0][-1] * 2 < _WORTH_SHARING:
+        return None
+    allocate = pool.allocator(shape, dtype)
+
+    def run(a: HostArray, b: HostArray) -> HostArray:
+        result = allocate()
+        threads.pool().run(plan.words, _OPERANDS.pack(id(a), id(b), id(result)), plan.workers)
+        return result
+
+    def through_blas(a: HostArray, b: HostArray) -> HostArray:
+        with plan.blas or contextlib.nullcontext():
+            return run(b, a) if plan.swapped else run(a, b)
+
+    return run if plan.blas is None else through_blas
 
 
 def lower(through_numpy: Callable[..., HostArray], astype: Callable[..., HostArray]) -> Callable[..., HostArray]:
     def matmul(a: HostArray, b: HostArray) -> HostArray:
         dtype: DType = a.dtype
-        each, is_half = a.shape[-2] * a.shape[-1] * b.shape[-1], dtypes.is_half(dtype)
-        if each < _WORTH_A_CALL or not (dtype.char in "fd" or is_half):
+        if (each := a.shape[-2] * a.shape[-1] * b.shape[-1]) < _WORTH_A_CALL:
+            return through_numpy(a, b)
+        if dtype.char in "fd" and a.flags.aligned and b.flags.aligned:
+            run = tiled((a.shape, a.strides, dtype), (b.shape, b.strides, dtype), settings.get().threads)
+            if run is not None:
+                return run(a, b)
+        if not (is_half := dtypes.is_half(dtype)) and dtype.char not in "fd":
             return through_numpy(a, b)
         plain = a.ndim == b.ndim == 2 and a.shape[1] == b.shape[0]
-        # BLAS has no half precision, and one dot product is no work for tiles.
         if plain and each >= _WORTH_SHARING and (1 in (len(a), b.shape[1]) if is_half else len(a) == b.shape[1] == 1):
             found = dots(b.T, a[0])[None] if len(a) == 1 else dots(a, b[:, 0])[:, None]
             return astype(found, dtype=dtype)
-        if is_half:
+        if is_half:  # which BLAS lacks
             return astype(matmul(astype(a, dtype=dtypes.float32), astype(b, dtype=dtypes.float32)), dtype=dtype)
-        shape = (a.shape[0], b.shape[1]) if plain else products.matmul.infer(a, b).shape
-        if math.prod(shape) * a.shape[-1] * 2 < _WORTH_SHARING or not (a.flags.aligned and b.flags.aligned):
-            return through_numpy(a, b)
-        layouts = (a.shape, a.strides, dtype), (b.shape, b.strides, dtype)
-        if (plan := job(*layouts, shape, settings.get().threads or default_threads())) is None:
-            return through_numpy(a, b)
-        result = pool.allocate(shape, dtype)
-        operands = struct.pack("3Q", *((id(b), id(a)) if plan.swapped else (id(a), id(b))), id(result))
-        with plan.blas or contextlib.nullcontext():
-            threads.pool().run(plan.words, operands, plan.workers)
-        return result
+        return through_numpy(a, b)
 
     return matmul

@@ -118,15 +118,14 @@ class _Task:
                 columns = (do("min", do("add", edges[0], lane), last) for lane in range(lanes.width))
                 starts = [at(corner, (column, p.b_by_column)) for column in columns]
                 square = [load(lanes, self.dense(each), "0", 0, mask) for each in starts]
-                for each in starts:  # the next block's, since there are too many streams for the processor to follow
-                    prefetch(function, at(each, (_DEPTH, self.dtype.itemsize)))
                 target = at(self.packed, (turns[0], self.pitch), (edges[0], self.dtype.itemsize))
                 for place, vector in enumerate(render_tiles.transposed(lanes, self.vector, square)):
                     store(lanes, self.dense(at(target, (place, self.pitch))), "0", [vector])
                 edges[0] = do("add", edges[0], lanes.width)
             turns[0] = do("add", turns[0], count)
 
-    def tile(self, top: str, depth: str, adds: str) -> None:
+    def tile(self, top: str, depth: str, adds: str, coming: str) -> None:
+        """Meanwhile it fetches a line of each column from `coming`: they are too many for the processor to follow."""
         function, lanes, at = self.function, self.lanes, self.at
         offsets, columns = at(self.row_offsets, (top, 8)), [str(n * lanes.width) for n in range(self.vectors)]
         rows = [at(self.x, (word(function, offsets, place), 1)) for place in range(self.rows)]
@@ -134,6 +133,7 @@ class _Task:
             turn, sums = variables[0], iter(variables[1:])
             offset, packed = word(function, self.term_offsets, turn), self.dense(at(self.packed, (turn, self.pitch)))
             prefetch(function, at(rows[-1], (offset, 1), (1, _AHEAD)))
+            prefetch(function, at(coming, (self.do("udiv", turn, 2), self.p.b_by_column)))
             right = [load(lanes, packed, column, 0) for column in columns]
             left = (load(lanes, MemRef(self.dtype, Pattern.REPEATED, at(row, (offset, 1)), ""), "0", 0) for row in rows)
             added = [multiply_add(lanes, self.dtype, a, b, next(sums)) for a in left for b in right]
@@ -171,8 +171,12 @@ class _Task:
         with function.loop(terms, "0") as starts:
             depth = do("min", do("sub", terms, starts[0]), even)
             self.pack(starts[0], depth)
+            after = do("min", do("add", starts[0], depth), do("sub", terms, 1))
+            run, within, _ = self.stretch(after, "0", "1", self.p.term_run)
+            coming = self.at(self.b, (self.second(self.term_tables, run), 1), (within, self.dtype.itemsize))
             with function.loop(self.height, "0") as tops:
-                self.tile(tops[0], depth, function.let(f"icmp ne i64 {starts[0]}, 0"))
+                line = do("min", do("udiv", tops[0], self.rows), _DEPTH * self.dtype.itemsize // 64)
+                self.tile(tops[0], depth, function.let(f"icmp ne i64 {starts[0]}, 0"), self.at(coming, (line, 64)))
                 tops[0] = do("add", tops[0], self.rows)
             starts[0] = do("add", starts[0], even)
         self.unpack(Step(step, self.p.c_step))

@@ -1,8 +1,9 @@
 """Renders a matrix product for AVX-512, which OpenBLAS leaves unused on processors that it does not recognise.
 
 A block of B is packed to stay in the second-level cache. Six rows of A at a time then pass over it, with their
-part of C in 24 registers. Where A has few rows, reading B is much of the work. Then one panel at a time is packed to stay
-in the first-level cache, and the next is fetched meanwhile. The kernel is called as in `render`, and does one tile for each row of a table.
+part of C in 24 registers. Where A has few rows, reading B is much of the work. Then one panel at a time is packed to
+stay in the first-level cache, and the next is fetched meanwhile. The kernel is called as in `render`, and does one tile
+for each row of a table.
 """
 
 from __future__ import annotations
@@ -143,6 +144,10 @@ class _Product:
         with function.loop(stop, first) as tops:
             numbers = [self.do("min", self.do("add", tops[0], place), last) for place in range(height)]
             rows = [self.at(self.a, (row, self.a_down), (block.start, self.a_across)) for row in numbers]
+            if not packs_a and not coming:  # the next rows, whose runs are too short for the processor to follow
+                with self.pieces(self.do("mul", block.depth, size), 64) as (offset, _):
+                    for row in rows:
+                        prefetch(function, self.at(row, (ROWS, self.a_down), (offset, 1)))
             rows = self.pack_a(rows, block.depth) if packs_a else rows
             half = coming and self.at(coming, (self.do("and", self.do("udiv", tops[0], ROWS), 1), 128))
             with function.loop(block.width, "0") as columns:

@@ -22,7 +22,7 @@ from .render_strips import multiply_add
 BLOCK = 256  # bytes of channels that lie together, and that are multiplied in one pass
 MOST_TILES = 60  # of a task, whose sums stay in the second-level cache
 ROWS = 6
-_TAPS, _LINE = 9, 64
+_TAPS = 9
 
 
 class Problem(NamedTuple, Generic[Word]):
@@ -188,14 +188,15 @@ class _Convolution(_Kernel):
                 for place, vector in enumerate(_both_axes(sums, patch)):
                     self.write(at(target, (place, self.by_patches)), vector)
 
-    def product(self, matrix: str, top: str, rows: int, depth: str, adds: str) -> None:
+    def product(self, matrix: str, top: str, rows: int, depth: str, adds: str, coming: str) -> None:
+        """With each term it fetches a little of two outputs' weights from `coming`."""
         at, each, vectors = self.at, self.bytes, self.panel // self.lanes.width
-        patches, weights = (
-            at(self.patches, (matrix, self.by_patches), (top, BLOCK)),
-            at(self.weights, (matrix, self.by_weights)),
-        )
+        patches = at(self.patches, (matrix, self.by_patches), (top, BLOCK))
+        weights = at(self.weights, (matrix, self.by_weights))
         with self.function.loop(depth, "0", *[(self.vector, "zeroinitializer")] * (rows * vectors)) as variables:
             turn, sums = variables[0], iter(variables[1:])
+            for output in range(2):
+                prefetch(self.function, at(coming, (turn, _TAPS * self.size), (output, self.by_output)))
             right = [self.read(at(weights, (turn, self.line), (n, each))) for n in range(vectors)]
             left = (self.read(at(patches, (turn, self.size), (n, BLOCK)), None, Pattern.REPEATED) for n in range(rows))
             added = [multiply_add(self.lanes, self.dtype, a, b, next(sums)) for a in left for b in right]
@@ -205,20 +206,14 @@ class _Convolution(_Kernel):
             self.write(address := at(totals, (place, each)), self.add(self.read(address, mask), part))
 
     def multiply(self, count: str, depth: str, adds: str, coming: str) -> None:
-        """Meanwhile it fetches the weights that come next, a few outputs' at a time."""
-        do, at = self.do, self.at
-        whole = do("mul", do("udiv", do("add", count, 1), ROWS), ROWS)
-        share = self.panel // 16 or 1
+        """Meanwhile it fetches the weights that come next, which the first two products of each matrix share out."""
+        do, whole = self.do, self.do("mul", self.do("udiv", self.do("add", count, 1), ROWS), ROWS)
         with self.each(16) as matrix:
-            with self.each(share) as output, self.each(BLOCK * _TAPS, step=_LINE) as offset:
-                prefetch(
-                    self.function,
-                    at(coming, (do("add", do("mul", matrix, share), output), self.by_output), (offset, 1)),
-                )
-            with self.each(whole, step=ROWS) as top:
-                self.product(matrix, top, ROWS, depth, adds)
-            with self.each(count, whole, 2) as top:
-                self.product(matrix, top, 2, depth, adds)
+            for first, stop, rows in ("0", whole, ROWS), (whole, count, 2):
+                with self.each(stop, first, rows) as top:
+                    output = do("add", do("mul", matrix, 4), do("min", do("udiv", top, ROWS // 2), 2))
+                    ahead = self.at(coming, (do("urem", output, self.panel), self.by_output))
+                    self.product(matrix, top, rows, depth, adds, ahead)
 
     def unpack(self, edge: str, first: str, count: str) -> None:
         do, at, p, width = self.do, self.at, self.p, self.lanes.width

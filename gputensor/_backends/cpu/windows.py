@@ -40,10 +40,19 @@ def workers_for(work: int) -> int:
     return max(1, min(settings.get().threads or default_threads(), work // _WORTH_A_THREAD))
 
 
-def launch(kernel: compiler.Code, words: Sequence[int], operands: Sequence[HostArray], count: int, work: int) -> None:
+def prepared(kernel: compiler.Code, words: Sequence[int], count: int, work: int) -> Callable[..., None]:
+    """What runs a kernel's tasks on its operands."""
     workers = min(workers_for(work), count)
     job = threads.prepare(kernel, struct.pack(f"{len(words)}q", *words), count, workers, 1)
-    threads.pool().run(job, struct.pack(f"{len(operands)}Q", *map(id, operands)), workers)
+
+    def run(*operands: HostArray) -> None:
+        threads.pool().run(job, struct.pack(f"{len(operands)}Q", *map(id, operands)), workers)
+
+    return run
+
+
+def launch(kernel: compiler.Code, words: Sequence[int], operands: Sequence[HostArray], count: int, work: int) -> None:
+    prepared(kernel, words, count, work)(*operands)
 
 
 def converted(backend: Backend, x: HostArray, dtype: DType) -> HostArray:
@@ -139,16 +148,27 @@ class Padding:
     def _words(self, planes: int) -> tuple[int, ...]:
         return planes, math.prod(self.sizes) * self.dtype.itemsize, self.plane, len(self._copying), self.step
 
-    def padded(self, x: HostArray, fill: str = ZERO) -> HostArray:
-        """Of a C-contiguous array. A whole vector can be read from any element of a copy."""
+    def padder(self, planes: int, fill: str = ZERO) -> Callable[[HostArray], HostArray]:
+        """For C-contiguous arrays of so many planes. A whole vector can be read from any element of a copy."""
         if not self.copies:
-            return x
-        planes = x.shape[0] * x.shape[1]
-        result = pool.allocate((planes * self.plane // x.itemsize + self.lanes,), self.dtype)
-        result[-self.lanes :] = 0  # what lay there may be subnormal, and so slow
-        kernel = compiled(render_strips.pad, self.dtype, known(self.step), fill)
-        launch(kernel, self._words(1), (x, self._copying, result), planes, result.size // 4)
-        return result
+            return lambda x: x
+        size, table, spare = planes * self.plane // self.dtype.itemsize + self.lanes, self._copying, -self.lanes
+        allocate, kernel = (
+            pool.allocator((size,), self.dtype),
+            compiled(render_strips.pad, self.dtype, known(self.step), fill),
+        )
+        copy = prepared(kernel, self._words(1), planes, size // 4)
+
+        def padded(x: HostArray) -> HostArray:
+            result = allocate()
+            result[spare:] = 0  # what lay there may be subnormal, and so slow
+            copy(x, table, result)
+            return result
+
+        return padded
+
+    def padded(self, x: HostArray, fill: str = ZERO) -> HostArray:
+        return self.padder(x.shape[0] * x.shape[1], fill)(x)
 
     def source(self, x: HostArray, planes: int, fill: str = ZERO, passes: int = 1) -> Source:
         """For a kernel that makes so many passes over each group of so many planes."""
