@@ -120,12 +120,11 @@ def test_a_graph_of_gradients_is_saved_with_an_open_batch(device, tmp_path):
             assert_same(actual, expected.numpy())
 
 
-def test_a_spatial_size_may_be_open_without_a_stride():
+def test_a_spatial_size_may_be_open():
     x, weight = map(gt.asarray, integers((1, 2, 9), (3, 2, 3)))
     spec, layers = gt.TensorSpec([1, 2, "n"], gt.float32), lambda x: nn.max_pool(nn.conv(x, weight), 2, stride=1)
     assert_same(gt.trace(layers, spec)(x), layers(x).numpy())
-    with pytest.raises(ValueError, match="open sizes"):
-        gt.trace(lambda x: nn.conv(x, weight, stride=2), spec)
+    assert_same(gt.trace(lambda x: nn.conv(x, weight, stride=2), spec)(x), nn.conv(x, weight, stride=2).numpy())
 
 
 X, W = np.ones((1, 4, 5, 5)), np.ones((4, 4, 3, 3))
