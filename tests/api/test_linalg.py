@@ -425,6 +425,9 @@ def test_the_gradients_of_a_layer_are_made_in_their_final_form():
         ((2, 5), 33, 40, 50),
         ((), 700, 1, 800),
         ((), 7, 530, 1100),
+        ((), 410, 300, 23),
+        ((), 203, 140, 41),
+        ((3,), 21, 30, 29),
     ],
 )
 def test_large_products_on_our_threads(threads, batch, m, k, n, monkeypatch):

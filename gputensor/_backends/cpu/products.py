@@ -56,8 +56,8 @@ def _caller(kind: str, element: str, bits: int) -> compiler.Code:
 
 
 @functools.cache
-def _own(dtype: DType, transposed_a: bool, transposed_b: bool, has_few_rows: bool) -> compiler.Code:
-    source = render_product.render(dtype, transposed_a, transposed_b, has_few_rows)
+def _own(dtype: DType, transposed_a: bool, transposed_b: bool, has_few_rows: bool, vectors: int) -> compiler.Code:
+    source = render_product.render(dtype, transposed_a, transposed_b, has_few_rows, vectors)
     return compiler.compile_functions(source, "kernel")[0]
 
 
@@ -100,8 +100,8 @@ def job(a: HostLayout, b: HostLayout, shape: tuple[int, ...], most_threads: int)
         for sizes, strides, _ in (a, b)
     )
     left, right = _form(m, k, down_a, across_a, size), _form(k, n, down_b, across_b, size)
-    # Our kernel leaves lanes empty on narrow results, but spares a stack of small ones a call for each.
-    narrowest = 64 if batch and m * n * k < _WORTH_SHARING else 192
+    # Our kernel leaves lanes empty on narrower results, but spares a stack of small ones a call for each.
+    narrowest = 64 if batch and m * n * k < _WORTH_SHARING else 96
     own = compiler.vector_bytes() == 64 and m >= 2 and n * size >= narrowest
     if left is None or right is None or any(each % size for each in (*outer_a, *outer_b)):
         return None
@@ -132,10 +132,13 @@ def job(a: HostLayout, b: HostLayout, shape: tuple[int, ...], most_threads: int)
                 call = at_b, at_a, at_c, form, 0, *sizes, 0, right[1], across_a // size if k > 1 else 1, 1
             rows.append(struct.pack("Q11q", blas.routines[kind, dtype], *call))
     transposed = [form == _TRANSPOSED for form, _ in (left, right)]
+    vectors = min(max(-(-n * size // 64), 2), 4)
     has_few_rows = m <= render_product.FEW_ROWS * down and not any(transposed)
     element = "float" if size == 4 else "double"
     function = (
-        _own(dtype, transposed[0], transposed[1], has_few_rows) if blas is None else _caller(kind, element, blas.bits)
+        _own(dtype, transposed[0], transposed[1], has_few_rows, vectors)
+        if blas is None
+        else _caller(kind, element, blas.bits)
     )
     words = threads.prepare(function, b"".join(rows), len(rows), workers := min(workers, len(rows)), 1)
     return Job(words, workers, function, blas, kind == "gemv" and n > 1)
