@@ -21,6 +21,7 @@ from .libraries import OURS
 
 PEER = "onnxruntime"
 TOLERANCE = 1e-4  # of the largest result
+EFFORT = timing.Effort(rounds=31, seconds=0.05, budget=10, fewest=15, processes=1)
 
 
 class Runtime(NamedTuple):
@@ -72,7 +73,7 @@ def compare(name, path, cases, is_timed):
                 Runtime(OURS): functools.partial(graph, **feeds),
                 Runtime(PEER): functools.partial(session.run, None, feeds),
             }
-            found = timing.summarize(timing.measure(calls, timing.clock_for("cpu"), timing.THOROUGH))
+            found = timing.summarize(timing.measure(calls, timing.clock_for("cpu"), EFFORT))
             times = ", ".join(f"{key} {each['median'] * 1e3:.2f} ms" for key, each in found["times"].items())
             line += f"; {times}: {found['speedup']:.2f}x"
         print(line, flush=True)
