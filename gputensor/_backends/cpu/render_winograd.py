@@ -117,7 +117,10 @@ def blocked(dtype: DType) -> str:
             outside = kernel.before(column, "0")
             inside = function.let(f"icmp ugt {masks} {kernel.before(column, width)}, {outside}")
             channels = kernel.clamped(do("add", first, channel), p.channels)
-            square = kernel.turned([at(source, (each, plane), (column, kernel.size)) for each in channels], inside)
+            starts = [at(source, (each, plane), (column, kernel.size)) for each in channels]
+            square = kernel.turned(starts, inside)
+            for each in starts:  # there are too many streams for the processor to follow
+                prefetch(function, at(each, (p.width, 2 * kernel.size)))
             target = at(kernel.copy, (do("add", do("mul", task, p.pitch), pixel), BLOCK), (channel, kernel.size))
             for place, vector in enumerate(square):
                 kernel.write(at(target, (place, BLOCK)), vector)
@@ -249,7 +252,8 @@ class _Convolution(_Kernel):
                     corner = at(self.result, (do("mul", image, p.outputs), plane), (offset, self.size))
                     lines = self.turned([at(source, (n, self.bytes)) for n in range(width)])
                     for number, vector in zip(outputs, lines):
-                        self.write(at(corner, (number, plane)), vector, mask)
+                        self.write(address := at(corner, (number, plane)), vector, mask)
+                        prefetch(self.function, at(address, (p.columns, 4 * self.size)))  # two rows of tiles on
                 tiles[0] = do("add", tiles[0], run)
 
     def render(self) -> str:
