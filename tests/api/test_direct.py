@@ -313,3 +313,9 @@ def test_threads_share_the_direct_path():
 def test_a_size_on_the_cpu_does_not_choose_the_device(cuda):
     size = gt.asarray([3], device="cpu")[0]
     assert np.zeros((size, 2)).device == gt.default_device() != size.device
+
+
+def test_maximum_is_not_given_its_result_by_position(recwarn):
+    x = gt.arange(9000, dtype=gt.float32)
+    assert all(gt.maximum(x, -x)[-1] == -gt.minimum(x, -x)[-1] == 8999 for _ in range(3))
+    assert not recwarn.list

@@ -13,6 +13,7 @@ from gputensor._backends.cpu import (
     windows,
 )
 from gputensor._backends.cpu import convolution as cpu_convolution
+from gputensor._backends.cpu import pooling as cpu_pooling
 from gputensor._ops import convolution, pooling
 
 from ..support import assert_same
@@ -61,7 +62,7 @@ def test_on_narrower_processors(processor, flags, monkeypatch):
     target = compiler.host()._replace(processor=processor if features else "x86-64", flags="")
     monkeypatch.setattr(compiler, "host", lambda: target)
     monkeypatch.setattr(compiler, "features", lambda: features)
-    caches = windows.compiled, windows.padding_for, cpu_convolution.forward_for
+    caches = windows.compiled, windows.padding_for, cpu_convolution.plan, cpu_pooling.plan
     try:
         for cache in caches:
             cache.cache_clear()
@@ -90,7 +91,7 @@ def test_the_kernels_compile_for_arm(for_arm):  # noqa: F811
 @pytest.mark.parametrize("case", [WIDE, WINOGRAD, DEPTHWISE, LARGE_GROUP], ids=str)
 def test_results_do_not_depend_on_the_threads(case, monkeypatch):
     monkeypatch.setattr(windows, "_WORTH_A_THREAD", 1)
-    monkeypatch.setattr(cpu_convolution, "forward_for", cpu_convolution.forward_for.__wrapped__)
+    monkeypatch.setattr(cpu_convolution, "plan", cpu_convolution.plan.__wrapped__)
     rng = np.random.default_rng(0)
     for op, arrays, attributes in calls(case, lambda shape: rng.standard_normal(shape, np.float32)):
         found = set()

@@ -117,7 +117,7 @@ class _Call:
             self.run_the_kernel(result.get())
             r.finish(objects.new_tensor(r, result.get(), SCALAR))
         with r.when(self.size >= self.plan[Field.MOST]):
-            r.require(self.plan[Field.IS_UFUNC] & self.is_alike & (self.size < MEDIUM))
+            r.require(self.plan[Field.TAKES_OUT] & self.is_alike & (self.size < MEDIUM))
             out = r.hold(r.call(r.object(_pooled), self.widest.pointer, dtype))
             objects.attempted(r, self.numpy(r.hold(r.call(r.object(ignore_fp_errors))), out))
             r.finish(objects.new_tensor(r, out, SCALAR))
@@ -163,7 +163,7 @@ def in_place(r: Routine) -> None:
         x.require_writable()
         call.run_the_kernel(target.pointer)
         r.finish(x.pointer)
-    r.require(call.plan[Field.IS_UFUNC] & (call.size < MEDIUM))
+    r.require(call.plan[Field.TAKES_OUT] & (call.size < MEDIUM))
     context = r.hold(r.call(r.object(ignore_fp_errors)))
     with x.writing():
         found = call.numpy(context, target.pointer)  # which finds its errors before it changes anything

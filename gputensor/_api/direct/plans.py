@@ -45,7 +45,7 @@ class Field(enum.IntEnum):
     COUNTDOWN = 0  # calls until Python is next asked to plan
     RUN = enum.auto()  # NumPy's function, or null
     MOST = enum.auto()  # the size from which that does not serve
-    IS_UFUNC = enum.auto()
+    TAKES_OUT = enum.auto()  # by position, which NumPy deprecates for `maximum` and `minimum`
     DTYPE = enum.auto()  # of the result
     KERNEL = enum.auto()  # or null
     LOOPS = enum.auto()
@@ -122,7 +122,8 @@ class Plans:
             self._kept.append(run := (lambda a, _: np.square(a)) if is_square else run)
             most = SMALL * 8 // max(result.itemsize, 8)
             most = most if op is None or own is None else min(least_for_a_kernel(op, own), most)
-            plan[[Field.MOST, Field.IS_UFUNC]] = most, isinstance(run, np.ufunc)
+            takes_out = isinstance(run, np.ufunc) and run not in (np.maximum, np.minimum)
+            plan[[Field.MOST, Field.TAKES_OUT]] = most, takes_out
             plan[[Field.DTYPE, Field.RUN, Field.COUNTDOWN]] = id(dtypes.CANONICAL[result]), id(run), _HOT
 
     def _compile(self, plan: Any, op: Elementwise, operands: list[_Operand], own: DType) -> None:

@@ -56,7 +56,7 @@ class CpuBackend(LocalBackend):
             return self._concat
         if op in (matmul, matmul_tf32):
             return products.lower(_through_numpy(op, op.numpy), self.runners[basic.astype])  # type: ignore[arg-type]
-        if op in convolution.RUNNERS:
+        if op in convolution.OPS:
             return functools.partial(convolution.run, self, op)
         if op in pooling.OPS:
             return functools.partial(pooling.run, self, op)

@@ -5,19 +5,20 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TypeAlias, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
 from ..._core import dtypes, layout
 from ..._core.backend import Backend, HostArray
 from ..._core.dtypes import DType
-from ..._core.op import Op
+from ..._core.op import Primitive
 from ..._core.settings import settings as context
-from ..._core.shapes import Shape
+from ..._core.shapes import Shape, Spec
+from ..._core.tensor import Tensor
 from ..._ops import basic, convolution
 from ..._ops.convolution import Settings
-from ..._ops.windows import Ints, Windows
+from ..._ops.windows import Windows
 from . import compiler, render_convolution, render_windows, render_winograd
 from .launch import HostLayout
 from .memory import pool
@@ -125,39 +126,21 @@ def _by_winograd(windows: Windows, x: Shape, outputs: int, dtype: DType) -> _Con
     return run
 
 
-@functools.lru_cache(maxsize=1024)
-def forward_for(
-    x: Shape,
-    weight: Shape,
-    result: Shape,
-    dtype: DType,
-    stride: Ints,
-    padding: Ints,
-    dilation: Ints,
-    groups: int,
-    _: object,
-) -> _Convolve:
-    """Worked out once for each number of threads, since between large kernels Python runs from a cold cache."""
-    windows = Windows(result[2:], weight[2:], stride, padding, dilation)
+def _forward(windows: Windows, x: Shape, weight: Shape, groups: int, dtype: DType) -> _Convolve:
     if _is_narrow(weight[0] // groups, dtype):
         return lambda x, weight, result: _along_rows(windows, x, weight, groups, result)
 
     def direct() -> _Convolve:
-        own, strides = padding_for(windows, x[2:], dtype, False), layout.contiguous_strides(result, dtype.itemsize)
-        by_column = math.prod(weight[1:]) * dtype.itemsize
+        own, result = padding_for(windows, x[2:], dtype, False), (x[0], weight[0], *windows.places)
+        by_column, strides = math.prod(weight[1:]) * dtype.itemsize, layout.contiguous_strides(result, dtype.itemsize)
         return _by_tiles(own, x, by_column, groups, terms_for(own, weight[1]), _ONE_RUN, (result, strides, dtype))
 
     # The batch has no say, so that an image's results do not depend on how many others come with it.
-    is_plain = windows.taps == (3, 3) and stride == dilation == (1, 1) and groups == 1
+    is_plain = windows.taps == (3, 3) and windows.stride == windows.dilation == (1, 1) and groups == 1
     if not is_plain or min(weight[:2]) < _MANY_CHANNELS or min(windows.places) < 4:
         return direct()
     quick = _by_winograd(windows, x, weight[0], dtype)
     return lambda *operands: quick(*operands) or direct()(*operands)
-
-
-def _forward(backend: Backend, x: HostArray, weight: HostArray, result: HostArray, settings: Settings) -> None:
-    own = settings["stride"], settings["padding"], settings["dilation"], settings["groups"]
-    forward_for(x.shape, weight.shape, result.shape, x.dtype, *own, context.get().threads)(x, weight, result)
 
 
 def _transposed(backend: Backend, y: HostArray, weight: HostArray, result: HostArray, settings: Settings) -> None:
@@ -213,17 +196,38 @@ def _weights(backend: Backend, x: HostArray, y: HostArray, result: HostArray, se
     _product(problem, groups, x.dtype)(padding.padded(x), y, result, taps, _ONE_RUN, padding.places, runs)
 
 
-RUNNERS: dict[Op, Callable[[Backend, HostArray, HostArray, HostArray, Settings], None]] = {
-    convolution.forward: _forward,
-    convolution.transposed: _transposed,
-    convolution.weights: _weights,
-}
+_GRADIENTS = {convolution.transposed: _transposed, convolution.weights: _weights}
+OPS = convolution.forward, *_GRADIENTS
 
 
-def run(backend: Backend, op: Op, a: HostArray, b: HostArray, sizes: Shape, **settings: Unpack[Settings]) -> HostArray:
-    shape, dtype = op.infer(a, b, sizes, **settings)
-    if not (a.size and b.size and math.prod(shape)):
-        return pool.allocate(shape, dtype, zeroed=True)
-    result = pool.allocate(shape, wide := dtypes.widened(dtype))
-    RUNNERS[op](backend, converted(backend, a, wide), converted(backend, b, wide), result, settings)
-    return converted(backend, result, dtype)
+@functools.lru_cache(maxsize=1024)
+def plan(
+    backend: Backend,
+    op: Primitive[Tensor],
+    a: Shape,
+    b: Shape,
+    dtype: DType,
+    threads: int | None,
+    sizes: Shape,
+    **settings: Unpack[Settings],
+) -> Callable[[HostArray, HostArray], HostArray]:
+    """It is worked out once, since between large kernels Python runs from a cold cache."""
+    shape, wide = op.infer(Spec(a, dtype), Spec(b, dtype), sizes, **settings).shape, dtypes.widened(dtype)
+    if 0 in (*a, *b, *shape):
+        return lambda a, b: pool.allocate(shape, dtype, zeroed=True)
+    fill: _Convolve
+    if op is convolution.forward:
+        fill = _forward(convolution.sliding(sizes, b[2:], settings), a, b, settings["groups"], wide)
+    else:
+        fill = functools.partial(_GRADIENTS[op], backend, settings=settings)
+    allocate = pool.allocator(shape, wide)
+
+    def convolve(a: HostArray, b: HostArray) -> HostArray:
+        fill(converted(backend, a, wide), converted(backend, b, wide), result := allocate())
+        return result if wide is dtype else converted(backend, result, dtype)
+
+    return convolve
+
+
+def run(backend: Backend, op: Primitive[Tensor], a: HostArray, b: HostArray, **attributes: Any) -> HostArray:
+    return plan(backend, op, a.shape, b.shape, a.dtype, context.get().threads, **attributes)(a, b)
