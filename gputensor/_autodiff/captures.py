@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 
 from .._core import containers
 from .._core.containers import Tree
+from .._core.device import Device
 from .._core.dispatch import Results, Transform, is_concrete, refuse_tracked
 from .._core.dtypes import HostArray
 from .._core.op import Attributes, Op, Write
@@ -45,10 +47,12 @@ def _reachable(pullback: Callable[..., Tree]) -> Iterator[Tensor | HostArray]:
                         found.append(cell.cell_contents)
             found.append(getattr(value, "__wrapped__", None))
         elif isinstance(value, types.MethodType):
-            found, names = [value.__func__, value.__self__], names | _names_of(value.__func__)
+            found, names = [value.__func__, value.__self__], names | _names_of(inspect.unwrap(value.__func__))
         elif isinstance(value, functools.partial):
             found, names = [value.func, value.args, value.keywords], names | _names_of(value.func)
-        elif not isinstance(value, (types.ModuleType, type, str, int, float)):
+        elif type(value).__module__.startswith("gputensor") and "__wrapped__" in getattr(value, "__dict__", ()):
+            found = [vars(value)["__wrapped__"]]  # and not its compiled forms, which lead to every cache
+        elif not isinstance(value, (types.ModuleType, type, str, int, float, Device)):
             found, names = _parts(value, names)
         waiting += [(each, names) for each in found if each is not None]
 

@@ -292,6 +292,8 @@ class Scaler:
     def pull(self, g):
         return g * self.scale[:]
 
+    compiled = gt.jit(pull)
+
 
 CAPTURES = [
     lambda scale: lambda g: g * scale,
@@ -299,6 +301,7 @@ CAPTURES = [
     lambda scale: functools.partial(gt.multiply, scale),
     lambda scale: Scaler(scale).pull,
     lambda scale: (lambda helper: lambda g: helper(g))(gt.jit(lambda g: g * scale)),
+    lambda scale: Scaler(scale).compiled,
     lambda scale: lambda g: scale,
 ]
 
