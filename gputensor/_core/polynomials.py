@@ -69,7 +69,7 @@ def spelled(terms: Terms) -> str:
     def product(factors: tuple[str, ...], n: int) -> str:
         is_alone = n == 1 and len(factors) == 1
         parts = [f"({x})" if type(x) is Compound and x.function != "max" and not is_alone else x for x in factors]
-        return "*".join(parts if n == 1 and parts else (str(n), *parts))
+        return "-" * (n < 0) + "*".join(parts if abs(n) == 1 and parts else (str(abs(n)), *parts))
 
     text = " + ".join(product(factors, terms[factors]) for factors in sorted(terms, key=_order))
     return text.replace("+ -", "- ") or "0"

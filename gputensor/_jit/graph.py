@@ -205,7 +205,7 @@ class Graph:
                 and condition.evaluate(bindings) != answer
             ):
                 own = {symbol: bindings[symbol] for symbol in condition.free_symbols()}
-                rule = f"where {condition!r} is {answer}" if len(repr(condition)) < 60 else "other than these"
+                rule = f"where {condition!r} is {answer}" if len(repr(condition)) < 40 else "other than these"
                 cure = "Trace or load it again with these sizes fixed"
                 raise ValueError(f"{self.name}: it was traced for sizes {rule}; got {own}. {cure}")
         return bindings

@@ -161,7 +161,7 @@ def test_inputs_can_be_fixed_or_described(tmp_path):
     spec = gt.TensorSpec(["length"], gt.float32)
     with pytest.raises(gt.UnsupportedError, match="how many axes its input 'x' has.*inputs="):
         load(save_session(tmp_path, build))
-    with pytest.raises(gt.UnsupportedError, match="Reshape.*depends on the values of inputs"):
+    with pytest.raises(gt.UnsupportedError, match="Reshape.*depends on values"):
         load(tmp_path, inputs={"x": spec})
     with pytest.raises(KeyError, match="no input named 'z'"):
         load(tmp_path, inputs={"z": 1})
