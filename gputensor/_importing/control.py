@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from .._api import standard as xp
 from .._core import containers, dtypes
+from .._core.blocks import Holding
 from .._core.containers import Tree
 from .._core.shapes import Shape
-from .._core.symbolic import has_quotients, is_symbolic, larger, same, surely
+from .._core.symbolic import Derived, SymNumber, assumed, assumptions, has_quotients, is_symbolic, larger, same, surely
 from .._core.tensor import Tensor
 from .._ir.tracing import TracedArray
 from .._jit import control
@@ -58,12 +60,28 @@ def _flag(x: Tensor) -> Tensor:
     return xp.astype(sizes.reshape(x, ()), dtypes.bool_, copy=False)
 
 
+def _only_where(truth: int, taken: int, side: Callable[[], Values]) -> Callable[[], Values]:
+    """What a side assumes of sizes need not hold in the calls that they send the other way."""
+
+    def run() -> Values:
+        with Holding(assumptions, own := list[tuple[SymNumber, bool]]()):
+            values = side()
+        for condition, answer in own:
+            is_skipped, holds = Derived(operator.eq, truth, 1 - taken), Derived(operator.eq, condition, answer)
+            assumed(Derived(operator.or_, is_skipped, holds), True)
+        return values
+
+    return run
+
+
 def branch(condition: Tensor, if_true: Callable[[], Values], if_false: Callable[[], Values]) -> Values:
     found = known.value(condition := _flag(condition))
     truth: Any = None if found is None else found.item()
     if truth is not None and not is_symbolic(truth):
         return if_true() if truth else if_false()
     seen: list[Values] = []
+    if truth is not None:
+        if_true, if_false = _only_where(truth, 1, if_true), _only_where(truth, 0, if_false)
 
     def noted(side: Callable[[], Values]) -> Values:
         seen.append(values := side())

@@ -238,6 +238,13 @@ def _sizes(node: Node) -> object:
     return dict(node.attributes), tuple(dict(step[1]) for step in node.path), shapes
 
 
+def _substituted(value: Any, bindings: Bindings) -> Any:
+    """`resolve` would answer a comparison as for large sizes."""
+    if type(value) is Derived:
+        return Derived(value.function, *(_substituted(each, bindings) for each in value.arguments))
+    return resolve(value, bindings)
+
+
 class _Unchanged(dict[Any, Any]):
     def __missing__(self, name: str) -> Symbol:
         return Symbol(name)
@@ -264,8 +271,5 @@ def resized(
                 attributes, spec, path = _resolved(own, options[-1])
                 operands = [new[each] for each in old.inputs] if own.inputs else []
                 new[old] = Node(own.op, operands, attributes, spec, own.device, own.line, path, own.quiet)
-            assumed = [
-                (Derived(x.function, *resolve(x.arguments, options[-1])) if type(x) is Derived else x, answer)
-                for x, answer in assumed
-            ]
+            assumed = [(_substituted(condition, options[-1]), answer) for condition, answer in assumed]
     return new, assumed

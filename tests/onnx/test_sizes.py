@@ -5,7 +5,7 @@ import pytest
 
 import gputensor as gt
 
-from .models import assert_matches, normal, parsed, written
+from .models import assert_matches, normal, parsed, session, written
 
 ENDS = [-(2**63), -7, -2, -1, 0, 1, 3, 6, 2**63 - 1]
 
@@ -132,6 +132,20 @@ def test_sizes_that_a_graph_refuses_run_in_the_backend():
     with pytest.raises(ValueError, match=r"traced for sizes .*got \{'a': 1, 'b': 0\}"):
         gt.onnx.load(model)(x, none)
     assert gt.onnx.load(model)(none, none)["y"].shape == gt.onnx.backend.run_model(model, [x, none]).y.shape == (0,)
+
+
+def test_a_branch_that_guards_against_an_empty_input(tmp_path, device):
+    text = """g (float[n] past) => (float[1] y) {
+        n = Size(past)  none = Constant<value_int=0>()  any = Greater(n, none)
+        y = If(any) <else_branch = e () => (float[1] b) { b = Constant<value_floats=[7.0]>() },
+            then_branch = t () => (float[1] a) {
+                from = Constant<value_ints=[1]>()  to = Constant<value_ints=[2]>()  a = Slice(past, from, to) }> }"""
+    feeds = {"past": normal(0)}, {"past": normal(3)}
+    graph = assert_matches(written(tmp_path, text), *feeds)
+    with pytest.raises(ValueError, match="traced for sizes"):
+        graph(normal(1))
+    gt.onnx.save(path := tmp_path / "again.onnx", graph)
+    assert [session(path).run(None, each)[0].item() for each in feeds] == [7, normal(3)[1]]
 
 
 def test_placeholders_for_names_are_not_one_size(tmp_path):
